@@ -1,0 +1,134 @@
+"""What the gateway asks of an adapter, built in or third party.
+
+An adapter turns one call into at most one request, and says what is known about it afterwards.
+It never retries, and it says `NOT_SENT` only when no byte of the request can have arrived.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from pydantic import BaseModel
+
+Json: TypeAlias = Any
+"""A user's or a target's own JSON."""
+
+
+class AdapterError(Exception):
+    """The root of this package's errors."""
+
+
+class InvalidCall(AdapterError):
+    """A call cannot be encoded safely. `field` is the path to the offending key of the call."""
+
+    def __init__(self, message: str, field: Sequence[str | int] = ()) -> None:
+        super().__init__(message)
+        self.field = tuple(field)
+
+
+class InvalidTarget(AdapterError):
+    """A target's settings cannot be used, such as a CA file that is not there."""
+
+
+class Outcome(StrEnum):
+    APPLIED = "applied"
+    NOT_SENT = "not_sent"
+    REJECTED = "rejected"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Supplied:
+    """The value of one `${...}`: data, to be encoded for where it lands."""
+
+    value: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A `${...}` whose value is not known yet, in a call that is only being checked."""
+
+
+@dataclass(frozen=True, slots=True)
+class Filled:
+    """A string of the configuration that held `${...}`. Plain pieces are the owner's own text.
+
+    A single `Supplied` piece is a whole value, and keeps its type.
+    """
+
+    pieces: tuple[str | Supplied | Pending, ...]
+
+
+Fields: TypeAlias = Mapping[str, Any]
+"""A call's keys other than `target`: JSON in which any value, but never a key, may be `Filled`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    outcome: Outcome
+    detail: str
+    """What happened, in a few words fit for a person: `HTTP 502`, `connection refused`."""
+    response: Mapping[str, Json] | None = None
+    """What expressions see as `response`. None when no whole, readable answer came."""
+    record: Json = None
+    """The part of the answer that the journal keeps and callers are shown."""
+    retryable: bool = False
+    """A rejection that invites another try, such as HTTP 429."""
+    retry_after_s: float | None = None
+
+
+class Adapter(Protocol):
+    """One open target. Calls may overlap."""
+
+    async def send(self, request: Any, *, timeout_s: float) -> Reply:
+        """Send what `AdapterKind.prepare` built, once, and return within the timeout.
+
+        Failures are replies, not exceptions. Cancelling ends the work as far as that is possible.
+        """
+
+    def secrets(self) -> frozenset[str]:
+        """Credentials this adapter has read by itself, so that echoes of them can be removed."""
+
+    async def close(self) -> None: ...
+
+
+class AdapterKind(Protocol):
+    """A way of reaching targets, published in the `effectgate.adapters` entry-point group."""
+
+    @property
+    def settings(self) -> type[BaseModel]:
+        """The keys of a target of this kind."""
+
+    @property
+    def call_keys(self) -> frozenset[str]:
+        """The keys a call may have."""
+
+    @property
+    def response_keys(self) -> frozenset[str]:
+        """The keys of `Reply.response`."""
+
+    @property
+    def secret_keys(self) -> frozenset[str]:
+        """The settings that carry credentials."""
+
+    @property
+    def mutates(self) -> bool:
+        """False for a kind that can only read."""
+
+    def address(self, settings: Any) -> str:
+        """Where requests go, free of secrets. It is part of a tool's revision."""
+
+    def prepare(self, fields: Fields) -> Any:
+        """Encode a call, with no I/O. Equal fields give equal bytes.
+
+        Raises `InvalidCall`. With `Pending` pieces everything else is checked, and the request
+        that comes back is never sent.
+        """
+
+    def open(self, settings: Any, *, folder: Path, max_reply_bytes: int) -> Adapter:
+        """Make an adapter, without connecting. Relative paths start at `folder`.
+
+        Raises `InvalidTarget`.
+        """

@@ -1,0 +1,1 @@
+"""A gateway that performs an agent's tool calls: authorised now, sent once, verified."""
