@@ -1,0 +1,22 @@
+"""Deciding: the built-in Rego pack, custom Rego, and the two engines that run them."""
+
+from effectgate_policies.decision import Decision, Reason
+from effectgate_policies.errors import InvalidPolicy, PolicyError, PolicyUnavailable
+from effectgate_policies.grants import Grant
+from effectgate_policies.policy import Policy, PolicySource
+from effectgate_policies.question import Moment, Phase, Question, moment
+
+__all__ = [
+    "Decision",
+    "Grant",
+    "InvalidPolicy",
+    "Moment",
+    "Phase",
+    "Policy",
+    "PolicyError",
+    "PolicySource",
+    "PolicyUnavailable",
+    "Question",
+    "Reason",
+    "moment",
+]

@@ -1,0 +1,113 @@
+"""The policy input. The published JSON Schema is generated from these types."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+Phase = Literal["propose", "read", "dispatch", "resume", "approve", "resolve", "revalidate", "list"]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+
+
+class Moment(TypedDict):
+    """When the question is asked, in UTC."""
+
+    unix_ms: int
+    rfc3339: Annotated[str, Field(description="Such as 2027-01-04T09:30:00Z; sorts as text.")]
+    date: Annotated[str, Field(description="Such as 2027-01-04; sorts as text.")]
+    weekday: Annotated[str, Field(description="Monday to Sunday.")]
+    hour: int
+    minute: int
+
+
+class PrincipalFacts(TypedDict):
+    """Who acts: the proposer at `dispatch`, the approver at `approve`, otherwise the caller."""
+
+    subject: str
+    tenant: Annotated[str, Field(description='"*" for a principal that acts across tenants.')]
+    roles: list[str]
+    issuer: Annotated[str | None, Field(description="The OIDC issuer; null for a static token.")]
+    claims: Annotated[dict[str, Any], Field(description="Claims from the verified credential.")]
+
+
+class ManifestFacts(TypedDict):
+    """Exactly what would run. At `list`, the arguments are empty."""
+
+    tenant: str
+    tool: str
+    tool_revision: str
+    arguments: Annotated[Any, Field(description="The caller's, checked against the tool's schema.")]
+    resource: str | None
+    evidence_revision: int | None
+
+
+class ToolFacts(TypedDict):
+    """What the configuration says of the tool, and what this call would cost."""
+
+    kind: Literal["mutation", "read"]
+    service: str
+    cost: float
+
+
+class OperationFacts(TypedDict):
+    """The operation in question."""
+
+    id: str
+    proposer: Annotated[str, Field(description="The subject that proposed it.")]
+    state: str | None
+    repeat_of: Annotated[str | None, Field(description="The operation it deliberately repeats.")]
+    compensates: Annotated[str | None, Field(description="The operation it undoes.")]
+
+
+class ApprovalFacts(TypedDict):
+    """An approval that the gateway has already found valid."""
+
+    subject: str
+    roles: list[str]
+    manifest_digest: str
+
+
+class TaskFacts(TypedDict):
+    """The task the call belongs to."""
+
+    id: str
+    kind: str
+
+
+class AttemptFacts(TypedDict):
+    """The send about to be made."""
+
+    step: str
+    number: int
+
+
+class Question(TypedDict):
+    """What a policy reads as `input`."""
+
+    phase: Phase
+    principal: PrincipalFacts
+    manifest: ManifestFacts
+    manifest_digest: Annotated[str, Field(description="sha256:<hex> of the canonical manifest.")]
+    tool: ToolFacts
+    operation: OperationFacts | None
+    approvals: list[ApprovalFacts]
+    task: TaskFacts | None
+    attempt: AttemptFacts | None
+    time: Moment
+
+
+def moment(unix_ms: int) -> Moment:
+    """Spell out a time, since Rego compiled to WebAssembly has no `time.*` built-ins."""
+    at = _EPOCH + timedelta(seconds=unix_ms // 1000)
+    text = at.isoformat()
+    return {
+        "unix_ms": unix_ms,
+        "rfc3339": text[:19] + "Z",
+        "date": text[:10],
+        "weekday": _WEEKDAYS[at.weekday()],
+        "hour": at.hour,
+        "minute": at.minute,
+    }
