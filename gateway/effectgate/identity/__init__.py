@@ -1,0 +1,10 @@
+"""Who is calling: a bearer token becomes a principal, and nothing else in a request can.
+
+Importing this package is cheap. The configuration models are in `settings`, and the JWT
+libraries load only when an issuer is configured.
+"""
+
+from effectgate.identity.directory import Directory
+from effectgate.identity.principal import InvalidIdentity, Principal, Role, Unauthenticated
+
+__all__ = ["Directory", "InvalidIdentity", "Principal", "Role", "Unauthenticated"]

@@ -1,0 +1,39 @@
+"""A known caller, and the two ways of failing to get one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Role = Literal["agent", "approver", "operator", "auditor"]
+
+EVERY_TENANT = "*"
+MAX_NAME_LENGTH = 255
+
+
+@dataclass(frozen=True, slots=True)
+class Principal:
+    """A caller. `issuer`, `claims` and `expires_ms` are set only for an OIDC token."""
+
+    subject: str
+    tenant: str
+    roles: frozenset[str]
+    issuer: str | None = None
+    claims: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    expires_ms: int | None = None
+
+
+class Unauthenticated(Exception):
+    """The token lets nobody in. The message quotes none of it and is safe to show the caller."""
+
+
+class InvalidIdentity(Exception):
+    """The configured identities cannot be used. `location` is the path of the setting at fault."""
+
+    def __init__(self, message: str, location: tuple[str | int, ...]) -> None:
+        super().__init__(message)
+        self.location = location
+
+
+def is_name(text: str) -> bool:
+    """Whether a subject or tenant reads the same in a log, a terminal and a database."""
+    return 0 < len(text) <= MAX_NAME_LENGTH and text.isprintable() and text == text.strip()

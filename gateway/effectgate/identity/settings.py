@@ -1,0 +1,185 @@
+"""The `principals` and `oidc` sections of the configuration."""
+
+import ipaddress
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from effectgate.durations import Duration
+from effectgate.identity.principal import EVERY_TENANT, MAX_NAME_LENGTH, Role, is_name
+from effectgate.identity.tokens import token_sha256
+
+# Asymmetric only: with a shared-secret algorithm, whoever has the public key could sign.
+Algorithm = Literal[
+    "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"
+]
+
+
+def _checked_name(text: str) -> str:
+    if not is_name(text):
+        raise ValueError(
+            f"must be 1 to {MAX_NAME_LENGTH} printable characters, with no space at either end"
+        )
+    return text
+
+
+Name = Annotated[str, AfterValidator(_checked_name)]
+Text = Annotated[str, Field(min_length=1)]
+Claim = Text | Annotated[tuple[Text, ...], Field(min_length=1)]
+
+_AGENT_OF_EVERY_TENANT = 'role agent cannot have tenant "*": an operation belongs to one tenant'
+
+
+class _Settings(BaseModel):
+    # A token pasted into the wrong key must not come back in the error.
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class PrincipalSettings(_Settings):
+    """A caller with a static token. Repeat the entry to give a subject several tokens."""
+
+    subject: Name = Field(description="The name that grants, halts and the journal use.")
+    tenant: Name = Field(description='The tenant it acts in. "*" is all; an agent cannot have it.')
+    roles: tuple[Role, ...] = Field(min_length=1, description="What it may do.")
+    token_env: str | None = Field(
+        default=None, description="The environment variable that holds the token."
+    )
+    token_file: Path | None = Field(
+        default=None, description="The file that holds the token. It may rotate with no reload."
+    )
+    token_sha256: str | None = Field(
+        default=None, description="The token's SHA-256 in hex, as `effectgate token new` prints it."
+    )
+
+    @field_validator("token_env")
+    @classmethod
+    def _names_a_variable(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError("must be the name of an environment variable, such as AGENT_TOKEN")
+        return name
+
+    @field_validator("token_sha256")
+    @classmethod
+    def _is_a_hash(cls, digest: str | None) -> str | None:
+        if digest is None:
+            return None
+        if not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
+            raise ValueError("must be 64 hex digits; `effectgate token new` prints a token's")
+        if digest.lower() == token_sha256(""):
+            raise ValueError("is the hash of an empty token")
+        return digest.lower()
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if [self.token_env, self.token_file, self.token_sha256].count(None) != 2:
+            raise ValueError("give exactly one of token_env, token_file and token_sha256")
+        if self.tenant == EVERY_TENANT and "agent" in self.roles:
+            raise ValueError(_AGENT_OF_EVERY_TENANT)
+        return self
+
+
+class OidcSettings(_Settings):
+    """An issuer of signed tokens (JWTs), and the most that its tokens can say.
+
+    A claim is named by a string, dots and all, or by a list if it is nested:
+    `[kubernetes.io, namespace]`.
+    """
+
+    issuer: Text = Field(description="The exact value of the `iss` claim.")
+    audience: Text = Field(description="The value that the `aud` claim must be or contain.")
+    algorithms: tuple[Algorithm, ...] = Field(
+        default=("RS256", "ES256"), min_length=1, description="The signature algorithms accepted."
+    )
+    jwks_url: str | None = Field(
+        default=None, description="Where the issuer's keys are fetched: https, or http on loopback."
+    )
+    jwks_file: Path | None = Field(
+        default=None, description="A file of the issuer's keys. It may rotate with no reload."
+    )
+    ca_file: Path | None = Field(
+        default=None, description="The authorities trusted for `jwks_url`, instead of the system's."
+    )
+    token_file: Path | None = Field(
+        default=None, description="A bearer token sent to `jwks_url`, as Kubernetes asks for."
+    )
+    jwks_max_age: Duration = Field(
+        default=600_000,
+        description="How long fetched keys are trusted (10m). It bounds both how long a withdrawn "
+        "key still works and how long an outage of `jwks_url` goes unnoticed by callers.",
+    )
+    subject_claim: Claim = Field(default="sub", description="The claim that names the caller.")
+    subject_prefix: Name | None = Field(
+        default=None,
+        description="Put before every subject, and closed to other issuers. All issuers but one "
+        "need it.",
+    )
+    tenants: tuple[Name, ...] = Field(
+        min_length=1,
+        description='The only tenants its tokens can act in. "*" is the fleet-wide tenant, not a '
+        "pattern.",
+    )
+    tenant_claim: Claim | None = Field(
+        default=None, description="The claim that picks one of `tenants`; needed if they are many."
+    )
+    roles: tuple[Role, ...] = Field(
+        min_length=1,
+        description="The only roles its tokens can have. With no `roles_claim`, each has them all.",
+    )
+    roles_claim: Claim | None = Field(
+        default=None, description="The claim, a string or a list, that picks among `roles`."
+    )
+    role_map: dict[str, Role] | None = Field(
+        default=None,
+        description="The role for each value of `roles_claim`, such as a group. Without it the "
+        "values are role names.",
+    )
+    keep_claims: tuple[Claim, ...] = Field(
+        default=(), description="Further claims for policy to see. They are written to the journal."
+    )
+
+    @field_validator("jwks_url")
+    @classmethod
+    def _is_protected(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.username is not None:
+            raise ValueError("cannot hold credentials; use token_file")
+        if not parts.hostname or parts.port == 0 or not url.isprintable() or " " in url:
+            raise ValueError("must be a URL, such as https://login.example.com/keys")
+        if parts.scheme != "https" and not (parts.scheme == "http" and _is_local(parts.hostname)):
+            raise ValueError("must be https: whoever can alter the keys can be any caller")
+        return url
+
+    @field_validator("jwks_max_age")
+    @classmethod
+    def _outlasts_a_fetch(cls, age_ms: int) -> int:
+        if not 10_000 <= age_ms <= 86_400_000:
+            raise ValueError("must be between 10s and 24h")
+        return age_ms
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if (self.jwks_url is None) == (self.jwks_file is None):
+            raise ValueError("give exactly one of jwks_url and jwks_file")
+        if self.jwks_url is None and (self.ca_file or self.token_file):
+            raise ValueError("ca_file and token_file are for fetching jwks_url")
+        if len(self.tenants) > 1 and self.tenant_claim is None:
+            raise ValueError("several tenants need a tenant_claim to pick among them")
+        if set(self.tenants) == {EVERY_TENANT} and "agent" in self.roles:
+            raise ValueError(_AGENT_OF_EVERY_TENANT)
+        if self.role_map is not None and self.roles_claim is None:
+            raise ValueError("role_map needs a roles_claim")
+        if beyond := sorted(set((self.role_map or {}).values()) - set(self.roles)):
+            raise ValueError(f"role_map gives {', '.join(beyond)}, which roles does not list")
+        return self
+
+
+def _is_local(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

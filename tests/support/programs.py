@@ -1,0 +1,20 @@
+"""Finding the outside programs that some tests need."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+TOOLS = Path(__file__).resolve().parents[2] / ".tools" / "bin"
+
+
+def program(name: str) -> Path:
+    """The path of a program. If there is none, skip the test, or fail it under CI=true."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    folders = [*os.get_exec_path(), TOOLS, *debian, "/usr/sbin"]
+    if found := shutil.which(name, path=os.pathsep.join(map(str, folders))):
+        return Path(found)
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"{name} is not installed", pytrace=False)
+    pytest.skip(f"{name} is not installed")
