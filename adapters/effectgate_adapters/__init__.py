@@ -1,0 +1,37 @@
+"""Reaching targets: one call becomes at most one request, and an honest account of it."""
+
+from effectgate_adapters.contract import (
+    Adapter,
+    AdapterError,
+    AdapterKind,
+    Fields,
+    Filled,
+    InvalidCall,
+    InvalidTarget,
+    Json,
+    Outcome,
+    Pending,
+    Reply,
+    Supplied,
+)
+from effectgate_adapters.fields import as_text, plain
+from effectgate_adapters.registry import adapter_kind, adapter_names
+
+__all__ = [
+    "Adapter",
+    "AdapterError",
+    "AdapterKind",
+    "Fields",
+    "Filled",
+    "InvalidCall",
+    "InvalidTarget",
+    "Json",
+    "Outcome",
+    "Pending",
+    "Reply",
+    "Supplied",
+    "adapter_kind",
+    "adapter_names",
+    "as_text",
+    "plain",
+]

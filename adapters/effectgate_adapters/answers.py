@@ -1,0 +1,79 @@
+"""Turning what a target said into values that the journal can store and CEL can read."""
+
+import codecs
+import os
+import re
+import socket
+import ssl
+
+import msgspec
+
+from effectgate_adapters.contract import AdapterError, Json
+
+MAX_NESTING = 100
+EXCERPT_BYTES = 2048
+
+_CEL_INTEGERS = range(-(2**63), 2**63)
+_LONG_NUMBER = re.compile(rb"\d{19}")
+
+
+class Unreadable(AdapterError):
+    """An answer cannot be used. The message says why, and quotes none of it."""
+
+
+def decoded(raw: bytes | bytearray) -> str:
+    return raw.decode("utf-8-sig", "replace")
+
+
+def excerpt(raw: bytes | bytearray) -> str:
+    """The start of an answer, for the record."""
+    return decoded(raw[:EXCERPT_BYTES]).encode()[:EXCERPT_BYTES].decode(errors="ignore")
+
+
+def parse_json(raw: bytes) -> Json:
+    """Parse strictly. Raises `Unreadable`, also for NaN, lone surrogates and deep nesting."""
+    try:
+        value = msgspec.json.decode(raw.removeprefix(codecs.BOM_UTF8))
+    except (msgspec.DecodeError, ValueError):
+        raise Unreadable("not valid JSON") from None
+    except RecursionError:
+        raise _too_deep() from None
+    # Nearly every answer is too flat, and its numbers too short, to need a walk.
+    if raw.count(b"{") + raw.count(b"[") <= MAX_NESTING and not _LONG_NUMBER.search(raw):
+        return value
+    return _tamed(value, MAX_NESTING)
+
+
+def _tamed(value: Json, depth_left: int) -> Json:
+    """Check nesting, and keep integers too large for CEL as their digits, never rounded."""
+    if isinstance(value, dict | list):
+        if not depth_left:
+            raise _too_deep()
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if not isinstance(item, str):
+                value[key] = _tamed(item, depth_left - 1)
+    elif isinstance(value, int) and value not in _CEL_INTEGERS:
+        return str(value)
+    return value
+
+
+def _too_deep() -> Unreadable:
+    return Unreadable(f"JSON nested more than {MAX_NESTING} deep")
+
+
+def cause(error: BaseException) -> str:
+    """Why I/O failed. Libraries put URLs and headers in their messages, so those are not used."""
+    link: BaseException | None = error
+    while link is not None:
+        if isinstance(link, ssl.SSLCertVerificationError) and hasattr(link, "verify_message"):
+            return f"certificate not accepted: {link.verify_message}"
+        if isinstance(link, ssl.SSLError) and getattr(link, "reason", None):
+            return f"TLS failed: {link.reason.lower().replace('_', ' ')}"
+        if isinstance(link, socket.gaierror):
+            return "host name not found"
+        if isinstance(link, TimeoutError):
+            return "timed out"
+        error, link = link, link.__cause__
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno).lower()
+    return type(error).__name__

@@ -1,0 +1,143 @@
+"""Sending one HTTP request, with the target's credentials, and reading a bounded answer."""
+
+import asyncio
+import ssl
+from collections import deque
+from pathlib import Path
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from effectgate_adapters.answers import Unreadable, cause, decoded, excerpt
+from effectgate_adapters.contract import InvalidTarget, Outcome, Reply
+from effectgate_adapters.http.connections import connecting, new_session
+from effectgate_adapters.http.reply import read_reply
+from effectgate_adapters.http.request import HttpRequest
+from effectgate_adapters.http.settings import HttpSettings
+from effectgate_adapters.settings import CONTROL_CHARACTER, Endpoint, tls_context
+
+_REMEMBERED_TOKENS = 8
+"""A reply can echo a token that was rotated while its request ran."""
+
+
+class HttpAdapter:
+    def __init__(self, settings: HttpSettings, folder: Path, max_reply_bytes: int) -> None:
+        self._endpoint = Endpoint.parse(settings.url)
+        url = self._endpoint.url
+        self._bare_url = str(url.with_query(None))
+        self._query = [pair for pair in url.raw_query_string.split("&") if pair]
+        self._query_names = {pair.partition("=")[0] for pair in self._query}
+        self._headers = CIMultiDict(self._endpoint.headers)
+        self._headers.update(settings.headers)
+        self._tls = _client_tls(settings, folder) if url.scheme == "https" else None
+        self._server_name = settings.server_name
+        self._max_reply_bytes = max_reply_bytes
+        self._session: aiohttp.ClientSession | None = None
+        self._closed = False
+        self._tokens: deque[str] = deque(maxlen=_REMEMBERED_TOKENS)
+        self._token_file = settings.token_file and folder / settings.token_file
+        if self._token_file:
+            self._read_token(self._token_file)
+
+    async def send(self, request: HttpRequest, *, timeout_s: float) -> Reply:
+        if self._closed:
+            return Reply(Outcome.NOT_SENT, "the target is closed")
+        headers = CIMultiDict(request.headers)
+        headers.update(self._headers)
+        if self._token_file:
+            try:
+                headers["Authorization"] = f"Bearer {self._read_token(self._token_file)}"
+            except InvalidTarget as error:
+                return Reply(Outcome.NOT_SENT, str(error))
+        if self._session is None:
+            self._session = new_session(ssl=self._tls or True)
+
+        answer = None
+        raw = bytearray()
+        reset = connecting.set(False)
+        try:
+            async with (
+                asyncio.timeout(timeout_s),
+                self._session.request(
+                    request.method,
+                    self._url(request),
+                    headers=headers,
+                    data=request.body,
+                    allow_redirects=False,
+                    server_hostname=self._server_name if self._tls else None,
+                ) as answer,
+            ):
+                await self._read_body(answer, raw)
+        except Exception as error:
+            # Whatever went wrong, all that matters is whether there was a connection.
+            why = _why(error)
+            if connecting.get():
+                return Reply(Outcome.NOT_SENT, f"no connection: {why}")
+            if answer is None:
+                return Reply(Outcome.UNKNOWN, f"no reply: {why}")
+            record = {"status": answer.status, "text": excerpt(raw)}
+            return Reply(Outcome.UNKNOWN, f"HTTP {answer.status}, but {why}", record=record)
+        finally:
+            connecting.reset(reset)
+        return read_reply(request.method, answer.status, answer.raw_headers, bytes(raw))
+
+    def secrets(self) -> frozenset[str]:
+        return self._endpoint.secrets.union(self._tokens)
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._session is not None:
+            await self._session.close()
+
+    def _url(self, request: HttpRequest) -> URL:
+        url = self._endpoint.address + request.path if request.path else self._bare_url
+        query = [f"{name}={item}" for name, item in request.query if name not in self._query_names]
+        if self._query or query:
+            url += "?" + "&".join(self._query + query)
+        return URL(url, encoded=True)
+
+    async def _read_body(self, answer: aiohttp.ClientResponse, raw: bytearray) -> None:
+        # aiohttp inflates a piece at a time, so this bounds a compressed reply as well.
+        while chunk := await answer.content.readany():
+            raw += chunk
+            if len(raw) > self._max_reply_bytes:
+                raise Unreadable(f"the reply is over {self._max_reply_bytes} bytes")
+
+    def _read_token(self, path: Path) -> str:
+        try:
+            token = decoded(path.read_bytes()).strip()
+        except OSError as error:
+            raise InvalidTarget(f"token_file {path}: {error.strerror}") from None
+        if not token or CONTROL_CHARACTER.search(token):
+            raise InvalidTarget(f"token_file {path}: must hold one line of text")
+        if token not in self._tokens:
+            self._tokens.append(token)
+        return token
+
+
+def _why(error: Exception) -> str:
+    match error:
+        case Unreadable():
+            return str(error)
+        case aiohttp.ServerDisconnectedError():
+            return "the connection was closed"
+        case aiohttp.ClientPayloadError():
+            return "the reply was cut short or garbled"
+        case aiohttp.ClientResponseError():
+            return "the answer was not valid HTTP"
+    return cause(error)
+
+
+def _client_tls(settings: HttpSettings, folder: Path) -> ssl.SSLContext:
+    context = tls_context(folder, settings.ca_file)
+    if settings.cert_file:
+        key_file = settings.key_file and folder / settings.key_file
+        try:
+            # With no password given, OpenSSL would wait at the terminal for an encrypted key's.
+            context.load_cert_chain(folder / settings.cert_file, key_file, password="")
+        except OSError as error:
+            raise InvalidTarget(
+                f"cert_file {folder / settings.cert_file} and its key: {error.strerror}"
+            ) from None
+    return context

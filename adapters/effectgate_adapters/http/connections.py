@@ -1,0 +1,60 @@
+"""A connection pool that never repeats a request, and knows when one cannot have left.
+
+A request written to a connection that the server has just closed is lost in a way that cannot be
+told from a lost reply. Other clients resend it; here it would be an unknown outcome. So idle
+connections are dropped sooner than servers drop them, and each is checked before it is reused.
+"""
+
+import select
+from contextvars import ContextVar
+from typing import Any
+from weakref import WeakSet
+
+import aiohttp
+from aiohttp.connector import Connection
+
+IDLE_S = 1.0
+"""Under the shortest usual keep-alive of a server, gunicorn's two seconds."""
+
+connecting: ContextVar[bool] = ContextVar("connecting", default=False)
+"""True from when this task asks for a connection until it has one, TLS handshake included."""
+
+
+class _Connector(aiohttp.TCPConnector):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._used: WeakSet[object] = WeakSet()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        connecting.set(True)
+        connection = await super().connect(*args, **kwargs)
+        while connection.protocol in self._used and _has_spoken(connection):
+            connection.close()
+            connection = await super().connect(*args, **kwargs)
+        self._used.add(connection.protocol)
+        connecting.set(False)
+        return connection
+
+
+def _has_spoken(connection: Connection) -> bool:
+    """Whether a goodbye waits on an idle connection, which a busy loop has not seen yet."""
+    sock = connection.transport and connection.transport.get_extra_info("socket")
+    if sock is None or sock.fileno() < 0:
+        return True
+    poll = select.poll()
+    poll.register(sock.fileno(), select.POLLIN)
+    return bool(poll.poll(0))
+
+
+def new_session(**connector_options: Any) -> aiohttp.ClientSession:
+    session = aiohttp.ClientSession(
+        # The journal limits concurrency. A limit here would queue probes behind mutations.
+        connector=_Connector(limit=0, keepalive_timeout=IDLE_S, **connector_options),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),
+        skip_auto_headers=("Content-Type",),
+        trust_env=False,
+    )
+    # aiohttp resends GET, PUT and DELETE after a dropped connection, with no public switch.
+    session._retry_connection = False
+    return session
