@@ -3,7 +3,7 @@
 from effectgate_policies.decision import Decision, Reason
 from effectgate_policies.errors import InvalidPolicy, PolicyError, PolicyUnavailable
 from effectgate_policies.grants import Grant
-from effectgate_policies.policy import Policy, PolicySource
+from effectgate_policies.policy import Policy, PolicySource, open_policy
 from effectgate_policies.question import Moment, Phase, Question, moment
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "Question",
     "Reason",
     "moment",
+    "open_policy",
 ]

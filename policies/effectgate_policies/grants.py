@@ -1,32 +1,153 @@
-"""A grant: who may call which tools, with which arguments, after how many approvals."""
+"""A grant: who may call which tools, with which arguments, after how many approvals.
 
-from typing import Annotated, Any
+These models refuse what could never match, or would match more than it seems to. Whether a call
+does match is the Rego pack's business.
+"""
 
-from pydantic import BaseModel, ConfigDict, Field
+import math
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StrictBool,
+    StrictInt,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+MAX_APPROVALS = 100
+EACH = "*"
+
+
+def argument_path(name: str) -> list[str]:
+    r"""Split `items.*.price` into its keys. `\.` is a dot inside a key."""
+    return [key.replace("\\.", ".") for key in re.split(r"(?<!\\)\.", name)]
+
+
+def _checked_path(name: str) -> str:
+    path = argument_path(name)
+    if "" in path:
+        raise ValueError("an argument path is keys joined by dots, such as customer.tier")
+    if path.count(EACH) > 1 or path[0] == EACH:
+        raise ValueError("`*` stands once in a path, after the name of a list: items.*.price")
+    if any(re.search(r"\[(\d*|\*)\]$", key) for key in path):
+        raise ValueError("to constrain every item of a list, write a path like items.*.price")
+    return name
+
+
+def _number(value: object) -> int | float:
+    if isinstance(value, int) and not isinstance(value, bool):
+        return int(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    raise ValueError("must be a number, with no quotes, commas or units")
+
+
+def _scalar(value: object) -> str | bool | int | float | None:
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, int | float):
+        return _number(value)
+    raise ValueError("must be text, a number, true, false or null; put a date in quotes")
+
+
+Text = Annotated[str, Field(min_length=1)]
+Globs = Annotated[list[Text], Field(min_length=1)]
+Number = Annotated[int | float, PlainValidator(_number, json_schema_input_type=float)]
+Scalar = Annotated[Any, PlainValidator(_scalar, json_schema_input_type=str | float | bool | None)]
 
 
 class Constraint(BaseModel):
-    """What one argument must satisfy."""
+    """What one argument must satisfy. A missing argument, or one of another type, does not."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    min: int | float | None = None
-    max: int | float | None = None
-    one_of: list[Any] | None = None
-    prefix: str | None = None
-    pattern: str | None = None
+    min: Number | None = Field(None, description="The smallest number allowed.")
+    max: Number | None = Field(None, description="The largest number allowed.")
+    one_of: Annotated[list[Scalar], Field(min_length=1)] | None = Field(
+        None, description="The values allowed."
+    )
+    prefix: Text | None = Field(
+        None, description="Text the value starts with. A value with a `..` segment never matches."
+    )
+    pattern: Text | None = Field(None, description="An RE2 expression the whole value matches.")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _not_left_blank(cls, value: object) -> object:
+        if value is None:
+            raise ValueError("has no value; give one, or remove the key to lift the constraint")
+        return value
+
+    @field_validator("prefix")
+    @classmethod
+    def _does_not_climb(cls, prefix: str) -> str:
+        if ".." in re.split(r"[/\\]", prefix):
+            raise ValueError("a value with a `..` segment never matches, so this prefix cannot")
+        return prefix
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        # Pydantic's dialect is close to RE2 and needs no engine, so most mistakes get a line
+        # number here. `open_policy` has RE2 itself check the rest.
+        try:
+            SchemaValidator(core_schema.str_schema(pattern=pattern))
+        except SchemaError as error:
+            cause = str(error).rpartition("error: ")[2].strip()
+            raise ValueError(f"is not a regular expression in RE2 syntax: {cause}") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _can_match(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("give at least one of min, max, one_of, prefix and pattern")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is greater than max, so nothing could match")
+        if self.model_fields_set & {"min", "max"} and (self.prefix or self.pattern):
+            raise ValueError("min and max are for numbers, prefix and pattern for text")
+        return self
 
 
 class Grant(BaseModel):
-    """One entry of `grants`."""
+    """Permission to call tools. Of the grants that match a call, the least demanding applies."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    name: str | None = None
-    subjects: Annotated[list[str], Field(min_length=1)]
-    tenant: str
-    tools: Annotated[list[str], Field(min_length=1)]
-    arguments: dict[str, Constraint] = {}
-    approvals: int = 0
-    approvers: list[str] | None = None
-    require_task: bool = False
+    name: Text | None = Field(None, description="What decisions call this grant.")
+    subjects: Globs = Field(description="Who may call. `*` is any run of characters, `?` is one.")
+    tenant: Text = Field(description='The tenant it holds in, or "*" for all.')
+    tools: Globs = Field(description="The tools they may call, as globs.")
+    arguments: dict[Annotated[str, AfterValidator(_checked_path)], Constraint] = Field(
+        default_factory=dict,
+        description="Constraints by argument path: amount, customer.tier, items.*.price.",
+    )
+    approvals: StrictInt = Field(
+        0, ge=0, le=MAX_APPROVALS, description="How many different people must approve a call."
+    )
+    approvers: Globs | None = Field(
+        None, description="Who may approve, as globs. By default, any approver of the tenant."
+    )
+    require_task: StrictBool = Field(False, description="Match only calls made as part of a task.")
+
+    @field_validator("approvers", mode="before")
+    @classmethod
+    def _not_left_blank(cls, approvers: object) -> object:
+        if approvers is None:
+            raise ValueError("has no value; list subjects, or remove the key to allow any approver")
+        return approvers
+
+    @field_validator("tenant")
+    @classmethod
+    def _is_not_a_glob(cls, tenant: str) -> str:
+        if "*" in tenant and tenant != "*":
+            raise ValueError('is one tenant\'s name or "*"; it takes no globs')
+        return tenant

@@ -1,10 +1,13 @@
 """What the gateway sees of a policy, whichever engine runs it."""
 
+import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from effectgate_policies.decision import Decision
+from effectgate_policies.grants import Grant
 from effectgate_policies.question import Question
 
 
@@ -33,3 +36,15 @@ class Policy(Protocol):
         """Raises `PolicyUnavailable`."""
 
     async def close(self) -> None: ...
+
+
+async def open_policy(source: PolicySource, grants: Sequence[Grant]) -> Policy:
+    """Raises `InvalidPolicy`. A server that is down is no load error: it may come back."""
+    return await asyncio.to_thread(_load, source, grants)
+
+
+def _load(source: PolicySource, grants: Sequence[Grant]) -> Policy:
+    # Imported here so that reading a configuration does not load a WebAssembly runtime.
+    from effectgate_policies.loading import load_policy
+
+    return load_policy(source, grants)

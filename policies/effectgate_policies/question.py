@@ -1,9 +1,9 @@
 """The policy input. The published JSON Schema is generated from these types."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 Phase = Literal["propose", "read", "dispatch", "resume", "approve", "resolve", "revalidate", "list"]
@@ -85,7 +85,7 @@ class AttemptFacts(TypedDict):
 
 
 class Question(TypedDict):
-    """What a policy reads as `input`."""
+    """What the gateway asks."""
 
     phase: Phase
     principal: PrincipalFacts
@@ -97,6 +97,45 @@ class Question(TypedDict):
     task: TaskFacts | None
     attempt: AttemptFacts | None
     time: Moment
+
+
+class ConstraintFacts(TypedDict):
+    """One entry of a grant's `arguments`."""
+
+    name: Annotated[str, Field(description="The argument path as written.")]
+    path: Annotated[list[str], Field(description="The keys that lead to the value, or the list.")]
+    each: NotRequired[Annotated[list[str], Field(description="The keys after `*`, in each item.")]]
+    min: NotRequired[float]
+    max: NotRequired[float]
+    one_of: NotRequired[list[str | float | bool | None]]
+    prefix: NotRequired[str]
+    pattern: NotRequired[str]
+
+
+class GrantFacts(TypedDict):
+    """A grant that names this tenant, tool and subject (at `approve`, the proposer)."""
+
+    label: Annotated[str, Field(description="`grant NAME`, or `grants[POSITION]` counted from 0.")]
+    tenant: str
+    subjects: list[str]
+    tools: list[str]
+    arguments: list[ConstraintFacts]
+    approvals: int
+    approvers: NotRequired[list[str]]
+    require_task: NotRequired[bool]
+
+
+class PolicyInput(Question):
+    """What an effectgate policy reads as `input`."""
+
+    grants: list[GrantFacts]
+
+
+def input_schema() -> dict[str, Any]:
+    """The JSON Schema of `input`, in a draft that `opa check --schema` understands."""
+    schema = TypeAdapter(PolicyInput).json_schema(ref_template="#/definitions/{model}")
+    schema["definitions"] = schema.pop("$defs")
+    return {"$schema": "http://json-schema.org/draft-07/schema#", **schema}
 
 
 def moment(unix_ms: int) -> Moment:

@@ -1,0 +1,84 @@
+"""The embedded engine: a decision is a function call, with no process to run or to fail.
+
+An ordinary decision is quicker than a hop to a thread, so it runs on the event loop. A large
+input, or one that turns out slow, goes to a worker thread, so that a halt is still answered.
+"""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from effectgate_policies.compiler import DECISION
+from effectgate_policies.decision import Decision, read_decision
+from effectgate_policies.errors import PolicyUnavailable
+from effectgate_policies.grant_index import GrantIndex, encode
+from effectgate_policies.machine import SMALL_INPUT_BYTES, Machine, Overrun, Program
+from effectgate_policies.question import Question
+
+_ON_LOOP_SECONDS = 0.025
+
+
+class EmbeddedPolicy:
+    """A custom program belongs to its policy. The built-in one is shared, and outlives it."""
+
+    def __init__(
+        self, program: Program, grants: GrantIndex, *, custom: bool, revision: str, timeout_ms: int
+    ) -> None:
+        self.custom = custom
+        self.revision = revision
+        self._program = program
+        self._grants = grants
+        self._timeout_ms = timeout_ms
+        self._on_loop = Machine(program, DECISION)
+        self._on_loop.start()
+        self._on_worker = Machine(program, DECISION)
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="effectgate-policy")
+        self._overruns = 0
+        self._closed = False
+
+    async def decide(self, question: Question) -> Decision:
+        if self._closed:
+            raise PolicyUnavailable("the policy has been closed")
+        document = encode(self._grants.policy_input(question))
+        deadline = time.monotonic() + self._timeout_ms / 1000
+        # While one slow question is being answered, more like it must not each stall the loop.
+        if len(document) > SMALL_INPUT_BYTES or self._overruns:
+            return read_decision(await self._hand_over(document, deadline), self.revision)
+        try:
+            envelope = self._on_loop.evaluate(document, _ON_LOOP_SECONDS)
+        except Overrun:
+            self._overruns += 1
+            try:
+                envelope = await self._hand_over(document, deadline)
+            finally:
+                self._overruns -= 1
+        return read_decision(envelope, self.revision)
+
+    async def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._on_loop.close()
+            # Queued last, so questions already handed over still get their answers.
+            released = self._worker.submit(self._release)
+            self._worker.shutdown(wait=False)
+            await asyncio.shield(asyncio.wrap_future(released))
+
+    def _release(self) -> None:
+        self._on_worker.close()
+        if self.custom:
+            self._program.close()
+
+    async def _hand_over(self, document: bytes, deadline: float) -> Any:
+        return await asyncio.wrap_future(self._worker.submit(self._evaluate, document, deadline))
+
+    def _evaluate(self, document: bytes, deadline: float) -> Any:
+        # The queue is first come, first served and each question stops at its own deadline,
+        # so none waits much past the timeout.
+        seconds = deadline - time.monotonic()
+        try:
+            if seconds > 0:
+                return self._on_worker.evaluate(document, seconds)
+        except Overrun:
+            pass
+        raise PolicyUnavailable(f"the policy did not decide within {self._timeout_ms} ms")

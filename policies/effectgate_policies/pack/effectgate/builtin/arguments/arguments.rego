@@ -1,0 +1,114 @@
+# METADATA
+# description: |
+#   Whether the call's arguments satisfy one constraint of a grant.
+#   Each check tests the type first, because in Rego any string is greater than any number.
+package effectgate.builtin.arguments
+
+# A missing argument reads as an object, which no check accepts.
+satisfied(constraint) if {
+	not constraint.each
+	_accepts(constraint, _at(input.manifest.arguments, constraint.path))
+}
+
+# An empty list does not match: to many tools it means "everything".
+satisfied(constraint) if {
+	inner := constraint.each
+	items := _at(input.manifest.arguments, constraint.path)
+	is_array(items)
+	count(items) > 0
+	every item in items {
+		_accepts(constraint, _at(item, inner))
+	}
+}
+
+# METADATA
+# description: What the constraint asks for, in words that hold no argument's value.
+wanted(constraint) := concat("", [constraint.name, " were ", concat(", ", phrases)]) if {
+	bounds := _bounds(constraint)
+	groups := [
+		[concat(" ", ["a number of", concat(" and ", bounds)]) | bounds != []],
+		[_choices(values) | values := constraint.one_of],
+		[concat("", ["text that starts with `", text, "` and has no `..` segment"]) | text := constraint.prefix],
+		[concat("", ["text that matches `", text, "`"]) | text := constraint.pattern],
+	]
+	phrases := [group[0] | some group in groups]
+}
+
+# METADATA
+# description: Asked at load, so that a pattern which could never match is reported then.
+invalid_patterns := [position |
+	some position, pattern in input.patterns
+	false in [regex.is_valid(pattern), regex.is_valid(_anchored(pattern))]
+]
+
+_at(value, path) := value if path == []
+
+else := object.get(value, path, {})
+
+_accepts(constraint, value) if {
+	_at_least(constraint, value)
+	_at_most(constraint, value)
+	_listed(constraint, value)
+	_prefixed(constraint, value)
+	_patterned(constraint, value)
+}
+
+_at_least(constraint, value) if {
+	not constraint.min
+} else if {
+	is_number(value)
+	value >= constraint.min
+}
+
+_at_most(constraint, value) if {
+	not constraint.max
+} else if {
+	is_number(value)
+	value <= constraint.max
+}
+
+_listed(constraint, value) if {
+	not constraint.one_of
+} else if {
+	value in constraint.one_of
+}
+
+_prefixed(constraint, value) if {
+	not constraint.prefix
+} else if {
+	is_string(value)
+	startswith(value, constraint.prefix)
+	_never_climbs(value)
+}
+
+_patterned(constraint, value) if {
+	not constraint.pattern
+} else if {
+	is_string(value)
+	regex.match(_anchored(constraint.pattern), value)
+}
+
+_anchored(pattern) := concat("", [`\A(?:`, pattern, `)\z`])
+
+# `/srv/out/../../etc` starts with `/srv/out/` too, as do its Windows and URL spellings.
+# The first branch spares ordinary text the cost of compiling the expression.
+_never_climbs(text) if {
+	not contains(text, "..")
+	not contains(text, "%2")
+} else if {
+	regex.match(`(?i)(\A|[/\\]|%2f|%5c)(\.|%2e){2}(\z|[/\\?#;\x00-\x20]|%2f|%5c|%00)`, text) == false
+}
+
+_bounds(constraint) := array.concat(
+	[concat(" ", ["at least", json.marshal(bound)]) | bound := constraint.min],
+	[concat(" ", ["at most", json.marshal(bound)]) | bound := constraint.max],
+)
+
+_choices(values) := concat(" ", ["one of", concat(", ", [_shown(value) | some value in values])]) if {
+	count(values) <= 10
+} else := concat(" ", ["one of the", format_int(count(values), 10), "listed values"])
+
+# The two engines escape text differently in json.marshal.
+_shown(value) := concat("", ["`", value, "`"]) if is_string(value)
+
+else := json.marshal(value)

@@ -1,0 +1,107 @@
+"""Runs the `opa` program over a private copy of some sources, and speaks of the originals."""
+
+import json
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from effectgate_policies.errors import InvalidPolicy
+from effectgate_policies.sources import Sources
+
+_TIMEOUT_SECONDS = 120
+_FILE_NAME = re.compile(r"(?:\./)?([^\s:'\"][^\n:'\"]*?\.(?:rego|json|ya?ml))(?=[:'\"])")
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """Where a rule is defined. `path` is its dotted name under `data`."""
+
+    path: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    program: str
+    root: Path
+    sources: Sources
+
+    @property
+    def folder(self) -> Path:
+        return self.root / "sources"
+
+    def add(self, files: Mapping[str, str]) -> None:
+        for name, text in files.items():
+            path = self.folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+
+    def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        try:
+            # The environment is left out: `opa` reads flags from it, and tests could print it.
+            return subprocess.run(
+                [self.program, *arguments],
+                cwd=self.folder,
+                env={},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=_TIMEOUT_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            cause = f"`opa {arguments[0]}` took more than {_TIMEOUT_SECONDS} s"
+            raise InvalidPolicy(f"{self.sources.origin}: {cause}") from None
+
+    def failure(self, finished: subprocess.CompletedProcess[str]) -> InvalidPolicy:
+        text = (finished.stderr + finished.stdout).strip()
+        text = re.sub(r"^error: (load error: )?(bundle \.: )?", "", text)
+        text = re.sub(r"^\d+ errors? occurred( during loading)?:\s*", "", text)
+        located = _FILE_NAME.sub(lambda found: self.original(found[1]), text)
+        return InvalidPolicy(located if located != text else f"{self.sources.origin}: {text}")
+
+    def original(self, name: str) -> str:
+        own = name.removeprefix("/")
+        return str(self.sources.origin / own) if own in self.sources.files else name
+
+    def rules(self, file: str) -> list[Rule]:
+        """Nothing for a file that does not parse; building it will say why."""
+        finished = self.run("parse", "--format=json", "--json-include=locations", f"./{file}")
+        if finished.returncode:
+            return []
+        module = json.loads(finished.stdout)
+        package = module["package"]["path"][1:]
+        return [
+            Rule(_dotted(package + rule["head"]["ref"]), file, rule["location"]["row"])
+            for rule in module.get("rules", ())
+        ]
+
+
+def _dotted(terms: list[dict[str, Any]]) -> str:
+    return ".".join(term["value"] if isinstance(term["value"], str) else "_" for term in terms)
+
+
+@contextmanager
+def workspace(sources: Sources) -> Iterator[Workspace]:
+    """Raises `InvalidPolicy`."""
+    program = shutil.which("opa")
+    if program is None:
+        raise InvalidPolicy(
+            f"{sources.origin}: compiling Rego needs the `opa` program on PATH; install it, "
+            "or run `effectgate policy build` where it is installed and set `policy.bundle`"
+        )
+    try:
+        with TemporaryDirectory(prefix="effectgate-policy-") as root:
+            space = Workspace(str(Path(program).absolute()), Path(root), sources)
+            space.folder.mkdir()
+            space.add(sources.files)
+            yield space
+    except OSError as error:
+        raise InvalidPolicy(f"{sources.origin}: cannot compile: {error}") from None

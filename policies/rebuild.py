@@ -1,0 +1,30 @@
+"""Regenerates what is derived from the pack and the input types: `python policies/rebuild.py`."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from effectgate_policies.compiler import compile_pack
+from effectgate_policies.loading import COMPILED_PACK
+from effectgate_policies.question import input_schema
+from effectgate_policies.sources import digest, pack_sources
+
+HERE = Path(__file__).parent
+
+
+def write_json(path: Path, document: object) -> None:
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+
+
+def main() -> None:
+    wasm = compile_pack()
+    COMPILED_PACK.write_bytes(wasm)
+    compiler = subprocess.check_output(["opa", "version"], text=True).split()[1]
+    record = {"opa": compiler, "sources": pack_sources().digest(), "wasm": digest(wasm)}
+    write_json(HERE / "pack-build.json", record)
+    write_json(HERE.parent / "docs" / "policy-input.schema.json", input_schema())
+
+
+if __name__ == "__main__":
+    main()
