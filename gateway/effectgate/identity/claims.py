@@ -1,0 +1,96 @@
+"""From a token's claims to a principal, within what its issuer is pinned to. No I/O.
+
+The same mapping runs on a fresh token and on claims recorded in the journal, so a change to an
+issuer's settings reaches operations that are already waiting.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import rfc8785
+
+from effectgate.identity.principal import EVERY_TENANT, Principal, Unauthenticated, is_name
+from effectgate.identity.settings import Claim, OidcSettings
+
+# OAuth writes these as one string of words. Elsewhere a space is part of a name.
+SPACE_SEPARATED = ("scope", "scp")
+
+
+def principal_of(
+    issuer: OidcSettings, claims: Mapping[str, Any], expires_ms: int | None
+) -> Principal:
+    """Raises Unauthenticated."""
+    subject = (issuer.subject_prefix or "") + _text(claims, issuer.subject_claim)
+    if not is_name(subject):
+        raise Unauthenticated("the token's subject is too long or is not plain text")
+    tenant = _text(claims, issuer.tenant_claim) if issuer.tenant_claim else issuer.tenants[0]
+    if tenant not in issuer.tenants:
+        raise Unauthenticated("the token's tenant is not one that its issuer may name")
+    roles = _roles(issuer, claims)
+    if tenant == EVERY_TENANT:
+        roles -= {"agent"}
+    if not roles:
+        raise Unauthenticated("the token has no role that its issuer may give")
+    return Principal(subject, tenant, roles, issuer.issuer, _kept(issuer, claims), expires_ms)
+
+
+def _roles(issuer: OidcSettings, claims: Mapping[str, Any]) -> frozenset[str]:
+    allowed: frozenset[str] = frozenset(issuer.roles)
+    if issuer.roles_claim is None:
+        return allowed
+    values = _required(claims, issuer.roles_claim)
+    if isinstance(values, str):
+        values = values.split() if _path(issuer.roles_claim)[-1] in SPACE_SEPARATED else [values]
+    if not isinstance(values, list | tuple):
+        raise Unauthenticated(f"the claim {_shown(issuer.roles_claim)} is not a string or a list")
+    names = [value for value in values if isinstance(value, str)]
+    if issuer.role_map is not None:
+        names = [issuer.role_map[name] for name in names if name in issuer.role_map]
+    return allowed.intersection(names)
+
+
+def _kept(issuer: OidcSettings, claims: Mapping[str, Any]) -> dict[str, Any]:
+    """The claims that mapping reads or the owner lists, nested as in the token, and no others."""
+    kept: dict[str, Any] = {}
+    for name in issuer.subject_claim, issuer.tenant_claim, issuer.roles_claim, *issuer.keep_claims:
+        if name is not None and (value := _find(claims, name)) is not None:
+            *parents, last = _path(name)
+            holder = kept
+            for parent in parents:
+                holder = holder.setdefault(parent, {})
+            holder[last] = value
+    try:
+        rfc8785.dumps(kept)
+    except (ValueError, RecursionError):
+        raise Unauthenticated("the token has a claim that cannot be recorded exactly") from None
+    return kept
+
+
+def _text(claims: Mapping[str, Any], name: Claim) -> str:
+    value = _required(claims, name)
+    if not isinstance(value, str) or not value:
+        raise Unauthenticated(f"the claim {_shown(name)} is empty or is not a string")
+    return value
+
+
+def _required(claims: Mapping[str, Any], name: Claim) -> Any:
+    if (value := _find(claims, name)) is None:
+        dotted = isinstance(name, str) and "." in name
+        hint = " (a nested claim is configured as a list)" if dotted else ""
+        raise Unauthenticated(f"the token lacks the claim {_shown(name)}{hint}")
+    return value
+
+
+def _find(claims: Mapping[str, Any], name: Claim) -> Any:
+    value: Any = claims
+    for part in _path(name):
+        value = value.get(part) if isinstance(value, Mapping) else None
+    return value
+
+
+def _path(name: Claim) -> tuple[str, ...]:
+    return (name,) if isinstance(name, str) else name
+
+
+def _shown(name: Claim) -> str:
+    return name if isinstance(name, str) else f"[{', '.join(name)}]"
