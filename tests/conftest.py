@@ -3,6 +3,8 @@
 Each fixture imports what it needs, so that a test pays only for the parts it uses.
 """
 
+from contextlib import closing
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -36,3 +38,31 @@ def postgres_url(postgres):
     """The `postgresql://` URL of an empty database."""
     with postgres.database() as url:
         yield url
+
+
+@pytest.fixture
+def target():
+    """A listening target with an empty ledger: see `tests.support.target`."""
+    from tests.support.target import Target
+
+    with Target() as service:
+        yield service
+
+
+@pytest.fixture
+def gateways(tmp_path, target):
+    """Call it to start a gateway in front of `target`: see `tests.support.gateway`."""
+    from tests.support.gateway import Gateways
+
+    with closing(Gateways(tmp_path, target.env)) as factory:
+        yield factory
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Put the log of each of a failed test's gateways in its report."""
+    report = yield
+    factory = (getattr(item, "funcargs", None) or {}).get("gateways")
+    if report.failed and factory is not None:
+        report.sections += [(f"log of {each.folder.name}", each.log) for each in factory.made]
+    return report
