@@ -13,6 +13,8 @@ from effectgate_adapters.contract import (
     Pending,
     Reply,
     Supplied,
+    ToolSource,
+    ToolsUnavailable,
 )
 from effectgate_adapters.fields import as_text, plain
 from effectgate_adapters.registry import adapter_kind, adapter_names
@@ -30,6 +32,8 @@ __all__ = [
     "Pending",
     "Reply",
     "Supplied",
+    "ToolSource",
+    "ToolsUnavailable",
     "adapter_kind",
     "adapter_names",
     "as_text",

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from pydantic import BaseModel
 
@@ -30,6 +30,10 @@ class InvalidCall(AdapterError):
 
 class InvalidTarget(AdapterError):
     """A target's settings cannot be used, such as a CA file that is not there."""
+
+
+class ToolsUnavailable(AdapterError):
+    """A target could not be asked for its tools. The message says why."""
 
 
 class Outcome(StrEnum):
@@ -92,6 +96,24 @@ class Adapter(Protocol):
         """Credentials this adapter has read by itself, so that echoes of them can be removed."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class ToolSource(Protocol):
+    """An adapter whose target describes its own tools, as an MCP server does."""
+
+    @property
+    def tools_version(self) -> int:
+        """Rises when the target announces a change, or is lost and so may come back changed.
+
+        Read it before `list_tools`: that list is current for as long as it stays the same.
+        """
+
+    async def tools_changed(self, since: int) -> int:
+        """Wait until `tools_version` is no longer `since`, and return it."""
+
+    async def list_tools(self, timeout_s: float) -> list[dict[str, Json]]:
+        """Every tool's definition as the target sent it. Raises `ToolsUnavailable`."""
 
 
 class AdapterKind(Protocol):

@@ -12,7 +12,11 @@ from effectgate_adapters.contract import AdapterKind
 ENTRY_POINT_GROUP = "effectgate.adapters"
 
 _BUILT_IN = {
+    "command": "effectgate_adapters.command:CommandKind",
+    "file": "effectgate_adapters.file:FileKind",
     "http": "effectgate_adapters.http:HttpKind",
+    "mcp": "effectgate_adapters.mcp:McpKind",
+    "tls": "effectgate_adapters.tls:TlsKind",
 }
 
 

@@ -18,8 +18,7 @@ FRAMING_HEADERS = frozenset(
 )
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-
-_CREDENTIAL_NAME = re.compile(r"auth|code|key|pass|secret|sig|token", re.IGNORECASE)
+CREDENTIAL_NAME = re.compile(r"auth|code|key|pass|secret|sig|token", re.IGNORECASE)
 
 
 class Settings(BaseModel):
@@ -79,7 +78,7 @@ class Endpoint:
     @classmethod
     def parse(cls, text: str) -> Self:
         url = URL(text)
-        secrets = {value for name, value in url.query.items() if _CREDENTIAL_NAME.search(name)}
+        secrets = {value for name, value in url.query.items() if CREDENTIAL_NAME.search(name)}
         headers = {}
         if url.user or url.password:
             basic = b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()

@@ -38,7 +38,8 @@ class _Connector(aiohttp.TCPConnector):
 
 def _has_spoken(connection: Connection) -> bool:
     """Whether a goodbye waits on an idle connection, which a busy loop has not seen yet."""
-    sock = connection.transport and connection.transport.get_extra_info("socket")
+    transport = connection.transport
+    sock = transport.get_extra_info("socket") if transport else None
     if sock is None or sock.fileno() < 0:
         return True
     poll = select.poll()

@@ -1,0 +1,156 @@
+"""The `command` kind: run one program, with no shell, and read its exit code and output."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from effectgate_adapters.answers import Unreadable, decoded, excerpt
+from effectgate_adapters.contract import (
+    Fields,
+    Filled,
+    InvalidCall,
+    InvalidTarget,
+    Outcome,
+    Reply,
+)
+from effectgate_adapters.fields import as_text, own_text, plain, text
+from effectgate_adapters.process import Account, Child, NotStarted, started
+from effectgate_adapters.settings import Environment, Settings
+
+
+class CommandSettings(Settings):
+    """Programs on the gateway's machine."""
+
+    cwd: Path = Path()
+    """The folder they run in. By default, that of the configuration file."""
+    env: Environment = Field(default={}, repr=False)
+    """Their whole environment, apart from the gateway's `PATH`."""
+    user: str | None = Field(default=None, min_length=1)
+    """The name or number of the user they run as. The gateway needs the right to change user."""
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    argv: tuple[str, ...]
+    stdin: bytes
+
+
+class CommandAdapter:
+    def __init__(self, settings: CommandSettings, folder: Path, max_reply_bytes: int) -> None:
+        self._cwd = (folder / settings.cwd).absolute()
+        if not self._cwd.is_dir():
+            raise InvalidTarget(f"cwd {self._cwd}: not a folder")
+        self._env = settings.env
+        self._account = Account.named(settings.user) if settings.user else None
+        self._max_reply_bytes = max_reply_bytes
+        self._running: dict[int, Child] = {}
+        self._closed = False
+
+    async def send(self, request: Command, *, timeout_s: float) -> Reply:
+        if self._closed:
+            return Reply(Outcome.NOT_SENT, "the target is closed")
+        stdout, stderr = bytearray(), bytearray()
+        code = None
+        try:
+            async with (
+                started(request.argv, cwd=self._cwd, env=self._env, account=self._account) as child,
+                asyncio.timeout(timeout_s),
+            ):
+                code = await self._finish(child, request.stdin, stdout, stderr)
+                detail = f"exit {code}" if code >= 0 else f"ended by signal {-code}"
+        except NotStarted as error:
+            return Reply(Outcome.NOT_SENT, str(error))
+        except TimeoutError:
+            detail = "timed out, and was ended"
+        except Unreadable as error:
+            detail = str(error)
+        record = {"exit_code": code, "stdout": excerpt(stdout), "stderr": excerpt(stderr)}
+        # A program that was killed gave no answer, and no `rejected_when` may read one into it.
+        if code is None or code < 0:
+            return Reply(Outcome.UNKNOWN, detail, record=record)
+        response = {"exit_code": code, "stdout": decoded(stdout), "stderr": decoded(stderr)}
+        return Reply(Outcome.UNKNOWN if code else Outcome.APPLIED, detail, response, record)
+
+    def secrets(self) -> frozenset[str]:
+        return frozenset()
+
+    async def close(self) -> None:
+        self._closed = True
+        for child in self._running.values():
+            child.kill_group()
+
+    async def _finish(
+        self, child: Child, stdin: bytes, stdout: bytearray, stderr: bytearray
+    ) -> int:
+        async def collect(stream: asyncio.StreamReader, output: bytearray) -> None:
+            while chunk := await stream.read(2**16):
+                output += chunk
+                if len(stdout) + len(stderr) > self._max_reply_bytes:
+                    raise Unreadable(f"wrote over {self._max_reply_bytes} bytes, and was ended")
+
+        if not child.stdin.is_closing():
+            child.stdin.write(stdin)
+            child.stdin.close()
+        self._running[child.process.pid] = child
+        try:
+            async with asyncio.TaskGroup() as readers:
+                readers.create_task(collect(child.stdout, stdout))
+                readers.create_task(collect(child.stderr, stderr))
+                await child.exited.wait()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        finally:
+            del self._running[child.process.pid]
+        # Starting a service is a fair thing to succeed at. After a failure nothing may linger.
+        child.spare_group = child.process.returncode == 0
+        return child.process.returncode
+
+
+class CommandKind:
+    settings = CommandSettings
+    call_keys = frozenset({"argv", "stdin"})
+    response_keys = frozenset({"exit_code", "stdout", "stderr"})
+    secret_keys = frozenset({"env"})
+    mutates = True
+
+    def address(self, settings: CommandSettings) -> str:
+        return f"command:{settings.cwd}" + (f" as {settings.user}" if settings.user else "")
+
+    def prepare(self, fields: Fields) -> Command:
+        return Command(
+            tuple(_argv(fields.get("argv"))), text(fields.get("stdin", ""), ("stdin",)).encode()
+        )
+
+    def open(
+        self, settings: CommandSettings, *, folder: Path, max_reply_bytes: int
+    ) -> CommandAdapter:
+        return CommandAdapter(settings, folder, max_reply_bytes)
+
+
+def _argv(elements: Any) -> Iterator[str]:
+    if not isinstance(elements, list | tuple) or not elements:
+        raise InvalidCall("must be a list that starts with the program", ("argv",))
+    own_text(elements[0], ("argv", 0))
+    options_ended = False
+    for index, element in enumerate(elements):
+        field = ("argv", index)
+        value = plain(element, field)
+        supplied = isinstance(element, Filled)
+        for item in value if supplied and isinstance(value, list) else (value,):
+            word = as_text(item, field)
+            if "\0" in word:
+                raise InvalidCall("cannot hold a NUL character", field)
+            if supplied and word.startswith("-") and not (options_ended or _is_option(element)):
+                raise InvalidCall("a supplied value cannot start with - before a --", field)
+            yield word
+        options_ended = options_ended or element == "--"
+
+
+def _is_option(element: Filled) -> bool:
+    """Whether the dash is the owner's, as in `--message=${args.text}`."""
+    first = element.pieces[0]
+    return isinstance(first, str) and first.startswith("-")

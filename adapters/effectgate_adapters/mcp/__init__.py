@@ -1,0 +1,38 @@
+"""The `mcp` kind: call one tool of an MCP server, over stdio or streamable HTTP."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from effectgate_adapters.contract import Adapter, Fields
+from effectgate_adapters.fields import own_text, plain_object
+from effectgate_adapters.mcp.call import ToolCall
+from effectgate_adapters.mcp.settings import McpSettings
+from effectgate_adapters.settings import Endpoint
+
+
+class McpKind:
+    settings = McpSettings
+    call_keys = frozenset({"tool", "arguments"})
+    response_keys = frozenset({"is_error", "text", "body", "content"})
+    secret_keys = frozenset({"env", "headers"})
+    mutates = True
+
+    def address(self, settings: McpSettings) -> str:
+        if settings.url is not None:
+            return Endpoint.parse(settings.url).address
+        # The arguments say which repository or database is meant, and may hold its password.
+        digest = hashlib.sha256(json.dumps(settings.command_without_secrets()).encode())
+        return f"stdio:{settings.command[0]}#{digest.hexdigest()[:16]}"
+
+    def prepare(self, fields: Fields) -> ToolCall:
+        arguments = plain_object(fields.get("arguments", {}), ("arguments",))
+        return ToolCall(
+            own_text(fields.get("tool"), ("tool",)), json.dumps(arguments, sort_keys=True)
+        )
+
+    def open(self, settings: McpSettings, *, folder: Path, max_reply_bytes: int) -> Adapter:
+        # The MCP library is slow to import, and checking a configuration does not need it.
+        from effectgate_adapters.mcp.adapter import McpAdapter
+
+        return McpAdapter(settings, folder, max_reply_bytes)

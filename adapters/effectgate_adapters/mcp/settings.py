@@ -1,0 +1,56 @@
+"""The keys of an `mcp` target."""
+
+import re
+from itertools import pairwise
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from effectgate_adapters.settings import Endpoint, Environment, Headers, Settings, WebUrl
+
+_SECRET_OPTION = re.compile(r"--?(?:[\w-]*[-_])?(?:(?:api)?key|password|secret|token)", re.I)
+_URL_PASSWORD = re.compile(r"://[^/:@]*:([^/]+)@")
+
+
+class McpSettings(Settings):
+    """An MCP server: a program to start, or a URL."""
+
+    command: tuple[str, ...] = Field(default=(), repr=False)
+    """The program and its arguments. It runs in the configuration file's folder."""
+    env: Environment = Field(default={}, repr=False)
+    """The program's whole environment, apart from the gateway's `PATH`."""
+    url: WebUrl | None = Field(default=None, repr=False)
+    """A streamable HTTP endpoint."""
+    headers: Headers = Field(default={}, repr=False)
+    """Sent with every request to `url`."""
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either command or url")
+        if (self.command and self.headers) or (self.url and self.env):
+            raise ValueError("env goes with command, and headers with url")
+        if any("\0" in word for word in self.command):
+            raise ValueError("command cannot hold a NUL character")
+        return self
+
+    def embedded_secrets(self) -> frozenset[str]:
+        """Credentials that can be recognised in the URL or on the command line."""
+        if self.url is not None:
+            return Endpoint.parse(self.url).secrets
+        found = {password for word in self.command for password in _URL_PASSWORD.findall(word)}
+        joined = (word.partition("=")[::2] for word in self.command)
+        for option, value in (*pairwise(self.command), *joined):
+            if value and _SECRET_OPTION.fullmatch(option):
+                found.add(value)
+        return frozenset(found)
+
+    def command_without_secrets(self) -> list[str]:
+        secrets = self.embedded_secrets()
+        return [masked(word, secrets) for word in self.command]
+
+
+def masked(text: str, secrets: frozenset[str]) -> str:
+    for secret in sorted(secrets, key=lambda secret: (-len(secret), secret)):
+        text = text.replace(secret, "***")
+    return text

@@ -1,0 +1,118 @@
+"""Messages to and from a server at a URL.
+
+The MCP library speaks the protocol. Beneath it, this transport adds the credentials where no log
+line can see them, bounds each reply, and notes whether a call's request ever left.
+"""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+from mcp.client.streamable_http import streamable_http_client
+
+from effectgate_adapters.http.connections import IDLE_S
+from effectgate_adapters.http.reply import retry_after_s
+from effectgate_adapters.mcp.call import Journey, journey
+from effectgate_adapters.settings import Endpoint
+
+_CONNECT_S = 30.0
+_HOUSEKEEPING_S = 2.0
+"""For a goodbye or a cancellation notice. The library sends nothing else until one is answered."""
+
+
+class Refused(httpx2.RequestError):
+    """This transport stopped a request or a reply. The message is fit to show."""
+
+
+class _BoundedStream(httpx2.AsyncByteStream):
+    def __init__(self, response: httpx2.Response, max_bytes: int) -> None:
+        self._response = response
+        self._max_bytes = max_bytes
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._response.aiter_bytes():
+            if (size := size + len(chunk)) > self._max_bytes:
+                raise Refused(f"the reply is over {self._max_bytes} bytes")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+
+class _Transport(httpx2.AsyncBaseTransport):
+    def __init__(self, endpoint: Endpoint, headers: dict[str, str], max_reply_bytes: int) -> None:
+        self._url = str(endpoint.url)
+        self._headers = httpx2.Headers(endpoint.headers, encoding="utf-8")
+        self._headers.update(httpx2.Headers(headers, encoding="utf-8"))
+        self._max_reply_bytes = max_reply_bytes
+        self._pool = httpx2.AsyncHTTPTransport(
+            verify=ssl.create_default_context() if endpoint.url.scheme == "https" else True,
+            trust_env=False,
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=IDLE_S),
+        )
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        call = journey.get()
+        first = call if call is not None and call.stage == "unseen" else None
+        # A stream of notifications, opened outside any call, may rightly be silent for ever.
+        read_s = call.timeout_s if call else None
+        if request.method == "DELETE" or (call and call.abandoned and not first):
+            read_s = _HOUSEKEEPING_S
+        extensions: dict[str, Any] = {
+            "timeout": httpx2.Timeout(read_s, connect=read_s or _CONNECT_S).as_dict()
+        }
+        if first:
+            first.stage = "connecting"
+            extensions["trace"] = _gate(first)
+
+        headers = httpx2.Headers(request.headers.raw, encoding="utf-8")
+        headers.update(self._headers)
+        sent = httpx2.Request(
+            request.method, self._url, headers=headers, stream=request.stream, extensions=extensions
+        )
+        response = await self._pool.handle_async_request(sent)
+        response.request = request
+        if first:
+            first.stage, first.status = "sent", response.status_code
+            first.retry_after_s = retry_after_s(response.headers.get("retry-after"))
+        # The body is inflated here, to be measured. Without `Location`, no redirect is followed.
+        dropped = (b"content-encoding", b"content-length", b"location", b"set-cookie")
+        return httpx2.Response(
+            response.status_code,
+            headers=[pair for pair in response.headers.raw if pair[0].lower() not in dropped],
+            stream=_BoundedStream(response, self._max_reply_bytes),
+        )
+
+    async def aclose(self) -> None:
+        await self._pool.aclose()
+
+
+def _gate(call: Journey) -> Any:
+    async def trace(event: str, info: object) -> None:
+        if event.endswith("send_request_headers.started"):
+            if call.abandoned:
+                raise Refused("the call was abandoned before it was sent")
+            call.stage = "sent"
+
+    return trace
+
+
+@asynccontextmanager
+async def http_streams(
+    url: str, headers: dict[str, str], max_reply_bytes: int
+) -> AsyncIterator[Any]:
+    endpoint = Endpoint.parse(url)
+    transport = _Transport(endpoint, headers, max_reply_bytes)
+    async with (
+        httpx2.AsyncClient(transport=transport, trust_env=False) as client,
+        streamable_http_client(
+            endpoint.address,
+            http_client=client,
+            max_sse_event_size=max_reply_bytes,
+            keep_open_on_network_error=True,
+        ) as streams,
+    ):
+        yield streams
