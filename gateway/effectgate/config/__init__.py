@@ -1,0 +1,67 @@
+"""The configuration file: read, checked and compiled into frozen values.
+
+`loading` tells the whole story. `settings` and `tool_settings` are the file as written,
+`compiled` and `plan` are what the gateway works with, and `drafting` leads from one to the other.
+"""
+
+from effectgate.config.calls import Call, Prepared
+from effectgate.config.compiled import (
+    Compensation,
+    Config,
+    InputLimits,
+    JournalSettings,
+    Listen,
+    RetryBudget,
+    Service,
+    Target,
+    Tool,
+    Window,
+)
+from effectgate.config.errors import ConfigError, ExpressionError, InvalidArguments, Problem
+from effectgate.config.expressions import Condition, Expression, Scope
+from effectgate.config.loading import load_config
+from effectgate.config.plan import (
+    Binding,
+    Plan,
+    PreRead,
+    Probe,
+    Read,
+    Reconcile,
+    Retry,
+    Step,
+    TargetPin,
+    Validation,
+)
+
+__all__ = [
+    "Binding",
+    "Call",
+    "Compensation",
+    "Condition",
+    "Config",
+    "ConfigError",
+    "Expression",
+    "ExpressionError",
+    "InputLimits",
+    "InvalidArguments",
+    "JournalSettings",
+    "Listen",
+    "Plan",
+    "PreRead",
+    "Prepared",
+    "Probe",
+    "Problem",
+    "Read",
+    "Reconcile",
+    "Retry",
+    "RetryBudget",
+    "Scope",
+    "Service",
+    "Step",
+    "Target",
+    "TargetPin",
+    "Tool",
+    "Validation",
+    "Window",
+    "load_config",
+]

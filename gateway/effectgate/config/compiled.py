@@ -1,0 +1,140 @@
+"""A configuration as the gateway uses it: checked, compiled and frozen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from effectgate.config.arguments import ArgumentSchema
+from effectgate.config.errors import ExpressionError, Problem
+from effectgate.config.expressions import Scope
+from effectgate.config.plan import Plan, TargetPin
+from effectgate.config.templates import render_tree
+from effectgate.identity import Directory
+from effectgate_adapters import AdapterKind, InvalidCall, Json, plain
+from effectgate_policies import Grant, PolicySource
+
+
+@dataclass(frozen=True, slots=True)
+class Listen:
+    host: str
+    port: int
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class JournalSettings:
+    url: str = field(repr=False)
+    lease_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class InputLimits:
+    body_bytes: int
+    nesting: int
+    key_length: int
+    reply_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    name: str
+    adapter: str
+    kind: AdapterKind
+    settings: BaseModel = field(repr=False)
+    address: str
+    account: str | None
+    rejected_when: str | None = None
+    line: int = field(default=1, compare=False)
+    """Where it is declared, for faults that show only when it is opened."""
+
+    @property
+    def pin(self) -> TargetPin:
+        return TargetPin(self.adapter, self.address, self.account)
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    measure: Literal["count", "resources", "cost"]
+    limit: int | float
+    per_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class RetryBudget:
+    ratio: float
+    minimum: int
+    per_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    name: str
+    max_concurrent: int | None
+    max_concurrent_per_tenant: int | None
+    max_queued: int
+    windows: tuple[Window, ...]
+    retry_budget: RetryBudget
+
+
+@dataclass(frozen=True, slots=True)
+class Compensation:
+    tool: str
+    _arguments: Mapping[str, Any]
+
+    def arguments(self, scope: Scope) -> dict[str, Json]:
+        """Raises `ExpressionError`."""
+        try:
+            return dict(plain(render_tree(self._arguments, scope)))
+        except InvalidCall as error:
+            raise ExpressionError(f"compensate.arguments: {error}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    argument_schema: ArgumentSchema
+    plan: Plan
+    repeat_window_ms: int
+    expires_after_ms: int
+    release_slot: Literal["settled", "applied"]
+    redact: tuple[str, ...]
+    compensate: Compensation | None
+    previous_effect_key: str | None
+    """The `Plan.effect_key_source` whose effects the owner has agreed to forget."""
+
+    @property
+    def input_schema(self) -> Json:
+        return self.argument_schema.schema
+
+    def check_arguments(self, arguments: Json) -> None:
+        """Raises `InvalidArguments`."""
+        self.argument_schema.check(arguments)
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    path: Path
+    folder: Path
+    deployment: str
+    listen: Listen
+    journal: JournalSettings
+    directory: Directory
+    grants: tuple[Grant, ...]
+    policy: PolicySource = field(repr=False)
+    shadow: PolicySource | None = field(repr=False)
+    targets: Mapping[str, Target]
+    services: Mapping[str, Service]
+    tools: Mapping[str, Tool]
+    input_limits: InputLimits
+    secrets: frozenset[str] = field(repr=False)
+    """Credentials of targets, the journal and the policy server, so echoes can be removed."""
+    sources: tuple[Path, ...]
+    """Files and folders whose change calls for a reload. Links are left unresolved."""
+    shutdown_grace_ms: int
+    warnings: tuple[Problem, ...] = ()
+    """What is safe to run with but probably a slip, such as a grant for no known tool."""

@@ -1,0 +1,67 @@
+"""What can go wrong with a configuration: when it is loaded, and later when it meets data.
+
+None of these errors quotes a secret, an argument or a reply, so their text is safe to log.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TypeAlias
+
+Location: TypeAlias = tuple[str | int, ...]
+"""The keys and list positions that lead to a value."""
+
+_LONGEST_NAME = 80
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    path: Path
+    line: int
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {printable(self.cause)}"
+
+
+class ConfigError(Exception):
+    """A file cannot be used. Its text is every problem, one a line."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(sorted(set(problems)))
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class ExpressionError(Exception):
+    """An expression or template failed, or an adapter refused the call that it rendered."""
+
+
+class InvalidArguments(Exception):
+    """A caller's arguments do not fit the tool."""
+
+
+def printable(text: str) -> str:
+    """Keep text on one line, and harmless to a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def dotted(location: Iterable[str | int]) -> str:
+    """Write a location as `tools.refund.steps[0]`."""
+    parts = (
+        f"[{part}]" if isinstance(part, int) else f".{printable(part[:_LONGEST_NAME])}"
+        for part in location
+    )
+    return "".join(parts).removeprefix(".")
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or all of a few."""
+    names = {candidate.lower(): candidate for candidate in sorted(known)}
+    near = get_close_matches(str(name)[:_LONGEST_NAME].lower(), names, n=1)
+    if near:
+        return f" (did you mean `{names[near[0]]}`?)"
+    return f" (known: {', '.join(names.values())})" if 0 < len(names) <= 12 else ""

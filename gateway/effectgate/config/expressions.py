@@ -1,0 +1,185 @@
+"""CEL expressions: compiled once, evaluated over plain JSON, failing by exception.
+
+Every variable is declared here. Which of them a given place may read is decided from an
+expression's references, in `visibility`. A plain path such as `args.amount` is followed in Python,
+which is many times faster than a trip through the library.
+"""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import Any, Final, TypeAlias
+
+from cel_expr_python import cel  # type: ignore[import-untyped]
+from cel_expr_python.ext import (  # type: ignore[import-untyped]
+    ext_encoders,
+    ext_optional,
+    ext_strings,
+)
+
+from effectgate.config.cel_values import Selection, from_cel, selection_of, to_cel
+from effectgate.config.errors import ExpressionError, Location, dotted, suggestion
+from effectgate.config.syntax import Syntax, read_syntax, tokens
+from effectgate_adapters import Json
+
+Scope: TypeAlias = Mapping[str, Json]
+
+VARIABLES = ("args", "operation", "step", "before", "steps", "response", "env")
+ABSENT: Final = object()
+"""What an optional argument that was left out, or an empty optional, evaluates to."""
+
+_FUNCTIONS = "size has sha256 string int double timestamp duration matches contains startsWith \
+endsWith exists all filter map orValue hasValue lowerAscii upperAscii replace split join trim"
+_CAUSES = {
+    "out of range for": "the data has an integer that does not fit in 64 bits",
+    "key not found": "a key is missing",
+    "index": "an index is out of range",
+    "applying select": "a field is read from something that is not an object",
+    "by zero": "division by zero",
+    "overflow": "a number overflows",
+    "regular expression": "a regular expression is not valid",
+    "conver": "a value cannot be converted",
+    "iteration budget": "it loops over more than 10,000 items",
+}
+
+
+class InvalidExpression(ValueError):
+    """Text is not an expression or a template that can be compiled."""
+
+
+@dataclass(frozen=True, slots=True)
+class Expression:
+    source: str
+    syntax: Syntax = field(repr=False)
+    type_name: str
+    _program: cel.Expression = field(repr=False, compare=False)
+    _selection: Selection = field(repr=False, compare=False)
+
+    def value(self, scope: Scope) -> Json:
+        """Raises `ExpressionError`."""
+        value = self.value_or_absent(scope)
+        if value is ABSENT:
+            raise self.error("it has no value")
+        return value
+
+    def value_or_absent(self, scope: Scope) -> Any:
+        path = self.syntax.path
+        if path is None:
+            return self._evaluate(scope)
+        value: Any = scope
+        for depth, key in enumerate(path):
+            if isinstance(key, str) and isinstance(value, dict | Mapping):
+                if key not in value:
+                    if depth and path[0] == "args":
+                        return ABSENT
+                    raise self.error(f"`{dotted(path[: depth + 1])}` is missing")
+            elif not (isinstance(key, int) and isinstance(value, list) and key < len(value)):
+                raise self.error(f"`{dotted(path[: depth + 1])}` is missing")
+            value = value[key]
+        return value
+
+    def error(self, cause: str) -> ExpressionError:
+        shown = " ".join(self.source.split())
+        return ExpressionError(f"`{shown[:120]}{'...' if len(shown) > 120 else ''}`: {cause}")
+
+    def _evaluate(self, scope: Scope) -> Any:
+        try:
+            result = self._program.eval(data=to_cel(dict(scope), self._selection))
+            if result.type() == cel.Type.ERROR:
+                raise ExpressionError(self._cause(str(result.value())))
+            value = from_cel(result.plain_value())
+        except ExpressionError as error:
+            raise self.error(str(error)) from None
+        except (RuntimeError, SystemError, ValueError, TypeError, OverflowError) as error:
+            raise self.error(self._cause(str(error))) from None
+        if self.type_name.startswith("optional"):
+            return value[0] if value else ABSENT
+        return value
+
+    def _cause(self, message: str) -> str:
+        """The library's messages quote data, so only what the owner wrote is passed on."""
+        missing = re.fullmatch(r'NOT_FOUND: Key not found in map : "(.*)"', message)
+        if missing and missing[1] in {token.strip("'\"`") for token in tokens(self.source)}:
+            return f"`{missing[1]}` is missing"
+        mismatch = re.fullmatch(r"UNKNOWN: No matching overloads found( : [^\"']*)?", message)
+        if mismatch:
+            return f"a value has the wrong type{(mismatch[1] or '').replace(' :', ' for', 1)}"
+        causes = (cause for sign, cause in _CAUSES.items() if sign in message.lower())
+        return next(causes, "it cannot be evaluated on this data")
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    expression: Expression
+
+    @property
+    def source(self) -> str:
+        return self.expression.source
+
+    def holds(self, scope: Scope) -> bool:
+        """Raises `ExpressionError`, also for a result that is not true or false."""
+        value = self.expression.value(scope)
+        if not isinstance(value, bool):
+            raise self.expression.error("the result is not true or false")
+        return value
+
+
+def follow(scope: Scope, path: Location) -> Json:
+    """The value at a path, or None."""
+    value: Any = scope
+    try:
+        for key in path:
+            value = value[key]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+@lru_cache(maxsize=16_384)
+def compile_expression(source: str) -> Expression:
+    """Raises `InvalidExpression`."""
+    source = source.strip()
+    try:
+        program = _environment().compile(source)
+        syntax, type_name = read_syntax(program.serialize()), program.return_type().name()
+        if type_name.startswith("optional"):
+            # An optional cannot leave the library, but a list of none or one can.
+            program = _environment().compile(f"[?({source}\n)]")
+    except RuntimeError as error:
+        raise InvalidExpression(_compile_cause(source, str(error))) from None
+    return Expression(source, syntax, type_name, program, selection_of(syntax.references))
+
+
+def _compile_cause(source: str, message: str) -> str:
+    if tokens(source)[:2] == ["$", "{"]:
+        return "this is a bare expression; write it without ${...}"
+    if unknown := re.search(r"undeclared reference to '\.?(\w+)", message):
+        near = suggestion(unknown[1], [*VARIABLES, *_FUNCTIONS.split()])
+        return f"unknown name `{unknown[1]}`{near}"
+    if placed := re.search(r"<input>:\d+:(-?\d+): (.*)", message):
+        return f"not a valid expression: {placed[2]} (column {placed[1]})"
+    return f"not a valid expression: {message.splitlines()[0]}"
+
+
+def _sha256(value: str | bytearray) -> str:
+    return hashlib.sha256(value.encode() if isinstance(value, str) else value).hexdigest()
+
+
+@cache
+def _environment() -> cel.Env:
+    text = cel.Type.STRING
+    sha256 = [
+        cel.Overload(f"sha256_{kind.name()}", text, [kind], impl=_sha256)
+        for kind in (text, cel.Type.BYTES)
+    ]
+    return cel.NewEnv(
+        variables=dict.fromkeys(VARIABLES, cel.Type.Map(text, cel.Type.DYN)),
+        extensions=[
+            ext_optional.ExtOptional(),
+            ext_strings.ExtStrings(),
+            ext_encoders.ExtEncoders(),
+        ],
+        functions=[cel.FunctionDecl("sha256", sha256)],
+    )

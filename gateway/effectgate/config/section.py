@@ -1,0 +1,77 @@
+"""What the models of the file's sections share.
+
+They are strict, since YAML already tells numbers from text and a guess could loosen a limit.
+Defaults are written as the owner would write them, so the editor schema shows them that way.
+"""
+
+import math
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator
+
+from effectgate.durations import Duration
+
+MAX_NAME_LENGTH = 128
+NAME_RULE = f"must be 1 to {MAX_NAME_LENGTH} printable characters, with no space at either end"
+_MAX_EXACT_NUMBER = 2**53 - 1
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        strict=True,
+        validate_default=True,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
+    )
+
+
+def written(default: str) -> Any:
+    """A default that is read like the owner's own text."""
+    return Field(default=default)
+
+
+def is_name(text: str) -> bool:
+    return 0 < len(text) <= MAX_NAME_LENGTH and text.isprintable() and text == text.strip()
+
+
+def is_amount(value: object) -> bool:
+    """Whether a value can be a cost, or a limit on one."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return False
+    return 0 <= value <= _MAX_EXACT_NUMBER and math.isfinite(value)
+
+
+def _name(text: str) -> str:
+    if not is_name(text):
+        raise ValueError(NAME_RULE)
+    return text
+
+
+def _identifier(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", text):
+        raise ValueError("must be an identifier: letters, digits and _, not starting with a digit")
+    return text
+
+
+def _positive(duration_ms: int) -> int:
+    if duration_ms <= 0:
+        raise ValueError("must be longer than 0s")
+    return duration_ms
+
+
+def _amount(value: Any) -> Any:
+    if not is_amount(value):
+        raise ValueError("must be a number, 0 or more, with no quotes, commas or units")
+    return value
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Identifier = Annotated[str, AfterValidator(_identifier)]
+Text = Annotated[str, Field(min_length=1)]
+Count = Annotated[int, Field(ge=0, le=_MAX_EXACT_NUMBER)]
+PositiveCount = Annotated[int, Field(ge=1, le=_MAX_EXACT_NUMBER)]
+Amount = Annotated[int | float, PlainValidator(_amount, json_schema_input_type=float)]
+PositiveDuration = Annotated[Duration, AfterValidator(_positive)]

@@ -1,0 +1,100 @@
+"""A place in a YAML file, where a value is read and its problems are reported.
+
+Reporting does not stop the load: every site of a file shares one list, so that the owner sees
+all that is wrong at once.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from effectgate.config.errors import Location, Problem, dotted, suggestion
+from effectgate.config.yaml_file import YamlFile
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_CAUSES = {
+    "missing": "is required",
+    "string_type": "must be text; put it in quotes",
+    "bool_type": "must be true or false",
+    "int_type": "must be a whole number, with no quotes, commas or units",
+    "float_type": "must be a number, with no quotes, commas or units",
+    "model_type": "must be a mapping of keys to values",
+    "dict_type": "must be a mapping of keys to values",
+    "list_type": "must be a list",
+    "tuple_type": "must be a list",
+    "path_type": "must be a path, as text",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    file: YamlFile
+    location: Location = ()
+    problems: list[Problem] = field(default_factory=list)
+
+    def at(self, *parts: str | int) -> "Site":
+        return Site(self.file, (*self.location, *parts), self.problems)
+
+    def problem(self, cause: str) -> Problem:
+        where = f"{dotted(self.location)}: " if self.location else ""
+        return Problem(self.file.path, self.file.line_of(self.location), where + cause)
+
+    def report(self, cause: str) -> None:
+        self.problems.append(self.problem(cause))
+
+    def parse(self, model: type[Model], value: Any) -> Model | None:
+        """The value as a model, or None once its problems are reported."""
+        try:
+            return model.model_validate(value)
+        except ValidationError as error:
+            for detail in error.errors():
+                self.report_invalid(model, value, detail)
+            return None
+
+    def report_invalid(self, model: type[BaseModel], value: Any, detail: ErrorDetails) -> None:
+        location, kind = detail["loc"], detail["type"]
+        cause = _CAUSES.get(kind) or detail["msg"].removeprefix("Value error, ")
+        cause = cause.replace("Input should", "must", 1)
+        if kind == "extra_forbidden":
+            cause = f"unknown key{suggestion(location[-1], _keys_at(model, location[:-1]))}"
+        elif kind == "missing" and isinstance(detail["input"], dict):
+            unknown = detail["input"].keys() - _keys_at(model, location[:-1])
+            if any("mean" in suggestion(key, [str(location[-1])]) for key in unknown):
+                return  # it is misspelt, and reported as that
+        self.at(*_written_part(value, location, keep_last=kind == "missing")).report(cause)
+
+    def check_spelling(self, value: object) -> None:
+        """Refuse a number that is about to be used as text and would not read as it was typed."""
+        if type(value) in (int, float):
+            written = self.file.written(self.location)
+            shown = int(value) if isinstance(value, float) and value.is_integer() else value
+            if written not in (None, str(shown)):
+                self.report("this number would not be sent as it is written; put it in quotes")
+
+
+def _written_part(value: Any, location: Location, *, keep_last: bool) -> Iterator[str | int]:
+    """Pydantic's locations also name the members of unions, which no file has."""
+    for index, part in enumerate(location):
+        is_position = isinstance(value, list) and isinstance(part, int)
+        if is_position or (isinstance(value, dict) and part in value):
+            value = value[part]
+            yield part
+        elif keep_last and index == len(location) - 1:
+            yield part
+
+
+def _models_in(annotation: Any) -> list[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return [annotation]
+    return [model for argument in get_args(annotation) for model in _models_in(argument)]
+
+
+def _keys_at(model: type[BaseModel], location: Location) -> list[str]:
+    for part in location:
+        if isinstance(part, str) and part in model.model_fields:
+            model = next(iter(_models_in(model.model_fields[part].annotation)), model)
+    return [info.alias or name for name, info in model.model_fields.items()]

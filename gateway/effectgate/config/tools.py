@@ -1,0 +1,122 @@
+"""Building a tool: its plan, and the settings around the plan that are no part of its revision."""
+
+import json
+from collections.abc import Mapping
+
+from effectgate.config.arguments import ArgumentSchema, compile_schema
+from effectgate.config.compiled import Compensation, Target, Tool
+from effectgate.config.drafting import PlanDrafter
+from effectgate.config.errors import suggestion
+from effectgate.config.expressions import InvalidExpression
+from effectgate.config.plan import Plan
+from effectgate.config.site import Site
+from effectgate.config.syntax import tokens
+from effectgate.config.templates import compile_template, compile_tree, leaves, trimmed
+from effectgate.config.tool_settings import ToolSettings
+
+_RESERVED_PREFIX = "effectgate_"
+_FOR_MUTATIONS = {
+    "effect_key",
+    "effect_key_changed_from",
+    "compensate",
+    "repeat_window",
+    "release_slot",
+}
+
+
+def build_tool(
+    name: str, settings: ToolSettings, site: Site, targets: Mapping[str, Target | None]
+) -> Tool | None:
+    """None once its problems, or those of a target it uses, are reported."""
+    problems_before = len(site.problems)
+    if name.startswith(_RESERVED_PREFIX):
+        site.report(
+            f"names that start with {_RESERVED_PREFIX} are kept for the gateway's own tools"
+        )
+    _check_kind(settings, site)
+    arguments = compile_schema(settings.input_schema, site.at("input_schema"))
+    drafter = PlanDrafter(name, settings, site, arguments, targets)
+    document = drafter.document()
+    undo = settings.compensate
+    for location, leaf in leaves(undo.arguments if undo else {}):
+        if isinstance(leaf, str):
+            drafter.visible.template(leaf, site.at("compensate", "arguments", *location))
+    if arguments is not None:
+        _check_redact(settings.redact, document["resource"], arguments, site)
+    previous_effect_key = None
+    try:
+        previous_effect_key = trimmed(settings.effect_key_changed_from or "") or None
+    except InvalidExpression as error:
+        site.at("effect_key_changed_from").report(str(error))
+    if arguments is None or len(site.problems) > problems_before or not drafter.calls.is_complete:
+        return None
+    return Tool(
+        name=name,
+        description=settings.description,
+        argument_schema=arguments,
+        plan=Plan.from_document(json.dumps(document, sort_keys=True, separators=(",", ":"))),
+        repeat_window_ms=settings.repeat_window,
+        expires_after_ms=settings.expires_after,
+        release_slot=settings.release_slot,
+        redact=tuple(settings.redact),
+        compensate=Compensation(undo.tool, compile_tree(undo.arguments)) if undo else None,
+        previous_effect_key=previous_effect_key,
+    )
+
+
+def check_compensation(
+    settings: ToolSettings, site: Site, tools: Mapping[str, Tool | None]
+) -> None:
+    """A compensation is needed when things have gone wrong, which is too late to find a typo."""
+    if settings.compensate is None:
+        return
+    name, given = settings.compensate.tool, settings.compensate.arguments
+    site = site.at("compensate")
+    if name not in tools:
+        site.at("tool").report(f"no tool is named `{name}`{suggestion(name, tools)}")
+    elif (tool := tools[name]) and tool.plan.kind == "read":
+        site.at("tool").report(f"`{name}` is a read, which undoes nothing")
+    elif tool:
+        for key in given:
+            if fault := tool.argument_schema.undeclared((key,)):
+                site.at("arguments", key).report(f"for `{name}`, {fault}")
+        if missing := [key for key in tool.input_schema.get("required", ()) if key not in given]:
+            site.at("arguments").report(f"`{name}` also requires {', '.join(missing)}")
+
+
+def _check_kind(settings: ToolSettings, site: Site) -> None:
+    if settings.kind == "mutation":
+        if settings.validation is None:
+            site.report("a mutation must declare `validation`: probes, or the word `none`")
+        return
+    given = {key for key in settings.model_fields_set if getattr(settings, key) is not None}
+    if settings.validation not in (None, "none"):
+        site.at("validation").report("is for mutations; a read has no effect to verify")
+    for key in given & _FOR_MUTATIONS:
+        site.at(key).report("is for mutations, and this tool is `kind: read`")
+
+
+def _check_redact(
+    paths: list[str], resource: str | None, arguments: ArgumentSchema, site: Site
+) -> None:
+    shown = [
+        reference[1:]
+        for expression in (compile_template(resource).expressions if resource else ())
+        if tokens(expression.source)[0] != "sha256"
+        for reference in expression.syntax.references
+        if reference[0] == "args"
+    ]
+    for index, text in enumerate(paths):
+        path, place = tuple(text.split(".")), site.at("redact", index)
+        if "" in path or "[" in text or "${" in text:
+            place.report("must be keys joined by dots, such as card.number")
+        elif fault := arguments.undeclared(path):
+            place.report(fault)
+        elif any(_overlap(path, reference) for reference in shown):
+            place.report("would still show in `resource`; use ${sha256(...)} there")
+
+
+def _overlap(path: tuple[str, ...], reference: tuple[str | int, ...]) -> bool:
+    keys = [key for key in path if key != "*"]
+    read = [key for key in reference if isinstance(key, str)]
+    return all(key == other for key, other in zip(keys, read, strict=False))
