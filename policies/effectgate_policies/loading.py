@@ -147,23 +147,19 @@ def _refusal(builtin: str, origin: Path, rego: Mapping[str, str]) -> str:
 
 
 def _check_patterns(grants: Sequence[Grant]) -> None:
-    found = [
-        (f"{grant_facts(position, grant)['label']}, argument {name}", constraint.pattern)
+    patterned = [
+        grant_facts(position, grant)
         for position, grant in enumerate(grants)
-        for name, constraint in grant.arguments.items()
-        if constraint.pattern is not None
+        if any(constraint.pattern for constraint in grant.arguments.values())
     ]
-    if not found:
+    if not patterned:
         return
     machine = Machine(_pack_program(), INVALID_PATTERNS)
-    document = encode({"patterns": [pattern for _, pattern in found]})
     try:
-        invalid = machine.evaluate(document, _PATTERN_CHECK_SECONDS)["result"]
+        invalid = machine.evaluate(encode({"grants": patterned}), _PATTERN_CHECK_SECONDS)["result"]
     except (Overrun, PolicyUnavailable):
         raise InvalidPolicy("the patterns in the grants are too large to compile") from None
     finally:
         machine.close()
     if invalid:
-        raise InvalidPolicy(
-            "\n".join(f"{found[at][0]}: the pattern is not in RE2 syntax" for at in invalid)
-        )
+        raise InvalidPolicy("\n".join(f"{at}: the pattern is not in RE2 syntax" for at in invalid))

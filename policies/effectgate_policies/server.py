@@ -38,6 +38,7 @@ class _Provenance(msgspec.Struct):
 
 
 class _BundleStatus(msgspec.Struct):
+    code: str = ""  # set while the last fetch or activation has failed
     last_successful_request: datetime | None = None
     last_successful_download: datetime | None = None
     last_successful_activation: datetime | None = None
@@ -206,9 +207,9 @@ def _last_current(status: _BundleStatus) -> float:
     activated = status.last_successful_activation.timestamp()
     downloaded = status.last_successful_download
     # Fetching a newer bundle that then fails to compile also counts as a successful request.
-    if downloaded is not None and downloaded.timestamp() > activated:
+    if status.code and downloaded is not None and downloaded.timestamp() > activated:
         return activated
-    # A bundle read back from the server's disk is activated without any request.
+    # Not the activation: a bundle read back from the server's disk has a recent one.
     return min(status.last_successful_request.timestamp(), time.time())
 
 

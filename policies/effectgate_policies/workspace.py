@@ -62,8 +62,9 @@ class Workspace:
 
     def failure(self, finished: subprocess.CompletedProcess[str]) -> InvalidPolicy:
         text = (finished.stderr + finished.stdout).strip()
-        text = re.sub(r"^error: (load error: )?(bundle \.: )?", "", text)
+        text = re.sub(r"^error: (load error: )?(bundle \.: )?(bundle load failed on )?", "", text)
         text = re.sub(r"^\d+ errors? occurred( during loading)?:\s*", "", text)
+        text = re.sub(r": yaml: line (\d+):", r":\1:", text)
         located = _FILE_NAME.sub(lambda found: self.original(found[1]), text)
         return InvalidPolicy(located if located != text else f"{self.sources.origin}: {text}")
 

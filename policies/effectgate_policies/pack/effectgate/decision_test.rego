@@ -118,32 +118,32 @@ test_a_grant_can_require_a_task if {
 
 test_listing_ignores_arguments_and_custom_rules if {
 	question := object.union(_amount(7777), {"phase": "list"})
-	_decide(question).allow with data.effectgate.custom.deny as {"frozen"}
+	_decide(question).allow with effectgate.custom.deny as {"frozen"}
 }
 
 test_a_custom_denial_overrides_a_grant[phase] if {
 	some phase in ["propose", "read", "dispatch", "resume", "resolve", "revalidate"]
 	question := {"phase": phase, "principal": {"roles": ["agent", "operator"]}}
-	decision := _decide(question) with data.effectgate.custom.deny as {"frozen"}
+	decision := _decide(question) with effectgate.custom.deny as {"frozen"}
 	decision == {"allow": false, "approvals_required": 0, "reasons": [{"code": "custom_denied", "message": "frozen"}]}
 }
 
 test_custom_approvals_only_raise_the_number[[custom, amount]] if {
 	some [custom, amount, total] in [[1, 50, 1], [0, 500, 2], [{1, 3}, 500, 3], [set(), 50, 0]]
-	decision := _decide(_amount(amount)) with data.effectgate.custom.approvals_required as custom
+	decision := _decide(_amount(amount)) with effectgate.custom.approvals_required as custom
 	[decision.allow, decision.approvals_required] == [true, total]
 }
 
 test_custom_approvals_do_not_lift_a_denial if {
-	not _decide(_amount(7777)).allow with data.effectgate.custom.approvals_required as 1
+	not _decide(_amount(7777)).allow with effectgate.custom.approvals_required as 1
 }
 
 test_a_malformed_deny_is_a_fault[value] if {
 	some value in [true, false, null, "frozen", {}, {"frozen": true}, {1}, [{"message": "frozen"}]]
-	_outcome(_decide({})) == [false, 0, "policy_fault"] with data.effectgate.custom.deny as value
+	_outcome(_decide({})) == [false, 0, "policy_fault"] with effectgate.custom.deny as value
 }
 
 test_a_malformed_number_of_approvals_is_a_fault[value] if {
 	some value in ["2", true, false, null, -1, 1.5, {}, {1, "2"}]
-	_outcome(_decide({})) == [false, 0, "policy_fault"] with data.effectgate.custom.approvals_required as value
+	_outcome(_decide({})) == [false, 0, "policy_fault"] with effectgate.custom.approvals_required as value
 }

@@ -36,9 +36,10 @@ wanted(constraint) := concat("", [constraint.name, " were ", concat(", ", phrase
 
 # METADATA
 # description: Asked at load, so that a pattern which could never match is reported then.
-invalid_patterns := [position |
-	some position, pattern in input.patterns
-	false in [regex.is_valid(pattern), regex.is_valid(_anchored(pattern))]
+invalid_patterns := [concat("", [grant.label, ", argument ", constraint.name]) |
+	some grant in input.grants
+	some constraint in grant.arguments
+	false in [regex.is_valid(constraint.pattern), regex.is_valid(_anchored(constraint.pattern))]
 ]
 
 _at(value, path) := value if path == []

@@ -69,5 +69,8 @@ test_a_pattern_must_match_the_whole_value[value] if {
 }
 
 test_patterns_that_do_not_compile_are_found if {
-	arguments.invalid_patterns == [1, 2, 3] with input.patterns as ["a+", "(?=a)", "a)|(b", `\Qa`]
+	patterns := {"a": "a+", "b": "(?=a)", "c": "a)|(b", "d": `\Qa`}
+	constraints := [{"name": name, "pattern": pattern} | some name, pattern in patterns]
+	found := arguments.invalid_patterns with input.grants as [{"label": "g", "arguments": constraints}]
+	found == ["g, argument b", "g, argument c", "g, argument d"]
 }

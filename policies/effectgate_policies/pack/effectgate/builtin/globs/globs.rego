@@ -12,10 +12,11 @@ match_any(globs, name) if {
 }
 
 # Compiling an expression costs more than a whole decision, so `stem*` does without.
-_match(pattern, name) := startswith(name, stem) if {
+_match(pattern, name) if {
 	stem := trim_suffix(pattern, "*")
 	stem != pattern
 	not _is_wild(stem)
+	startswith(name, stem)
 } else if {
 	_is_wild(pattern)
 	pieces := [_piece(character) | some character in split(pattern, "")]

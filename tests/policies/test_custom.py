@@ -1,0 +1,180 @@
+"""A team's own Rego, as a folder or a bundle, on the embedded engine."""
+
+import asyncio
+import subprocess
+
+import pytest
+
+from effectgate_policies import InvalidPolicy, PolicyUnavailable
+from effectgate_policies.bundle import pack_bundle
+from effectgate_policies.loading import build_bundle
+from tests.policies.questions import grant, question
+
+pytestmark = pytest.mark.anyio
+
+CUSTOM = "package effectgate.custom\n\n"
+LIMIT = """package effectgate.custom
+
+deny contains sprintf("the limit is %d", [data.limits.most]) if {
+	input.manifest.arguments.n > data.limits.most
+}
+
+approvals_required := 2 if input.manifest.arguments.n > 1
+"""
+
+
+async def check_limit(policy):
+    low, middle, high = [await policy.decide(question({"n": n})) for n in (1, 5, 6)]
+    assert (low.allow, low.approvals_required) == (True, 0)
+    assert (middle.allow, middle.approvals_required) == (True, 2)
+    assert (high.allow, high.reasons[0].message) == (False, "the limit is 5")
+    assert not (await policy.decide(question({"n": 1}, subject="stranger"))).allow
+    assert policy.custom
+
+
+async def test_a_folder_extends_the_pack_however_it_was_saved(opened, folder):
+    files = {"my rules.rego": LIMIT, "limits/data.yaml": "# cents\nmost: 5\n"}
+    clean = await opened(rego=folder(files))
+    windows = {name: text.replace("\n", "\r\n").encode("utf-8-sig") for name, text in files.items()}
+    clutter = {".#lock.rego": "junk", "a_test.rego": "unfinished", "a_test.yaml": "- case"}
+    saved = await opened(rego=folder(windows | clutter))
+    await check_limit(saved)
+    assert saved.revision == clean.revision
+
+
+async def test_a_mounted_config_map_is_read_once(opened, folder):
+    root = folder({"..2027/a.rego": LIMIT, "..2027/data.json": '{"limits": {"most": 5}}'})
+    (root / "..data").symlink_to("..2027")
+    for name in ("a.rego", "data.json"):
+        (root / name).symlink_to(f"..data/{name}")
+    await check_limit(await opened(rego=root))
+
+
+async def test_a_replacement_decides_alone_and_may_consult_the_pack(opened, folder):
+    rego = """package effectgate
+decision := {"allow": true} if input.principal.subject == "root"
+else := data.effectgate.builtin.decision if input.phase == "propose"
+"""
+    policy = await opened(rego=folder({"a.rego": rego}))
+    assert (await policy.decide(question(subject="root"))).allow
+    assert (await policy.decide(question())).reasons[0].code == "granted"
+    with pytest.raises(PolicyUnavailable, match="undefined"):
+        await policy.decide(question(phase="read"))
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"x/a.rego": CUSTOM + "deny contains if {\n"}, r"policy/x/a\.rego:3: rego_parse_error"),
+        ({"a.rego": CUSTOM + 'deny contains "x" if y'}, r"policy/a\.rego:3: .* y is unsafe"),
+        ({"a.rego": CUSTOM + "deny[m] { m := 1 }"}, r"policy/a\.rego:3: .*`if` keyword"),
+        ({"a.rego": LIMIT, "data.json": '{\n"a": 1,\n}'}, r"policy/data\.json:[23]: not JSON"),
+        ({"a.rego": LIMIT, "x/data.yaml": "a: 1\nb: [\n"}, r"policy/x/data\.yaml:2: "),
+        ({"a.rego": b"package x\n# caf\xe9\n"}, r"policy/a\.rego:2: not UTF-8"),
+        ({"a.rego": 'package effectgate.custon\ndeny contains "x"'}, r"a\.rego:2: nothing reads"),
+        (
+            {"a.rego": LIMIT, "b.rego": 'package effectgate.custom.freeze\ndeny contains "x"'},
+            r"b\.rego:2: nothing reads `deny`",
+        ),
+        ({"a.rego": CUSTOM + "approval_required := 1"}, "did you mean `approvals_required`"),
+        ({"a.rego": "package effectgate.builtin.globs\nx := 1"}, "belongs to the built-in pack"),
+        ({}, "no rule here has any effect"),
+        (
+            {"a.rego": CUSTOM + '# time.now_ns()\ndeny contains "x" if time.now_ns() > 0'},
+            r"policy/a\.rego:4: the embedded engine lacks the built-in time\.now_ns",
+        ),
+    ],
+)
+async def test_a_folder_that_would_not_work_is_refused_saying_where(opened, folder, files, message):
+    with pytest.raises(InvalidPolicy, match=message):
+        await opened(rego=folder(files))
+
+
+async def test_rules_may_be_gathered_from_other_packages(opened, folder):
+    gather = CUSTOM + "deny contains message if some message in data.rules[_].deny"
+    root = folder({"a.rego": gather, "b.rego": 'package rules.freeze\ndeny contains "frozen"'})
+    policy = await opened(rego=root)
+    assert (await policy.decide(question())).reasons[0].message == "frozen"
+
+
+async def test_a_missing_folder_or_compiler_is_named(opened, folder, tmp_path, monkeypatch):
+    with pytest.raises(InvalidPolicy, match="absent: No such file"):
+        await opened(rego=tmp_path / "absent")
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(InvalidPolicy, match="needs the `opa` program on PATH"):
+        await opened(rego=folder({"a.rego": LIMIT}))
+
+
+@pytest.mark.parametrize("rule", ['deny["x"] if true', "deny if true", 'deny := "x"'])
+async def test_a_deny_of_the_wrong_shape_never_allows(opened, folder, rule):
+    policy = await opened(rego=folder({"a.rego": CUSTOM + rule}))
+    with pytest.raises(PolicyUnavailable, match="deny must be a set of messages"):
+        await policy.decide(question())
+
+
+async def test_a_policy_that_fails_on_one_question_answers_the_next(opened, folder):
+    rego = """
+approvals_required := number if some number in input.manifest.arguments.numbers
+
+deny contains sprintf(input.manifest.arguments.format, [])
+
+deny contains "never" if {
+	some a in input.manifest.arguments.spin
+	some b in input.manifest.arguments.spin
+	some c in input.manifest.arguments.spin
+	some d in input.manifest.arguments.spin
+	a != b
+	c != d
+}
+
+deny contains "never" if count(numbers.range(0, input.manifest.arguments.hoard)) < 0
+"""
+    policy = await opened(rego=folder({"a.rego": CUSTOM + rego}), timeout_ms=500)
+    for arguments, fault in [
+        ({"numbers": [1, 2]}, "conflict"),
+        ({"numbers": ["2"]}, "must be a whole number"),
+        ({"format": "%d"}, "the policy failed"),
+        ({"spin": [0] * 5000}, "did not decide within 500 ms"),
+        ({"hoard": 10**12}, "did not decide|out of memory"),
+    ]:
+        with pytest.raises(PolicyUnavailable, match=fault):
+            await policy.decide(question(arguments))
+        assert (await policy.decide(question())).allow
+
+    runaway = asyncio.create_task(policy.decide(question({"spin": [0] * 5000})))
+    await asyncio.sleep(0)
+    assert not runaway.done(), "a runaway evaluation must give the event loop back"
+    with pytest.raises(PolicyUnavailable):
+        await runaway
+
+
+async def test_a_built_bundle_needs_no_opa(opened, folder, tmp_path, monkeypatch):
+    root = folder({"a.rego": LIMIT, "limits/data.json": '{"most": 5}'})
+    (tmp_path / "b.tar.gz").write_bytes(build_bundle(root, "release-7").content)
+    monkeypatch.setenv("PATH", "")
+    policy = await opened(bundle=tmp_path / "b.tar.gz")
+    await check_limit(policy)
+    assert policy.revision.startswith("release-7+")
+
+
+async def test_a_bundle_of_sources_made_by_opa_is_compiled(opened, folder, tmp_path):
+    root = folder({"a.rego": LIMIT, "limits/data.json": '{"most": 5}'})
+    subprocess.run(["opa", "build", "-o", tmp_path / "b.tar.gz", "-b", "."], cwd=root, check=True)
+    await check_limit(await opened(bundle=tmp_path / "b.tar.gz"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"package x", "not a whole bundle"),
+        (pack_bundle({"a.rego": bytes(range(256)) * 99})[:-150], "not a whole bundle"),
+        (pack_bundle({"../a.rego": b""}), "not a file inside the bundle"),
+        (pack_bundle({"policy.wasm": b"\0asm"}), "not a usable OPA module"),
+        (pack_bundle({".manifest": b"[]"}), "not a JSON object"),
+    ],
+    ids=["text", "cut short", "climbs", "bad module", "bad manifest"],
+)
+async def test_a_broken_bundle_is_refused_by_name(opened, tmp_path, content, message):
+    (tmp_path / "b.tar.gz").write_bytes(content)
+    with pytest.raises(InvalidPolicy, match=rf"b\.tar\.gz: .*{message}"):
+        await opened([grant()], bundle=tmp_path / "b.tar.gz")

@@ -1,0 +1,93 @@
+"""The Rego pack's own checks, and that what is generated from the sources is current."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import jsonschema_rs
+import pytest
+
+from effectgate_policies import moment
+from effectgate_policies.compiler import compile_pack
+from effectgate_policies.grant_index import GrantIndex, encode
+from effectgate_policies.loading import COMPILED_PACK
+from effectgate_policies.machine import Machine, Program
+from effectgate_policies.question import input_schema
+from effectgate_policies.sources import PACK, digest, pack_sources
+from tests.policies.questions import grant, question
+from tests.support.programs import program
+
+ROOT = Path(__file__).parents[2]
+SCHEMA = ROOT / "docs" / "policy-input.schema.json"
+BUILD = json.loads((ROOT / "policies" / "pack-build.json").read_text())
+STALE = "stale: run `python policies/rebuild.py`"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["opa", "test", "--fail-on-empty", "."],
+        ["opa", "fmt", "--list", "--fail", "."],
+        ["opa", "check", "--strict", "--ignore=*_test.rego", f"--schema={SCHEMA}", "."],
+        ["regal", "lint", "."],
+    ],
+    ids=lambda command: " ".join(command[:2]),
+)
+def test_the_pack_passes(command):
+    finished = subprocess.run(
+        [program(command[0]), *command[1:]],
+        cwd=PACK,
+        env={"REGAL_DISABLE_VERSION_CHECK": "true"},
+        capture_output=True,
+        text=True,
+    )
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+
+
+def test_the_shipped_module_was_built_from_todays_sources():
+    assert BUILD["sources"] == pack_sources().digest(), STALE
+    assert BUILD["wasm"] == digest(COMPILED_PACK.read_bytes()), STALE
+
+
+def test_the_same_compiler_rebuilds_the_shipped_module_byte_for_byte(opa_on_path):
+    if subprocess.check_output(["opa", "version"], text=True).split()[1] != BUILD["opa"]:
+        pytest.skip(f"the shipped module was built by opa {BUILD['opa']}")
+    assert digest(compile_pack()) == BUILD["wasm"], STALE
+
+
+def test_the_pack_calls_nothing_on_the_host():
+    compiled = Program(COMPILED_PACK.read_bytes())
+    machine = Machine(compiled, "effectgate/decision")
+    try:
+        assert machine.start().builtins == {}
+    finally:
+        machine.close()
+        compiled.close()
+
+
+def test_the_published_schema_is_current():
+    assert json.loads(SCHEMA.read_text()) == input_schema(), STALE
+
+
+def test_the_published_schema_describes_what_a_policy_is_given():
+    full = grant(
+        arguments={"items.*.n": {"min": 1, "one_of": [1, None]}, "path": {"prefix": "/"}},
+        approvers=["ann"],
+        require_task=True,
+    )
+    document = json.loads(encode(GrantIndex([full]).policy_input(question({"n": 1}))))
+    validator = jsonschema_rs.validator_for(input_schema())
+    assert len(document["grants"]) == 1
+    assert validator.is_valid(document)
+    assert not validator.is_valid({**document, "phase": "guess"})
+
+
+def test_a_moment_is_spelt_out_in_utc():
+    assert moment(1_798_761_599_999) == {
+        "unix_ms": 1_798_761_599_999,
+        "rfc3339": "2026-12-31T23:59:59Z",
+        "date": "2026-12-31",
+        "weekday": "Thursday",
+        "hour": 23,
+        "minute": 59,
+    }

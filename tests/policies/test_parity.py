@@ -1,0 +1,92 @@
+"""The embedded engine and an OPA server give the same decision, reasons included."""
+
+from collections import Counter
+from dataclasses import replace
+from random import Random
+from typing import get_args
+
+import pytest
+
+from effectgate_policies import Phase
+from effectgate_policies.loading import build_bundle
+from tests.policies.questions import grant, question
+from tests.support.opa import OpaServer
+
+pytestmark = pytest.mark.anyio
+
+CUSTOM = """package effectgate.custom
+
+deny contains sprintf("%s is frozen in %v", [input.manifest.tool, input.phase]) if {
+	input.manifest.arguments.b in data.frozen
+}
+
+approvals_required contains 2 if input.manifest.arguments.b > 500
+"""
+NUMBERS = [0, -0.0, 1, 1.0, -1, 0.1, 499.999, 500, 500.0, 501, 1e16, 1e-7, 2**53 - 1, -1.5e300]
+TEXTS = ["", "500", "eu", "Ü", "ü", "😀", "a\nb", 'q"\\<', "a\0b", "a\0c", "/x/", "/x/é", "/x/../y"]
+SCALARS = [*NUMBERS, *TEXTS, "/x/%2E%2e/", "/x/a..b", True, False, None]
+NAMES = ["bot", "bot[1]", "b.t", "bøt", "ann"]
+GLOBS = ["*", "*", "b*", "b?t", "*t", "*[1]", "?*n", *NAMES]
+
+
+def some_constraint(random):
+    low, high = sorted(random.choices(NUMBERS, k=2))
+    return random.choice(
+        [
+            {"min": low},
+            {"max": high},
+            {"min": low, "max": high},
+            {"one_of": random.sample(SCALARS, random.choice([1, 5, 20]))},
+            {"prefix": random.choice(["/x/", "a", "Ü"])},
+            {"pattern": random.choice([".", "(?i)ü", r"\d+|eu", "a.b", r"\pL*", "(?s).*", "[^a]"])},
+        ]
+    )
+
+
+def some_grant(random):
+    paths = random.sample(["a", "b", "c.a", "c.*", "c.*.a"], random.choice([0, 1, 1, 1, 2]))
+    return grant(
+        subjects=random.sample(GLOBS, 2),
+        tenant=random.choice(["acme", "acme", "*", "globex"]),
+        tools=[random.choice(["refund", "re*", "*", "other"])],
+        arguments={path: some_constraint(random) for path in paths},
+        approvals=random.choice([0, 0, 1, 3]),
+        require_task=random.random() < 0.2,
+        **random.choice([{}, {"approvers": random.sample(GLOBS, 1)}]),
+    )
+
+
+def some_question(random):
+    a, b, c, d = random.choices(SCALARS, k=4)
+    nested = random.choice([c, {"a": c}, [c], [c, d], [{"a": c}], [{"a": c}, d], []])
+    subject = random.choice(NAMES)
+    return question(
+        dict(random.sample([("a", a), ("b", b), ("c", nested)], random.choice([2, 3]))),
+        phase=random.choice(["propose"] * 8 + ["approve"] * 3 + list(get_args(Phase))),
+        subject=subject,
+        proposer=random.choice([subject, *NAMES]),
+        roles=random.sample(["agent", "approver", "operator"], random.choice([1, 2, 3, 3])),
+        own_tenant=random.choice(["acme"] * 20 + ["*", "globex"]),
+        task=random.choice([None, {"id": "task_1", "kind": "fix"}]),
+        compensates=random.choice([None, "op_0"]),
+    )
+
+
+@pytest.mark.parametrize("custom", [False, True], ids=["built-in", "custom"])
+async def test_both_engines_decide_alike(opened, folder, tmp_path, custom):
+    rego = folder({"a.rego": CUSTOM, "data.json": '{"frozen": ["eu", 1]}'}) if custom else None
+    bundle = tmp_path / "bundle.tar.gz"
+    bundle.write_bytes(build_bundle(rego, "release-7").content)
+    random, codes = Random(7), Counter()
+    with OpaServer(tmp_path, bundle=bundle) as opa:
+        for _ in range(2 if custom else 30):
+            grants = [some_grant(random) for _ in range(8 if custom else 4)]
+            embedded = await opened(grants, bundle=bundle if custom else None, timeout_ms=30_000)
+            server = await opened(grants, server=opa.url, timeout_ms=30_000)
+            for _ in range(150 if custom else 40):
+                asked = some_question(random)
+                ours = replace(await embedded.decide(asked), revision="release-7")
+                assert ours == await server.decide(asked), (asked, grants)
+                codes.update(reason.code for reason in ours.reasons)
+    expected = {"granted", "approval_required", "grant_not_met", "missing_role", "permitted"}
+    assert set(codes) >= expected | ({"custom_denied"} if custom else {"approver_not_listed"})
