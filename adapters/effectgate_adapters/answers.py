@@ -11,6 +11,8 @@ import msgspec
 from effectgate_adapters.contract import AdapterError, Json
 
 MAX_NESTING = 100
+MAX_CONTAINERS = 500_000
+"""Parsed, `[[],[],...]` takes over twenty times its size, so a limit on bytes is not enough."""
 EXCERPT_BYTES = 2048
 
 _CEL_INTEGERS = range(-(2**63), 2**63)
@@ -32,6 +34,9 @@ def excerpt(raw: bytes | bytearray) -> str:
 
 def parse_json(raw: bytes) -> Json:
     """Parse strictly. Raises `Unreadable`, also for NaN, lone surrogates and deep nesting."""
+    brackets = raw.count(b"{") + raw.count(b"[")
+    if brackets > MAX_CONTAINERS:
+        raise Unreadable(f"JSON with over {MAX_CONTAINERS} opening brackets")
     try:
         value = msgspec.json.decode(raw.removeprefix(codecs.BOM_UTF8))
     except (msgspec.DecodeError, ValueError):
@@ -39,7 +44,7 @@ def parse_json(raw: bytes) -> Json:
     except RecursionError:
         raise _too_deep() from None
     # Nearly every answer is too flat, and its numbers too short, to need a walk.
-    if raw.count(b"{") + raw.count(b"[") <= MAX_NESTING and not _LONG_NUMBER.search(raw):
+    if brackets <= MAX_NESTING and not _LONG_NUMBER.search(raw):
         return value
     return _tamed(value, MAX_NESTING)
 
@@ -63,6 +68,7 @@ def _too_deep() -> Unreadable:
 
 def cause(error: BaseException) -> str:
     """Why I/O failed. Libraries put URLs and headers in their messages, so those are not used."""
+    words = type(error).__name__
     link: BaseException | None = error
     while link is not None:
         if isinstance(link, ssl.SSLCertVerificationError) and hasattr(link, "verify_message"):
@@ -73,7 +79,7 @@ def cause(error: BaseException) -> str:
             return "host name not found"
         if isinstance(link, TimeoutError):
             return "timed out"
-        error, link = link, link.__cause__
-    if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno).lower()
-    return type(error).__name__
+        if isinstance(link, OSError) and link.errno:
+            words = os.strerror(link.errno).lower()
+        link = link.__cause__ or link.__context__
+    return words

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from effectgate_adapters.answers import Unreadable, parse_json
 from effectgate_adapters.contract import Json, Outcome, Reply, ToolsUnavailable
 from effectgate_adapters.mcp.call import Journey, ToolCall, journey, read_result
-from effectgate_adapters.mcp.link import Link, NoLink, described, is_modern
+from effectgate_adapters.mcp.link import CLOSED, Link, NoLink, described, is_modern
 from effectgate_adapters.mcp.settings import McpSettings
 
 _WIRE_FORM: TypeAdapter[Json] = TypeAdapter(dict[str, Json])
@@ -100,7 +100,7 @@ class McpAdapter:
 
     async def _connected(self) -> tuple[Link, ClientSession]:
         if self._closed:
-            raise NoLink("the target is closed")
+            raise NoLink(CLOSED)
         link = self._link
         if link is None or link.ended:
             link = Link(self._settings, self._folder, self._max_reply_bytes, self._note_change)

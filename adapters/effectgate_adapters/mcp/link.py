@@ -21,9 +21,11 @@ from effectgate_adapters.answers import cause
 from effectgate_adapters.contract import AdapterError
 from effectgate_adapters.mcp.settings import McpSettings
 from effectgate_adapters.mcp.stdio import StdioServer
-from effectgate_adapters.mcp.streamable_http import Refused, http_streams
+from effectgate_adapters.mcp.streamable_http import HttpTransport, Refused
 
 _log = logging.getLogger(__name__)
+
+CLOSED = "the target is closed"
 
 _START_S = 120.0
 """Long enough for `npx` or `uvx` to download a server."""
@@ -48,6 +50,7 @@ class Link:
         self._max_reply_bytes = max_reply_bytes
         self._on_tools_changed = on_tools_changed
         self._server: StdioServer | None = None
+        self._http: HttpTransport | None = None
         self._session: ClientSession | None = None
         self._settled = asyncio.Event()
         self._unused = asyncio.Event()
@@ -86,7 +89,7 @@ class Link:
             self._unused.set()
 
     def hang_up(self) -> None:
-        self.end("the target is closed")
+        self.end(CLOSED)
         self._unused.set()
         if self._session is None:
             self.task.cancel()
@@ -101,13 +104,14 @@ class Link:
                 # Some older servers exit when the first message is not `initialize`.
                 await self._serve("legacy")
         except Exception as error:
-            reason = described(error)
+            status = self._http.last_status if self._http else None
+            reason = f"HTTP {status}" if status and status >= 300 else described(error)
         else:
             reason = "the connection was closed"
         if self._server is not None:
             self.last_words = self._server.last_words()
         self.end(reason)
-        if self._server is not None and self.ended != "the target is closed":
+        if self._server is not None and self.ended != CLOSED:
             program = self._settings.command[0]
             _log.warning("MCP server %s ended (%s): %s", program, self.ended, self.last_words)
 
@@ -132,7 +136,10 @@ class Link:
 
     def _transport(self) -> Any:
         if self._settings.url is not None:
-            return http_streams(self._settings.url, self._settings.headers, self._max_reply_bytes)
+            self._http = HttpTransport(
+                self._settings.url, self._settings.headers, self._max_reply_bytes
+            )
+            return self._http.streams()
         self._server = StdioServer(
             self._settings, self._folder, self._max_reply_bytes, self._on_server_end
         )

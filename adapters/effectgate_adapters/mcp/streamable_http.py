@@ -42,8 +42,11 @@ class _BoundedStream(httpx2.AsyncByteStream):
         await self._response.aclose()
 
 
-class _Transport(httpx2.AsyncBaseTransport):
-    def __init__(self, endpoint: Endpoint, headers: dict[str, str], max_reply_bytes: int) -> None:
+class HttpTransport(httpx2.AsyncBaseTransport):
+    def __init__(self, url: str, headers: dict[str, str], max_reply_bytes: int) -> None:
+        endpoint = Endpoint.parse(url)
+        self.last_status: int | None = None
+        self._address = endpoint.address
         self._url = str(endpoint.url)
         self._headers = httpx2.Headers(endpoint.headers, encoding="utf-8")
         self._headers.update(httpx2.Headers(headers, encoding="utf-8"))
@@ -53,6 +56,19 @@ class _Transport(httpx2.AsyncBaseTransport):
             trust_env=False,
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=IDLE_S),
         )
+
+    @asynccontextmanager
+    async def streams(self) -> AsyncIterator[Any]:
+        async with (
+            httpx2.AsyncClient(transport=self, trust_env=False) as client,
+            streamable_http_client(
+                self._address,
+                http_client=client,
+                max_sse_event_size=self._max_reply_bytes,
+                keep_open_on_network_error=True,
+            ) as streams,
+        ):
+            yield streams
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         call = journey.get()
@@ -75,6 +91,7 @@ class _Transport(httpx2.AsyncBaseTransport):
         )
         response = await self._pool.handle_async_request(sent)
         response.request = request
+        self.last_status = response.status_code
         if first:
             first.stage, first.status = "sent", response.status_code
             first.retry_after_s = retry_after_s(response.headers.get("retry-after"))
@@ -98,21 +115,3 @@ def _gate(call: Journey) -> Any:
             call.stage = "sent"
 
     return trace
-
-
-@asynccontextmanager
-async def http_streams(
-    url: str, headers: dict[str, str], max_reply_bytes: int
-) -> AsyncIterator[Any]:
-    endpoint = Endpoint.parse(url)
-    transport = _Transport(endpoint, headers, max_reply_bytes)
-    async with (
-        httpx2.AsyncClient(transport=transport, trust_env=False) as client,
-        streamable_http_client(
-            endpoint.address,
-            http_client=client,
-            max_sse_event_size=max_reply_bytes,
-            keep_open_on_network_error=True,
-        ) as streams,
-    ):
-        yield streams

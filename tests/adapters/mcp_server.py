@@ -1,0 +1,117 @@
+"""An MCP server on the official library. Run with `stdio`, or with `http` to be told a port.
+
+Every call first adds its arguments to the file named by `ledger`, so that tests count effects.
+"""
+
+import asyncio
+import json
+import os
+import socket
+import sys
+from pathlib import Path
+
+from mcp import MCPError, types
+from mcp.server import NotificationOptions, Server
+from mcp.server.stdio import stdio_server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"item": {"$ref": "#/definitions/item"}, "note": {"default": None}},
+    "definitions": {"item": {"type": "string", "x-vendor": [1, 2.5]}},
+}
+REGIONAL = {
+    "type": "object",
+    "properties": {"region": {"type": "string", "x-mcp-header": "Region"}},
+}
+TOOLS = [
+    {"name": "echo", "description": "Says it back.", "inputSchema": SCHEMA},
+    {"name": "picture", "inputSchema": SCHEMA, "outputSchema": {**SCHEMA, "required": ["absent"]}},
+    {"name": "fail", "inputSchema": SCHEMA, "annotations": {"destructiveHint": True}},
+    {"name": "wait", "inputSchema": SCHEMA},
+    {"name": "regional", "inputSchema": REGIONAL},
+]
+PICTURE = [
+    {"type": "text", "text": "a dot"},
+    {"type": "image", "data": "aGk=" * 2000, "mimeType": "image/png", "_meta": {"a/b": 1}},
+]
+bus = InMemorySubscriptionBus()
+
+
+async def list_tools(context, params):
+    start = int(params.cursor) if params and params.cursor else 0
+    return types.ListToolsResult(
+        tools=[types.Tool.model_validate(tool) for tool in TOOLS[start : start + 2]],
+        next_cursor=str(start + 2) if start + 2 < len(TOOLS) else None,
+    )
+
+
+async def call_tool(context, params):
+    arguments = dict(params.arguments or {})
+    if ledger := arguments.pop("ledger", None):
+        with Path(ledger).open("a") as file:
+            print(json.dumps(arguments), file=file)
+    match params.name:
+        case "picture":
+            result = {"content": PICTURE, "structuredContent": {"dots": 1, "name": None}}
+            return types.CallToolResult.model_validate(result)
+        case "fail":
+            return types.CallToolResult(content=[types.TextContent(text="no")], is_error=True)
+        case "wait":
+            reader, writer = await asyncio.open_connection("127.0.0.1", arguments["port"])
+            try:
+                await reader.read(1)
+            finally:
+                writer.close()
+        case "exit":
+            os._exit(1)
+        case "ask":
+            return types.InputRequiredResult(request_state="again")
+        case "announce":
+            await bus.publish(ToolsListChanged())
+            await context.session.send_tool_list_changed()
+        case "large":
+            arguments = "x" * arguments["size"]
+        case "version":
+            arguments = context.protocol_version
+        case "missing":
+            raise MCPError(types.INVALID_PARAMS, "no such tool")
+        case "broken":
+            raise MCPError(types.INTERNAL_ERROR, "the database went away")
+    return types.CallToolResult(content=[types.TextContent(text=json.dumps(arguments))])
+
+
+server = Server(
+    "test",
+    on_list_tools=list_tools,
+    on_call_tool=call_tool,
+    on_subscriptions_listen=ListenHandler(bus),
+)
+
+
+async def over_stdio():
+    async with stdio_server() as streams:
+        options = server.create_initialization_options(NotificationOptions(tools_changed=True))
+        await server.run(*streams, options)
+
+
+def over_http():
+    import uvicorn
+
+    inner = server.streamable_http_app()
+
+    async def app(scope, receive, send):
+        if scope["type"] == "http":
+            if scope["path"] == "/old" and (b"mcp-method", b"server/discover") in scope["headers"]:
+                await send({"type": "http.response.start", "status": 400})
+                return await send({"type": "http.response.body"})
+            scope = {**scope, "path": "/mcp"}
+        return await inner(scope, receive, send)
+
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        print(sock.getsockname()[1], flush=True)
+        uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([sock])
+
+
+if __name__ == "__main__":
+    over_http() if sys.argv[1] == "http" else asyncio.run(over_stdio())

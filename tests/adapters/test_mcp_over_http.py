@@ -1,0 +1,117 @@
+"""The mcp kind when HTTP itself misbehaves around a tool call."""
+
+import gzip
+import json
+import logging
+
+import pytest
+
+from effectgate_adapters import Outcome
+from tests.adapters.targets import PATIENT_S, answer, cut, endless, json_answer
+
+pytestmark = pytest.mark.anyio
+
+GREETING = {
+    "protocolVersion": "2025-11-25",
+    "capabilities": {"tools": {}},
+    "serverInfo": {"name": "scripted", "version": "1"},
+}
+
+
+@pytest.fixture
+def on_call(web):
+    """The replies to give to tool calls, in turn. Once they run out, calls succeed."""
+    replies = []
+
+    async def reply(seen, writer):
+        message = json.loads(seen.body or "{}")
+        result = {
+            "initialize": GREETING,
+            "tools/list": {"tools": []},
+            "tools/call": {"content": []},
+        }
+        method = message.get("method")
+        if method == "tools/call" and replies:
+            scripted = replies.pop(0)
+            writer.write(scripted) if isinstance(scripted, bytes) else await scripted(seen, writer)
+        elif method in result:
+            body = {"jsonrpc": "2.0", "id": message["id"], "result": result[method]}
+            writer.write(json_answer(body, 200, "Mcp-Session-Id: s", "Set-Cookie: a=b"))
+        else:
+            writer.write(answer(202 if method == "notifications/initialized" else 405))
+
+    web.reply = reply
+    return replies
+
+
+def count(web, method):
+    return sum(f'"{method}"'.encode() in seen.body for seen in web.seen)
+
+
+MISMATCH = {"jsonrpc": "2.0", "id": None, "error": {"code": -32020, "message": "header"}}
+FAULTS = {
+    "dropped": (cut(), Outcome.UNKNOWN),
+    "redirect": (answer(307, b"", "Location: /moved"), Outcome.UNKNOWN),
+    "502": (answer(502), Outcome.UNKNOWN),
+    "header mismatch": (json_answer(MISMATCH, 400), Outcome.UNKNOWN),
+    "garbled": (json_answer(b"{"), Outcome.UNKNOWN),
+    "endless": (endless, Outcome.UNKNOWN),
+    "bomb": (json_answer(gzip.compress(bytes(2**24), 1), 200, "Content-Encoding: gzip"), "unknown"),
+    "401": (answer(401), Outcome.REJECTED),
+}
+
+
+@pytest.mark.parametrize(("fault", "outcome"), FAULTS.values(), ids=FAULTS)
+async def test_a_call_is_sent_once_whatever_comes_back(target, web, on_call, fault, outcome):
+    server = target("mcp", url=web.url)
+    on_call.append(fault)
+    reply = await server.send(tool="t")
+
+    assert (reply.outcome, reply.response, reply.retryable) == (outcome, None, False)
+    assert "timed out" not in reply.detail
+    assert count(web, "tools/call") == 1
+    assert (await server.send(tool="t")).outcome is Outcome.APPLIED
+
+
+async def test_a_refused_greeting_is_not_sent_and_names_the_status(target, web):
+    web.reply = answer(401)
+    reply = await target("mcp", url=web.url).send(tool="t")
+    assert (reply.outcome, reply.detail) == (Outcome.NOT_SENT, "no connection: HTTP 401")
+    assert count(web, "tools/call") == 0
+
+
+async def test_too_many_requests_invites_a_retry(target, web, on_call):
+    on_call.append(answer(429, b"", "Retry-After: 3"))
+    reply = await target("mcp", url=web.url).send(tool="t")
+    assert (reply.outcome, reply.retryable, reply.retry_after_s) == (Outcome.REJECTED, True, 3)
+
+
+async def test_a_forgotten_session_is_replaced_for_the_next_call(target, web, on_call):
+    server = target("mcp", url=web.url)
+    on_call.append(answer(404))
+    reply = await server.send(tool="t")
+    assert (reply.outcome, reply.retryable, count(web, "tools/call")) == (Outcome.REJECTED, True, 1)
+    assert server.adapter.tools_version != 0
+
+    assert (await server.send(tool="t")).outcome is Outcome.APPLIED
+    assert count(web, "initialize") == 2
+
+
+async def test_a_server_that_has_stopped_listening_is_not_sent_to(target, web, on_call):
+    server = target("mcp", url=web.url)
+    await server.adapter.list_tools(PATIENT_S)
+    await web.__aexit__()
+    reply = await server.send(tool="t")
+    assert (reply.outcome, reply.detail) == (Outcome.NOT_SENT, "no connection: connection refused")
+
+
+async def test_credentials_are_sent_and_not_logged(target, web, on_call, caplog):
+    caplog.set_level(logging.DEBUG)
+    server = target("mcp", url=f"{web.url}/mcp?key=hunter2", headers={"X-Key": "hunter2"})
+    await server.send(tool="t")
+    await server.adapter.close()
+
+    sent = {(seen.target, *seen.values("x-key"), *seen.values("cookie")) for seen in web.seen}
+    assert sent == {("/mcp?key=hunter2", "hunter2")}
+    assert "HTTP Request" in caplog.text
+    assert "hunter2" not in caplog.text
