@@ -1,9 +1,11 @@
 """The mcp kind when HTTP itself misbehaves around a tool call."""
 
+import asyncio
 import gzip
 import json
 import logging
 
+import anyio
 import pytest
 
 from effectgate_adapters import Outcome
@@ -103,6 +105,31 @@ async def test_a_server_that_has_stopped_listening_is_not_sent_to(target, web, o
     await web.__aexit__()
     reply = await server.send(tool="t")
     assert (reply.outcome, reply.detail) == (Outcome.NOT_SENT, "no connection: connection refused")
+
+
+async def test_a_call_reported_as_not_sent_is_not_sent_late(target, web, on_call, monkeypatch):
+    server = target("mcp", url=web.url)
+    await server.adapter.list_tools(PATIENT_S)
+    for writer in web.writers:
+        writer.close()
+        await writer.wait_closed()
+    connect, answered, attempts = anyio.connect_tcp, asyncio.Event(), []
+
+    async def connect_late(*args, **options):
+        attempts.append(asyncio.current_task())
+        with anyio.CancelScope(shield=True):
+            await answered.wait()
+            return await connect(*args, **options)
+
+    monkeypatch.setattr(anyio, "connect_tcp", connect_late)
+    # Keeps the session open after the first call fails, as any other call under way would.
+    other = asyncio.create_task(server.send(tool="other"))
+    reply = await server.send(0.5, tool="late")
+    answered.set()
+    await asyncio.wait([other, *attempts])
+
+    assert reply.outcome is Outcome.NOT_SENT
+    assert (count(web, "late"), count(web, "other")) == (0, 1)
 
 
 async def test_credentials_are_sent_and_not_logged(target, web, on_call, caplog):

@@ -1,33 +1,39 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from effectgate_adapters import adapter_kind, adapter_names
 
 BUILT_IN = ["command", "file", "http", "mcp", "tls"]
+MANUAL = Path(__file__).parents[2] / "docs" / "adapters.md"
 
 
 @pytest.fixture
 def plugin(tmp_path, monkeypatch):
-    """An installed distribution that adds `pigeon` and tries to take over `http`."""
-    (tmp_path / "pigeon_post.py").write_text("class Pigeon:\n    mutates = 'by air'\n")
-    info = tmp_path / "pigeon_post-1.0.dist-info"
+    """An installed distribution that adds the manual's `dns` and tries to take over `http`."""
+    example = MANUAL.read_text().partition("```python\n")[2].partition("```")[0]
+    (tmp_path / "effectgate_dns.py").write_text(example)
+    info = tmp_path / "effectgate_dns-1.0.dist-info"
     info.mkdir()
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: pigeon-post\nVersion: 1.0\n")
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: effectgate-dns\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text(
-        "[effectgate.adapters]\npigeon = pigeon_post:Pigeon\nhttp = pigeon_post:Pigeon\n"
+        "[effectgate.adapters]\ndns = effectgate_dns:DnsKind\nhttp = effectgate_dns:DnsKind\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     adapter_kind.cache_clear()
     yield
     adapter_kind.cache_clear()
-    sys.modules.pop("pigeon_post", None)
+    sys.modules.pop("effectgate_dns", None)
 
 
-def test_a_third_party_kind_is_found_through_its_entry_point(plugin):
-    assert adapter_names() == sorted([*BUILT_IN, "pigeon"])
-    assert adapter_kind("pigeon").mutates == "by air"
+@pytest.mark.anyio
+async def test_a_third_party_kind_is_found_through_its_entry_point(plugin, target):
+    assert adapter_names() == sorted([*BUILT_IN, "dns"])
+    # A numeric name resolves without asking any server.
+    reply = await target("dns", zone="0.0.1").send(name=127)
+    assert reply.response == {"addresses": ["127.0.0.1"]}
 
 
 def test_a_plugin_cannot_replace_a_built_in_kind(plugin):
