@@ -68,6 +68,8 @@ class CallDrafter:
                 f"the `{target.adapter}` adapter only reads, so it cannot be a mutation's step; "
                 "use it in a probe, or set `kind: read`"
             )
+        if is_step and self._kind == "mutation" and "method" in target.kind.call_keys - {*fields}:
+            site.report("needs `method`: a mutation does not default to GET")
         if target.adapter == "mcp":
             if "tool" not in fields and not is_step and self._kind == "mutation":
                 site.report("needs `tool`: by default it would call the mutation itself again")

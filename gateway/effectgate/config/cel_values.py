@@ -5,7 +5,7 @@ keys in an order that differs from one process to the next.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import msgspec
@@ -29,7 +29,7 @@ def selection_of(references: Iterable[Location]) -> Selection:
 
 def to_cel(value: Json, selection: Selection) -> Any:
     """The selected part of a value, so that the rest costs nothing and cannot spoil the result."""
-    if selection is not None and isinstance(value, dict):
+    if selection is not None and isinstance(value, dict | Mapping):
         return {key: to_cel(value[key], rest) for key, rest in selection.items() if key in value}
     return _with_nul_kept(value) if b"\\u0000" in msgspec.json.encode(value) else value
 

@@ -6,6 +6,7 @@ Each reader gives None once its problems are reported.
 from pathlib import Path
 
 from effectgate.config.compiled import JournalSettings, Listen
+from effectgate.config.credentials import passwords_in
 from effectgate.config.environment import Environment
 from effectgate.config.settings import (
     JournalSection,
@@ -44,7 +45,7 @@ def read_journal(written: Json, site: Site, environment: Environment) -> Journal
         folder = str(environment.folder).replace("%", "%25").replace("?", "%3F")
         url = f"{scheme}:///{Path(folder) / file}"
     else:
-        environment.note_password(url)
+        environment.secrets |= passwords_in(url)
     return JournalSettings(url, journal.lease)
 
 

@@ -3,27 +3,17 @@
 Any text in these sections may be a secret, so no message here quotes it.
 """
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
 
 from pydantic import ValidationError
 
-from effectgate.config.errors import ExpressionError, Location, suggestion
+from effectgate.config.credentials import credentials_in
+from effectgate.config.errors import ExpressionError, Location, nearest, suggestion
 from effectgate.config.expressions import InvalidExpression
 from effectgate.config.site import Model, Site
 from effectgate.config.templates import Template, compile_template, leaves
 from effectgate_adapters import InvalidCall, Json, plain
-
-_SECRET_NAME = re.compile(r"auth|key|token|secret|pass|cred|cookie|signat|session|dsn", re.I)
-_PUBLIC_NAME = re.compile(
-    r"PATH|HOME|USER|LANG|LC_\w+|TZ|TMPDIR|PWD|\w*_(PATH|DIR|HOME)|PYTHONPATH"
-)
-_URL_PASSWORD = re.compile(r"://[^/:@]*:([^/]+)@|[?&](?:ssl)?password=([^&]+)")
-_SHORTEST_SECRET = 4
-_SHORTEST_UNNAMED_SECRET = 8
 
 
 class Environment:
@@ -65,8 +55,8 @@ class Environment:
             if not unset:
                 raise InvalidExpression from None
         for name in unset if self.need_secrets else ():
-            near = suggestion(name, self._variables)
-            site.report(f"the variable {name} is not set{near if 'mean' in near else ''}")
+            near = nearest(name, self._variables)
+            site.report(f"the variable {name} is not set{suggestion(name, [near] if near else [])}")
         return None
 
     def is_filled(self, site: Site) -> bool:
@@ -96,35 +86,17 @@ class Environment:
             site.report("there is no such file or folder; a relative path starts at this file")
         return path
 
+    def variables_at(self, location: Location) -> dict[str, str]:
+        """The variables that went into one value."""
+        names = self._used.get(location, ())
+        return {name: self._variables[name] for name in names if name in self._variables}
+
     def note_secrets(self, filled: Json, site: Site) -> None:
-        """Remember the credentials in a setting that may hold some.
-
-        Removing `application/json` from every reply would do harm, so a value counts if its name
-        suggests a credential, or if it came from the environment and its name does not rule it out.
-        """
+        """Remember the credentials in a setting that is meant to carry some."""
         for location, value in leaves(filled, site.location):
-            if not isinstance(value, str) or location in self._unfilled:
-                continue
-            name = next(part for part in reversed(location) if isinstance(part, str))
-            is_named = location == site.location or bool(_SECRET_NAME.search(name))
-            found = [value, value.rpartition(" ")[2]] if is_named else []
-            for variable in self._used.get(location, ()):
-                text = self._variables.get(variable, "")
-                is_long = len(text) >= _SHORTEST_UNNAMED_SECRET
-                is_likely = is_long and not _PUBLIC_NAME.fullmatch(variable)
-                if is_named or is_likely or _SECRET_NAME.search(variable):
-                    found.append(text)
-            self.secrets.update(each for each in found if len(each) >= _SHORTEST_SECRET)
-            self.note_password(value)
-
-    def note_password(self, url: str) -> None:
-        self.secrets.update(each for each in _passwords(url) if len(each) >= _SHORTEST_SECRET)
-
-
-def _passwords(url: str) -> Iterator[str]:
-    for match in _URL_PASSWORD.finditer(url):
-        password: Any = match[1] or match[2]
-        yield from (password, unquote(password))
+            if isinstance(value, str) and location not in self._unfilled:
+                name = str(location[-1]) if location != site.location else None
+                self.secrets |= credentials_in(name, value, self.variables_at(location))
 
 
 def _exists(path: Path) -> bool:

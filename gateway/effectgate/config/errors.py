@@ -3,7 +3,7 @@
 None of these errors quotes a secret, an argument or a reply, so their text is safe to log.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -58,10 +58,14 @@ def dotted(location: Iterable[str | int]) -> str:
     return "".join(parts).removeprefix(".")
 
 
-def suggestion(name: object, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or all of a few."""
+def nearest(name: object, known: Iterable[str]) -> str | None:
     names = {candidate.lower(): candidate for candidate in sorted(known)}
     near = get_close_matches(str(name)[:_LONGEST_NAME].lower(), names, n=1)
-    if near:
-        return f" (did you mean `{names[near[0]]}`?)"
-    return f" (known: {', '.join(names.values())})" if 0 < len(names) <= 12 else ""
+    return names[near[0]] if near else None
+
+
+def suggestion(name: object, known: Collection[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or all of a few."""
+    if near := nearest(name, known):
+        return f" (did you mean `{near}`?)"
+    return f" (known: {', '.join(sorted(known))})" if 0 < len(known) <= 12 else ""

@@ -86,7 +86,7 @@ class Expression:
 
     def _evaluate(self, scope: Scope) -> Any:
         try:
-            result = self._program.eval(data=to_cel(dict(scope), self._selection))
+            result = self._program.eval(data=to_cel(scope, self._selection))
             if result.type() == cel.Type.ERROR:
                 raise ExpressionError(self._cause(str(result.value())))
             value = from_cel(result.plain_value())

@@ -6,12 +6,15 @@ one hides nothing in another. Loading touches no network and starts no process.
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from effectgate.config.compiled import Config, InputLimits, RetryBudget, Service, Tool, Window
 from effectgate.config.connections import read_journal, read_listen, read_policies
+from effectgate.config.credentials import masked
 from effectgate.config.environment import Environment
 from effectgate.config.errors import ConfigError, Problem, suggestion
 from effectgate.config.section import NAME_RULE, is_name
@@ -156,17 +159,20 @@ def _service(name: str, settings: ServiceSettings) -> Service:
 def _directory(
     file: FileSettings, env: Mapping[str, str], environment: Environment, root: Site
 ) -> Directory | None:
+    build = partial(
+        Directory, env=env, folder=environment.folder, need_secrets=environment.need_secrets
+    )
     try:
-        return Directory(
-            file.principals,
-            file.oidc,
-            env=env,
-            folder=environment.folder,
-            need_secrets=environment.need_secrets,
-        )
+        return build(file.principals, file.oidc)
     except InvalidIdentity as error:
         root.at(*error.location).report(str(error))
-        return None
+    # That was only the first fault, and several tokens are often missing together.
+    for index, principal in enumerate(file.principals):
+        try:
+            build([principal], [])
+        except InvalidIdentity as error:
+            root.at("principals", index, *error.location[2:]).report(str(error))
+    return None
 
 
 def _idle_grants(
@@ -185,10 +191,4 @@ def _idle_grants(
 
 def _without_secrets(problems: list[Problem], secrets: set[str]) -> list[Problem]:
     """A last guard, for messages that a third party's adapter wrote."""
-    cleaned = []
-    for problem in problems:
-        cause = problem.cause
-        for secret in sorted(secrets, key=len, reverse=True):
-            cause = cause.replace(secret, "[secret]")
-        cleaned.append(Problem(problem.path, problem.line, cause))
-    return cleaned
+    return [replace(problem, cause=masked(problem.cause, secrets)) for problem in problems]

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from effectgate.config.errors import Location, Problem, dotted, suggestion
+from effectgate.config.errors import Location, Problem, dotted, nearest, suggestion
 from effectgate.config.yaml_file import YamlFile
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -63,7 +63,7 @@ class Site:
             cause = f"unknown key{suggestion(location[-1], _keys_at(model, location[:-1]))}"
         elif kind == "missing" and isinstance(detail["input"], dict):
             unknown = detail["input"].keys() - _keys_at(model, location[:-1])
-            if any("mean" in suggestion(key, [str(location[-1])]) for key in unknown):
+            if nearest(location[-1], unknown):
                 return  # it is misspelt, and reported as that
         self.at(*_written_part(value, location, keep_last=kind == "missing")).report(cause)
 

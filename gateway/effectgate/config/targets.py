@@ -1,6 +1,7 @@
 """Building a target: finding its adapter, and having that check its settings."""
 
 from effectgate.config.compiled import Target
+from effectgate.config.credentials import masked, named_credentials
 from effectgate.config.environment import Environment
 from effectgate.config.errors import suggestion
 from effectgate.config.settings import TargetSettings
@@ -25,8 +26,12 @@ def build_target(
     problems_before = len(site.problems)
     written = (target.model_extra or {})[adapter]
     filled = environment.fill({} if written is None else written, place)
+    embedded: set[str] = set()
     for location, leaf in leaves(written):
         place.at(*location).check_spelling(leaf)
+        if location and location[0] not in kind.secret_keys:
+            embedded |= named_credentials(environment.variables_at(place.at(*location).location))
+    environment.secrets |= embedded
     settings = environment.parse(kind.settings, filled, place)
     judging = Visibility(
         {
@@ -46,7 +51,7 @@ def build_target(
         elif key.endswith("_file") and isinstance(value, str):
             environment.path(value, place.at(key))
     if settings is not None:
-        address = kind.address(settings)
+        address = masked(kind.address(settings), embedded)
     elif len(site.problems) == problems_before or not environment.is_filled(place):
         # Tools are still checked against it. It is never opened: either the load fails, or
         # it was asked to do without secrets.

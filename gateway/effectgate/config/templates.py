@@ -61,9 +61,14 @@ def literal(text: str) -> str:
 def trimmed(text: str) -> str:
     """The same template, with no space just inside its braces."""
     return "".join(
-        f"${{{part}}}" if index % 2 else literal(part)
+        _placeholder(part) if index % 2 else literal(part)
         for index, part in enumerate(split_template(text))
     )
+
+
+def _placeholder(source: str) -> str:
+    ends_in_comment = TOKEN.findall(f"{source}}}")[-1]
+    return f"${{{source}\n}}" if ends_in_comment else f"${{{source}}}"
 
 
 @dataclass(frozen=True, slots=True)

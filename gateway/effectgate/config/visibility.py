@@ -88,6 +88,10 @@ class Visibility:
             return f"`{variable}` cannot be used here{reason} (only {', '.join(self.variables)})"
         if variable == "args" and self.arguments is not None:
             return self.arguments.undeclared(reference[1:])
+        match reference:
+            case ("response", "headers", str(name)) | ("before", _, "headers", str(name)):
+                if name != name.lower():
+                    return f"a reply's header names are in lower case: write `{name.lower()}`"
         shape = self.variables[variable]
         for depth, key in enumerate(reference[1:], start=2):
             if shape is None:
