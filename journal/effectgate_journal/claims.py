@@ -1,0 +1,32 @@
+"""The keys under which earlier operations are remembered.
+
+A claim maps one of these digests to an operation's id. It is a row of its own, so it can outlive
+the operation as a tombstone. Stored claims depend on these formulas: they never change.
+"""
+
+from functools import lru_cache
+from hashlib import sha256
+
+from msgspec.json import encode
+
+from effectgate_journal.operation import Operation
+
+
+@lru_cache(maxsize=1024)
+def digest(*parts: str) -> str:
+    return sha256(encode(parts)).hexdigest()[:40]
+
+
+def idempotency_key(operation: Operation, key: str) -> str:
+    return digest("key", operation.tenant, operation.proposer.subject, key)
+
+
+def identity(operation: Operation) -> str:
+    """The business identity if the tool declares one, else the call as this subject made it."""
+    if operation.effect_key is not None:
+        return digest("effect", operation.tenant, operation.tool, operation.effect_key)
+    return digest("lookalike", operation.tenant, operation.proposer.subject, operation.call_digest)
+
+
+def last_mutation(operation: Operation, resource: str) -> str:
+    return digest("mutated", operation.proposer.subject, operation.service, resource)

@@ -1,0 +1,220 @@
+"""Admitting a proposal: duplicates, halts and limits are judged in one transaction with it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from effectgate_journal import claims, facts
+from effectgate_journal.commands import duplicates
+from effectgate_journal.commands.command import Command, Lease
+from effectgate_journal.commands.dispatch import Intent, approval_wait, proceed
+from effectgate_journal.errors import Fenced, Refused
+from effectgate_journal.holds import seat_of
+from effectgate_journal.ledger import Ledger
+from effectgate_journal.operation import Ending, Operation, Reason
+from effectgate_journal.states import State
+
+# Approvals and halts can keep operations waiting outside the queue. They are bounded too.
+MOST_WAITING = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Admission:
+    operation: Operation
+    replayed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Admit(Command[Admission]):
+    """Enter an allowed proposal and, if nothing stands in its way, commit its first attempt."""
+
+    draft: Operation
+    key: str | None
+    repeat_window_ms: int
+    notes: tuple[facts.Note, ...]
+    lease: Lease
+    intent: Intent
+    refusal_id: str
+
+    def claims(self) -> Iterable[str]:
+        if self.draft.kind == "mutation":
+            yield claims.identity(self.draft)
+            if self.key is not None:
+                yield claims.idempotency_key(self.draft, self.key)
+
+    def run(self, ledger: Ledger) -> Admission:
+        try:
+            return self._admit(ledger)
+        except Refused as refusal:
+            _journal_refusal(ledger, self.draft, self.refusal_id, refusal)
+            raise
+
+    def _admit(self, ledger: Ledger) -> Admission:
+        draft = self.draft
+        if halt := ledger.revocation(draft.proposer, draft):
+            raise Refused("halted", halt.as_reason.message)
+        found: duplicates.Same | duplicates.New = duplicates.New()
+        if draft.kind == "mutation":
+            found = duplicates.by_key(ledger, draft, self.key) or duplicates.by_content(
+                ledger, draft, self.key is not None, self.repeat_window_ms
+            )
+        if isinstance(found, duplicates.Same):
+            return Admission(self._replay(ledger, found), replayed=True)
+        if halt := ledger.halt_on(draft):
+            raise Refused("halted", halt.as_reason.message)
+        if not self.lease.held(ledger.now_ms):
+            raise Fenced("this replica's lease has run out")
+        draft = self._linked(ledger, found)
+        if draft.kind == "mutation":
+            _check_room(ledger, draft)
+        operation = ledger.begin(draft)
+        ledger.note(operation, self.notes)
+        for digest in self.claims():
+            ledger.claim(digest, operation.id)
+        if found.predecessor:
+            link = facts.Succeeded(operation.id, "compensation" if draft.compensates else "repeat")
+            ledger.record(found.predecessor, link)
+        if operation.wait is None:
+            operation = proceed(ledger, operation, self.lease, self.intent)
+        return Admission(operation)
+
+    def _replay(self, ledger: Ledger, same: duplicates.Same) -> Operation:
+        operation, caller = same.operation, self.draft.proposer
+        notes = self.notes
+        if operation.manifest_digest != self.draft.manifest_digest:
+            notes = tuple(_with_manifest(each, self.draft) for each in notes)
+        ledger.note(operation, (*notes, facts.Replayed(caller.subject, same.rule)))
+        if self.key is not None and same.rule != "idempotency_key":
+            ledger.claim(claims.idempotency_key(self.draft, self.key), operation.id)
+        if not operation.proposed_by(caller.subject):
+            return ledger.record(operation, facts.Joined(caller.subject))
+        return operation
+
+    def _linked(self, ledger: Ledger, new: duplicates.New) -> Operation:
+        draft, original = self.draft, new.predecessor
+        required, group = draft.approvals_required, None
+        if original and not original.may_have_effect:
+            raise Refused(
+                "wrong_state",
+                f"operation {original.id} is {original.state} and has applied nothing",
+                operation_id=original.id,
+            )
+        if original and not original.ending:
+            rival_id = original.repeated_by if draft.compensates else original.compensation
+            if rival_id in ledger.mirror.seats:
+                raise Refused(
+                    "wrong_state",
+                    f"operation {rival_id} has taken over from {original.id} and is not settled",
+                    operation_id=rival_id,
+                )
+            group = original.hold_group or original.id
+            if draft.repeat_of:
+                required = max(required, 1)
+        return replace(
+            draft,
+            owner=self.lease.replica,
+            repeat_of=draft.repeat_of if original else None,
+            earlier_lookalike=new.earlier_lookalike,
+            hold_group=group,
+            approvals_required=required,
+            wait=approval_wait(0, required) if required else None,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Deny(Command[Operation]):
+    """Journal a denial under an id of its own. It uses up no key."""
+
+    draft: Operation
+    key: str | None
+    repeat_window_ms: int
+    notes: tuple[facts.Note, ...]
+    reasons: tuple[Reason, ...]
+    refusal_id: str
+
+    def run(self, ledger: Ledger) -> Operation:
+        try:
+            replayed = self._replayed(ledger)
+            if replayed:
+                ledger.note(replayed, (_with_manifest(each, self.draft) for each in self.notes))
+                why = "; ".join(reason.message for reason in self.reasons)
+                raise Refused(
+                    "forbidden",
+                    "this call was made before and may have had its effect, "
+                    f"but it is not allowed now: {why}",
+                )
+        except Refused as refusal:
+            _journal_refusal(ledger, self.draft, self.refusal_id, refusal)
+            raise
+        operation = ledger.begin(replace(self.draft, ending=Ending(State.DENIED, self.reasons)))
+        ledger.note(operation, self.notes)
+        return operation
+
+    def _replayed(self, ledger: Ledger) -> Operation | None:
+        """The operation that this call would replay. Calling it `denied` would deny its effect."""
+        if self.draft.kind == "read":
+            return None
+        if same := duplicates.by_key(ledger, self.draft, self.key):
+            return same.operation
+        try:
+            found = duplicates.by_content(
+                ledger, self.draft, self.key is not None, self.repeat_window_ms
+            )
+        except Refused:
+            return None  # a caller who is denied learns nothing of conflicts
+        return found.operation if isinstance(found, duplicates.Same) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Refuse(Command[None]):
+    """Journal a request that was turned away before it reached the journal's own checks."""
+
+    tenant: str
+    refusal: facts.RequestRefused
+    notes: tuple[facts.Note, ...] = ()
+
+    def run(self, ledger: Ledger) -> None:
+        if self.notes and self.refusal.about:
+            ledger.note(ledger.operation(self.refusal.about), (*self.notes, self.refusal))
+        else:
+            ledger.announce(self.refusal, self.tenant)
+
+
+def _with_manifest(note: facts.Note, draft: Operation) -> facts.Note:
+    """A decision filed under another operation says which manifest it was really about."""
+    if isinstance(note, facts.Decided):
+        return replace(note, tool_revision=draft.revision, resource=draft.resource)
+    return note
+
+
+def _journal_refusal(ledger: Ledger, draft: Operation, refusal_id: str, refusal: Refused) -> None:
+    reason = Reason(refusal.code, str(refusal))
+    subject = draft.proposer.subject
+    note = facts.RequestRefused(refusal_id, subject, reason, draft.tool, refusal.operation_id)
+    ledger.announce(note, draft.tenant)
+    refusal.refusal_id = refusal_id
+
+
+def _check_room(ledger: Ledger, draft: Operation) -> None:
+    service, seat = draft.service, seat_of(draft)
+    limits, holds = ledger.limits(service), ledger.mirror.holds[service]
+    usage = ledger.mirror.usage(service)
+    for window in limits.windows:
+        if not usage.admits(ledger.connection, window, holds, seat, ledger.now_ms):
+            raise Refused(
+                "limit_exceeded",
+                f"this would exceed service {service}'s limit: {window.measure} "
+                f"{window.limit} per {window.per_ms / 1000:g}s",
+                retry_after_ms=usage.frees_in_ms(ledger.connection, window, ledger.now_ms),
+            )
+    if draft.wait:
+        full = holds.count - holds.holding >= MOST_WAITING + len(holds.queue)
+    else:
+        full = len(holds.queue) >= limits.max_queued and bool(holds.obstacle(seat, limits))
+    if full:
+        raise Refused(
+            "queue_full",
+            f"too many operations are already waiting for service {service}",
+            retry_after_ms=1000,
+        )

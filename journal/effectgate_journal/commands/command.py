@@ -1,0 +1,50 @@
+"""The shape of a command, and the fence that drivers' commands share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
+
+from effectgate_journal.errors import Fenced
+from effectgate_journal.ledger import Ledger
+from effectgate_journal.operation import Operation
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Command(ABC, Generic[T_co]):
+    urgent: ClassVar[bool] = False
+    """It goes ahead of any backlog."""
+
+    def claims(self) -> Iterable[str]:
+        """The claims it will look up, to be read ahead."""
+        return ()
+
+    @abstractmethod
+    def run(self, ledger: Ledger) -> T_co:
+        """Check, then record. What is recorded before a `Refused` or `Fenced` is committed."""
+
+
+class Refresh(Command[None]):
+    """Learn what other replicas have written. Alone in a batch, it takes no lock."""
+
+    def run(self, ledger: Ledger) -> None:
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    replica: int
+    expires_ms: int | None
+    """None where the journal has a single process, whose file lock is its lease."""
+
+    def held(self, now_ms: int) -> bool:
+        return self.expires_ms is None or now_ms < self.expires_ms
+
+
+def owned(ledger: Ledger, operation_id: str, replica: int) -> Operation:
+    """The operation, if that replica still drives it. Raises `Fenced`."""
+    operation = ledger.find(operation_id)
+    if operation is None or operation.owner != replica:
+        raise Fenced(f"replica {replica} no longer drives {operation_id}")
+    return operation

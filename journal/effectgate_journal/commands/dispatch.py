@@ -1,0 +1,159 @@
+"""Committing an attempt: the last gate before a byte is sent.
+
+The lease, halts, approvals, the resend contract, retry budgets and holds are all checked here, in
+the transaction that commits the attempt. So whatever was acknowledged before it, on any replica,
+is obeyed.
+"""
+
+from dataclasses import dataclass
+
+from effectgate_journal import facts
+from effectgate_journal.commands.command import Command, Lease, owned
+from effectgate_journal.errors import Fenced
+from effectgate_journal.holds import seat_of
+from effectgate_journal.ledger import Ledger
+from effectgate_journal.operation import Attempt, Operation, Reason, Step, Stop, Wait
+from effectgate_journal.resending import live_until_ms, may_send
+from effectgate_journal.states import State
+from effectgate_journal.usage import Totals
+
+_OBSTACLES = {
+    "resource_busy": "another unsettled operation holds its resource",
+    "slots_busy": "every slot of its service is in use",
+    "tenant_slots_busy": "every slot of its service that its tenant may use is in use",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Intent:
+    """The send that a policy decision has just allowed."""
+
+    attempt_id: str
+    target: str | None
+    """None asks only for the slot and resource, so that pre-reads are made while holding them."""
+    timeout_ms: int
+    approvals_required: int = 0
+    approvers: frozenset[str] = frozenset()
+    """Those whom the policy allows to approve this now."""
+
+
+@dataclass(frozen=True, slots=True)
+class StartAttempt(Command[Operation]):
+    """Commit an attempt, or record what stands in its way. The operation returned tells which."""
+
+    seen: Operation
+    lease: Lease
+    intent: Intent
+    notes: tuple[facts.Note, ...]
+
+    def run(self, ledger: Ledger) -> Operation:
+        operation = owned(ledger, self.seen.id, self.lease.replica)
+        if not self.lease.held(ledger.now_ms):
+            raise Fenced("this replica's lease has run out")
+        if operation.version != self.seen.version:
+            return operation  # the decision was about something that is no longer so
+        return proceed(ledger, operation, self.lease, self.intent, self.notes)
+
+
+def proceed(
+    ledger: Ledger,
+    operation: Operation,
+    lease: Lease,
+    intent: Intent,
+    notes: tuple[facts.Note, ...] = (),
+) -> Operation:
+    step = operation.open_step
+    if step is None or step.in_flight or operation.ending or operation.stop or operation.handoff:
+        return operation
+    if not may_send(step, ledger.now_ms, intent.timeout_ms):
+        return operation
+    fact = _next_fact(ledger, operation, step, lease, intent)
+    if fact is None:
+        return operation
+    ledger.note(operation, notes)
+    if isinstance(fact, facts.AttemptStarted) and operation.kind == "mutation":
+        retry = _is_retry(step)
+        spent = Totals(ledger.now_ms, first_attempts=int(not retry), retries=int(retry))
+        ledger.count(operation.service, spent)
+    return ledger.record(operation, fact)
+
+
+def _next_fact(
+    ledger: Ledger, operation: Operation, step: Step, lease: Lease, intent: Intent
+) -> facts.Change | None:
+    required = max(intent.approvals_required, _approvals_to_repeat(operation))
+    approvers = tuple(
+        each.approver.subject
+        for each in operation.valid_approvals(ledger.now_ms)
+        if each.approver.subject in intent.approvers
+        and not ledger.revocation(each.approver, operation)
+    )
+    if len(approvers) < required:
+        wait: Wait | None = approval_wait(len(approvers), required)
+    elif halt := ledger.halt_on(operation):
+        wait = Wait("blocked", (halt.as_reason,))
+    else:
+        wait = _wait_for_holds(ledger, operation) or _wait_for_predecessor(ledger, operation)
+    if wait:
+        still_queued = operation.wait is not None and operation.wait.on == wait.on == "queue"
+        return None if still_queued or wait == operation.wait else facts.Waiting(wait, required)
+    if intent.target is None:
+        return None if operation.turn and not operation.wait else facts.TurnGiven()
+    if _is_retry(step) and (spent := _spent_retry_budget(ledger, operation)):
+        return facts.Stopped(Stop(State.FAILED, (spent,), this_step_only=True))
+    deadline_ms = ledger.now_ms + intent.timeout_ms
+    attempt = Attempt(intent.attempt_id, intent.target, lease.replica, ledger.now_ms, deadline_ms)
+    return facts.AttemptStarted(step.name, attempt, required, approvers)
+
+
+def approval_wait(have: int, required: int) -> Wait:
+    message = f"it needs {required} approval{'s' * (required != 1)} and has {have}"
+    return Wait("approval", (Reason("approval_required", message),))
+
+
+def _is_retry(step: Step) -> bool:
+    return any(not each.withheld for each in step.attempts)
+
+
+def _approvals_to_repeat(operation: Operation) -> int:
+    """Whatever the policy says, repeating what was unsettled takes a person's approval."""
+    return int(operation.repeat_of is not None and operation.hold_group is not None)
+
+
+def _wait_for_holds(ledger: Ledger, operation: Operation) -> Wait | None:
+    if operation.kind == "read" or operation.holds_resource:
+        return None
+    holds = ledger.mirror.holds[operation.service]
+    code = holds.obstacle(seat_of(operation), ledger.limits(operation.service))
+    return Wait("queue", (Reason(code, _OBSTACLES[code]),)) if code else None
+
+
+def _wait_for_predecessor(ledger: Ledger, operation: Operation) -> Wait | None:
+    """End the sends of the operation that this one takes over from, and let the last one land."""
+    original = ledger.find(operation.predecessor) if operation.predecessor else None
+    if original is None or original.ending or original.open_step is None:
+        return None
+    reason = Reason("superseded", f"operation {operation.id} has taken over")
+    stop = Stop(State.CANCELLED, (reason,))
+    if original.stop != stop:
+        original = ledger.record(original, facts.Stopped(stop))
+    step = original.open_step
+    if step and (step.in_flight or ledger.now_ms < live_until_ms(step)):
+        message = f"the last request of {original.id} may still be running"
+        return Wait("predecessor", (Reason("predecessor_live", message),))
+    return None
+
+
+def _spent_retry_budget(ledger: Ledger, operation: Operation) -> Reason | None:
+    if operation.kind == "read":
+        return None
+    usage = ledger.mirror.usage(operation.service)
+    for budget in ledger.limits(operation.service).retry_budgets:
+        used, allowed = usage.retries(ledger.connection, budget, ledger.now_ms)
+        if used >= allowed:
+            return Reason(
+                "retry_budget_exhausted",
+                f"service {operation.service} has used its retry budget "
+                f"({allowed} per {budget.per_ms / 1000:g}s)",
+            )
+    return None

@@ -1,0 +1,93 @@
+"""Leases and takeover.
+
+A lease belongs to a replica, not to an operation, so thousands of waiting operations cost one row
+to keep alive. A replica that is found expired is removed for good: if it comes back, it joins
+under a new number and every write under the old one is refused.
+"""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from sqlalchemy import delete, select
+
+from effectgate_journal import facts, schema
+from effectgate_journal.commands.command import Command, Lease
+from effectgate_journal.ledger import Ledger
+from effectgate_journal.operation import Operation
+
+_LARGEST_TAKEOVER = 200
+_replicas = schema.replicas
+
+
+@dataclass(frozen=True, slots=True)
+class Beat:
+    lease: Lease
+    lapsed: bool
+    """The lease had run out. If the journal was down, so has everyone else's."""
+    more_to_take: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Heartbeat(Command[Beat]):
+    """Join or renew, then take over from replicas that are gone."""
+
+    urgent = True
+    replica: int | None
+    name: str
+    lease_ms: int
+    tools: Container[str]
+    """What this replica can drive. The only process of a journal takes everything."""
+    may_expire_others: bool = True
+
+    def run(self, ledger: Ledger) -> Beat:
+        shared, now_ms = ledger.database.shared, ledger.now_ms
+        rows = ledger.connection.execute(select(_replicas.c.number, _replicas.c.expires_ms))
+        expiries: dict[int, int] = {row.number: row.expires_ms for row in rows}
+        if self.replica is not None and self.replica in expiries:
+            replica, lapsed = self.replica, shared and expiries[self.replica] <= now_ms
+        else:
+            replica, lapsed = ledger.announce(facts.ReplicaJoined(self.name)), False
+        expiries[replica] = now_ms + self.lease_ms
+        ledger.put(_replicas, [(replica, self.name, expiries[replica])])
+        for number, expires_ms in list(expiries.items()):
+            expired = expires_ms <= now_ms and self.may_expire_others and not lapsed
+            if number != replica and (expired or not shared):
+                _remove(ledger, number, lease_expired=True)
+                del expiries[number]
+
+        takeovers = [
+            (seat, replica if not shared or seat.tool in self.tools else None)
+            for seat in ledger.mirror.seats.values()
+            if seat.owner not in expiries
+        ]
+        takeovers = [(seat, owner) for seat, owner in takeovers if owner != seat.owner]
+        takeovers.sort(key=lambda pair: pair[0].number)
+        for seat, owner in takeovers[:_LARGEST_TAKEOVER]:
+            _take_over(ledger, ledger.operation(seat.id), owner)
+        lease = Lease(replica, expiries[replica] if shared else None)
+        return Beat(lease, lapsed, len(takeovers) > _LARGEST_TAKEOVER)
+
+
+def _take_over(ledger: Ledger, operation: Operation, owner: int | None) -> None:
+    step = operation.open_step
+    operation = ledger.record(operation, facts.TakenOver(owner))
+    if step and step.in_flight:
+        detail = "the gateway stopped before it recorded a reply"
+        lost = facts.AttemptFinished(step.name, step.attempts[-1].id, "unknown", detail)
+        ledger.record(operation, lost)
+
+
+@dataclass(frozen=True, slots=True)
+class Leave(Command[None]):
+    """Give up the lease, so that others take over without waiting for it to run out."""
+
+    replica: int
+
+    def run(self, ledger: Ledger) -> None:
+        _remove(ledger, self.replica, lease_expired=False)
+
+
+def _remove(ledger: Ledger, replica: int, *, lease_expired: bool) -> None:
+    removed = ledger.connection.execute(delete(_replicas).where(_replicas.c.number == replica))
+    if removed.rowcount:
+        ledger.announce(facts.ReplicaLeft(replica, lease_expired))

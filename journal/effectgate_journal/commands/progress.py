@@ -1,0 +1,87 @@
+"""What the replica that drives an operation reports about it. Every one of these is fenced."""
+
+from dataclasses import dataclass
+
+from effectgate_journal import facts
+from effectgate_journal.commands.command import Command, owned
+from effectgate_journal.ledger import Ledger
+from effectgate_journal.operation import Operation, Reason, Stop
+
+
+@dataclass(frozen=True, slots=True)
+class FinishAttempt(Command[Operation]):
+    """Record an attempt's outcome. Submitting it twice records it once."""
+
+    operation_id: str
+    replica: int
+    finished: facts.AttemptFinished
+    stop: Stop | None = None
+
+    def run(self, ledger: Ledger) -> Operation:
+        operation = owned(ledger, self.operation_id, self.replica)
+        step = operation.open_step
+        if not (step and step.in_flight and step.attempts[-1].id == self.finished.attempt_id):
+            return operation
+        operation = ledger.record(operation, self.finished)
+        if self.stop and not operation.ending:
+            operation = ledger.record(operation, facts.Stopped(self.stop))
+        return operation
+
+
+@dataclass(frozen=True, slots=True)
+class RecordLookup(Command[Operation]):
+    operation_id: str
+    replica: int
+    looked_up: facts.LookedUp
+
+    def run(self, ledger: Ledger) -> Operation:
+        operation = owned(ledger, self.operation_id, self.replica)
+        step = operation.open_step
+        if operation.ending or step is None or step.name != self.looked_up.step:
+            return operation
+        if not step.doubts or step.last_lookup == self.looked_up.lookup:
+            return operation
+        return ledger.record(operation, self.looked_up)
+
+
+@dataclass(frozen=True, slots=True)
+class RecordProbes(Command[Operation]):
+    """Record a round, with the verdict that it led to if it was the last."""
+
+    seen: Operation
+    replica: int
+    probed: facts.Probed
+    verified: bool = False
+    refuted: bool = False
+    handoff: Reason | None = None
+
+    def run(self, ledger: Ledger) -> Operation:
+        operation = owned(ledger, self.seen.id, self.replica)
+        if operation.ending or operation.validation != self.seen.validation:
+            return operation
+        operation = ledger.record(operation, self.probed)
+        if self.verified:
+            return ledger.record(operation, facts.Verified())
+        if self.refuted:
+            operation = ledger.record(operation, facts.Refuted())
+        if self.handoff:
+            operation = ledger.record(operation, facts.HandedOff(self.handoff))
+        return operation
+
+
+@dataclass(frozen=True, slots=True)
+class Conclude(Command[Operation]):
+    """Record what the driver concluded from the operation as it saw it, if that is still so."""
+
+    seen: Operation
+    replica: int
+    changes: tuple[facts.Waiting | facts.Stopped | facts.HandedOff | facts.PreRead, ...]
+    notes: tuple[facts.Note, ...] = ()
+
+    def run(self, ledger: Ledger) -> Operation:
+        operation = owned(ledger, self.seen.id, self.replica)
+        if operation.version == self.seen.version:
+            ledger.note(operation, self.notes)
+            for change in self.changes:
+                operation = ledger.record(operation, change)
+        return operation

@@ -1,0 +1,123 @@
+"""What the journal needs of a database: one writer at a time, and readers beside it.
+
+A write is a plain function run on the writer's own thread, so a whole transaction costs one thread
+hop however many statements it has. Reads use SQLAlchemy's asyncio engine.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Engine, Table
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from effectgate_journal.errors import JournalUnavailable
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+_READ_TIMEOUT_S = 5.0
+
+
+class Database(ABC):
+    shared: bool
+    """Whether other processes may write to it too."""
+
+    def __init__(self, writer: Engine, readers: AsyncEngine) -> None:
+        self._writer = writer
+        self._readers = readers
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="journal")
+        self._connection: Connection | None = None
+
+    @abstractmethod
+    def lock(self, connection: Connection) -> None:
+        """Begin a transaction that no other writer overlaps."""
+
+    @abstractmethod
+    def now_ms(self, connection: Connection) -> int:
+        """The one clock that every replica's leases, deadlines and windows are read from."""
+
+    @abstractmethod
+    def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+        """Write whole rows, in few statements. Any with the same key are replaced, but events."""
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        """Run `work` and commit, or roll back. Raises `JournalUnavailable`."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._commit, work)
+
+    def _commit(self, work: Callable[[Connection], T]) -> T:
+        committing = False
+        try:
+            if self._connection is None:
+                self._connection = self._writer.connect()
+            result = work(self._connection)
+            committing = True
+            self._connection.commit()
+        except BaseException as error:
+            self._drop_connection()
+            if isinstance(error, DBAPIError):
+                raise JournalUnavailable(_cause(error), maybe_committed=committing) from error
+            raise
+        return result
+
+    def _drop_connection(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            with suppress(SQLAlchemyError):
+                connection.close()
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        """Run `work` beside the writer. Raises `JournalUnavailable`."""
+        # A driver may take its time to cancel a query, so the caller does not wait for that.
+        task = asyncio.ensure_future(self._read(work))
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        try:
+            return await asyncio.wait_for(asyncio.shield(task), _READ_TIMEOUT_S)
+        except TimeoutError:
+            task.cancel()
+            raise JournalUnavailable("the database did not answer in time") from None
+
+    async def _read(self, work: Callable[[Connection], T]) -> T:
+        with unavailable_on_error():
+            async with self._readers.connect() as connection:
+                return await connection.run_sync(work)
+
+    async def close(self) -> None:
+        await self._readers.dispose()
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._drop_connection)
+        self._thread.shutdown()
+        self._writer.dispose()
+
+
+@contextmanager
+def unavailable_on_error() -> Iterator[None]:
+    try:
+        yield
+    except SQLAlchemyError as error:
+        raise JournalUnavailable(_cause(error)) from error
+
+
+def _cause(error: SQLAlchemyError) -> str:
+    # SQLAlchemy's own text quotes the statement and its parameters; later lines may quote rows.
+    cause = error.orig if isinstance(error, DBAPIError) else error
+    return str(cause).partition("\n")[0] or type(cause).__name__
+
+
+def on_conflict(table: Table) -> str:
+    """The clause that makes an insert replace a row. An event is never replaced."""
+    if table.name == "events":
+        return ""
+    keys = ", ".join(column.name for column in table.primary_key)
+    changing = _CHANGING.get(table.name) or [
+        column.name for column in table.columns if not column.primary_key
+    ]
+    updates = ", ".join(f"{name} = excluded.{name}" for name in changing)
+    return f"ON CONFLICT ({keys}) DO UPDATE SET {updates}"
+
+
+# Naming a column in an update rewrites its indexes even when its value is the same.
+_CHANGING = {"operations": ["state", "settled_ms", "seat", "document"]}

@@ -1,0 +1,43 @@
+"""What the journal raises, by whose fault it is."""
+
+
+class JournalError(Exception):
+    """The root of this package's errors."""
+
+
+class Refused(JournalError):
+    """The request cannot be met as things stand. `code` is one of the API's problem codes."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        operation_id: str | None = None,
+        retry_after_ms: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.operation_id = operation_id
+        self.retry_after_ms = retry_after_ms
+        self.refusal_id: str | None = None
+
+
+class Fenced(JournalError):
+    """The writer's lease has run out, or another replica has taken the operation over."""
+
+
+class JournalUnavailable(JournalError):
+    """The database did not confirm. If `maybe_committed`, the command may have taken effect."""
+
+    def __init__(self, message: str, *, maybe_committed: bool = False) -> None:
+        super().__init__(message)
+        self.maybe_committed = maybe_committed
+
+
+class CannotOpen(JournalError):
+    """This journal must not be used by this process. The message says why."""
+
+
+class IllegalTransition(JournalError):
+    """A bug: a fact would move an operation along an edge that the state table lacks."""

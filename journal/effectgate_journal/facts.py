@@ -1,0 +1,272 @@
+"""Everything the journal can record. An event is one of these facts with its place and time.
+
+A class's tag is the event's public type, and its fields are the event's data. Both are stored, so
+they keep their names for good.
+"""
+
+from typing import Literal, TypeAlias
+
+from effectgate_journal.halts import Halt
+from effectgate_journal.limits import Limits
+from effectgate_journal.operation import (
+    Actor,
+    Approval,
+    Attempt,
+    Json,
+    Lookup,
+    Operation,
+    Outcome,
+    ProbeResult,
+    Reason,
+    Stop,
+    Value,
+    Wait,
+)
+
+# Facts that change an operation.
+
+
+class Proposed(Value, frozen=True, tag="proposed"):
+    operation: Operation
+
+
+class Joined(Value, frozen=True, tag="joined"):
+    subject: str
+
+
+class ProposerRenewed(Value, frozen=True, tag="proposer_renewed"):
+    proposer: Actor
+
+
+class Waiting(Value, frozen=True, tag="waiting"):
+    wait: Wait
+    approvals_required: int = 0
+
+
+class TurnGiven(Value, frozen=True, tag="turn_given"):
+    pass
+
+
+class PreRead(Value, frozen=True, tag="pre_read"):
+    responses: dict[str, Json]
+
+
+class AttemptStarted(Value, frozen=True, tag="attempt_started"):
+    step: str
+    attempt: Attempt
+    approvals_required: int = 0
+    approvers: tuple[str, ...] = ()
+
+
+class AttemptFinished(Value, frozen=True, tag="attempt_finished"):
+    step: str
+    attempt_id: str
+    outcome: Outcome
+    detail: str
+    record: Json = None
+    result: Json = None
+    answered: bool = False
+    withheld: bool = False
+    pause_ms: int = 0
+    """How long the next send must wait: the backoff, or what the target asked for."""
+
+
+class LookedUp(Value, frozen=True, tag="looked_up"):
+    step: str
+    lookup: Lookup
+    result: Json = None
+
+
+class Probed(Value, frozen=True, tag="probed"):
+    """One round: a result for each probe."""
+
+    results: tuple[ProbeResult, ...]
+
+
+class Verified(Value, frozen=True, tag="verified"):
+    pass
+
+
+class Refuted(Value, frozen=True, tag="validation_failed"):
+    pass
+
+
+class Stopped(Value, frozen=True, tag="stopped"):
+    stop: Stop
+    by: str | None = None
+
+
+class HandedOff(Value, frozen=True, tag="handed_off"):
+    reason: Reason
+
+
+class HandoffAccepted(Value, frozen=True, tag="handoff_accepted"):
+    by: str
+    reason: str | None = None
+
+
+class ApprovalGiven(Value, frozen=True, tag="approval_given"):
+    approval: Approval
+
+
+class ApprovalWithdrawn(Value, frozen=True, tag="approval_withdrawn"):
+    by: str
+
+
+class Resumed(Value, frozen=True, tag="resumed"):
+    by: str
+    reason: str | None = None
+    renews_sends: bool = False
+
+
+class Revalidating(Value, frozen=True, tag="revalidating"):
+    by: str
+    reason: str | None = None
+
+
+class Resolved(Value, frozen=True, tag="resolved"):
+    by: str
+    finding: Literal["applied", "not_applied", "close"]
+    evidence: str
+    result: Json = None
+
+
+class Succeeded(Value, frozen=True, tag="successor_admitted"):
+    successor: str
+    relation: Literal["repeat", "compensation"]
+
+
+class Compensated(Value, frozen=True, tag="compensated"):
+    by_operation: str
+
+
+class Released(Value, frozen=True, tag="holds_released"):
+    by_operation: str
+
+
+class TakenOver(Value, frozen=True, tag="taken_over"):
+    """Its owner is gone. With no new owner it waits for a replica that has its tool."""
+
+    owner: int | None
+
+
+Change: TypeAlias = (
+    Joined
+    | ProposerRenewed
+    | Waiting
+    | TurnGiven
+    | PreRead
+    | AttemptStarted
+    | AttemptFinished
+    | LookedUp
+    | Probed
+    | Verified
+    | Refuted
+    | Stopped
+    | HandedOff
+    | HandoffAccepted
+    | ApprovalGiven
+    | ApprovalWithdrawn
+    | Resumed
+    | Revalidating
+    | Resolved
+    | Succeeded
+    | Compensated
+    | Released
+    | TakenOver
+)
+
+# Facts that change no operation.
+
+
+class Ruling(Value, frozen=True):
+    allow: bool
+    approvals_required: int
+    reasons: tuple[Reason, ...]
+    policy_revision: str
+
+
+class Decided(Value, frozen=True, tag="decided"):
+    input: dict[str, Json]
+    """What the policy was asked, less the manifest, which is stored once with the operation."""
+    ruling: Ruling
+    tool_revision: str | None = None
+    """With `resource`, where the manifest of a replay differed from the operation's."""
+    resource: str | None = None
+
+
+class ShadowDisagreed(Value, frozen=True, tag="shadow_disagreed"):
+    phase: str
+    live: Ruling
+    shadow: Ruling
+
+
+class Replayed(Value, frozen=True, tag="replayed"):
+    by: str
+    rule: str
+
+
+class RequestRefused(Value, frozen=True, tag="refused"):
+    id: str
+    subject: str
+    reason: Reason
+    tool: str | None = None
+    about: str | None = None
+
+
+class Halted(Value, frozen=True, tag="halted"):
+    halt: Halt
+
+
+class HaltLifted(Value, frozen=True, tag="halt_lifted"):
+    halt_id: str
+    by: str
+
+
+class LimitsSet(Value, frozen=True, tag="limits_set"):
+    service: str
+    version: int
+    limits: Limits
+    by: str | None = None
+
+
+class EffectKeyChanged(Value, frozen=True, tag="effect_key_changed"):
+    tool: str
+    old: str
+    new: str | None
+
+
+class ReplicaJoined(Value, frozen=True, tag="replica_joined"):
+    name: str
+
+
+class ReplicaLeft(Value, frozen=True, tag="replica_left"):
+    replica: int
+    lease_expired: bool = False
+
+
+Note: TypeAlias = (
+    Decided
+    | ShadowDisagreed
+    | Replayed
+    | RequestRefused
+    | Halted
+    | HaltLifted
+    | LimitsSet
+    | EffectKeyChanged
+    | ReplicaJoined
+    | ReplicaLeft
+)
+
+Fact: TypeAlias = Proposed | Change | Note
+
+
+class Event(Value, frozen=True):
+    seq: int
+    at_ms: int
+    tenant: str | None
+    operation_id: str | None
+    state: str | None
+    """The operation's state once this had happened."""
+    fact: Fact
+    hash: str

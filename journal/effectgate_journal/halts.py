@@ -1,0 +1,38 @@
+"""A halt: an operator's standing order that some mutations are not to be sent."""
+
+from effectgate_journal.operation import Actor, Operation, Reason, Value
+
+
+class Halt(Value, frozen=True):
+    """Each of tenant, service, tool and subject that is set narrows what it covers."""
+
+    id: str
+    reason: str
+    by: str
+    tenant: str | None = None
+    service: str | None = None
+    tool: str | None = None
+    subject: str | None = None
+    at_ms: int = 0
+
+    def stops(self, operation: Operation) -> bool:
+        """Whether the operation may send nothing. Only a halt on a subject stops reads."""
+        if operation.kind == "read" and self.subject is None:
+            return False
+        return self._covers(operation, operation.proposer.subject)
+
+    def revokes(self, actor: Actor, operation: Operation) -> bool:
+        """Whether this takes away the actor's say over the operation."""
+        return self.subject is not None and self._covers(operation, actor.subject)
+
+    def _covers(self, operation: Operation, subject: str) -> bool:
+        return (
+            self.tenant in (None, operation.tenant)
+            and self.service in (None, operation.service)
+            and self.tool in (None, operation.tool)
+            and self.subject in (None, subject)
+        )
+
+    @property
+    def as_reason(self) -> Reason:
+        return Reason("halted", f"halt {self.id} by {self.by} is in force: {self.reason}")

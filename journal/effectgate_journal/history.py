@@ -1,0 +1,235 @@
+"""How each fact changes an operation.
+
+This is the only place an operation changes. The journal runs it as facts are recorded, and running
+it again over stored events rebuilds the same operation without calling anything.
+"""
+
+from collections.abc import Iterable
+from typing import Any, assert_never
+
+from msgspec.structs import replace
+
+from effectgate_journal import facts
+from effectgate_journal.errors import IllegalTransition
+from effectgate_journal.operation import (
+    Ending,
+    Handoff,
+    Json,
+    Operation,
+    Reason,
+    Step,
+    Stop,
+    Validation,
+)
+from effectgate_journal.states import TRANSITIONS, State
+
+# Enough to show a validation's course beside the operation. Every result stays in the events.
+_PROBE_RESULTS_SHOWN = 32
+
+
+def apply(operation: Operation, fact: facts.Change, at_ms: int) -> Operation:
+    """The operation once `fact` has happened. Raises `IllegalTransition`."""
+    changed = _concluded(_changed(operation, fact, at_ms), at_ms)
+    before, after = operation.state, changed.state
+    if after != before and after not in TRANSITIONS[before]:
+        raise IllegalTransition(f"{type(fact).__name__} would move {before} to {after}")
+    return replace(changed, version=operation.version + 1, updated_ms=at_ms)
+
+
+def rebuild(events: Iterable[facts.Event]) -> Operation | None:
+    """One operation from its events, in order."""
+    operation = None
+    for event in events:
+        if isinstance(event.fact, facts.Proposed):
+            operation = event.fact.operation
+        elif operation and isinstance(event.fact, facts.Change):
+            operation = apply(operation, event.fact, event.at_ms)
+    return operation
+
+
+def _changed(op: Operation, fact: facts.Change, at_ms: int) -> Operation:
+    match fact:
+        case facts.AttemptStarted():
+            op = _with_step(op, attempts=(*_open(op).attempts, fact.attempt))
+            return replace(op, wait=None, turn=True, approvals_required=fact.approvals_required)
+        case facts.AttemptFinished():
+            return _finished(op, fact, at_ms)
+        case facts.Probed():
+            return _probed(op, fact, at_ms)
+        case facts.Verified():
+            return _verified(op)
+        case facts.Refuted():
+            return replace(op, refuted=True)
+        case facts.LookedUp():
+            op = _with_step(op, last_lookup=fact.lookup, lookups=_open(op).lookups + 1)
+            return _applied(op, "lookup", fact.result) if fact.lookup.finding == "applied" else op
+        case facts.Waiting():
+            return replace(
+                _without_turn(op), wait=fact.wait, approvals_required=fact.approvals_required
+            )
+        case facts.TurnGiven():
+            return replace(op, wait=None, turn=True)
+        case facts.PreRead():
+            return replace(op, before=fact.responses)
+        case facts.Stopped():
+            if op.stop and not op.stop.this_step_only and fact.stop.this_step_only:
+                return op
+            return replace(op, stop=fact.stop, wait=None)
+        case facts.HandedOff():
+            return replace(op, handoff=Handoff(fact.reason, at_ms), wait=None)
+        case facts.HandoffAccepted():
+            accepted = op.handoff and replace(op.handoff, accepted_by=fact.by, accepted_ms=at_ms)
+            return replace(op, handoff=accepted)
+        case facts.ApprovalGiven():
+            return _approved(op, fact)
+        case facts.ApprovalWithdrawn():
+            approvals = tuple(
+                replace(each, withdrawn_ms=at_ms)
+                if each.approver.subject == fact.by and each.withdrawn_ms is None
+                else each
+                for each in op.approvals
+            )
+            return replace(op, approvals=approvals)
+        case facts.Resumed():
+            return _resumed(op, fact, at_ms)
+        case facts.Revalidating():
+            return replace(op, handoff=None, validation=Validation(at_ms))
+        case facts.Resolved():
+            return _resolved(op, fact)
+        case facts.Joined():
+            return replace(op, joined_by=(*op.joined_by, fact.subject))
+        case facts.ProposerRenewed():
+            return replace(op, proposer=fact.proposer)
+        case facts.Succeeded(relation="repeat"):
+            return replace(op, repeated_by=fact.successor)
+        case facts.Succeeded():
+            return replace(op, compensation=fact.successor)
+        case facts.Compensated():
+            reason = Reason("compensated", f"undone by {fact.by_operation}, which was verified")
+            ending = op.ending or Ending(State.CLOSED_UNVERIFIED, (reason,))
+            return replace(op, compensated_by=fact.by_operation, ending=ending)
+        case facts.Released():
+            return replace(op, released=True)
+        case facts.TakenOver():
+            if fact.owner is None and (op.turn or (op.wait and op.wait.on == "queue")):
+                op = replace(_without_turn(op), wait=None)
+            return replace(op, owner=fact.owner)
+        case _:
+            assert_never(fact)
+
+
+def _concluded(op: Operation, at_ms: int) -> Operation:
+    """Draw the conclusions that need no further evidence."""
+    if op.settled_ms is not None:
+        return op
+    ending, step = op.ending, op.open_step
+    if ending is None and step is None:
+        if op.kind == "read":
+            ending = Ending(State.ANSWERED)
+        elif not op.probe_names:
+            reason = Reason("validation_none", "the tool declares no probes")
+            ending = Ending(State.CLOSED_UNVERIFIED, (reason,))
+        elif op.validation is None:
+            return replace(op, validation=Validation(at_ms))
+    elif ending is None and op.stop and step and not step.in_flight and not op.may_have_effect:
+        ending = Ending(op.stop.ends_as, op.stop.reasons)
+    if ending is None:
+        return op
+    return replace(op, ending=ending, settled_ms=at_ms, wait=None, turn=False, handoff=None)
+
+
+def _open(op: Operation) -> Step:
+    step = op.open_step
+    if step is None:
+        raise IllegalTransition(f"{op.id} has no open step")
+    return step
+
+
+def _with_step(op: Operation, **changes: Any) -> Operation:
+    index = op.open_index
+    step = replace(_open(op), **changes)
+    return replace(op, steps=(*op.steps[:index], step, *op.steps[index + 1 :]))
+
+
+def _without_turn(op: Operation) -> Operation:
+    # Others may change the resource now, so what was read for a first send is stale.
+    op = replace(op, turn=False)
+    return op if op.holds_resource else replace(op, before=None)
+
+
+def _applied(op: Operation, by: str, result: Json) -> Operation:
+    op = _with_step(op, applied_by=by, result=result)
+    stop = None if op.stop and op.stop.this_step_only else op.stop
+    return replace(op, stop=stop, wait=None, handoff=None)
+
+
+def _finished(op: Operation, fact: facts.AttemptFinished, at_ms: int) -> Operation:
+    step = _open(op)
+    if not step.in_flight or step.attempts[-1].id != fact.attempt_id:
+        raise IllegalTransition(f"attempt {fact.attempt_id} is not in flight")
+    attempt = replace(
+        step.attempts[-1],
+        outcome=fact.outcome,
+        finished_ms=at_ms,
+        detail=fact.detail,
+        record=fact.record,
+        answered=fact.answered,
+        withheld=fact.withheld,
+    )
+    attempts = (*step.attempts[:-1], attempt)
+    if fact.outcome == "applied":
+        return _applied(_with_step(op, attempts=attempts), "reply", fact.result)
+    op = _with_step(op, attempts=attempts, not_before_ms=at_ms + fact.pause_ms)
+    return _with_step(op, lookups=0, last_lookup=None) if fact.outcome == "unknown" else op
+
+
+def _probed(op: Operation, fact: facts.Probed, at_ms: int) -> Operation:
+    run = op.validation
+    if run is None or tuple(each.name for each in fact.results) != op.probe_names:
+        raise IllegalTransition(f"these are not the probes pinned for {op.id}")
+    passed = all(each.verdict == "pass" for each in fact.results)
+    since_ms = at_ms if run.passing_since_ms is None else run.passing_since_ms
+    shown = max(_PROBE_RESULTS_SHOWN, len(fact.results))
+    return replace(
+        op,
+        probes=(*op.probes, *fact.results)[-shown:],
+        validation=Validation(run.started_ms, run.rounds + 1, at_ms, since_ms if passed else None),
+    )
+
+
+def _verified(op: Operation) -> Operation:
+    if op.validation is None or op.validation.passing_since_ms is None:
+        raise IllegalTransition(f"the probes of {op.id} have not passed")
+    return replace(op, ending=Ending(State.OUTCOME_VERIFIED))
+
+
+def _approved(op: Operation, fact: facts.ApprovalGiven) -> Operation:
+    subject = fact.approval.approver.subject
+    others = (each for each in op.approvals if each.approver.subject != subject)
+    op = replace(op, approvals=(*others, fact.approval))
+    enough = len(op.valid_approvals(fact.approval.given_ms)) >= op.approvals_required
+    # It is no longer waiting on a person. The next dispatch decides whether that is so.
+    return replace(op, wait=None) if enough and op.wait and op.wait.on == "approval" else op
+
+
+def _resumed(op: Operation, fact: facts.Resumed, at_ms: int) -> Operation:
+    step = op.open_step
+    if step is None:
+        return replace(op, handoff=None, validation=Validation(at_ms)) if op.handoff else op
+    if op.handoff:
+        op = replace(_with_step(op, lookups=0), handoff=None)
+    if fact.renews_sends:
+        op = replace(_with_step(op, budget_from=len(step.attempts)), stop=None)
+    return replace(op, wait=None) if op.wait and op.wait.on != "queue" else op
+
+
+def _resolved(op: Operation, fact: facts.Resolved) -> Operation:
+    if fact.finding == "applied":
+        return _applied(op, "operator", fact.result)
+    if fact.finding == "not_applied":
+        step = _open(op)
+        reason = Reason("not_applied", f"{fact.by} found that step {step.name} had no effect")
+        op = _with_step(op, ruled_out=len(step.attempts))
+        return replace(op, stop=Stop(State.FAILED, (reason,)), wait=None, handoff=None)
+    state = State.CLOSED_UNVERIFIED if op.may_have_effect else State.CANCELLED
+    return replace(op, ending=Ending(state, (Reason("closed", f"closed by {fact.by}"),)))

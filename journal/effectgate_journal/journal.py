@@ -1,0 +1,186 @@
+"""Group commit: commands from many operations share one transaction and one flush to disk.
+
+While a transaction runs, the next batch gathers. Each command sees the ones before it, a refusal
+fails nothing but itself, and no caller hears anything until the commit is durable.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from sqlalchemy import Connection, select
+
+from effectgate_journal import migrations, schema
+from effectgate_journal.commands.command import Command, Refresh
+from effectgate_journal.database import Database
+from effectgate_journal.errors import CannotOpen, Fenced, JournalUnavailable, Refused
+from effectgate_journal.ledger import Ledger
+from effectgate_journal.mirror import Mirror
+from effectgate_journal.operation import Operation
+
+T = TypeVar("T")
+
+_LARGEST_BATCH = 256
+
+
+@dataclass(slots=True)
+class Changes:
+    """What one commit made known."""
+
+    written: Sequence[Operation] = ()
+    elsewhere: set[str] = field(default_factory=set)
+    """Operations that another replica wrote."""
+    controls_moved: bool = False
+    anything: bool = False
+    """The writer lost track, so any operation or halt may have changed."""
+
+
+@dataclass(slots=True)
+class _Ticket(Generic[T]):
+    command: Command[T]
+    future: asyncio.Future[T]
+    started: bool = False
+    abandoned: bool = False
+    result: Any = None
+    error: Exception | None = None
+
+
+class Journal:
+    def __init__(
+        self, database: Database, monotonic_s: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.database = database
+        self.on_commit: Callable[[Changes], None] = lambda changes: None
+        self._monotonic_s = monotonic_s
+        self._clock_offset_ms = 0
+        self._mirror: Mirror | None = None
+        self._waiting: deque[_Ticket[Any]] = deque()
+        self._writing: asyncio.Task[None] | None = None
+
+    async def open(self, deployment: str) -> None:
+        """Migrate, and make sure whose journal it is. Raises `CannotOpen`, `JournalUnavailable`."""
+        await self.database.write(partial(self._prepare, deployment))
+
+    def _prepare(self, deployment: str, connection: Connection) -> None:
+        if self.database.shared:
+            # Alembic's import must not happen under the lock, which is lost by pausing.
+            import alembic.command  # noqa: F401
+        self.database.lock(connection)
+        migrations.upgrade(connection)
+        settings = schema.settings.c
+        owner = connection.scalar(select(settings.value).where(settings.name == "deployment"))
+        if owner is None:
+            self.database.put(connection, schema.settings, [("deployment", deployment)])
+        elif owner != deployment:
+            raise CannotOpen(f"the journal belongs to deployment {owner!r}, not {deployment!r}")
+        self._read_clock(connection)
+
+    def now_ms(self) -> int:
+        """The journal's clock, carried forward from its last reading."""
+        return int(self._monotonic_s() * 1000) + self._clock_offset_ms
+
+    def _read_clock(self, connection: Connection) -> int:
+        # Noting the local time first errs late: a pause in between cannot stretch a lease.
+        local_ms = int(self._monotonic_s() * 1000)
+        now_ms = self.database.now_ms(connection)
+        self._clock_offset_ms = now_ms - local_ms
+        return now_ms
+
+    async def submit(self, command: Command[T], *, timeout_s: float | None = None) -> T:
+        """Run a command and wait until it is durable.
+
+        Raises `Refused`, `Fenced` or `JournalUnavailable`. A command whose time runs out before
+        its turn never runs.
+        """
+        loop = asyncio.get_running_loop()
+        ticket = _Ticket(command, loop.create_future())
+        if command.urgent:
+            self._waiting.appendleft(ticket)
+        else:
+            self._waiting.append(ticket)
+        if self._writing is None:
+            self._writing = loop.create_task(self._write_batches())
+        if timeout_s is None:
+            return await ticket.future
+        timer = loop.call_later(timeout_s, _give_up, ticket)
+        try:
+            return await ticket.future
+        finally:
+            timer.cancel()
+
+    async def _write_batches(self) -> None:
+        try:
+            while self._waiting:
+                size = min(len(self._waiting), _LARGEST_BATCH)
+                await self._write([self._waiting.popleft() for _ in range(size)])
+        finally:
+            self._writing = None
+
+    async def _write(self, batch: list[_Ticket[Any]]) -> None:
+        try:
+            changes = await self.database.write(partial(self._transact, batch))
+        except Exception as error:
+            self._mirror = None
+            if len(batch) > 1 and not isinstance(error, JournalUnavailable):
+                for ticket in batch:  # nothing was committed: find the one at fault
+                    await self._write([ticket])
+                return
+            for ticket in batch:
+                ticket.error = error
+        else:
+            self.on_commit(changes)
+        for ticket in batch:
+            if ticket.future.done():
+                continue
+            if ticket.error is None:
+                ticket.future.set_result(ticket.result)
+            else:
+                ticket.future.set_exception(ticket.error)
+
+    def _transact(self, batch: list[_Ticket[Any]], connection: Connection) -> Changes:
+        if self._mirror is None or not all(isinstance(each.command, Refresh) for each in batch):
+            self.database.lock(connection)
+        changes = Changes()
+        if self._mirror and self.database.shared:
+            caught_up = self._mirror.catch_up(connection)
+            if caught_up is None:
+                self._mirror = None
+            else:
+                changes.elsewhere, changes.controls_moved = caught_up
+        if self._mirror is None:
+            self._mirror, changes.anything = Mirror(connection), True
+        ledger = Ledger(self.database, connection, self._mirror, self._read_clock(connection))
+        ledger.fetch_claims(digest for each in batch for digest in each.command.claims())
+        for ticket in batch:
+            # In this order, and the reverse in `_give_up`, one of the two sees the other.
+            ticket.started, ticket.error = True, None
+            if ticket.abandoned:
+                continue
+            try:
+                ticket.result = ticket.command.run(ledger)
+            except (Refused, Fenced) as refusal:
+                ticket.error = refusal
+            ledger.give_turns()
+        ledger.flush()
+        changes.written = list(ledger.changed.values())
+        changes.controls_moved |= ledger.controls_moved
+        return changes
+
+    async def close(self) -> None:
+        if self._writing:
+            await self._writing
+        await self.database.close()
+
+
+def _give_up(ticket: _Ticket[Any]) -> None:
+    ticket.abandoned = True
+    if not ticket.future.done():
+        ticket.future.set_exception(
+            JournalUnavailable(
+                "the database did not answer in time", maybe_committed=ticket.started
+            )
+        )

@@ -1,0 +1,226 @@
+"""One transaction's view of the journal, as commands use it.
+
+Commands read and record here, each seeing the ones before it. Nothing reaches the database until
+the whole batch is flushed, in one statement per table, so state and events commit together.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.json import Decoder, Encoder
+from msgspec.structs import replace
+from sqlalchemy import Connection, Table, bindparam, select
+
+from effectgate_journal import chain, claims, facts, history, schema
+from effectgate_journal.database import Database, Row
+from effectgate_journal.errors import IllegalTransition, Refused
+from effectgate_journal.halts import Halt
+from effectgate_journal.holds import Seat, resource_key, seat_of
+from effectgate_journal.limits import Limits, micros
+from effectgate_journal.mirror import Mirror
+from effectgate_journal.operation import Actor, Operation
+from effectgate_journal.states import TRANSITIONS, State
+from effectgate_journal.usage import Totals
+
+_encode = Encoder().encode
+_OPERATION = Decoder(Operation)
+_BY_ID = select(schema.operations.c.document).where(schema.operations.c.id == bindparam("id"))
+_CLAIMED = select(schema.claims).where(
+    schema.claims.c.digest.in_(bindparam("digests", expanding=True))
+)
+
+
+class Ledger:
+    def __init__(
+        self, database: Database, connection: Connection, mirror: Mirror, now_ms: int
+    ) -> None:
+        self.database = database
+        self.connection = connection
+        self.mirror = mirror
+        self.now_ms = now_ms
+        self.changed: dict[str, Operation] = {}
+        self.controls_moved = False
+        self._events: list[Row] = []
+        self._claims: dict[str, str | None] = {}
+        self._new_claims: dict[str, str] = {}
+        self._used_services: set[str] = set()
+        self._freed_services: set[str] = set()
+
+    # Reading
+
+    def find(self, operation_id: str) -> Operation | None:
+        known = self.changed.get(operation_id) or self.mirror.operations.get(operation_id)
+        if known:
+            return known
+        document = self.connection.scalar(_BY_ID, {"id": operation_id})
+        return _OPERATION.decode(document) if document else None
+
+    def operation(self, operation_id: str) -> Operation:
+        operation = self.find(operation_id)
+        if operation is None:
+            raise Refused("not_found", f"there is no operation {operation_id}")
+        return operation
+
+    def fetch_claims(self, digests: Iterable[str]) -> None:
+        """Read ahead, so that a whole batch's claims cost one query."""
+        missing = [each for each in digests if each not in self._claims]
+        if missing:
+            self._claims.update(dict.fromkeys(missing))
+            rows = self.connection.execute(_CLAIMED, {"digests": missing}).all()
+            self._claims.update((row[0], row[1]) for row in rows)
+
+    def claimant(self, digest: str) -> str | None:
+        self.fetch_claims([digest])
+        return self._claims[digest]
+
+    def limits(self, service: str) -> Limits:
+        return self.mirror.limits[service][1]
+
+    def halt_on(self, operation: Operation) -> Halt | None:
+        return next((halt for halt in self.mirror.halts.values() if halt.stops(operation)), None)
+
+    def revocation(self, actor: Actor, operation: Operation) -> Halt | None:
+        halts = self.mirror.halts.values()
+        return next((halt for halt in halts if halt.revokes(actor, operation)), None)
+
+    # Recording
+
+    def begin(self, draft: Operation) -> Operation:
+        """Enter a new operation."""
+        if draft.state not in TRANSITIONS[None]:
+            raise IllegalTransition(f"an operation cannot begin as {draft.state}")
+        operation = replace(
+            draft,
+            number=self.mirror.seq + 1,
+            created_ms=self.now_ms,
+            updated_ms=self.now_ms,
+            settled_ms=self.now_ms if draft.ending else None,
+        )
+        self._append(facts.Proposed(operation), operation.tenant, operation)
+        self._keep(operation)
+        return operation
+
+    def record(self, operation: Operation, fact: facts.Change) -> Operation:
+        """Change an operation, which must be the latest version of it."""
+        changed = history.apply(operation, fact, self.now_ms)
+        self._append(fact, changed.tenant, changed)
+        self._keep(changed)
+        if changed.ending and not operation.ending and changed.may_have_effect:
+            self._settled_with_effect(changed)
+        return changed
+
+    def note(self, operation: Operation, notes: Iterable[facts.Note]) -> None:
+        """Add to an operation's story without changing it."""
+        for each in notes:
+            self._append(each, operation.tenant, operation)
+
+    def announce(self, note: facts.Note, tenant: str | None = None) -> int:
+        """Record something that belongs to no operation. Returns its sequence number."""
+        self._append(note, tenant, None)
+        return self.mirror.seq
+
+    def claim(self, digest: str, operation_id: str) -> None:
+        self._claims[digest] = self._new_claims[digest] = operation_id
+
+    def count(self, service: str, more: Totals) -> None:
+        self.mirror.usage(service).add(self.connection, more)
+        self._used_services.add(service)
+
+    def put(self, table: Table, rows: list[Row]) -> None:
+        if rows:
+            self.database.put(self.connection, table, rows)
+
+    def set_limits(self, service: str, limits: Limits, by: str | None) -> Row:
+        """Returns the row to put, so that a thousand services cost one statement."""
+        version = self.mirror.limits.get(service, (0, None))[0] + 1
+        self.mirror.limits[service] = (version, limits)
+        self.announce(facts.LimitsSet(service, version, limits, by))
+        self._freed_services.add(service)
+        return service, version, _encode(limits).decode()
+
+    def give_turns(self) -> None:
+        """Pass what was freed to the longest waiting. Runs after each command: nobody cuts in."""
+        while self._freed_services:
+            service = self._freed_services.pop()
+            holds = self.mirror.holds[service]
+            if not holds.queue:
+                continue
+            limits = self.limits(service)
+            for seat in sorted(holds.queue.values(), key=lambda seat: seat.number):
+                if seat.group not in holds.slots and holds.full(limits):
+                    continue
+                if holds.obstacle(seat, limits) is None:
+                    self.record(self.operation(seat.id), facts.TurnGiven())
+
+    def _keep(self, operation: Operation) -> None:
+        self.changed[operation.id] = operation
+        seat: Seat | None = None
+        if operation.ending:
+            self.mirror.operations.pop(operation.id, None)
+        else:
+            self.mirror.operations[operation.id] = operation
+            seat = seat_of(operation)
+        former = self.mirror.seat(operation.id, seat)
+        if former and (
+            (former.holds_resource and not (seat and seat.holds_resource))
+            or (former.holds_slot and not (seat and seat.holds_slot))
+        ):
+            self._freed_services.add(operation.service)
+
+    def _settled_with_effect(self, operation: Operation) -> None:
+        spent = Totals(self.now_ms, settled=1, cost_micros=micros(operation.cost))
+        self.count(operation.service, spent)
+        if resource := resource_key(operation):
+            self.mirror.usage(operation.service).unwritten_touches.add(resource)
+            if not operation.released:
+                self.claim(claims.last_mutation(operation, resource), operation.id)
+        original = self.find(operation.predecessor) if operation.predecessor else None
+        if original is None:
+            return
+        if operation.compensates and operation.state is State.OUTCOME_VERIFIED:
+            self.record(original, facts.Compensated(operation.id))
+        elif not original.ending:
+            self.record(original, facts.Released(operation.id))
+
+    def _append(self, fact: facts.Fact, tenant: str | None, operation: Operation | None) -> None:
+        mirror = self.mirror
+        mirror.seq += 1
+        event_type, data = str(fact.__struct_config__.tag), _encode(fact)
+        number, operation_id, state = (
+            (operation.number, operation.id, operation.state.value) if operation else (None,) * 3
+        )
+        heading = (mirror.seq, self.now_ms, event_type, tenant)
+        mirror.hash = chain.link(mirror.hash, *heading, operation_id, state, data)
+        self._events.append((*heading, number, operation_id, state, data.decode(), mirror.hash))
+
+    def flush(self) -> None:
+        self.put(schema.events, self._events)
+        self.put(schema.operations, [self._row(each) for each in self.changed.values()])
+        self.put(schema.claims, list(self._new_claims.items()))
+        totals: list[Row] = []
+        touches: list[Row] = []
+        for service in sorted(self._used_services):
+            usage = self.mirror.usage(service)
+            now = usage.latest(self.connection)
+            cost = str(now.cost_micros)
+            totals.append((service, now.at_ms, now.settled, cost, now.first_attempts, now.retries))
+            touches += [(service, each, now.at_ms) for each in sorted(usage.unwritten_touches)]
+            usage.unwritten_touches.clear()
+        self.put(schema.usage, totals)
+        self.put(schema.touches, touches)
+
+    def _row(self, op: Operation) -> Row:
+        seat = self.mirror.seats.get(op.id)
+        return (
+            op.number,
+            op.id,
+            op.tenant,
+            op.proposer.subject,
+            op.tool,
+            op.service,
+            op.task_id,
+            op.state.value,
+            op.created_ms,
+            op.settled_ms,
+            _encode(seat).decode() if seat else None,
+            _encode(op).decode(),
+        )

@@ -1,0 +1,49 @@
+"""From a journal's URL to its database."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, make_url
+from sqlalchemy.exc import ArgumentError
+
+from effectgate_journal import migrations, postgres, sqlite
+from effectgate_journal.database import Database, unavailable_on_error
+from effectgate_journal.errors import CannotOpen
+
+
+def open_database(url: str, *, lease_ms: int) -> Database:
+    """Raises `CannotOpen`."""
+    place = _place(url)
+    return sqlite.Sqlite(place) if isinstance(place, Path) else postgres.Postgres(place, lease_ms)
+
+
+@contextmanager
+def read_only(url: str) -> Iterator[Connection]:
+    """A connection for tools that run beside a gateway, or without one."""
+    place = _place(url)
+    if isinstance(place, Path):
+        engine = sqlite.read_only_engine(place)
+    else:
+        engine = postgres.read_only_engine(place)
+    with unavailable_on_error(), engine.connect() as connection:
+        version = migrations.stored_version(connection)
+        if version != migrations.HEAD:
+            raise CannotOpen(
+                f"the journal has format {version or 'none'}, not {migrations.HEAD}: "
+                "start this release's gateway on it first"
+            )
+        yield connection
+
+
+def _place(url: str) -> Path | URL:
+    try:
+        parsed = make_url(url)
+    except (ArgumentError, ValueError):
+        raise CannotOpen("the journal's URL cannot be read as a URL") from None
+    backend = parsed.get_backend_name()
+    if backend in ("postgresql", "postgres"):
+        return parsed
+    if backend == "sqlite" and parsed.database not in (None, "", ":memory:"):
+        return Path(str(parsed.database))
+    raise CannotOpen("the journal's URL must be sqlite:///FILE or postgresql://...")

@@ -1,0 +1,103 @@
+"""The writer's copy of everything unsettled: seats, holds, halts and limits.
+
+With it, a limit or halt is checked without a query. It is brought up to date from the events at
+the start of every transaction, under the write lock, and thrown away if a transaction fails.
+"""
+
+from collections import defaultdict
+
+from msgspec.json import Decoder
+from sqlalchemy import Connection, bindparam, select
+
+from effectgate_journal import schema
+from effectgate_journal.halts import Halt
+from effectgate_journal.holds import Holds, Seat
+from effectgate_journal.limits import Limits
+from effectgate_journal.operation import Operation
+from effectgate_journal.usage import Usage
+
+_SEAT, _HALT, _LIMITS = Decoder(Seat), Decoder(Halt), Decoder(Limits)
+_CONTROL_EVENTS = ("halted", "halt_lifted", "limits_set")
+# Past this many events, reading every unsettled seat is the shorter way.
+_MOST_EVENTS_REPLAYED = 20_000
+
+_events, _operations = schema.events, schema.operations
+_TIP = select(_events.c.seq, _events.c.hash).order_by(_events.c.seq.desc()).limit(1)
+_SINCE = (
+    select(_events.c.seq, _events.c.hash, _events.c.type, _operations.c.id, _operations.c.seat)
+    .join_from(
+        _events, _operations, _events.c.operation_number == _operations.c.number, isouter=True
+    )
+    .where(_events.c.seq >= bindparam("seq"))
+    .order_by(_events.c.seq)
+    .limit(_MOST_EVENTS_REPLAYED)
+)
+
+
+class Mirror:
+    def __init__(self, connection: Connection) -> None:
+        tip = connection.execute(_TIP).first()
+        self.seq: int = tip.seq if tip else 0
+        self.hash: str = tip.hash if tip else ""
+        self.seats: dict[str, Seat] = {}
+        self.holds: defaultdict[str, Holds] = defaultdict(Holds)
+        self.operations: dict[str, Operation] = {}
+        """Whole operations that this writer has seen lately and nobody has changed since."""
+        self.halts: dict[str, Halt] = {}
+        self.limits: dict[str, tuple[int, Limits]] = {}
+        self._usage: dict[str, Usage] = {}
+        unsettled = select(_operations.c.seat).where(_operations.c.seat.is_not(None))
+        for document in connection.scalars(unsettled.order_by(_operations.c.number)):
+            seat = _SEAT.decode(document)
+            self.seat(seat.id, seat)
+        self._load_controls(connection)
+
+    def catch_up(self, connection: Connection) -> tuple[set[str], bool] | None:
+        """Take in what other replicas wrote: which operations, and whether halts or limits moved.
+
+        None means that this copy cannot be mended and must be loaded afresh.
+        """
+        rows = connection.execute(_SINCE, {"seq": self.seq}).all()
+        if not rows or rows[0].hash != self.hash or len(rows) == _MOST_EVENTS_REPLAYED:
+            return None
+        if len(rows) == 1:
+            return set(), False
+        seats = {row.id: row.seat for row in rows[1:] if row.id is not None}
+        for operation_id, document in seats.items():
+            self.operations.pop(operation_id, None)
+            self.seat(operation_id, _SEAT.decode(document) if document else None)
+        controls_moved = any(row.type in _CONTROL_EVENTS for row in rows[1:])
+        if controls_moved:
+            self._load_controls(connection)
+        for usage in self._usage.values():
+            usage.forget_latest()
+        self.seq, self.hash = rows[-1].seq, rows[-1].hash
+        return set(seats), controls_moved
+
+    def seat(self, operation_id: str, seat: Seat | None) -> Seat | None:
+        """Seat an operation anew, or unseat it once settled. Returns its former seat."""
+        former = self.seats.get(operation_id)
+        if former == seat:
+            return former
+        if former and not former.read:
+            self.holds[former.service].remove(former)
+        if seat is None:
+            del self.seats[operation_id]
+        else:
+            self.seats[operation_id] = seat
+            if not seat.read:
+                self.holds[seat.service].add(seat)
+        return former
+
+    def usage(self, service: str) -> Usage:
+        if service not in self._usage:
+            self._usage[service] = Usage(service)
+        return self._usage[service]
+
+    def _load_controls(self, connection: Connection) -> None:
+        halts = map(_HALT.decode, connection.scalars(select(schema.halts.c.document)))
+        self.halts = {halt.id: halt for halt in sorted(halts, key=lambda halt: halt.at_ms)}
+        self.limits = {
+            row.name: (row.version, _LIMITS.decode(row.limits))
+            for row in connection.execute(select(schema.services))
+        }

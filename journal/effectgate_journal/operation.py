@@ -1,0 +1,282 @@
+"""What is known about one operation.
+
+What happened to each step and what the operation waits on are kept apart; its state and its holds
+are derived from them. These values are stored as JSON, so a field keeps its name and meaning for
+good, and a new one needs a default.
+"""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+from effectgate_journal.states import NOTHING_APPLIED, State
+
+Json: TypeAlias = Any
+Outcome: TypeAlias = Literal["applied", "not_sent", "rejected", "unknown"]
+Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    """A frozen value that the journal can store."""
+
+
+class Reason(Value, frozen=True):
+    code: str
+    message: str
+
+
+class Actor(Value, frozen=True):
+    """A principal as it authenticated. Evidence of who acted, never of what they may do now."""
+
+    subject: str
+    tenant: str
+    roles: tuple[str, ...] = ()
+    issuer: str | None = None
+    claims: dict[str, Json] = {}
+    expires_ms: int | None = None
+
+
+class Attempt(Value, frozen=True):
+    id: str
+    target: str
+    replica: int
+    started_ms: int
+    deadline_ms: int
+    outcome: Outcome | None = None
+    finished_ms: int | None = None
+    detail: str = ""
+    record: Json = None
+    answered: bool = False
+    """A whole reply came, so the request is no longer running at the target."""
+    withheld: bool = False
+    """The gateway itself held it back after committing it, which costs no retry."""
+
+
+class Lookup(Value, frozen=True):
+    finding: Literal["applied", "absent", "not_found", "inconclusive"]
+    began_ms: int
+    ended_ms: int
+    detail: str = ""
+    observed: Json = None
+
+
+class Step(Value, frozen=True):
+    name: str
+    resend: Literal["never", "always", "within"] = "never"
+    resend_within_ms: int | None = None
+    absent_after_ms: int | None = None
+    attempts: tuple[Attempt, ...] = ()
+    applied_by: Literal["reply", "lookup", "operator"] | None = None
+    result: Json = None
+    not_before_ms: int = 0
+    lookups: int = 0
+    """How many were made since the last attempt that may have arrived, or since a resume."""
+    last_lookup: Lookup | None = None
+    budget_from: int = 0
+    """Attempts before this index belong to a retry budget that an operator has since renewed."""
+    ruled_out: int = 0
+    """An operator found that the attempts before this index had no effect."""
+
+    @property
+    def in_flight(self) -> bool:
+        return bool(self.attempts) and self.attempts[-1].outcome is None
+
+    @property
+    def doubts(self) -> list[Attempt]:
+        """The attempts whose effect is unknown. A later rejection does not clear them."""
+        if self.applied_by:
+            return []
+        return [each for each in self.attempts[self.ruled_out :] if each.outcome == "unknown"]
+
+    @property
+    def counted(self) -> list[Attempt]:
+        """The attempts that count against the current retry budget."""
+        return [each for each in self.attempts[self.budget_from :] if not each.withheld]
+
+
+class Approval(Value, frozen=True):
+    approver: Actor
+    manifest_digest: str
+    decision: Literal["approve", "reject"]
+    given_ms: int
+    expires_ms: int
+    comment: str | None = None
+    withdrawn_ms: int | None = None
+
+
+class ProbeResult(Value, frozen=True):
+    name: str
+    verdict: Verdict
+    at_ms: int
+    scope: str = "target"
+    detail: str = ""
+    observed: Json = None
+
+
+class Validation(Value, frozen=True):
+    """One run of the probes, from its start until a verdict or a revalidation."""
+
+    started_ms: int
+    rounds: int = 0
+    last_round_ms: int = 0
+    passing_since_ms: int | None = None
+
+
+class Wait(Value, frozen=True):
+    """What stands before the next send. It passes by itself once its cause does."""
+
+    on: Literal["approval", "queue", "predecessor", "blocked"]
+    reasons: tuple[Reason, ...]
+
+
+class Stop(Value, frozen=True):
+    """No more sends. If nothing can have been applied, the operation ends as `ends_as`."""
+
+    ends_as: State
+    reasons: tuple[Reason, ...]
+    this_step_only: bool = False
+    """It lapses if the open step turns out to have applied after all."""
+
+
+class Ending(Value, frozen=True):
+    state: State
+    reasons: tuple[Reason, ...] = ()
+
+
+class Handoff(Value, frozen=True):
+    reason: Reason
+    at_ms: int
+    accepted_by: str | None = None
+    accepted_ms: int | None = None
+
+
+class Operation(Value, frozen=True):
+    id: str
+    tenant: str
+    proposer: Actor
+    tool: str
+    service: str
+    revision: str
+    manifest: str
+    """The canonical JSON itself: parsing and writing it again need not give the same bytes."""
+    manifest_digest: str
+    call_digest: str
+    """Of the tool's name and the arguments alone, so that it outlasts a change to the tool."""
+    steps: tuple[Step, ...]
+    probe_names: tuple[str, ...] = ()
+    kind: Literal["mutation", "read"] = "mutation"
+    resource: str | None = None
+    effect_key: str | None = None
+    cost: int | float = 0
+    release_slot_when_applied: bool = False
+    redact: tuple[str, ...] = ()
+    task_id: str | None = None
+    repeat_of: str | None = None
+    compensates: str | None = None
+
+    number: int = 0
+    """The sequence number of its first event: its place in lists and queues."""
+    version: int = 0
+    owner: int | None = None
+    """The replica that drives it. Replica numbers are never reused, so this is the fence."""
+    created_ms: int = 0
+    updated_ms: int = 0
+    settled_ms: int | None = None
+    earlier_lookalike: str | None = None
+    hold_group: str | None = None
+    """The operation whose slot and resource this one takes over."""
+    joined_by: tuple[str, ...] = ()
+    """Other subjects who proposed the same effect. They may see it and may not approve it."""
+
+    approvals_required: int = 0
+    approvals: tuple[Approval, ...] = ()
+    wait: Wait | None = None
+    turn: bool = False
+    """The slot and resource are set aside for it."""
+    before: dict[str, Json] | None = None
+    stop: Stop | None = None
+    validation: Validation | None = None
+    probes: tuple[ProbeResult, ...] = ()
+    refuted: bool = False
+    handoff: Handoff | None = None
+    repeated_by: str | None = None
+    compensation: str | None = None
+    compensated_by: str | None = None
+    released: bool = False
+    """A successor took its holds over and has settled."""
+    ending: Ending | None = None
+
+    @property
+    def open_index(self) -> int:
+        """The first step that has not applied; the number of steps if all have."""
+        for index, step in enumerate(self.steps):
+            if not step.applied_by:
+                return index
+        return len(self.steps)
+
+    @property
+    def open_step(self) -> Step | None:
+        for step in self.steps:
+            if not step.applied_by:
+                return step
+        return None
+
+    @property
+    def state(self) -> State:
+        if self.ending:
+            return self.ending.state
+        step = self.open_step
+        if step is None:
+            return State.VALIDATION_FAILED if self.refuted else State.APPLIED_UNVERIFIED
+        if step.in_flight:
+            return State.IN_FLIGHT
+        if self.kind == "mutation" and step.doubts:
+            return State.OUTCOME_UNKNOWN
+        if self.stop or (self.wait and self.wait.on == "blocked"):
+            return State.BLOCKED
+        if self.wait and self.wait.on == "approval":
+            return State.AWAITING_APPROVAL
+        return State.DISPATCH_PENDING
+
+    @property
+    def may_have_effect(self) -> bool:
+        if self.kind == "read":
+            return False
+        first = self.steps[0]
+        return bool(first.applied_by or first.in_flight or first.doubts)
+
+    @property
+    def ended_with_nothing(self) -> bool:
+        return self.ending is not None and self.ending.state in NOTHING_APPLIED
+
+    @property
+    def holds_resource(self) -> bool:
+        if self.ending or self.released or self.kind == "read":
+            return False
+        return self.turn or any(each.outcome != "not_sent" for each in self.steps[0].attempts)
+
+    @property
+    def holds_slot(self) -> bool:
+        if self.release_slot_when_applied and self.open_step is None:
+            return False
+        return self.holds_resource
+
+    @property
+    def predecessor(self) -> str | None:
+        return self.compensates or self.repeat_of
+
+    def proposed_by(self, subject: str) -> bool:
+        return subject == self.proposer.subject or subject in self.joined_by
+
+    def valid_approvals(self, now_ms: int) -> list[Approval]:
+        """For this digest, unexpired, not withdrawn, not a proposer's; each approver's latest."""
+        latest = {each.approver.subject: each for each in self.approvals}
+        return [
+            each
+            for subject, each in latest.items()
+            if each.decision == "approve"
+            and each.manifest_digest == self.manifest_digest
+            and each.withdrawn_ms is None
+            and now_ms < each.expires_ms
+            and not self.proposed_by(subject)
+        ]

@@ -1,0 +1,105 @@
+"""The journal in PostgreSQL, shared by a fleet.
+
+Writers take turns under one advisory lock, held for a transaction. That makes every check and its
+write atomic across replicas, and puts events in commit order with no gaps. Nothing here outlives a
+transaction, so it works behind PgBouncer in transaction mode.
+"""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from msgspec.json import encode
+from sqlalchemy import URL, Connection, Engine, NullPool, Table, create_engine, event
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from effectgate_journal.database import Database, Row, T, on_conflict
+
+_LOCK_ID = int.from_bytes(b"effectgt")
+_LOCK_TIMEOUT_MS = 5000
+_SILENCE_S = 10.0
+_CONNECT_ARGS = {"connect_timeout": 2, "prepare_threshold": None, "client_encoding": "utf8"}
+
+
+class Postgres(Database):
+    shared = True
+
+    def __init__(self, url: URL, lease_ms: int) -> None:
+        url = url.set(drivername="postgresql+psycopg")
+        writer = create_engine(
+            url, connect_args=_CONNECT_ARGS, poolclass=NullPool, isolation_level="READ COMMITTED"
+        )
+        readers = create_async_engine(
+            url,
+            connect_args=_CONNECT_ARGS,
+            isolation_level="AUTOCOMMIT",
+            pool_size=2,
+            max_overflow=2,
+            pool_pre_ping=True,
+        )
+        super().__init__(writer, readers)
+        self._socket: socket.socket | None = None
+        event.listen(writer, "connect", self._remember_socket)
+        # A replica frozen while it holds the lock is cut off before the others' leases suffer.
+        frozen_ms = min(max(lease_ms // 3, 500), 1500)
+        self._lock_sql = (
+            f"SELECT set_config('lock_timeout', '{_LOCK_TIMEOUT_MS}', true),"
+            f" set_config('idle_in_transaction_session_timeout', '{frozen_ms}', true),"
+            " CASE current_setting('synchronous_commit')"
+            " WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END,"
+            f" pg_advisory_xact_lock({_LOCK_ID})"
+        )
+
+    def lock(self, connection: Connection) -> None:
+        connection.exec_driver_sql(self._lock_sql)
+
+    def now_ms(self, connection: Connection) -> int:
+        now = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
+        return int(connection.exec_driver_sql(now).scalar_one())
+
+    def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+        # `executemany` pipelines, and the server's idle timeout does not run inside a pipeline.
+        names = table.columns.keys()
+        document = encode([dict(zip(names, row, strict=True)) for row in rows])
+        connection.exec_driver_sql(_insert(table), (document.decode(),))
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        watchdog = asyncio.get_running_loop().call_later(_SILENCE_S, self._hang_up)
+        try:
+            return await super().write(work)
+        finally:
+            watchdog.cancel()
+
+    def _remember_socket(self, connection: Any, _record: object) -> None:
+        self._socket = socket.socket(fileno=os.dup(connection.fileno()))
+
+    def _hang_up(self) -> None:
+        """Free the writer from a server that has gone silent."""
+        if line := self._socket:
+            with suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
+
+    def _drop_connection(self) -> None:
+        super()._drop_connection()
+        line, self._socket = self._socket, None
+        if line:
+            line.close()
+
+
+def read_only_engine(url: URL) -> Engine:
+    return create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        connect_args=_CONNECT_ARGS,
+        poolclass=NullPool,
+        execution_options={"postgresql_readonly": True},
+    )
+
+
+@cache
+def _insert(table: Table) -> str:
+    rows = f"json_populate_recordset(NULL::{table.name}, %s::json)"
+    return f"INSERT INTO {table.name} SELECT * FROM {rows} {on_conflict(table)}"

@@ -1,0 +1,100 @@
+"""Reading the journal beside its writer. Each query takes the connection last."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.json import Decoder, decode
+from sqlalchemy import Connection, Row, bindparam, select
+
+from effectgate_journal import facts, schema
+from effectgate_journal.halts import Halt
+from effectgate_journal.operation import Operation
+from effectgate_journal.states import TERMINAL, State
+
+_OPERATION = Decoder(Operation)
+_FACT: Decoder[facts.Fact] = Decoder(facts.Fact)
+_operations, _events = schema.operations.c, schema.events.c
+_BY_ID = select(_operations.document).where(_operations.id == bindparam("id"))
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """Each field that is set narrows the list."""
+
+    tenant: str | None = None
+    subject: str | None = None
+    state: State | None = None
+    tool: str | None = None
+    service: str | None = None
+    task_id: str | None = None
+    unresolved: bool | None = None
+
+
+def operation(operation_id: str, connection: Connection) -> Operation | None:
+    if "\0" in operation_id:  # PostgreSQL would take it for a fault; nothing is stored under one
+        return None
+    document = connection.scalar(_BY_ID, {"id": operation_id})
+    return _OPERATION.decode(document) if document else None
+
+
+def operations(
+    wanted: Filter, before: int | None, limit: int, connection: Connection
+) -> list[Operation]:
+    """Newest first, from just below the operation number `before`."""
+    query = select(_operations.document).order_by(_operations.number.desc()).limit(limit)
+    for name in ("tenant", "subject", "state", "tool", "service", "task_id"):
+        value = getattr(wanted, name)
+        if value is not None:
+            if "\0" in value:
+                return []
+            query = query.where(_operations[name] == str(value))
+    if wanted.unresolved or (wanted.state and wanted.state not in TERMINAL):
+        query = query.where(_operations.seat.is_not(None))
+    if wanted.unresolved is False:
+        query = query.where(_operations.seat.is_(None))
+    if before is not None:
+        query = query.where(_operations.number < before)
+    return [_OPERATION.decode(document) for document in connection.scalars(query)]
+
+
+def events_of(number: int, after: int, limit: int, connection: Connection) -> list[facts.Event]:
+    query = select(schema.events).where(_events.operation_number == number, _events.seq > after)
+    return [_event(row) for row in connection.execute(query.order_by(_events.seq).limit(limit))]
+
+
+def events(
+    tenant: str | None, after: int, limit: int, connection: Connection
+) -> list[tuple[facts.Event, Operation | None]]:
+    """In commit order, each with its operation. Writers take turns, so none is ever skipped."""
+    query = select(schema.events).where(_events.seq > after).order_by(_events.seq).limit(limit)
+    if tenant is not None:
+        query = query.where(_events.tenant == tenant)
+    rows = connection.execute(query).all()
+    numbers = {row.operation_number for row in rows} - {None}
+    documents = select(_operations.document).where(_operations.number.in_(numbers))
+    known = {each.number: each for each in map(_OPERATION.decode, connection.scalars(documents))}
+    return [(_event(row), known.get(row.operation_number)) for row in rows]
+
+
+def all_events(connection: Connection) -> Iterator[tuple[facts.Event, Operation | None]]:
+    """The whole journal, a page at a time."""
+    after = 0
+    while page := events(None, after, 500, connection):
+        yield from page
+        after = page[-1][0].seq
+
+
+def halts(connection: Connection) -> list[Halt]:
+    documents = connection.scalars(select(schema.halts.c.document))
+    return sorted((decode(each, type=Halt) for each in documents), key=lambda halt: halt.at_ms)
+
+
+def revision(name: str, connection: Connection) -> str | None:
+    revisions = schema.revisions.c
+    return connection.scalar(select(revisions.document).where(revisions.revision == name))
+
+
+def _event(row: Row[Any]) -> facts.Event:
+    fact = _FACT.decode(row.data)
+    return facts.Event(row.seq, row.at_ms, row.tenant, row.operation_id, row.state, fact, row.hash)

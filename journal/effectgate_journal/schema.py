@@ -1,0 +1,121 @@
+"""The tables, the same on SQLite and PostgreSQL. A change here needs a migration.
+
+Documents are JSON in text columns: PostgreSQL's own JSON types refuse NUL and reorder keys.
+"""
+
+from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text, text
+
+metadata = MetaData()
+
+# SQLite only treats a primary key as the row's own id if it is spelled INTEGER.
+_Serial = BigInteger().with_variant(Integer, "sqlite")
+_UNSETTLED = text("seat IS NOT NULL")
+
+events = Table(
+    "events",
+    metadata,
+    Column("seq", _Serial, primary_key=True, autoincrement=False),
+    Column("at_ms", BigInteger, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("tenant", Text),
+    Column("operation_number", BigInteger),
+    Column("operation_id", Text),
+    Column("state", Text),
+    Column("data", Text, nullable=False),
+    Column("hash", Text, nullable=False),
+    Index("events_of_operation", "operation_number", "seq"),
+)
+
+operations = Table(
+    "operations",
+    metadata,
+    Column("number", _Serial, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False),
+    Column("tenant", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("service", Text, nullable=False),
+    Column("task_id", Text),
+    Column("state", Text, nullable=False),
+    Column("created_ms", BigInteger, nullable=False),
+    Column("settled_ms", BigInteger),
+    Column("seat", Text),
+    Column("document", Text, nullable=False),
+    Index("operations_by_id", "id", unique=True),
+    Index("operations_unsettled", "number", sqlite_where=_UNSETTLED, postgresql_where=_UNSETTLED),
+)
+
+claims = Table(
+    "claims",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("operation_id", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# Running totals since the journal began. What a window holds is the difference of two rows.
+usage = Table(
+    "usage",
+    metadata,
+    Column("service", Text, primary_key=True),
+    Column("at_ms", BigInteger, primary_key=True),
+    Column("settled", BigInteger, nullable=False),
+    Column("cost_micros", Text, nullable=False),  # a running total outgrows 64 bits
+    Column("first_attempts", BigInteger, nullable=False),
+    Column("retries", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+touches = Table(
+    "touches",
+    metadata,
+    Column("service", Text, primary_key=True),
+    Column("resource", Text, primary_key=True),
+    Column("at_ms", BigInteger, nullable=False),
+    Index("touches_by_time", "service", "at_ms"),
+    sqlite_with_rowid=False,
+)
+
+services = Table(
+    "services",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("version", BigInteger, nullable=False),
+    Column("limits", Text, nullable=False),
+)
+
+tools = Table(
+    "tools",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("effect_key", Text),
+)
+
+revisions = Table(
+    "revisions",
+    metadata,
+    Column("revision", Text, primary_key=True),
+    Column("document", Text, nullable=False),
+)
+
+halts = Table(
+    "halts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("document", Text, nullable=False),
+)
+
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("number", _Serial, primary_key=True, autoincrement=False),
+    Column("name", Text, nullable=False),
+    Column("expires_ms", BigInteger, nullable=False),
+)
+
+settings = Table(
+    "settings",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)

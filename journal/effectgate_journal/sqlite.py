@@ -1,0 +1,115 @@
+"""The journal in one SQLite file, for one process."""
+
+import fcntl
+import os
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, NullPool, Table, create_engine, event
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from effectgate_journal.database import Database, Row, on_conflict
+from effectgate_journal.errors import CannotOpen, JournalUnavailable
+
+_BUSY_TIMEOUT_S = 1.0
+_ROWS_PER_STATEMENT = 64
+
+
+class Sqlite(Database):
+    shared = False
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.resolve()
+        self._lock_fd = _lock_out_other_processes(self._path)
+        self._inode = self._path.stat().st_ino
+        # One writing connection, kept for good: older SQLite can corrupt a WAL that two write to.
+        writer = create_engine(
+            URL.create("sqlite", database=str(self._path)),
+            connect_args={
+                "timeout": _BUSY_TIMEOUT_S,
+                "isolation_level": None,
+                "check_same_thread": False,
+                "cached_statements": 512,
+            },
+            pool_size=1,
+            max_overflow=0,
+        )
+        event.listen(writer, "connect", _make_durable)
+        readers = create_async_engine(
+            _read_only_url("sqlite+aiosqlite", self._path), pool_size=2, max_overflow=0
+        )
+        super().__init__(writer, readers)
+
+    def lock(self, connection: Connection) -> None:
+        # Writes to a deleted file succeed, and are gone with the process.
+        try:
+            in_place = self._path.stat().st_ino == self._inode
+        except OSError:
+            in_place = False
+        if not in_place:
+            raise JournalUnavailable("the journal's file was removed or replaced")
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def now_ms(self, connection: Connection) -> int:
+        return time.time_ns() // 1_000_000
+
+    def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+        # `executemany` gives up the interpreter lock for every row, and waits to get it back.
+        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+            chunk = rows[start : start + _ROWS_PER_STATEMENT]
+            connection.exec_driver_sql(_insert(table, len(chunk)), tuple(chain(*chunk)))
+
+    async def close(self) -> None:
+        await super().close()
+        os.close(self._lock_fd)
+
+
+def read_only_engine(path: Path) -> Engine:
+    if not path.exists():
+        raise CannotOpen(f"there is no journal at {path}")
+    return create_engine(_read_only_url("sqlite", path.resolve()), poolclass=NullPool)
+
+
+def _read_only_url(driver: str, path: Path) -> URL:
+    return URL.create(driver, database=path.as_uri(), query={"mode": "ro", "uri": "true"})
+
+
+@lru_cache(maxsize=1024)
+def _insert(table: Table, row_count: int) -> str:
+    row = f"({', '.join('?' * len(table.columns))})"
+    names = ", ".join(table.columns.keys())
+    values = ", ".join([row] * row_count)
+    return f"INSERT INTO {table.name} ({names}) VALUES {values} {on_conflict(table)}"
+
+
+def _make_durable(connection: Any, _record: object) -> None:
+    (mode,) = connection.execute("PRAGMA journal_mode = WAL").fetchone()
+    if mode != "wal":
+        raise CannotOpen("SQLite cannot use write-ahead logging here: use a local disk")
+    # Anything less can lose an acknowledged commit when the power goes.
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")
+
+
+def _lock_out_other_processes(path: Path) -> int:
+    try:
+        lock_fd = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise CannotOpen(f"cannot write to {path.parent}: {error.strerror}") from error
+    try:
+        fcntl.flock(lock_fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not path.exists():
+            path.touch(0o600)  # it holds callers' arguments
+    except OSError as error:
+        os.close(lock_fd)
+        if isinstance(error, BlockingIOError):
+            raise CannotOpen(
+                f"another process is using {path}. "
+                "SQLite serves one gateway; use PostgreSQL for several"
+            ) from None
+        raise CannotOpen(f"cannot create {path}: {error.strerror}") from error
+    return lock_fd
