@@ -79,9 +79,10 @@ def read_folder(folder: Path) -> Sources:
     return Sources(folder, files)
 
 
-def case_files(folder: Path) -> list[Path]:
-    """The YAML test cases kept among a folder's Rego. Raises `InvalidPolicy`."""
-    return [path for path in _walk(folder) if path.name.endswith(_CASE_FILES)]
+def case_files(folder: Path, *, nested: bool = True) -> list[Path]:
+    """The files of YAML test cases in a folder. Raises `InvalidPolicy`."""
+    paths = _walk(folder) if nested else sorted(folder.glob("[!.]*"))
+    return [path for path in paths if path.name.endswith(_CASE_FILES)]
 
 
 def _walk(folder: Path) -> Iterator[Path]:

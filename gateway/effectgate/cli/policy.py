@@ -1,0 +1,118 @@
+"""`effectgate policy`: the security team's workbench.
+
+Exit 0 is a clean result, 1 a finding (a failed test, a denial, a changed answer), and 2 means
+that nothing could be tried.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from collections.abc import Coroutine
+
+    from effectgate.workbench.commands import Report
+
+app = typer.Typer(help="Test, try, build and replay policy.", no_args_is_help=True)
+
+DEFAULT_CONFIG = Path("effectgate.yaml")
+
+ConfigFile = Annotated[Path, typer.Option("--config", metavar="FILE", help="The configuration.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Candidate = Annotated[
+    Path | None,
+    typer.Option(
+        "--policy", metavar="PATH", help="A Rego folder or bundle, in place of the configured one."
+    ),
+]
+
+
+def _finish(command: "Coroutine[Any, Any, Report]", as_json: bool) -> None:
+    from effectgate.workbench.bench import WorkbenchError
+    from effectgate.workbench.commands import run
+
+    try:
+        report = run(command)
+    except WorkbenchError as error:
+        typer.echo(str(error), err=True)
+        raise typer.Exit(2) from None
+    typer.echo(report.text(as_json))
+    raise typer.Exit(0 if report.ok else 1)
+
+
+@app.command("test")
+def run_tests(
+    paths: Annotated[
+        list[Path] | None, typer.Argument(help="Run only these files or folders of YAML cases.")
+    ] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    policy: Candidate = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the Rego tests, and the *_test.yaml cases beside the configuration or the Rego."""
+    from effectgate.workbench.commands import try_tests
+
+    _finish(try_tests(config, policy, paths or []), as_json)
+
+
+@app.command("eval")
+def evaluate(
+    tool: Annotated[str, typer.Argument(help="The tool to call.")],
+    subject: Annotated[str, typer.Option(help="Who calls.")],
+    arguments: Annotated[list[str] | None, typer.Argument(help="Each as name=value.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="By default, the subject's.")] = None,
+    role: Annotated[list[str] | None, typer.Option(help="By default, the subject's.")] = None,
+    issuer: Annotated[str | None, typer.Option(help="The issuer of an OIDC caller.")] = None,
+    claim: Annotated[list[str] | None, typer.Option(help="A claim, as name=value.")] = None,
+    phase: Annotated[str | None, typer.Option(help="By default, propose or read.")] = None,
+    proposer: Annotated[str | None, typer.Option(help="Whose call the subject acts on.")] = None,
+    task: Annotated[str | None, typer.Option(help="The kind of task it is part of.")] = None,
+    at: Annotated[str | None, typer.Option(help="When, such as 2027-01-04T09:30:00Z.")] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    policy: Candidate = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the decision one call would get, and why. Nothing is sent or recorded."""
+    from effectgate.workbench.commands import try_call
+
+    who = {"subject": subject, "tenant": tenant, "roles": role or None, "issuer": issuer}
+    what = {"tool": tool, "phase": phase, "proposer": proposer, "task": task, "at": at}
+    _finish(try_call(config, policy, who | what, arguments or [], claim or []), as_json)
+
+
+@app.command()
+def replay(
+    since: Annotated[str | None, typer.Option(help="Only this far back, such as 7d.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many changes to list.")] = 50,
+    config: ConfigFile = DEFAULT_CONFIG,
+    policy: Candidate = None,
+    as_json: AsJson = False,
+) -> None:
+    """Ask the journal's recorded questions again, and show which answers would change."""
+    from effectgate.workbench.commands import try_journal
+
+    _finish(try_journal(config, policy, since, limit), as_json)
+
+
+@app.command()
+def build(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")] = Path(
+        "policy.tar.gz"
+    ),
+    revision: Annotated[
+        str | None, typer.Option(help="Its name in decisions. By default, a digest of its sources.")
+    ] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    policy: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A Rego folder, in place of the configured one."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Bundle the built-in pack and your Rego, for `policy.bundle` or an OPA server."""
+    from effectgate.workbench.commands import build
+
+    # The owner of an OPA server may have no gateway configuration at all.
+    unconfigured = config == DEFAULT_CONFIG and not config.exists()
+    _finish(build(None if unconfigured else config, policy, out, revision), as_json)

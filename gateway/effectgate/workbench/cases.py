@@ -1,0 +1,121 @@
+"""Policy tests with no Rego in them: a YAML list of calls and the decision each should get."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from effectgate.config import Config, ConfigError, Problem
+from effectgate.config.section import Count, Section, Text
+from effectgate.config.site import Site
+from effectgate.config.yaml_file import read_yaml
+from effectgate.workbench.bench import Bench, WorkbenchError, verdict
+from effectgate.workbench.calls import Call, question_of
+from effectgate_policies import Policy, PolicyUnavailable, Question
+from effectgate_policies.rego_tests import Trial, run_rego_tests
+from effectgate_policies.sources import case_files
+
+
+class Case(Call):
+    name: Text | None = None
+    expect: Literal["allow", "deny"]
+    approvals: Count = 0
+    reason: Text | None = None
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        if self.expect == "deny" and self.approvals:
+            raise ValueError("a denial takes no approvals; write `expect: allow` with them")
+        return self
+
+
+class CaseFile(Section):
+    cases: Annotated[list[Case], Field(min_length=1)]
+
+
+@dataclass(frozen=True, slots=True)
+class _Prepared:
+    case: Case
+    question: Question
+    file: Path
+    line: int
+
+
+async def run_tests(bench: Bench, paths: Sequence[Path]) -> list[Trial]:
+    """The cases in `paths`; with none, those in the usual places and the Rego tests.
+
+    Raises `ConfigError`, `InvalidPolicy`, `WorkbenchError`.
+    """
+    files = [file for path in paths for file in _files_at(path)]
+    rego = None if paths else bench.source.rego
+    if not paths:
+        files = case_files(bench.config.folder, nested=False) + (case_files(rego) if rego else [])
+    cases = _prepare(bench.config, list({file.resolve(): file for file in files}.values()))
+    trials = run_rego_tests(rego) if rego else []
+    trials += [await _try(bench.policy, case) for case in cases]
+    if all(trial.result == "skipped" for trial in trials):
+        raise WorkbenchError(
+            "no tests ran; put cases in a file named like grants_test.yaml, "
+            "beside the configuration or in the Rego folder"
+        )
+    return trials
+
+
+def _files_at(path: Path) -> list[Path]:
+    files = case_files(path) if path.is_dir() else [path]
+    if not files:
+        raise WorkbenchError(f"{path}: no file here is named like grants_test.yaml")
+    return files
+
+
+def _prepare(config: Config, files: Sequence[Path]) -> list[_Prepared]:
+    prepared: list[_Prepared] = []
+    problems: list[Problem] = []
+    for file in files:
+        try:
+            root = Site(read_yaml(file), problems=problems)
+        except ConfigError as error:
+            problems += error.problems
+            continue
+        data = root.file.data
+        if not isinstance(data, dict):
+            root.report("the file needs a list of calls under the key `cases`")
+            continue
+        parsed = root.parse(CaseFile, {k: v for k, v in data.items() if not k.startswith("x-")})
+        for index, case in enumerate(parsed.cases if parsed else ()):
+            site = root.at("cases", index)
+            try:
+                line = root.file.line_of(site.location)
+                prepared.append(_Prepared(case, question_of(config, case), file, line))
+            except WorkbenchError as error:
+                site.report(str(error))
+    if problems:
+        raise ConfigError(problems)
+    return prepared
+
+
+async def _try(policy: Policy, prepared: _Prepared) -> Trial:
+    case = prepared.case
+    try:
+        shortfall = await _shortfall(policy, case, prepared.question)
+    except PolicyUnavailable as error:
+        shortfall = str(error)
+    name = case.name or f"{case.subject} calls {case.tool}"
+    result: Literal["passed", "failed"] = "failed" if shortfall else "passed"
+    return Trial(name, str(prepared.file), prepared.line, result, shortfall)
+
+
+async def _shortfall(policy: Policy, case: Case, question: Question) -> str:
+    decision = await policy.decide(question)
+    expected = verdict(case.expect == "allow", case.approvals)
+    got = verdict(decision.allow, decision.approvals_required)
+    because = "; ".join(reason.message for reason in decision.reasons) or "no reason"
+    if got != expected:
+        return f"expected {expected}, got {got}: {because}"
+    if case.reason and not any(
+        case.reason == reason.code or case.reason in reason.message for reason in decision.reasons
+    ):
+        return f"expected the reason `{case.reason}`, got: {because}"
+    return ""
