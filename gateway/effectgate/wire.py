@@ -1,0 +1,288 @@
+"""The JSON that the gateway answers with, shared by the server, the client and the command line.
+
+The OpenAPI document is generated from these types and their docstrings. Times are RFC 3339 in UTC.
+A later release may add keys, and values to a `code` or `type`; it removes and renames none.
+"""
+
+from typing import Any, Generic, Literal, NotRequired, TypeAlias, TypeVar
+
+from typing_extensions import TypedDict
+
+T = TypeVar("T")
+
+State: TypeAlias = Literal[
+    "awaiting_approval",
+    "dispatch_pending",
+    "blocked",
+    "in_flight",
+    "outcome_unknown",
+    "applied_unverified",
+    "validation_failed",
+    "outcome_verified",
+    "answered",
+    "closed_unverified",
+    "failed",
+    "denied",
+    "cancelled",
+]
+
+
+class _Documented(TypedDict):
+    __pydantic_config__ = {"use_attribute_docstrings": True}  # type: ignore[misc]  # noqa: RUF012
+
+
+class Reason(_Documented):
+    code: str
+    message: str
+
+
+class Manifest(_Documented):
+    """Exactly what runs. Its digest is the SHA-256 of its RFC 8785 form, before any redaction."""
+
+    tenant: str
+    tool: str
+    tool_revision: str
+    """A digest of what the tool does and how that is checked."""
+    arguments: dict[str, Any]
+    resource: str | None
+    evidence_revision: int | None
+
+
+class Attempt(_Documented):
+    """One request to a target, committed to the journal before it was sent."""
+
+    id: str
+    step: str
+    target: str
+    outcome: Literal["applied", "not_sent", "rejected", "unknown"] | None
+    """Null while it is in flight."""
+    detail: str
+    reply: Any
+    """What the target said, if anything."""
+    started_at: str
+    finished_at: str | None
+
+
+class Lookup(_Documented):
+    """A read made to find out whether a step took effect."""
+
+    finding: Literal["applied", "absent", "not_found", "inconclusive"]
+    detail: str
+    observed: Any
+    at: str
+
+
+class Step(_Documented):
+    name: str
+    status: Literal["pending", "in_flight", "unknown", "applied"]
+    applied_by: Literal["reply", "lookup", "operator"] | None
+    """Whose word it is that the step applied."""
+    last_lookup: Lookup | None
+
+
+class Probe(_Documented):
+    name: str
+    verdict: Literal["pass", "fail", "inconclusive"]
+    scope: str
+    detail: str
+    observed: Any
+    at: str
+
+
+class Approval(_Documented):
+    approver: str
+    decision: Literal["approve", "reject"]
+    manifest_digest: str
+    comment: str | None
+    valid: bool
+    """Unexpired and not withdrawn. Whether the approver is still authorised is judged at dispatch."""
+    given_at: str
+    expires_at: str
+    withdrawn_at: str | None
+
+
+class Handoff(_Documented):
+    """Automation has given up, and this is what a person needs to go on."""
+
+    reason: Reason
+    at: str
+    last_confirmed: str
+    open_effects: list[str]
+    held: list[str]
+    missing: str
+    next: list[str]
+    """The commands that are permitted now."""
+    accepted_by: str | None
+    accepted_at: str | None
+
+
+class Operation(_Documented):
+    id: str
+    state: State
+    verified: bool
+    """True only in `outcome_verified`."""
+    terminal: bool
+    replayed: bool
+    """This request was recognised as an earlier one, and started nothing new."""
+    summary: str
+    """What is confirmed and what is not, in words fit for a model to repeat."""
+    reasons: list[Reason]
+    tenant: str
+    subject: str
+    """Who proposed it."""
+    tool: str
+    service: str
+    kind: Literal["mutation", "read"]
+    manifest: Manifest
+    manifest_digest: str
+    result: Any
+    """The last step's result, once it has applied. It is the target's word, not a verification."""
+    steps: list[Step]
+    attempts: list[Attempt]
+    probes: list[Probe]
+    """The latest results, oldest first. The events hold all of them."""
+    approvals_required: int
+    approvals: list[Approval]
+    handoff: Handoff | None
+    holds: list[Literal["slot", "resource"]]
+    cost: float
+    task_id: str | None
+    repeat_of: str | None
+    repeated_by: str | None
+    compensates: str | None
+    compensation: str | None
+    """The latest operation that was admitted to undo this one."""
+    compensated_by: str | None
+    """That operation, once it is verified."""
+    created_at: str
+    updated_at: str
+    settled_at: str | None
+
+
+class Event(_Documented):
+    seq: int
+    """Its place in the journal. Events become visible in this order."""
+    at: str
+    type: str
+    tenant: str | None
+    operation_id: str | None
+    state: State | None
+    """The operation's state once this had happened."""
+    data: dict[str, Any]
+    hash: str
+
+
+class Page(_Documented, Generic[T]):
+    items: list[T]
+    next_cursor: str | None
+    """Pass it as `cursor` to go on. Null at the end, except in the event feed, which has none."""
+
+
+class Decision(_Documented):
+    allow: bool
+    approvals_required: int
+    reasons: list[Reason]
+    policy_revision: str
+
+
+class DryRun(_Documented):
+    """What the policy would say. Duplicates and limits are judged only by a real proposal."""
+
+    manifest: Manifest
+    manifest_digest: str
+    decision: Decision
+    reasons: list[Reason]
+    """The decision's reasons, and any halt that would refuse the call."""
+
+
+class Seat(_Documented):
+    """An unsettled operation, in brief."""
+
+    id: str
+    state: State
+    tenant: str
+    subject: str
+    tool: str
+
+
+class Halt(_Documented):
+    """Each of tenant, service, tool and subject that is set narrows what it stops."""
+
+    id: str
+    reason: str
+    by: str
+    tenant: str | None
+    service: str | None
+    tool: str | None
+    subject: str | None
+    at: str
+
+
+class NewHalt(Halt):
+    in_flight: list[Seat]
+    """Attempts committed before the halt. They may still reach their targets."""
+    warnings: list[str]
+    """Names in the halt that this gateway does not know. It is in force all the same."""
+
+
+class Window(_Documented):
+    measure: Literal["count", "resources", "cost"]
+    limit: float
+    per: str
+    used: float | None
+
+
+class RetryBudget(_Documented):
+    ratio: float
+    minimum: int
+    per: str
+    used: int | None
+    allowed: int | None
+
+
+class Service(_Documented):
+    """Limits in force. Figures of use cover every tenant, so are null unless the caller's is "*"."""
+
+    name: str
+    version: int
+    max_concurrent: int | None
+    max_concurrent_per_tenant: int | None
+    max_queued: int
+    slots_used: int | None
+    limits: list[Window]
+    retry_budgets: list[RetryBudget]
+    differs_from_file: bool
+    """These are not the limits in this gateway's configuration."""
+    holding: list[Seat]
+    """The oldest hundred that hold a slot or a resource, of those the caller may see."""
+    waiting: list[Seat]
+    """Likewise, those queued for one, next in line first."""
+
+
+class LimitsApplied(_Documented):
+    changed: list[str]
+    """The services whose limits are now different."""
+
+
+class Tool(_Documented):
+    name: str
+    description: str
+    kind: Literal["mutation", "read"]
+    service: str
+    input_schema: dict[str, Any]
+    verifiable: bool
+    """It has probes, so it can end in `outcome_verified`."""
+
+
+class Problem(_Documented):
+    """A refusal, as RFC 9457 describes."""
+
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+    operation_id: NotRequired[str]
+    """The operation that the request conflicts with or concerns."""
+    refusal_id: NotRequired[str]
+    """What the journal recorded this refusal under."""
