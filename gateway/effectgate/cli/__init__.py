@@ -1,0 +1,49 @@
+"""The `effectgate` command: every subcommand, in the order and groups that --help shows.
+
+A command imports what it needs when it runs, so that --help and its neighbours start at once.
+"""
+
+from typing import Annotated
+
+import typer
+
+from effectgate.cli import policy, serve
+
+STARTING, CALLING, OPERATING = "Starting", "Calling", "Operating"
+POLICY, JOURNAL, PROVING = "Policy", "Journal", "Proving"
+
+app = typer.Typer(
+    help="A gateway that performs an AI agent's tool calls: authorised now, sent once, verified.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"effectgate {version('effectgate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+app.command(rich_help_panel=STARTING)(serve.serve)
+
+app.add_typer(policy.app, name="policy", rich_help_panel=POLICY)
+
+
+def main() -> None:
+    app(prog_name="effectgate")
