@@ -7,10 +7,26 @@ from typing import NamedTuple
 from tests.support.programs import TOOLS, find_program
 
 
+class Installer(NamedTuple):
+    program: str
+    arguments: str  # those before `--prefix FOLDER PACKAGE`
+    programs_in: str
+
+
+CONDA_FORGE = Installer(
+    "micromamba", "create --yes --quiet --override-channels --channel conda-forge", "bin"
+)
+NPM = Installer(
+    "npm", "install --loglevel=error --no-audit --no-fund --ignore-scripts", "node_modules/.bin"
+)
+
+
 class Program(NamedTuple):
     name: str
-    package: str  # on conda-forge
+    package: str
     needed_for: str
+    installer: Installer = CONDA_FORGE
+    name_in_package: str | None = None
 
 
 PROGRAMS = [
@@ -18,6 +34,32 @@ PROGRAMS = [
     Program("regal", "regal=0.39", "the Rego linter"),
     Program("initdb", "postgresql", "the tests on PostgreSQL"),
     Program("pgbouncer", "pgbouncer", "the tests behind PgBouncer"),
+    # The package's bin/nginx is a script that starts a server with a configuration of its own.
+    Program("nginx", "nginx", "the certificate example", CONDA_FORGE._replace(programs_in="sbin")),
+    Program("etcd", "etcd", "the tests on Kubernetes"),
+    Program("kube-apiserver", "kubernetes-server=1.34", "the tests on Kubernetes"),
+    Program("helm", "kubernetes-helm=4", "the tests of the Helm chart"),
+    # Under a name of its own, because the `node` on PATH may be older.
+    Program("node22", "nodejs=22", "the MCP programs from npm", name_in_package="node"),
+    Program(
+        "mcp-server-filesystem",
+        "@modelcontextprotocol/server-filesystem@2026.8.31",
+        "the tests against the reference filesystem server",
+        NPM,
+    ),
+    Program(
+        "mcp-server-everything",
+        "@modelcontextprotocol/server-everything@2026.8.31",
+        "the tests against the reference MCP server",
+        NPM,
+    ),
+    Program(
+        "mcp-conformance",
+        "@modelcontextprotocol/conformance@0.2.0-alpha.12",
+        "the MCP conformance suite",
+        NPM,
+        name_in_package="conformance",
+    ),
 ]
 
 
@@ -31,19 +73,18 @@ def provide() -> dict[Program, str]:
 
 
 def _install(program: Program) -> str | None:
-    micromamba = shutil.which("micromamba")
-    if micromamba is None:
-        return "it is not on PATH, and neither is micromamba, which could install it"
-    print(f"Installing {program.package} from conda-forge into .tools", flush=True)
+    installer = program.installer
+    if shutil.which(installer.program) is None:
+        return f"it is not on PATH, and neither is {installer.program}, which could install it"
+    print(f"Installing {program.package} into .tools", flush=True)
     # An environment for each, so that a package that is unavailable does not hold back the rest.
     prefix = TOOLS.parent / program.name
-    channel = ["--override-channels", "--channel", "conda-forge"]
     made = subprocess.run(
-        [micromamba, "create", "--yes", "--quiet", "--prefix", prefix, *channel, program.package]
+        [installer.program, *installer.arguments.split(), "--prefix", prefix, program.package]
     )
-    installed = prefix / "bin" / program.name
+    installed = prefix / installer.programs_in / (program.name_in_package or program.name)
     if made.returncode != 0 or not installed.exists():
-        return f"it is not on PATH, and micromamba could not install {program.package}"
+        return f"it is not on PATH, and {installer.program} could not install {program.package}"
     TOOLS.mkdir(exist_ok=True)
     (TOOLS / program.name).unlink(missing_ok=True)
     (TOOLS / program.name).symlink_to(".." / installed.relative_to(TOOLS.parent))
