@@ -34,7 +34,7 @@ PROGRAMS = [
     Program("regal", "regal=0.39", "the Rego linter"),
     Program("initdb", "postgresql", "the tests on PostgreSQL"),
     Program("pgbouncer", "pgbouncer", "the tests behind PgBouncer"),
-    # The package's bin/nginx is a script that starts a server with a configuration of its own.
+    # The package's bin/nginx is a script that does not work through a link.
     Program("nginx", "nginx", "the certificate example", CONDA_FORGE._replace(programs_in="sbin")),
     Program("etcd", "etcd", "the tests on Kubernetes"),
     Program("kube-apiserver", "kubernetes-server=1.34", "the tests on Kubernetes"),
