@@ -1,0 +1,127 @@
+"""The rollout example, against a real API server and its Deployment controller."""
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.examples.conftest import EXAMPLES
+from tests.support.kubernetes import Cluster
+from tests.support.waiting import eventually
+
+V1, V2, PROXY = (f"registry.example.com/{name}" for name in ("web:1", "web:2", "proxy:1"))
+
+
+class Deployment:
+    """Two pods of `V1`, each with a second container."""
+
+    def __init__(self, cluster, name):
+        self.cluster, self.name = cluster, name
+        self.path = f"/apis/apps/v1/namespaces/shop/deployments/{name}"
+        containers = [{"name": "web", "image": V1}, {"name": "proxy", "image": PROXY}]
+        template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": containers}}
+        spec = {"replicas": 2, "selector": {"matchLabels": {"app": name}}, "template": template}
+        metadata = {"name": name, "namespace": "shop"}
+        cluster.apply(
+            {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
+        )
+        self.run_pods_until(lambda: self.read()["status"].get("availableReplicas") == 2)
+
+    def read(self):
+        return self.cluster.read(self.path)
+
+    @property
+    def images(self):
+        return [each["image"] for each in self.read()["spec"]["template"]["spec"]["containers"]]
+
+    @property
+    def pod_images(self):
+        return sorted(pod["spec"]["containers"][0]["image"] for pod in self._pods())
+
+    def run_pods_until(self, condition):
+        def start_pods():
+            for pod in self._pods():
+                if pod["status"]["phase"] != "Running":
+                    self.cluster.mark_ready(pod)
+            return condition()
+
+        eventually(start_pods, lambda: f"the rollout to go on from {self.read()['status']}")
+
+    def change(self, image, **more):
+        return {"deployment": self.name, "container": "web", "image": image, **more}
+
+    def _pods(self):
+        pods = self.cluster.read(f"/api/v1/namespaces/shop/pods?labelSelector=app={self.name}")
+        return pods["items"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path, controllers=True) as cluster:
+        cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}})
+        for manifest in YAML(typ="safe").load_all(EXAMPLES / "kubernetes" / "rbac.yaml"):
+            cluster.apply(manifest)
+        yield cluster
+
+
+# One test, because a control plane takes several seconds to start.
+@pytest.mark.timeout(240)
+def test_a_rollout_is_verified_only_by_its_pods_and_can_be_rolled_back(example, cluster):
+    files = {
+        f"{role}.token": cluster.token("shop", f"effectgate-{role}")
+        for role in ("writer", "reader")
+    }
+    files["ca.crt"] = cluster.ca_file.read_text()
+    gateway = example("kubernetes", env={"KUBE_URL": cluster.url}, files=files)
+
+    web = Deployment(cluster, "web")
+    stale_or_misnamed_changes_do_nothing(gateway, web)
+    the_rollout_is_verified_once_the_pods_are_replaced(gateway, web)
+    a_stalled_rollout_fails_and_is_rolled_back(gateway, Deployment(cluster, "cart"))
+
+
+def stale_or_misnamed_changes_do_nothing(gateway, web):
+    seen = web.read()["metadata"]["resourceVersion"]
+    web.cluster.patch(web.path, {"metadata": {"labels": {"edited": "meanwhile"}}})
+
+    stale = gateway.agent.propose("set_image", web.change(V2, resource_version=seen)).json()
+    assert stale["state"] == "failed"
+    assert [each["reply"]["status"] for each in stale["attempts"]] == [409]
+
+    misnamed = gateway.agent.propose("set_image", web.change(V2, container="wbe")).json()
+    assert (misnamed["terminal"], misnamed["attempts"]) == (True, [])
+    assert (web.images, web.read()["metadata"]["generation"]) == ([V1, PROXY], 1)
+
+
+def the_rollout_is_verified_once_the_pods_are_replaced(gateway, web):
+    rollout = gateway.agent.propose("set_image", web.change(V2), wait=0)
+    eventually(lambda: web.read()["status"]["replicas"] == 3, "a new pod beside the old ones")
+
+    def saw_it_so(operation):
+        return operation["probes"] and operation["probes"][-1]["at"] > probed_before
+
+    probed_before = gateway.agent.wait_until(rollout, lambda op: op["probes"])["probes"][-1]["at"]
+    waiting = gateway.agent.wait_until(rollout, saw_it_so)
+    assert (waiting["state"], waiting["probes"][-1]["verdict"]) == ("applied_unverified", "fail")
+    assert web.pod_images == [V1, V1, V2]
+
+    web.run_pods_until(lambda: gateway.agent.get(rollout)["verified"])
+    assert web.pod_images == [V2, V2]
+    assert (web.images, web.read()["metadata"]["generation"]) == ([V2, PROXY], 2)
+
+
+def a_stalled_rollout_fails_and_is_rolled_back(gateway, cart):
+    rollout = gateway.agent.propose("set_image", cart.change(V2), wait=0)
+    eventually(lambda: cart.pod_images == [V1, V1, V2], "a new pod beside the old ones")
+    cart.cluster.patch(cart.path, {"spec": {"progressDeadlineSeconds": 1}})
+    gateway.agent.wait_for_state(rollout, "validation_failed")
+
+    cart.cluster.patch(cart.path, {"spec": {"progressDeadlineSeconds": 600}})
+    eventually(
+        lambda: (
+            (now := cart.read())["status"]["observedGeneration"] == now["metadata"]["generation"]
+        )
+    )
+    rollback = gateway.operator.act(rollout, "compensate").json()
+    assert rollback["state"] == "outcome_verified"
+    assert (cart.images, cart.pod_images) == ([V1, PROXY], [V1, V1])
+    closed = gateway.agent.wait_until(rollout, lambda op: op["terminal"])
+    assert (closed["verified"], closed["compensated_by"]) == (False, rollback["id"])

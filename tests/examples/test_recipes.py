@@ -1,0 +1,45 @@
+"""The policy recipes: each one's own tests pass, and fail once its rule is taken away."""
+
+import json
+
+import pytest
+
+from tests.examples.conftest import EXAMPLES
+from tests.workbench.desk import Desk
+
+# recipe: (file, the rule, a weaker one)
+WEAKENED = {
+    "amount-tiers": ("effectgate.yaml", "max: 10000}", "max: 10001}"),
+    "change-freeze": ("policy/freeze.rego", '{"propose", "dispatch"}', '{"propose"}'),
+    "on-behalf-of": ("policy/on_behalf_of.rego", "claims.on_behalf_of ==", "subject !="),
+    "path-prefix": ("effectgate.yaml", "prefix: /srv/scratch/}", "prefix: /srv/scratch}"),
+    "two-person": ("policy/two_person.rego", "contains 2", "contains 1"),
+}
+
+
+@pytest.mark.parametrize("recipe", sorted(each.name for each in (EXAMPLES / "policies").iterdir()))
+def test_a_recipes_own_tests_tell_it_from_a_weaker_one(recipe, tmp_path, monkeypatch):
+    desk = Desk(tmp_path, monkeypatch, recipe)
+    sound = desk.run("test")
+    assert sound.exit_code == 0, sound.output
+
+    desk.edit(*WEAKENED[recipe])
+    weak = desk.run("test", "--json")
+    assert weak.exit_code == 1
+    assert json.loads(weak.stdout)["failed"] >= 1
+
+
+def test_production_waits_for_two_people_from_operations(example, target):
+    env = {"RELEASES_URL": target.url, "RELEASES_KEY": target.key}
+    gateway = example("policies/two-person", env=env)
+    lead = gateway.caller("ops-lead")
+    deploy = lead.propose("deploy", {"environment": "production", "version": "v2"})
+
+    assert lead.approve(deploy).status_code == 403
+    assert gateway.caller("sales-lead").approve(deploy).status_code == 403
+    assert gateway.caller("ops-deputy").approve(deploy).json()["state"] == "awaiting_approval"
+    assert target.requests == []
+
+    gateway.caller("ops-night").approve(deploy)
+    target.wait_for_mutations(1)
+    assert target.mutations[0].path == "/environments/production"
