@@ -16,7 +16,7 @@ EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 @pytest.fixture
 def example(gateways):
-    """`example("git")` starts it. The holder of `OPS_LEAD_TOKEN` is `gateway.caller("ops-lead")`."""
+    """`example("git")` starts it. `gateway.caller("ops-lead")` holds `OPS_LEAD_TOKEN`."""
 
     def make(name, *, env=None, start=True, **options):
         text = (EXAMPLES / name / "effectgate.yaml").read_text(encoding="utf-8")
