@@ -106,6 +106,11 @@ class Tool:
     compensate: Compensation | None
     previous_effect_key: str | None
     """The `Plan.effect_key_source` whose effects the owner has agreed to forget."""
+    imported_from: str | None = None
+    """The target whose tool this is, if it came through `tools_from`."""
+    definition: Json | None = None
+    """That server's definition as it is pinned. Its name has no prefix, and the owner may have
+    replaced its description and schema: a listing takes those three from this tool."""
 
     @property
     def input_schema(self) -> Json:

@@ -12,11 +12,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from effectgate.config.compiled import Config, InputLimits, RetryBudget, Service, Tool, Window
+from effectgate.config.compiled import (
+    Config,
+    InputLimits,
+    RetryBudget,
+    Service,
+    Target,
+    Tool,
+    Window,
+)
 from effectgate.config.connections import read_journal, read_listen, read_policies
 from effectgate.config.credentials import masked
 from effectgate.config.environment import Environment
 from effectgate.config.errors import ConfigError, Problem, suggestion
+from effectgate.config.imports import Entry, is_importable, likely_reads, read_imports, with_imports
+from effectgate.config.lock_file import lock_path
 from effectgate.config.section import NAME_RULE, is_name
 from effectgate.config.settings import FileSettings, ServiceSettings, TargetSettings
 from effectgate.config.site import Model, Site
@@ -28,7 +38,7 @@ from effectgate.config.yaml_file import read_yaml
 from effectgate.identity import Directory, InvalidIdentity
 from effectgate_policies import Grant
 
-_READ_APART = ("listen", "journal", "policy", "targets", "services", "tools")
+_READ_APART = ("listen", "journal", "policy", "targets", "services", "tools", "tools_from")
 _MEASURES: tuple[Literal["count", "resources", "cost"], ...] = ("count", "resources", "cost")
 
 
@@ -53,15 +63,13 @@ def load_config(
         name: build_target(name, each, root.at("targets", name), environment) if each else None
         for name, each in _entries(TargetSettings, data, root.at("targets")).items()
     }
-    declared_tools = _entries(ToolSettings, data, root.at("tools"))
-    tools = {
-        name: build_tool(name, each, root.at("tools", name), targets) if each else None
-        for name, each in declared_tools.items()
-    }
-    for name, settings in declared_tools.items():
-        if settings is not None:
-            check_compensation(settings, root.at("tools", name), tools)
-    services = _services(data, declared_tools, root)
+    imports = read_imports(data.get("tools_from", []), root.at("tools_from"))
+    entries = with_imports(imports, _entries(ToolSettings, data, root.at("tools")), targets, root)
+    tools = {name: _tool(name, entry, targets) for name, entry in entries.items()}
+    for entry in entries.values():
+        if entry.settings is not None:
+            check_compensation(entry.settings, entry.site, tools)
+    services = _services(data, entries, root)
     rest = root.parse(FileSettings, {key: data[key] for key in data if key not in _READ_APART})
     directory = _directory(rest, env, environment, root) if rest else None
 
@@ -84,10 +92,35 @@ def load_config(
         tools={name: tool for name, tool in tools.items() if tool},
         input_limits=InputLimits(limits.body, limits.nesting, limits.key_length, limits.reply),
         secrets=frozenset(environment.secrets),
-        sources=(path, *rules),
+        sources=(path, *rules, *([lock_path(path)] if imports else [])),
         shutdown_grace_ms=rest.shutdown_grace,
-        warnings=_idle_grants(rest.grants, tools, root),
+        warnings=(*_idle_grants(rest.grants, tools, root), *likely_reads(entries)),
     )
+
+
+def load_imported_targets(path: Path, env: Mapping[str, str] = os.environ) -> list[Target]:
+    """The targets of `tools_from`, with no need of a lock or of the rest. Raises `ConfigError`."""
+    root = Site(read_yaml(path))
+    data = _sections(root)
+    environment = Environment(env, path.absolute().parent, need_secrets=True)
+    imports = read_imports(data.get("tools_from", []), root.at("tools_from"))
+    wanted = {each.target: index for index, each in enumerate(imports) if each}
+    targets = {
+        name: build_target(name, each, root.at("targets", name), environment)
+        if each and name in wanted
+        else None
+        for name, each in _entries(TargetSettings, data, root.at("targets")).items()
+    }
+    for name, index in wanted.items():
+        is_importable(name, targets, root.at("tools_from", index, "target"))
+    if root.problems:
+        raise ConfigError(_without_secrets(root.problems, environment.secrets))
+    return [target for target in targets.values() if target]
+
+
+def _tool(name: str, entry: Entry, targets: Mapping[str, Target | None]) -> Tool | None:
+    tool = build_tool(name, entry.settings, entry.site, targets) if entry.settings else None
+    return tool and replace(tool, imported_from=entry.imported_from, definition=entry.definition)
 
 
 def _sections(root: Site) -> dict[str, Any]:
@@ -124,18 +157,17 @@ def _entries(model: type[Model], data: dict[str, Any], site: Site) -> dict[str, 
     }
 
 
-def _services(
-    data: dict[str, Any], tools: Mapping[str, ToolSettings | None], root: Site
-) -> dict[str, Service]:
+def _services(data: dict[str, Any], tools: Mapping[str, Entry], root: Site) -> dict[str, Service]:
     declared = _entries(ServiceSettings, data, root.at("services"))
     implied: dict[str, ServiceSettings | None] = {}
-    for name, tool in tools.items():
+    for name, entry in tools.items():
+        tool = entry.settings
         if tool and tool.service is None:
             implied[name] = ServiceSettings()
         elif tool and tool.service not in declared:
             near = suggestion(tool.service, declared)
             cause = f"`{tool.service}` is not declared under `services`{near}"
-            root.at("tools", name, "service").report(cause)
+            entry.site.at("service").report(cause)
     return {name: _service(name, each) for name, each in (implied | declared).items() if each}
 
 

@@ -217,6 +217,21 @@ class ServiceSettings(Section):
     """The service's allowance of retries."""
 
 
+class ImportSettings(Section):
+    """The tools of an MCP server, as `effectgate lock` pinned them."""
+
+    target: Text
+    """An `mcp` entry of `targets`."""
+    service: Name
+    """The entry of `services` whose limits they count against."""
+    include: Annotated[list[Text], Field(min_length=1)] = Field(default=["*"])
+    """Globs over the server's own names for its tools."""
+    prefix: str = ""
+    """Put before each name, to tell two servers' tools apart."""
+    defaults: ToolSettings = ToolSettings()
+    """Keys for each tool. An entry under `tools` with its name replaces them one by one."""
+
+
 def _not_a_boolean(value: Any) -> Any:
     return str(value) if isinstance(value, bool) else value
 
@@ -246,6 +261,8 @@ class FileSettings(Section):
     """Limits that tools share."""
     tools: dict[str, ToolSettings] = Field(default={})
     """What agents may ask for."""
+    tools_from: list[ImportSettings] = Field(default=[])
+    """MCP servers whose tools are offered as well."""
     input_limits: InputLimitSettings = InputLimitSettings()
     """The most that is read from a caller or a target."""
     shutdown_grace: Duration = written("30s")

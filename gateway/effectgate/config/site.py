@@ -4,7 +4,7 @@ Reporting does not stop the load: every site of a file shares one list, so that 
 all that is wrong at once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_args
 
@@ -35,13 +35,18 @@ class Site:
     file: YamlFile
     location: Location = ()
     problems: list[Problem] = field(default_factory=list)
+    origins: Mapping[str, "Site"] = field(default_factory=dict)
+    """For a mapping put together from several: the one in which each key is written."""
+    about: str = ""
+    """Ends each cause, where the place alone does not tell what it concerns."""
 
     def at(self, *parts: str | int) -> "Site":
-        return Site(self.file, (*self.location, *parts), self.problems)
+        outer = self.origins.get(str(parts[0]), self) if parts else self
+        return Site(self.file, (*outer.location, *parts), self.problems, about=outer.about)
 
     def problem(self, cause: str) -> Problem:
         where = f"{dotted(self.location)}: " if self.location else ""
-        return Problem(self.file.path, self.file.line_of(self.location), where + cause)
+        return Problem(self.file.path, self.file.line_of(self.location), where + cause + self.about)
 
     def report(self, cause: str) -> None:
         self.problems.append(self.problem(cause))

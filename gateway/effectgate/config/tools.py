@@ -15,7 +15,7 @@ from effectgate.config.templates import compile_template, compile_tree, leaves, 
 from effectgate.config.tool_settings import ToolSettings
 
 _RESERVED_PREFIX = "effectgate_"
-_FOR_MUTATIONS = {
+FOR_MUTATIONS = {
     "effect_key",
     "effect_key_changed_from",
     "compensate",
@@ -92,7 +92,7 @@ def _check_kind(settings: ToolSettings, site: Site) -> None:
     given = {key for key in settings.model_fields_set if getattr(settings, key) is not None}
     if settings.validation not in (None, "none"):
         site.at("validation").report("is for mutations; a read has no effect to verify")
-    for key in given & _FOR_MUTATIONS:
+    for key in given & FOR_MUTATIONS:
         site.at(key).report("is for mutations, and this tool is `kind: read`")
 
 

@@ -70,7 +70,7 @@ class YamlFile:
 
 def read_yaml(path: Path) -> YamlFile:
     """Read one UTF-8 YAML document. Raises `ConfigError`."""
-    text = _read_text(path)
+    text = read_text(path, MAX_FILE_BYTES)
     builder = _Builder(path, YAML(typ="safe", pure=True).parse(text))
     try:
         root = builder.document()
@@ -89,12 +89,12 @@ def read_yaml(path: Path) -> YamlFile:
     return YamlFile(path, root.value, root)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int) -> str:
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise ConfigError([Problem(path, 1, f"the file is over {MAX_FILE_BYTES >> 20} MiB")])
+            content = file.read(max_bytes + 1)
+        if len(content) > max_bytes:
+            raise ConfigError([Problem(path, 1, f"the file is over {max_bytes >> 20} MiB")])
         return content.decode("utf-8-sig")
     except OSError as error:
         raise ConfigError([Problem(path, 1, f"cannot read the file: {error.strerror}")]) from None

@@ -1,0 +1,185 @@
+"""`tools_from`: turning the pinned tools of MCP servers into entries of `tools`.
+
+An imported tool has three layers, each replacing whole keys of the one before: its definition in
+the lock, the import's `defaults`, and its own entry under `tools`. A server's annotations decide
+nothing here, so a tool is a mutation until the owner says otherwise.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from effectgate.config.compiled import Target
+from effectgate.config.errors import ConfigError, Problem, suggestion
+from effectgate.config.lock_file import LOCK_AGAIN, Definitions, hints, lock_path, read_lock
+from effectgate.config.section import NAME_RULE, is_name
+from effectgate.config.settings import ImportSettings
+from effectgate.config.site import Site
+from effectgate.config.templates import literal
+from effectgate.config.tool_settings import CallSettings, StepKeys, ToolSettings
+from effectgate.config.tools import FOR_MUTATIONS
+from effectgate_adapters import Json
+
+_NOT_FOR_READS = {*FOR_MUTATIONS, "validation", "reconcile", "resource"}
+_PINNED_KEYS = ("description", "input_schema", "call")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A tool to be built. Without settings it is broken, and has been reported."""
+
+    settings: ToolSettings | None
+    site: Site
+    imported_from: str | None = None
+    definition: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Offer:
+    source: ImportSettings
+    site: Site
+    definition: Json
+
+
+def read_imports(written: Json, site: Site) -> list[ImportSettings | None]:
+    """One that is None is broken, and has been reported."""
+    if not isinstance(written, list):
+        site.report("must be a list of {target, service}")
+        return [None]
+    return [site.at(index).parse(ImportSettings, each) for index, each in enumerate(written)]
+
+
+def is_importable(name: str, targets: Mapping[str, Target | None], site: Site) -> bool:
+    if name not in targets:
+        site.report(f"no target is named `{name}`{suggestion(name, targets)}")
+    elif (target := targets[name]) and target.adapter != "mcp":
+        site.report(f"only an `mcp` target lists its tools, and `{name}` is `{target.adapter}`")
+    else:
+        return target is not None
+    return False
+
+
+def with_imports(
+    imports: list[ImportSettings | None],
+    declared: Mapping[str, ToolSettings | None],
+    targets: Mapping[str, Target | None],
+    root: Site,
+) -> dict[str, Entry]:
+    """Every tool of the file, imported or its own."""
+    problems_before = len(root.problems)
+    offers = _offers(imports, targets, root) if imports else {}
+    sources = [each and targets.get(each.target) for each in imports]
+    is_whole = len(root.problems) == problems_before and all(sources)
+    entries = {}
+    for name, offer in offers.items():
+        own = declared.get(name, ToolSettings())
+        site = root.at("tools", name) if name in declared else offer.site
+        entries[name] = _imported(name, offer, own, site) if own else Entry(None, site)
+    for name, own in declared.items():
+        if name in offers:
+            continue
+        site = root.at("tools", name)
+        only_adds = bool(imports and own and own.call is None and own.steps is None)
+        if only_adds and is_whole:
+            near = suggestion(name, offers)
+            site.report(f"needs `call`, or `steps`: no imported tool has this name{near}")
+        entries[name] = Entry(None if only_adds else own, site)
+    return entries
+
+
+def likely_reads(entries: Mapping[str, Entry]) -> Iterator[Problem]:
+    """Warnings: a read that is taken for a mutation may be answered with an old result."""
+    for name, entry in entries.items():
+        is_unsaid = entry.settings and "kind" not in entry.settings.model_fields_set
+        if is_unsaid and entry.definition and hints(entry.definition, "readOnlyHint"):
+            yield replace(entry.site, about="").problem(
+                f"the server calls `{name}` read-only, but it is a mutation until you give it "
+                "`kind: read` under `tools`"
+            )
+
+
+def _offers(
+    imports: list[ImportSettings | None], targets: Mapping[str, Target | None], root: Site
+) -> dict[str, _Offer]:
+    path = lock_path(root.file.path)
+    try:
+        lock = read_lock(path)
+    except ConfigError as error:
+        root.problems.extend(error.problems)
+        return {}
+    offers: dict[str, _Offer] = {}
+    for index, source in enumerate(imports):
+        site = root.at("tools_from", index)
+        if source is None or not is_importable(source.target, targets, site.at("target")):
+            continue
+        if source.target not in lock:
+            site.report(f"the tools of `{source.target}` are not in {path.name}; {LOCK_AGAIN}")
+            continue
+        for definition in _included(source, lock[source.target], site.at("include")):
+            name, offer = source.prefix + definition["name"], _Offer(source, site, definition)
+            if not is_name(name):
+                site.report(f"the name `{name[:80]}` {NAME_RULE}; leave it out with `include`")
+            elif (first := offers.setdefault(name, offer)) is not offer:
+                site.report(
+                    f"`{name}` comes from both `{first.source.target}` (line "
+                    f"{root.file.line_of(first.site.location)}) and `{source.target}`; "
+                    "give one a `prefix`, or narrow its `include`"
+                )
+    return offers
+
+
+def _included(source: ImportSettings, pinned: Definitions, site: Site) -> list[Json]:
+    chosen = set()
+    for index, pattern in enumerate(source.include):
+        matches = {name for name in pinned if fnmatchcase(name, pattern)}
+        if not matches and pattern != "*":
+            site.at(index).report(
+                f"`{pattern}` matches no pinned tool of `{source.target}`"
+                f"{suggestion(pattern, pinned)}; if it is new, {LOCK_AGAIN}"
+            )
+        chosen |= matches
+    return [definition for name, definition in pinned.items() if name in chosen]
+
+
+def _imported(name: str, offer: _Offer, own: ToolSettings, site: Site) -> Entry:
+    source, definition = offer.source, offer.definition
+    given, defaults = _given(own), _given(source.defaults)
+    call = CallSettings.model_validate(
+        {"target": source.target, "tool": literal(definition["name"])}
+    )
+    pinned: dict[str, Any] = {
+        "description": definition.get("description") or "",
+        "input_schema": definition["inputSchema"],
+        "service": source.service,
+    }
+    unfit = _NOT_FOR_READS if (defaults | given).get("kind") == "read" else set()
+    if "steps" in defaults | given:
+        unfit = {*unfit, "call", *StepKeys.model_fields}
+    else:
+        pinned["call"] = call
+    keys = pinned | {key: defaults[key] for key in defaults.keys() - unfit} | given
+    if (chosen := keys.get("call")) and chosen.target == source.target:
+        keys["call"] = call.model_copy(update=chosen.model_extra)
+
+    about = f" (for the tool `{name}`)"
+    imported = replace(offer.site, about=about)
+    origins = {
+        **dict.fromkeys(_PINNED_KEYS, replace(imported, about=f"{about[:-1]}, as it is pinned)")),
+        "service": offer.site,
+        **dict.fromkeys(defaults, imported.at("defaults")),
+        **dict.fromkeys(given, site),
+    }
+    place = replace(imported if site is offer.site else site, origins=origins)
+    settings = ToolSettings().model_copy(update=keys)
+    if settings.kind == "mutation" and settings.validation is None:
+        offer.site.report(
+            "imported tools are mutations, which must declare `validation`: add "
+            "`defaults: {validation: none}`, or give each one probes or `kind: read` under `tools`"
+        )
+        return Entry(None, place)
+    return Entry(settings, place, source.target, definition)
+
+
+def _given(settings: ToolSettings) -> dict[str, Any]:
+    return {key: getattr(settings, key) for key in settings.model_fields_set}
