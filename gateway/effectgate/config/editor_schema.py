@@ -8,6 +8,7 @@ It helps with keys and types. Expressions, and names that refer to each other, a
 import json
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from effectgate.config.settings import FileSettings
@@ -24,7 +25,7 @@ class _Generator(GenerateJsonSchema):
 
 def editor_schema() -> dict[str, Any]:
     kinds = {name: adapter_kind(name) for name in adapter_names()}
-    models = [FileSettings, *(kind.settings for kind in kinds.values())]
+    models: list[type[BaseModel]] = [FileSettings, *(kind.settings for kind in kinds.values())]
     references, schema = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_Generator
     )

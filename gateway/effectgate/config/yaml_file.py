@@ -51,6 +51,11 @@ class YamlFile:
     data: Any
     _root: _Node = field(repr=False)
 
+    @classmethod
+    def unwritten(cls, path: Path) -> "YamlFile":
+        """For checking a value that is in no file yet."""
+        return cls(path, None, _Node(None, 1))
+
     def line_of(self, location: Sequence[str | int]) -> int:
         """The line of a value, or of the nearest thing around it that the file has."""
         return self._find(location)[0]

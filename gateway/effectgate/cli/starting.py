@@ -1,0 +1,197 @@
+"""`effectgate init`, `check` and `lock`: the commands that come before `serve`.
+
+Exit 1 means that the configuration, or what it is made from, cannot be used.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile
+
+if TYPE_CHECKING:
+    from effectgate.config import Config
+    from effectgate.config.guarantees import Guarantee
+    from effectgate.importing.generating import Generated
+
+
+def init(
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Starts the MCP server.")
+    ] = None,
+    mcp: Annotated[bool, typer.Option("--mcp", help="Offer an MCP server's tools.")] = False,
+    env: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A variable the MCP server needs.")
+    ] = None,
+    openapi: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Offer an API's operations.")
+    ] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Write a first configuration: a small example, or one for an MCP server or an API."""
+    if mcp and openapi:
+        raise typer.BadParameter("give --mcp or --openapi, not both")
+    if mcp != bool(command) or (env and not mcp):
+        raise typer.BadParameter("for an MCP server, write: init --mcp [--env NAME] -- COMMAND...")
+
+    from effectgate.config.lock_file import lock_path
+    from effectgate.importing.draft import CannotGenerate, starter
+    from effectgate.importing.from_mcp import mcp_draft
+    from effectgate.importing.from_openapi import openapi_draft
+    from effectgate.importing.generating import generate, refuse_to_replace
+
+    with _refusing(as_json, CannotGenerate):
+        refuse_to_replace(config, *([lock_path(config)] if mcp else []))
+        config.parent.mkdir(parents=True, exist_ok=True)
+        if command:
+            draft = mcp_draft(command, env or [], config.absolute().parent)
+        else:
+            draft = openapi_draft(openapi) if openapi else starter()
+        made = generate(draft, config)
+    _print(asdict(made), _next_steps(made, config), as_json)
+
+
+def check(
+    config: ConfigFile = DEFAULT_CONFIG,
+    secrets: Annotated[
+        bool, typer.Option(help="Whether variables and credential files must be there.")
+    ] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Load the configuration and its policy, and say what each tool is guaranteed."""
+    import asyncio
+
+    from effectgate.config import load_config
+    from effectgate.config.guarantees import guarantees
+    from effectgate_policies import InvalidPolicy
+
+    with _refusing(as_json, InvalidPolicy):
+        loaded = load_config(config, need_secrets=secrets)
+        asyncio.run(_open_parts(loaded, with_targets=secrets))
+    tools, warnings = guarantees(loaded), [str(each) for each in loaded.warnings]
+    lines = [line for tool in tools for line in _promises(tool)]
+    lines += [f"warning: {each}" for each in warnings]
+    lines.append(f"{config} is valid: {_count(len(tools), 'tool')}.")
+    _print({"ok": True, "warnings": warnings, "tools": list(map(asdict, tools))}, lines, as_json)
+
+
+def lock(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """Pin the tools of the MCP servers in tools_from, as they are now, in effectgate.lock."""
+    from effectgate.config import ConfigError, load_config
+    from effectgate.config.lock_file import lock_path
+    from effectgate.importing.locking import lock_tools
+
+    with _refusing(as_json):
+        changes = lock_tools(config)
+    problems = []
+    try:
+        load_config(config, need_secrets=False)
+    except ConfigError as error:
+        problems = [str(each) for each in error.problems]
+    lines = [
+        f"{each.change:8} {each.target}: {each.tool}"
+        + (f" ({', '.join(each.parts)})" if each.parts else "")
+        for each in changes
+    ]
+    advice = "Agents read what it holds, so review it." if changes else "Nothing has changed."
+    lines.append(f"{lock_path(config)} is up to date. {advice}")
+    data = {"ok": not problems, "changes": list(map(asdict, changes)), "problems": problems}
+    _print(data, lines, as_json)
+    if problems:
+        if not as_json:
+            _say(["With it, the configuration does not load:", *problems], err=True)
+        raise typer.Exit(1)
+
+
+async def _open_parts(config: "Config", *, with_targets: bool) -> None:
+    """As `serve` would, but nothing is connected to."""
+    from effectgate.config import ConfigError, Problem
+    from effectgate_adapters import InvalidTarget
+    from effectgate_policies import open_policy
+
+    for target in config.targets.values() if with_targets else ():
+        limit = config.input_limits.reply_bytes
+        try:
+            adapter = target.kind.open(target.settings, folder=config.folder, max_reply_bytes=limit)
+        except InvalidTarget as error:
+            cause = f"targets.{target.name}: {error}"
+            raise ConfigError([Problem(config.path, target.line, cause)]) from None
+        await adapter.close()
+    for source in (config.policy, config.shadow):
+        if source is not None and (with_targets or source.server is None):
+            await (await open_policy(source, config.grants)).close()
+
+
+def _promises(tool: "Guarantee") -> Iterator[str]:
+    yield f"{tool.tool} ({tool.kind}, service {tool.service})"
+    if tool.kind == "read":
+        return
+    for step in tool.steps:
+        which = f"{step.name}: " if len(tool.steps) > 1 else ""
+        yield f"  lost reply    {which}{step.after_lost_reply}"
+        for condition in step.rejected_when:
+            yield f"  error         {which}taken as proof of no effect when {condition}"
+    yield f"  same call     {tool.same_call_again}"
+    yield f"  verification  {tool.verification}"
+
+
+def _next_steps(made: "Generated", config: Path) -> Iterator[str]:
+    import shlex
+
+    option = "" if config == DEFAULT_CONFIG else f" --config {shlex.quote(str(config))}"
+    yield f"Wrote {' and '.join(made.files)}, with {_count(len(made.tools), 'tool')}."
+    yield from (f"Left out {each}" for each in made.left_out)
+    yield f"{made.to_review} choices are marked REVIEW. See their effect: effectgate check{option}"
+    if made.variables:
+        yield f"The gateway needs these variables: {', '.join(made.variables)}"
+    yield from ("", "Keep these tokens. The file has only their hashes.")
+    yield from (f"  {subject:9} {token}" for subject, token in made.tokens.items())
+    yield from ("", "For an MCP client that starts the gateway itself:")
+    yield from json.dumps(made.client, indent=2).split("\n")
+    yield from ("", f"To keep credentials from the agent, run it apart: effectgate serve{option}")
+    yield f"Then add EFFECTGATE_URL={made.url} to that `env`, or point the client at {made.url}/mcp"
+    yield "with the header `Authorization: Bearer` and the agent's token."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+@contextmanager
+def _refusing(as_json: bool, *expected: type[Exception]) -> Iterator[None]:
+    from effectgate.config import ConfigError
+
+    try:
+        yield
+    except ConfigError as error:
+        problems = [str(each) for each in error.problems]
+    except OSError as error:
+        problems = [f"{error.filename or 'cannot write'}: {error.strerror}"]
+    except expected as error:
+        problems = str(error).split("\n")
+    else:
+        return
+    if as_json:
+        typer.echo(json.dumps({"ok": False, "problems": problems}, indent=2))
+    else:
+        _say(problems, err=True)
+    raise typer.Exit(1)
+
+
+def _print(data: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
+    if as_json:
+        typer.echo(json.dumps(data, indent=2))
+    else:
+        _say(lines)
+
+
+def _say(lines: Iterable[str], *, err: bool = False) -> None:
+    from effectgate.config.errors import printable
+
+    typer.echo("\n".join(map(printable, lines)), err=err)

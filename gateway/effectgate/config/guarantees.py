@@ -1,0 +1,142 @@
+"""What a configuration promises of each tool: after a lost reply, and about its result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from effectgate.config.compiled import Config, Target, Tool
+from effectgate.config.credentials import credentials_in, passwords_in
+from effectgate.config.plan import Step
+from effectgate.config.targets import UNKNOWN_ADDRESS
+from effectgate.config.templates import leaves
+from effectgate.durations import format_duration
+
+_IDENTITIES = ("token_file", "cert_file", "user")
+"""Settings that say who a target acts as, without being a secret themselves."""
+
+_VERIFICATION = {
+    True: "through a separate credential",
+    False: "with no credential of their own",
+    None: "whose credentials are not set here, so could not be compared",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class StepGuarantee:
+    name: str
+    lookup: bool
+    resend: Literal["never", "always", "within", "once_absent"]
+    after_lost_reply: str
+    rejected_when: list[str]
+    """The replies that the owner takes as proof that nothing was applied."""
+
+
+@dataclass(frozen=True, slots=True)
+class Guarantee:
+    tool: str
+    kind: Literal["mutation", "read"]
+    service: str
+    steps: list[StepGuarantee]
+    same_call_again: str
+    verifiable: bool
+    separate_credential: bool | None
+    """Whether a probe has a credential that no step has. None if that cannot be told."""
+    verification: str
+
+
+def guarantees(config: Config) -> list[Guarantee]:
+    credentials = {name: _credentials(each, config) for name, each in config.targets.items()}
+    return [_guarantee(tool, credentials) for tool in config.tools.values()]
+
+
+def _guarantee(tool: Tool, credentials: Mapping[str, set[str] | None]) -> Guarantee:
+    plan = tool.plan
+    separate: bool | None = False
+    if plan.kind == "read":
+        verification = "not needed: it changes nothing"
+    elif plan.validation is None:
+        verification = "none: the target's own word closes it, as closed_unverified"
+    else:
+        writers = {name for step in plan.steps for name in step.call.one_of.values()}
+        probes = plan.validation.probes
+        verdicts = {
+            _is_separate(set(probe.read.call.one_of.values()), writers, credentials)
+            for probe in probes
+        }
+        separate = True if True in verdicts else None if None in verdicts else False
+        names = ", ".join(probe.name for probe in probes)
+        verification = f"by probes ({names}), {_VERIFICATION[separate]}"
+    return Guarantee(
+        tool=tool.name,
+        kind=plan.kind,
+        service=plan.service,
+        steps=[_step(step, is_read=plan.kind == "read") for step in plan.steps],
+        same_call_again=_same_call_again(tool),
+        verifiable=plan.validation is not None,
+        separate_credential=separate,
+        verification=verification,
+    )
+
+
+def _step(step: Step, *, is_read: bool) -> StepGuarantee:
+    absent_after_ms = step.reconcile.absent_after_ms if step.reconcile else None
+    resends = []
+    if step.resend == "always":
+        resends.append("as twice is declared harmless")
+    elif step.resend_within_ms is not None:
+        resends.append(f"under the same key for {format_duration(step.resend_within_ms)}")
+    if absent_after_ms is not None and step.resend != "always":
+        resends.append(f"once it has been absent for {format_duration(absent_after_ms)}")
+    resent = f"sent again {', or '.join(resends)}" if resends else "never sent again"
+    if is_read:
+        words = "nothing is at stake; ask again"
+    elif step.reconcile:
+        words = f"looked up; if not found, {resent}; failing that, handed to an operator"
+    else:
+        words = f"{resent}; {'failing that, ' if resends else ''}handed to an operator"
+    on_absence = step.resend == "never" and absent_after_ms is not None
+    return StepGuarantee(
+        name=step.name,
+        lookup=step.reconcile is not None,
+        resend="once_absent" if on_absence else step.resend,
+        after_lost_reply=words,
+        rejected_when=sorted({" ".join(each.source.split()) for each in step.rejections.values()}),
+    )
+
+
+def _same_call_again(tool: Tool) -> str:
+    if tool.plan.kind == "read":
+        return "answered afresh"
+    if tool.plan.effect_key_source is not None:
+        return f"one effect for each {tool.plan.effect_key_source}, whoever asks"
+    if tool.repeat_window_ms == 0:
+        return "runs again, once the first is settled"
+    return f"a replay while unsettled, and for {format_duration(tool.repeat_window_ms)} after"
+
+
+def _is_separate(
+    readers: set[str], writers: set[str], credentials: Mapping[str, set[str] | None]
+) -> bool | None:
+    if readers & writers:
+        return False
+    if any(credentials[name] is None for name in readers | writers):
+        return None
+    writing = {each for name in writers for each in credentials[name] or ()}
+    return all((own := credentials[name]) and own.isdisjoint(writing) for name in readers)
+
+
+def _credentials(target: Target, config: Config) -> set[str] | None:
+    if target.address == UNKNOWN_ADDRESS:
+        return None
+    found: set[str] = set()
+    for (key, *inner), value in leaves(target.settings.model_dump(mode="json")):
+        if not isinstance(value, str):
+            continue
+        if key in _IDENTITIES:
+            found.add(f"{key}={(config.folder / value).resolve()}")
+        elif key in target.kind.secret_keys and "${env" in value:
+            return None
+        elif key in target.kind.secret_keys:
+            found |= credentials_in(str(inner[-1]) if inner else None, value, {})
+        found |= passwords_in(value) | config.secrets & {value, *value.split()}
+    return found

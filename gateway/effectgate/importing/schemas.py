@@ -1,0 +1,102 @@
+"""From the schemas of an OpenAPI document to one tool's JSON Schema, which must stand alone."""
+
+import json
+import re
+from pathlib import Path
+
+from effectgate.config.arguments import compile_schema
+from effectgate.config.site import Site
+from effectgate.config.yaml_file import YamlFile
+from effectgate.importing.openapi_document import Document, Unsupported, items, mapping
+from effectgate_adapters import Json
+
+MAX_DEFINITION_BYTES = 30_000
+"""In a large API everything refers to everything, and a model has to read the result."""
+
+_ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
+_ONE |= {"unevaluatedProperties", "unevaluatedItems", "contentSchema"}
+_LISTED = {"allOf", "anyOf", "oneOf", "prefixItems"}
+_NAMED = {"properties", "patternProperties", "dependentSchemas"}
+_DROPPED = {"nullable", "discriminator", "xml", "externalDocs", "example", "definitions"}
+
+
+def schema_fault(schema: dict[str, Json]) -> str | None:
+    """Why a tool with this `input_schema` would not load."""
+    site = Site(YamlFile.unwritten(Path()), ("input_schema",))
+    compile_schema(schema, site)
+    return site.problems[0].cause if site.problems else None
+
+
+class Schemas:
+    """Converts the schemas of one operation, and gathers those they refer to."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._names: dict[str, str] = {}
+        self.is_cut = False
+        """Whether some were too far off to fit, and so accept anything."""
+
+    def converted(self, schema: Json) -> Json:
+        """Raises `Unsupported`."""
+        if not isinstance(schema, dict):
+            return schema
+        if "$ref" in schema and self._document.is_3_0:
+            return {"$ref": self._reference(schema["$ref"])}
+        result: dict[str, Json] = {}
+        for key, value in schema.items():
+            if key == "$ref":
+                result[key] = self._reference(value)
+            elif key == "$dynamicRef":
+                raise Unsupported("a schema uses $dynamicRef")
+            elif key in _ONE:
+                result[key] = self.converted(value)
+            elif key in _LISTED:
+                result[key] = [self.converted(each) for each in items(value)]
+            elif key in _NAMED:
+                result[key] = {name: self.converted(each) for name, each in mapping(value).items()}
+            elif key not in _DROPPED and not key.startswith(("x-", "$")):
+                result[key] = value
+        if isinstance(schema.get("required"), list):
+            result["required"] = [
+                name for name in schema["required"] if not self._is_read_only(schema, name)
+            ]
+        return _modernised(result, nullable=schema.get("nullable") is True)
+
+    def definitions(self) -> dict[str, Json]:
+        """The `$defs` of all that was converted, nearest first. Raises `Unsupported`."""
+        definitions: dict[str, Json] = {}
+        size = 0
+        while waiting := list(self._names.items())[len(definitions) :]:
+            for reference, name in waiting:
+                self.is_cut = size > MAX_DEFINITION_BYTES
+                found = self._document.at(reference)
+                definitions[name] = {} if self.is_cut else self.converted(found)
+                size += len(json.dumps(definitions[name]))
+        return definitions
+
+    def _reference(self, reference: Json) -> str:
+        self._document.at(reference)
+        if reference not in self._names:
+            name = re.sub(r"[^A-Za-z0-9_.-]", "_", reference.rpartition("/")[2])
+            while name in self._names.values():
+                name += "_"
+            self._names[reference] = name
+        return f"#/$defs/{self._names[reference]}"
+
+    def _is_read_only(self, schema: dict[str, Json], name: Json) -> bool:
+        """Such a property is required of replies only."""
+        written = mapping(mapping(schema.get("properties")).get(str(name)))
+        return True in (written.get("readOnly"), self._document.resolved(written).get("readOnly"))
+
+
+def _modernised(schema: dict[str, Json], *, nullable: bool) -> dict[str, Json]:
+    """Respell what 3.0 spelt in its own way, and many a 3.1 document still does."""
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        is_flag = isinstance(schema.get(exclusive), bool)
+        if is_flag and schema.pop(exclusive) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+    if nullable and isinstance(schema.get("type"), str) and schema["type"] != "null":
+        schema["type"] = [schema["type"], "null"]
+    elif nullable and "type" not in schema:
+        return {"anyOf": [schema, {"type": "null"}]}
+    return schema
