@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile
+
 if TYPE_CHECKING:
     from collections.abc import Coroutine
 
@@ -16,10 +18,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Test, try, build and replay policy.", no_args_is_help=True)
 
-DEFAULT_CONFIG = Path("effectgate.yaml")
-
-ConfigFile = Annotated[Path, typer.Option("--config", metavar="FILE", help="The configuration.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Candidate = Annotated[
     Path | None,
     typer.Option(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from effectgate.config import Config
 from effectgate.config.yaml_file import read_yaml
-from effectgate.engine.questions import Recorded, recorded_decisions
+from effectgate.engine.decisions import Recorded, recorded_decisions
 from effectgate.workbench.bench import Bench, WorkbenchError, verdict
 from effectgate_policies import PolicyUnavailable, Reason, moment
 

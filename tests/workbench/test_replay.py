@@ -1,0 +1,63 @@
+"""`effectgate policy replay`, over journals that a real gateway wrote."""
+
+import pytest
+
+from tests.support.configs import base_config, refund, refund_tool
+from tests.workbench.desk import Desk
+
+CAP = """package effectgate.custom
+
+deny contains "over the new cap" if {
+	input.phase == "propose"
+	input.manifest.arguments.amount > 1000
+}
+"""
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_it_lists_what_a_candidate_would_change(database, request, gateways, target, monkeypatch):
+    config = base_config(tools={"refund": refund_tool(redact=["return_id", "amount"])})
+    if database == "postgresql":
+        config["journal"]["url"] = request.getfixturevalue("postgres_url")
+    gateway = gateways(config)
+    desk = Desk(gateway.folder, monkeypatch)
+    assert "no decisions" in desk.refusal("replay")
+    _, medium, large, denied = (
+        gateway.agent.propose("refund", refund(number, amount)).json()["id"]
+        for number, amount in enumerate([500, 5_017, 20_017, 900_017])
+    )
+    journal, sent = gateway.auditor.read("/v1/events"), len(target.requests)
+
+    unchanged = desk.data("replay")
+    assert unchanged["decisions"] >= 4
+    assert (unchanged["flipped"], desk.run("replay", "--since", "1h").exit_code) == (0, 0)
+    assert "no decisions" in desk.refusal("replay", "--since", "1ms")
+
+    desk.write("candidate/cap.rego", CAP)
+    capped = desk.run("replay", "--policy", "candidate")
+    lines = capped.stdout.splitlines()
+    assert capped.exit_code == 1
+    assert lines[0].endswith(f" {medium} acme/agent propose refund: allow -> deny")
+    assert lines[1] == "  over the new cap"
+    assert lines[2].endswith(f" {large} acme/agent propose refund: allow with 1 approval -> deny")
+    assert lines[4] == f"2 of {unchanged['decisions']} recorded decisions would change"
+    assert "5017" not in capped.stdout.replace(medium, "").replace(large, "")
+
+    wider = (desk.folder / "effectgate.yaml").read_text().replace("max: 500000", "max: 1000000")
+    desk.write("wider.yaml", wider)
+    flips = desk.data("replay", "--config", "wider.yaml")["flips"]
+    assert [(each["operation_id"], each["was"], each["now"]) for each in flips] == [
+        (denied, "deny", "allow with 1 approval")
+    ]
+    assert "and 1 more" in desk.run("replay", "--config", "wider.yaml", "--limit", 0).stdout
+    assert (gateway.auditor.read("/v1/events"), len(target.requests)) == (journal, sent)
+
+
+def test_a_missing_journal_is_reported_and_not_created(tiers, monkeypatch):
+    assert "effectgate.db" in tiers.refusal("replay")
+    assert not list(tiers.folder.glob("effectgate.db*"))
+    assert tiers.refusal("replay", "--since", "yesterday").startswith("--since: ")
+
+    monkeypatch.delenv("JOURNAL_URL", raising=False)
+    tiers.edit("effectgate.yaml", "grants:", "journal:\n  url: ${env.JOURNAL_URL}\ngrants:")
+    assert "JOURNAL_URL" in tiers.refusal("replay")
