@@ -145,7 +145,8 @@ class Operation(_Documented):
     approvals: list[Approval]
     handoff: Handoff | None
     holds: list[Literal["slot", "resource"]]
-    cost: float
+    cost: float | None
+    """Null where it would give a redacted argument away."""
     task_id: str | None
     repeat_of: str | None
     repeated_by: str | None

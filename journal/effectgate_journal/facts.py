@@ -23,6 +23,8 @@ from effectgate_journal.operation import (
     Wait,
 )
 
+Relation: TypeAlias = Literal["repeat", "compensation"]
+
 # Facts that change an operation.
 
 
@@ -81,6 +83,8 @@ class Probed(Value, frozen=True, tag="probed"):
     """One round: a result for each probe."""
 
     results: tuple[ProbeResult, ...]
+    after_gap: bool = False
+    """Nobody was looking for a while, so earlier passes do not count towards `hold_for`."""
 
 
 class Verified(Value, frozen=True, tag="verified"):
@@ -133,7 +137,8 @@ class Resolved(Value, frozen=True, tag="resolved"):
 
 class Succeeded(Value, frozen=True, tag="successor_admitted"):
     successor: str
-    relation: Literal["repeat", "compensation"]
+    relation: Relation
+    reason: str | None = None
 
 
 class Compensated(Value, frozen=True, tag="compensated"):

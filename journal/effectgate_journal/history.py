@@ -188,7 +188,7 @@ def _probed(op: Operation, fact: facts.Probed, at_ms: int) -> Operation:
     if run is None or tuple(each.name for each in fact.results) != op.probe_names:
         raise IllegalTransition(f"these are not the probes pinned for {op.id}")
     passed = all(each.verdict == "pass" for each in fact.results)
-    since_ms = at_ms if run.passing_since_ms is None else run.passing_since_ms
+    since_ms = at_ms if run.passing_since_ms is None or fact.after_gap else run.passing_since_ms
     shown = max(_PROBE_RESULTS_SHOWN, len(fact.results))
     return replace(
         op,
@@ -219,7 +219,7 @@ def _resumed(op: Operation, fact: facts.Resumed, at_ms: int) -> Operation:
     if op.handoff:
         op = replace(_with_step(op, lookups=0), handoff=None)
     if fact.renews_sends:
-        op = replace(_with_step(op, budget_from=len(step.attempts)), stop=None)
+        op = replace(_with_step(op, budget_from=len(step.attempts), renewed_ms=at_ms), stop=None)
     return replace(op, wait=None) if op.wait and op.wait.on != "queue" else op
 
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 from effectgate_journal.claims import digest
 from effectgate_journal.limits import Limits, micros
 from effectgate_journal.operation import Operation, Value
+from effectgate_journal.states import State
 
 _K = TypeVar("_K", bound=Hashable)
 
@@ -26,6 +27,8 @@ class Seat(Value, frozen=True):
     service: str
     group: str
     """An operation and those that take its holds over count as one holder."""
+    state: State
+    revision: str
     owner: int | None = None
     read: bool = False
     resource: str | None = None
@@ -51,6 +54,8 @@ def seat_of(operation: Operation) -> Seat:
         tool=operation.tool,
         service=operation.service,
         group=operation.hold_group or operation.id,
+        state=operation.state,
+        revision=operation.revision,
         owner=operation.owner,
         read=operation.kind == "read",
         resource=resource_key(operation),

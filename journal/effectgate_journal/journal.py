@@ -58,6 +58,7 @@ class Journal:
         self._monotonic_s = monotonic_s
         self._clock_offset_ms = 0
         self._mirror: Mirror | None = None
+        self._in_touch = False
         self._waiting: deque[_Ticket[Any]] = deque()
         self._writing: asyncio.Task[None] | None = None
 
@@ -79,6 +80,11 @@ class Journal:
             raise CannotOpen(f"the journal belongs to deployment {owner!r}, not {deployment!r}")
         self._read_clock(connection)
 
+    @property
+    def in_touch(self) -> bool:
+        """False from a failed transaction until the next one that commits."""
+        return self._in_touch
+
     def now_ms(self) -> int:
         """The journal's clock, carried forward from its last reading."""
         return int(self._monotonic_s() * 1000) + self._clock_offset_ms
@@ -97,7 +103,7 @@ class Journal:
         its turn never runs.
         """
         loop = asyncio.get_running_loop()
-        ticket = _Ticket(command, loop.create_future())
+        ticket: _Ticket[T] = _Ticket(command, loop.create_future())
         if command.urgent:
             self._waiting.appendleft(ticket)
         else:
@@ -124,7 +130,7 @@ class Journal:
         try:
             changes = await self.database.write(partial(self._transact, batch))
         except Exception as error:
-            self._mirror = None
+            self._mirror, self._in_touch = None, False
             if len(batch) > 1 and not isinstance(error, JournalUnavailable):
                 for ticket in batch:  # nothing was committed: find the one at fault
                     await self._write([ticket])
@@ -132,6 +138,7 @@ class Journal:
             for ticket in batch:
                 ticket.error = error
         else:
+            self._in_touch = True
             self.on_commit(changes)
         for ticket in batch:
             if ticket.future.done():

@@ -74,6 +74,7 @@ class Step(Value, frozen=True):
     last_lookup: Lookup | None = None
     budget_from: int = 0
     """Attempts before this index belong to a retry budget that an operator has since renewed."""
+    renewed_ms: int | None = None
     ruled_out: int = 0
     """An operator found that the attempts before this index had no effect."""
 

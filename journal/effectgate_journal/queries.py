@@ -92,7 +92,9 @@ def halts(connection: Connection) -> list[Halt]:
 
 def revision(name: str, connection: Connection) -> str | None:
     revisions = schema.revisions.c
-    return connection.scalar(select(revisions.document).where(revisions.revision == name))
+    query = select(revisions.document).where(revisions.revision == name)
+    document: str | None = connection.scalar(query)
+    return document
 
 
 def _event(row: Row[Any]) -> facts.Event:

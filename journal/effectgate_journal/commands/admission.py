@@ -34,8 +34,11 @@ class Admit(Command[Admission]):
     repeat_window_ms: int
     notes: tuple[facts.Note, ...]
     lease: Lease
-    intent: Intent
+    intent: Intent | None
+    """None leaves the first attempt to a decision of its own."""
     refusal_id: str
+    reason: str | None = None
+    """Why a compensation was asked for."""
 
     def claims(self) -> Iterable[str]:
         if self.draft.kind == "mutation":
@@ -73,9 +76,9 @@ class Admit(Command[Admission]):
         for digest in self.claims():
             ledger.claim(digest, operation.id)
         if found.predecessor:
-            link = facts.Succeeded(operation.id, "compensation" if draft.compensates else "repeat")
-            ledger.record(found.predecessor, link)
-        if operation.wait is None:
+            relation: facts.Relation = "compensation" if draft.compensates else "repeat"
+            ledger.record(found.predecessor, facts.Succeeded(operation.id, relation, self.reason))
+        if self.intent and operation.wait is None:
             operation = proceed(ledger, operation, self.lease, self.intent)
         return Admission(operation)
 

@@ -42,6 +42,14 @@ class Lease:
         return self.expires_ms is None or now_ms < self.expires_ms
 
 
+def unchanged(ledger: Ledger, seen: Operation, replica: int) -> Operation | None:
+    """The operation, unless it has moved on since it was seen. Raises `Fenced`."""
+    operation = owned(ledger, seen.id, replica)
+    if operation.version < seen.version:
+        raise Fenced(f"the journal has lost what it once said of {seen.id}")
+    return operation if operation.version == seen.version else None
+
+
 def owned(ledger: Ledger, operation_id: str, replica: int) -> Operation:
     """The operation, if that replica still drives it. Raises `Fenced`."""
     operation = ledger.find(operation_id)

@@ -13,21 +13,25 @@ from effectgate_journal.errors import Refused
 from effectgate_journal.halts import Halt
 from effectgate_journal.ledger import Ledger
 from effectgate_journal.limits import Limits
-from effectgate_journal.operation import Actor
+from effectgate_journal.operation import Actor, Operation
+from effectgate_journal.states import State
 
 
 @dataclass(frozen=True, slots=True)
-class SetHalt(Command[Halt]):
+class SetHalt(Command[tuple[Halt, list[Operation]]]):
+    """Returns the halt, and what it came too late for: the attempts already committed."""
+
     urgent = True
     halt: Halt
 
-    def run(self, ledger: Ledger) -> Halt:
+    def run(self, ledger: Ledger) -> tuple[Halt, list[Operation]]:
         halt = replace(self.halt, at_ms=ledger.now_ms)
         ledger.put(schema.halts, [(halt.id, encode(halt).decode())])
         ledger.mirror.halts[halt.id] = halt
         ledger.announce(facts.Halted(halt), halt.tenant)
         ledger.controls_moved = True
-        return halt
+        flying = [seat for seat in ledger.mirror.seats.values() if seat.state is State.IN_FLIGHT]
+        return halt, list(filter(halt.stops, (ledger.operation(seat.id) for seat in flying)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ is obeyed.
 from dataclasses import dataclass
 
 from effectgate_journal import facts
-from effectgate_journal.commands.command import Command, Lease, owned
+from effectgate_journal.commands.command import Command, Lease, unchanged
 from effectgate_journal.errors import Fenced
 from effectgate_journal.holds import seat_of
 from effectgate_journal.ledger import Ledger
@@ -38,21 +38,22 @@ class Intent:
 
 
 @dataclass(frozen=True, slots=True)
-class StartAttempt(Command[Operation]):
-    """Commit an attempt, or record what stands in its way. The operation returned tells which."""
+class StartAttempt(Command[Operation | None]):
+    """Commit an attempt, or record what stands in its way. The operation returned tells which.
+
+    None means that the decision was about something that is no longer so.
+    """
 
     seen: Operation
     lease: Lease
     intent: Intent
     notes: tuple[facts.Note, ...]
 
-    def run(self, ledger: Ledger) -> Operation:
-        operation = owned(ledger, self.seen.id, self.lease.replica)
+    def run(self, ledger: Ledger) -> Operation | None:
+        operation = unchanged(ledger, self.seen, self.lease.replica)
         if not self.lease.held(ledger.now_ms):
             raise Fenced("this replica's lease has run out")
-        if operation.version != self.seen.version:
-            return operation  # the decision was about something that is no longer so
-        return proceed(ledger, operation, self.lease, self.intent, self.notes)
+        return operation and proceed(ledger, operation, self.lease, self.intent, self.notes)
 
 
 def proceed(

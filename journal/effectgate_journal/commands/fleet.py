@@ -5,13 +5,14 @@ to keep alive. A replica that is found expired is removed for good: if it comes 
 under a new number and every write under the old one is refused.
 """
 
-from collections.abc import Container
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import delete, select
 
 from effectgate_journal import facts, schema
 from effectgate_journal.commands.command import Command, Lease
+from effectgate_journal.holds import Seat
 from effectgate_journal.ledger import Ledger
 from effectgate_journal.operation import Operation
 
@@ -35,8 +36,8 @@ class Heartbeat(Command[Beat]):
     replica: int | None
     name: str
     lease_ms: int
-    tools: Container[str]
-    """What this replica can drive. The only process of a journal takes everything."""
+    revisions: Mapping[str, str]
+    """This replica's tools, each with its revision."""
     may_expire_others: bool = True
 
     def run(self, ledger: Ledger) -> Beat:
@@ -56,7 +57,7 @@ class Heartbeat(Command[Beat]):
                 del expiries[number]
 
         takeovers = [
-            (seat, replica if not shared or seat.tool in self.tools else None)
+            (seat, replica if not shared or self._would_drive(ledger, seat) else None)
             for seat in ledger.mirror.seats.values()
             if seat.owner not in expiries
         ]
@@ -66,6 +67,25 @@ class Heartbeat(Command[Beat]):
             _take_over(ledger, ledger.operation(seat.id), owner)
         lease = Lease(replica, expiries[replica] if shared else None)
         return Beat(lease, lapsed, len(takeovers) > _LARGEST_TAKEOVER)
+
+    def _would_drive(self, ledger: Ledger, seat: Seat) -> bool:
+        if seat.tool not in self.revisions:
+            return False
+        if self.revisions[seat.tool] == seat.revision:
+            return True
+        # The tool differs here, so a replica that has it as it was planned gets the first chance.
+        unclaimed_ms = ledger.now_ms - ledger.operation(seat.id).updated_ms
+        return seat.owner is None and unclaimed_ms >= self.lease_ms // 2
+
+
+@dataclass(frozen=True, slots=True)
+class ListOwned(Command[list[str]]):
+    """The ids of the unsettled operations that a replica is to drive."""
+
+    replica: int
+
+    def run(self, ledger: Ledger) -> list[str]:
+        return [seat.id for seat in ledger.mirror.seats.values() if seat.owner == self.replica]
 
 
 def _take_over(ledger: Ledger, operation: Operation, owner: int | None) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from effectgate_journal import facts
-from effectgate_journal.commands.command import Command, owned
+from effectgate_journal.commands.command import Command, owned, unchanged
 from effectgate_journal.ledger import Ledger
 from effectgate_journal.operation import Operation, Reason, Stop
 
@@ -70,7 +70,7 @@ class RecordProbes(Command[Operation]):
 
 
 @dataclass(frozen=True, slots=True)
-class Conclude(Command[Operation]):
+class Conclude(Command[Operation | None]):
     """Record what the driver concluded from the operation as it saw it, if that is still so."""
 
     seen: Operation
@@ -78,9 +78,9 @@ class Conclude(Command[Operation]):
     changes: tuple[facts.Waiting | facts.Stopped | facts.HandedOff | facts.PreRead, ...]
     notes: tuple[facts.Note, ...] = ()
 
-    def run(self, ledger: Ledger) -> Operation:
-        operation = owned(ledger, self.seen.id, self.replica)
-        if operation.version == self.seen.version:
+    def run(self, ledger: Ledger) -> Operation | None:
+        operation = unchanged(ledger, self.seen, self.replica)
+        if operation:
             ledger.note(operation, self.notes)
             for change in self.changes:
                 operation = ledger.record(operation, change)

@@ -1,0 +1,108 @@
+"""Who may see what, and the record of those who were turned away.
+
+These rules are code and not policy, so that looking and stopping work while the policy is down.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from effectgate.engine.core import Core
+from effectgate.engine.manifests import actor_of
+from effectgate.identity import Principal, Role
+from effectgate.identity.principal import EVERY_TENANT
+from effectgate_journal import facts, queries
+from effectgate_journal.commands.admission import Refuse
+from effectgate_journal.commands.people import RenewProposer, renews
+from effectgate_journal.errors import JournalUnavailable, Refused
+from effectgate_journal.operation import Operation, Reason
+
+_OVERSEERS = frozenset({"approver", "operator", "auditor"})
+_REFUSAL_PATIENCE_S = 0.5
+_LONGEST_NAME = 200
+
+
+def oversees(caller: Principal) -> bool:
+    """Whether the caller sees other subjects' operations."""
+    return not _OVERSEERS.isdisjoint(caller.roles)
+
+
+def is_proposer(caller: Principal, operation: Operation) -> bool:
+    proposer = operation.proposer
+    return (caller.subject, caller.tenant) == (proposer.subject, proposer.tenant)
+
+
+def require_role(caller: Principal, *roles: Role) -> None:
+    if caller.roles.isdisjoint(roles):
+        raise Refused("forbidden", f"{caller.subject} needs the role {' or '.join(roles)}")
+
+
+def tenant_meant(caller: Principal, named: str | None) -> str | None:
+    """The tenant that a request is about. None means all of them."""
+    if caller.tenant == EVERY_TENANT:
+        return None if named == EVERY_TENANT else named
+    if named not in (None, caller.tenant):
+        raise Refused("forbidden", 'only a principal of tenant "*" acts across tenants')
+    return caller.tenant
+
+
+async def find(core: Core, caller: Principal, operation_id: str) -> Operation:
+    """An operation that the caller may not see is one that does not exist."""
+    operation = await core.journal.database.read(partial(queries.operation, operation_id))
+    if operation is None or not _may_see(caller, operation):
+        raise Refused("not_found", f"there is no operation {operation_id[:_LONGEST_NAME]}")
+    return await renew_proposer(core, caller, operation)
+
+
+def _may_see(caller: Principal, operation: Operation) -> bool:
+    if oversees(caller):
+        return caller.tenant in (operation.tenant, EVERY_TENANT)
+    return caller.tenant == operation.tenant and operation.proposed_by(caller.subject)
+
+
+async def renew_proposer(core: Core, caller: Principal, operation: Operation) -> Operation:
+    """A proposer who comes back with a later token keeps the operation's authority alive."""
+    if caller.issuer and not operation.ending and renews(actor_of(caller), operation.proposer):
+        return await core.commit(RenewProposer(operation.id, actor_of(caller)))
+    return operation
+
+
+@asynccontextmanager
+async def refusals_journaled(
+    core: Core,
+    caller: Principal,
+    *,
+    tool: str | None = None,
+    about: Operation | None = None,
+    notes: list[facts.Note] | None = None,
+) -> AsyncIterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        await journal_refusal(core, caller, refusal, tool=tool, about=about, notes=notes)
+        raise
+
+
+async def journal_refusal(
+    core: Core,
+    caller: Principal,
+    refusal: Refused,
+    *,
+    tool: str | None = None,
+    about: Operation | None = None,
+    notes: list[facts.Note] | None = None,
+) -> None:
+    """A refusal stands whether or not the journal could take it."""
+    if refusal.refusal_id:
+        return
+    fact = facts.RequestRefused(
+        core.new_id("ref"),
+        caller.subject,
+        Reason(refusal.code, str(refusal)),
+        tool and tool[:_LONGEST_NAME],
+        about.id if about else None,
+    )
+    command = Refuse(about.tenant if about else caller.tenant, fact, tuple(notes or ()))
+    with suppress(JournalUnavailable):
+        await core.journal.submit(command, timeout_s=_REFUSAL_PATIENCE_S)
+        refusal.refusal_id = fact.id

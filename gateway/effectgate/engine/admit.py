@@ -1,0 +1,177 @@
+"""Letting a call in: check its arguments, build its manifest, decide, and commit the intent."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from effectgate import wire
+from effectgate.config import ExpressionError, InvalidArguments, Prepared, Tool
+from effectgate.engine import access, views
+from effectgate.engine.core import Core, Stage, Ticket
+from effectgate.engine.decisions import decide, ruling_of
+from effectgate.engine.manifests import draft_operation, keyed_id, scope_of
+from effectgate.engine.questions import first_phase, question
+from effectgate.engine.setup import Setup
+from effectgate.identity import Principal
+from effectgate.identity.principal import EVERY_TENANT
+from effectgate_adapters import ToolsUnavailable
+from effectgate_journal import facts, queries
+from effectgate_journal.commands.admission import Admission, Admit, Deny
+from effectgate_journal.commands.dispatch import Intent
+from effectgate_journal.errors import JournalUnavailable, Refused
+from effectgate_journal.operation import Json, Operation
+from effectgate_policies import PolicyUnavailable
+
+_MOST_ADMITTING = 1000
+"""Proposals being judged at once. More could not be committed before their callers gave up."""
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    tool: str
+    arguments: Json
+    key: str | None = None
+    task_id: str | None = None
+    repeat_of: str | None = None
+    manifest_digest: str | None = None
+    compensates: Operation | None = None
+    reason: str | None = None
+
+
+async def propose(core: Core, caller: Principal, proposal: Proposal) -> Admission:
+    """The operation, new, replayed or denied. Raises `Refused`, `Fenced`, `JournalUnavailable`."""
+    if core.stage is not Stage.RUNNING:
+        raise JournalUnavailable("this gateway is shutting down")
+    if core.admitting >= _MOST_ADMITTING:
+        raise Refused("queue_full", "this gateway is overloaded", retry_after_ms=1000)
+    core.admitting += 1
+    try:
+        while (admission := await _admit(core, core.setup, caller, proposal)) is None:
+            caller = _still(core, caller)
+    except Refused as refusal:
+        await access.journal_refusal(core, caller, refusal, tool=proposal.tool)
+        raise
+    finally:
+        core.admitting -= 1
+    if admission.replayed:
+        return Admission(await access.renew_proposer(core, caller, admission.operation), True)
+    return admission
+
+
+async def dry_run(core: Core, caller: Principal, proposal: Proposal) -> wire.DryRun:
+    setup = core.setup
+    _, draft = await _draft(core, setup, caller, proposal)
+    try:
+        asked = question(first_phase(draft), caller, draft, core.now_ms())
+        ruling = ruling_of(await setup.policy.decide(asked))
+    except PolicyUnavailable as error:
+        raise policy_unavailable(error) from None
+    halts = await core.journal.database.read(queries.halts)
+    return views.dry_run(draft, ruling, [halt.as_reason for halt in halts if halt.stops(draft)])
+
+
+def policy_unavailable(error: PolicyUnavailable) -> Refused:
+    return Refused("policy_unavailable", str(error), retry_after_ms=1000)
+
+
+async def _admit(
+    core: Core, setup: Setup, caller: Principal, proposal: Proposal
+) -> Admission | None:
+    """None if the configuration changed while the call was being judged."""
+    tool, draft = await _draft(core, setup, caller, proposal)
+    compared = await _matches_lock(setup, tool)
+    key = proposal.key if draft.kind == "mutation" else None
+    own_id = draft.id
+    if key is not None:
+        draft = replace(draft, id=keyed_id(setup.config.deployment, draft, key))
+    prepared = _first_request(tool, draft)
+    notes: list[facts.Note] = []
+    try:
+        asked = question(first_phase(draft), caller, draft, core.now_ms())
+        ruling = await decide(setup, asked, notes)
+        may_send = compared and ruling.allow and not ruling.approvals_required
+        if may_send and setup.policy.custom and draft.kind == "mutation":
+            second = await decide(setup, question("dispatch", caller, draft, core.now_ms()), notes)
+            may_send = second.allow and not second.approvals_required
+    except PolicyUnavailable as error:
+        raise policy_unavailable(error) from None
+    if setup is not core.setup:
+        return None
+
+    window_ms, refusal_id = tool.repeat_window_ms, core.new_id("ref")
+    if not ruling.allow:
+        denied = replace(draft, id=own_id)
+        denial = Deny(denied, key, window_ms, tuple(notes), ruling.reasons, refusal_id)
+        return Admission(await core.commit(denial))
+    target = prepared.target if prepared else None
+    intent = Intent(core.new_id("att"), target, tool.plan.steps[0].timeout_ms)
+    command = Admit(
+        replace(draft, approvals_required=ruling.approvals_required),
+        key,
+        window_ms,
+        tuple(notes),
+        core.lease,
+        intent if may_send else None,
+        refusal_id,
+        proposal.reason,
+    )
+    with core.ticketed(intent.attempt_id, Ticket(setup, prepared)):
+        admission = await core.commit(command)
+    core.keep_ticket_if_used(intent.attempt_id, admission.operation)
+    return admission
+
+
+async def _draft(
+    core: Core, setup: Setup, caller: Principal, proposal: Proposal
+) -> tuple[Tool, Operation]:
+    original = proposal.compensates
+    tenant = original.tenant if original else caller.tenant
+    if tenant == EVERY_TENANT:
+        raise Refused("forbidden", 'a call belongs to one tenant, so tenant "*" cannot propose')
+    tool = setup.config.tools.get(proposal.tool)
+    if tool is None:
+        raise Refused("unknown_tool", f"there is no tool {proposal.tool[:200]!r}")
+    if proposal.task_id is not None:
+        raise Refused("not_found", "there is no such task")
+    try:
+        draft = draft_operation(core.new_id("op"), tool, proposal.arguments, caller, tenant)
+    except InvalidArguments as error:
+        raise Refused("invalid_arguments", str(error)) from None
+    if proposal.manifest_digest not in (None, draft.manifest_digest):
+        raise Refused(
+            "manifest_mismatch",
+            "this call's manifest is not the one that was reviewed: "
+            "its arguments differ, or the tool has changed since",
+        )
+    if original:
+        return tool, replace(draft, compensates=original.id)
+    if proposal.repeat_of is not None and draft.kind == "mutation":
+        earlier = await access.find(core, caller, proposal.repeat_of)
+        return tool, replace(draft, repeat_of=earlier.id)
+    return tool, draft
+
+
+async def _matches_lock(setup: Setup, tool: Tool) -> bool:
+    """False if its server cannot say. The call then waits, and dispatch asks again."""
+    try:
+        drift = await setup.drift.fault(tool.name)
+    except ToolsUnavailable:
+        return False
+    if drift:
+        raise Refused("unknown_tool", drift)
+    return True
+
+
+def _first_request(tool: Tool, draft: Operation) -> Prepared | None:
+    """None if it must wait for pre-reads."""
+    try:
+        return None if tool.plan.before else tool.plan.steps[0].call.prepare(scope_of(draft))
+    except ExpressionError as error:
+        raise Refused("invalid_arguments", str(error)) from None
+
+
+def _still(core: Core, caller: Principal) -> Principal:
+    current = core.setup.config.directory.current(caller)
+    if current is None:
+        raise Refused("unauthenticated", f"{caller.subject} is no longer a principal")
+    return current

@@ -1,0 +1,123 @@
+"""Halts and limits. They need a credential and the journal, and never the policy."""
+
+from effectgate import wire
+from effectgate.config.errors import suggestion
+from effectgate.durations import format_duration
+from effectgate.engine import access, views
+from effectgate.engine.core import Core
+from effectgate.engine.manifests import actor_of
+from effectgate.identity import Principal
+from effectgate.identity.principal import EVERY_TENANT
+from effectgate_journal import queries
+from effectgate_journal.commands.controls import ApplyLimits, LiftHalt, SetHalt
+from effectgate_journal.commands.survey import ServiceUse, TakeSurvey
+from effectgate_journal.errors import Refused
+from effectgate_journal.halts import Halt
+from effectgate_journal.holds import Seat, seat_of
+from effectgate_journal.limits import Limits
+
+_SEATS_SHOWN = 100
+
+
+async def halt(
+    core: Core,
+    caller: Principal,
+    reason: str,
+    *,
+    tenant: str | None = None,
+    service: str | None = None,
+    tool: str | None = None,
+    subject: str | None = None,
+) -> wire.NewHalt:
+    async with access.refusals_journaled(core, caller):
+        access.require_role(caller, "operator")
+        tenant = access.tenant_meant(caller, tenant)
+    wanted = Halt(core.new_id("halt"), reason, caller.subject, tenant, service, tool, subject)
+    made, in_flight = await core.commit(SetHalt(wanted))
+    config = core.setup.config
+    # Another replica may know the name, so a doubtful one is pointed out and not refused.
+    warnings = [
+        f"this gateway has no {kind} `{name}`{suggestion(name, known)}"
+        for kind, name, known in (
+            ("service", service, config.services),
+            ("tool", tool, config.tools),
+        )
+        if name is not None and name not in known
+    ]
+    if subject is not None and not config.directory.find(subject):
+        warnings.append(f"`{subject}` is not under `principals`; it must match a token's subject")
+    flying = [views.seat(seat_of(each)) for each in in_flight]
+    return {**views.halt(made), "in_flight": flying, "warnings": warnings}
+
+
+async def unhalt(core: Core, caller: Principal, halt_id: str) -> wire.Halt:
+    async with access.refusals_journaled(core, caller):
+        access.require_role(caller, "operator")
+        return views.halt(await core.commit(LiftHalt(halt_id, actor_of(caller))))
+
+
+async def halts(core: Core, caller: Principal) -> list[wire.Halt]:
+    """Those that bear on the caller's tenant; for an agent, on the agent."""
+    return [
+        views.halt(each)
+        for each in await core.journal.database.read(queries.halts)
+        if caller.tenant in (EVERY_TENANT, each.tenant or caller.tenant)
+        and (access.oversees(caller) or each.subject in (None, caller.subject))
+    ]
+
+
+async def apply_limits(core: Core, caller: Principal) -> wire.LimitsApplied:
+    async with access.refusals_journaled(core, caller):
+        access.require_role(caller, "operator")
+        if caller.tenant != EVERY_TENANT:
+            raise Refused("forbidden", 'limits span tenants, so this takes an operator of "*"')
+        return {"changed": await core.commit(ApplyLimits(core.setup.limits(), actor_of(caller)))}
+
+
+async def services(core: Core, caller: Principal) -> list[wire.Service]:
+    survey, configured = await core.commit(TakeSurvey()), core.setup.limits()
+    return [
+        _service(use, configured.get(use.name), caller)
+        for use in survey.services
+        if use.name in configured or use.seats
+    ]
+
+
+def _service(use: ServiceUse, configured: Limits | None, caller: Principal) -> wire.Service:
+    limits, sees_all = use.limits, caller.tenant == EVERY_TENANT and access.oversees(caller)
+    seats = [each for each in use.seats if sees_all or _is_theirs(each, caller)]
+    return {
+        "name": use.name,
+        "version": use.version,
+        "max_concurrent": limits.max_concurrent,
+        "max_concurrent_per_tenant": limits.max_concurrent_per_tenant,
+        "max_queued": limits.max_queued,
+        "slots_used": use.slots_used if sees_all else None,
+        "limits": [
+            {
+                "measure": window.measure,
+                "limit": window.limit,
+                "per": format_duration(window.per_ms),
+                "used": used if sees_all else None,
+            }
+            for window, used in zip(limits.windows, use.windows_used, strict=True)
+        ],
+        "retry_budgets": [
+            {
+                "ratio": budget.ratio,
+                "minimum": budget.minimum,
+                "per": format_duration(budget.per_ms),
+                "used": used if sees_all else None,
+                "allowed": allowed if sees_all else None,
+            }
+            for budget, (used, allowed) in zip(limits.retry_budgets, use.retries, strict=True)
+        ],
+        "differs_from_file": limits != configured,
+        "holding": [views.seat(each) for each in seats if each.holds_resource][:_SEATS_SHOWN],
+        "waiting": [views.seat(each) for each in seats if each.queued][:_SEATS_SHOWN],
+    }
+
+
+def _is_theirs(seat: Seat, caller: Principal) -> bool:
+    own = access.oversees(caller) or seat.subject == caller.subject
+    return own and seat.tenant == caller.tenant

@@ -1,0 +1,99 @@
+"""What every part of the engine shares. The journal, targets and randomness are all passed in."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import partial
+from random import Random
+from typing import TypeVar
+
+from effectgate.config import Plan, Prepared
+from effectgate.engine.setup import Setup
+from effectgate.engine.watching import Watches
+from effectgate_journal import queries
+from effectgate_journal.commands.command import Command, Lease
+from effectgate_journal.errors import Fenced, Refused
+from effectgate_journal.journal import Journal
+from effectgate_journal.operation import Operation
+
+T = TypeVar("T")
+
+_CALLERS_PATIENCE_S = 1.7
+_MOST_TICKETS_IN_DOUBT = 10_000
+
+
+class Stage(Enum):
+    STARTING = auto()
+    RUNNING = auto()
+    DRAINING = auto()
+    STOPPED = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """Proof that this process allowed an attempt and has not sent it. It is good for one send."""
+
+    setup: Setup
+    prepared: Prepared | None
+    """None once its commit was left in doubt: by now the decision behind it may be old."""
+
+
+class Core:
+    def __init__(self, journal: Journal, setup: Setup, random: Random) -> None:
+        self.journal = journal
+        self.setup = setup
+        self.random = random
+        self.stage = Stage.STARTING
+        self.lease = Lease(replica=0, expires_ms=0)
+        self.watches = Watches(journal)
+        self.tickets: dict[str, Ticket] = {}
+        self.admitting = 0
+        self.callers_waiting = 0
+        self._tickets_in_doubt: list[str] = []
+        self._earlier_plans: dict[str, Plan] = {}
+
+    def now_ms(self) -> int:
+        return self.journal.now_ms()
+
+    def new_id(self, kind: str) -> str:
+        return f"{kind}_{self.random.getrandbits(128):032x}"
+
+    async def commit(self, command: Command[T]) -> T:
+        """Submit for a caller, who is not kept waiting on a journal that does not answer."""
+        return await self.journal.submit(command, timeout_s=_CALLERS_PATIENCE_S)
+
+    @contextmanager
+    def ticketed(self, attempt_id: str, ticket: Ticket) -> Iterator[None]:
+        """Hold a ticket ready while its attempt is being committed."""
+        self.tickets[attempt_id] = ticket
+        try:
+            yield
+        except (Refused, Fenced):
+            del self.tickets[attempt_id]
+            raise
+        except BaseException:
+            if attempt_id in self.tickets:
+                self.tickets[attempt_id] = replace(ticket, prepared=None)
+                self._tickets_in_doubt.append(attempt_id)
+            if len(self._tickets_in_doubt) > _MOST_TICKETS_IN_DOUBT:
+                self.tickets.pop(self._tickets_in_doubt.pop(0), None)
+            raise
+
+    def keep_ticket_if_used(self, attempt_id: str, operation: Operation | None) -> None:
+        step = operation and operation.open_step
+        if not (step and step.in_flight and step.attempts[-1].id == attempt_id):
+            self.tickets.pop(attempt_id, None)
+
+    async def plan_of(self, operation: Operation) -> Plan:
+        """The plan it was admitted under. Raises `JournalUnavailable`."""
+        tool = self.setup.config.tools.get(operation.tool)
+        if tool and tool.plan.revision == operation.revision:
+            return tool.plan
+        if operation.revision not in self._earlier_plans:
+            read = partial(queries.revision, operation.revision)
+            document = await self.journal.database.read(read)
+            if document is None:
+                raise LookupError(f"the journal has no revision {operation.revision}")
+            self._earlier_plans[operation.revision] = Plan.from_document(document)
+        return self._earlier_plans[operation.revision]

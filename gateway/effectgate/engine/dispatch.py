@@ -1,0 +1,104 @@
+"""Before each send: a fresh decision, any pre-reads, then the commit of the attempt."""
+
+import asyncio
+
+from effectgate.config import ExpressionError, Plan, PreRead, Scope
+from effectgate.engine.authority import Barred, current_authority
+from effectgate.engine.core import Core, Ticket
+from effectgate.engine.manifests import scope_of
+from effectgate.engine.reading import Answer, Inconclusive, read
+from effectgate.engine.setup import Setup
+from effectgate_journal import facts
+from effectgate_journal.commands.dispatch import Intent, StartAttempt
+from effectgate_journal.commands.progress import Conclude
+from effectgate_journal.operation import Json, Operation, Reason, Stop, Wait
+from effectgate_journal.states import State
+
+
+async def dispatch(core: Core, operation: Operation, replica: int, plan: Plan) -> Operation | None:
+    """The operation once this was recorded, or None if things changed before it could be."""
+    setup = core.setup
+    notes: list[facts.Note] = []
+    authority = await current_authority(setup, operation, core.now_ms(), notes)
+    if setup is not core.setup:
+        return None
+
+    async def conclude(seen: Operation, fact: _Conclusion) -> Operation | None:
+        return await core.journal.submit(Conclude(seen, replica, (fact,), tuple(notes)))
+
+    if isinstance(authority, Barred):
+        fact = _barred(operation, authority)
+        return await conclude(operation, fact) if fact else operation
+
+    planned = plan.steps[operation.open_index]
+    prepared = None
+    if operation.before is not None or not plan.before:
+        try:
+            prepared = planned.call.prepare(scope_of(operation))
+        except ExpressionError as error:
+            cause = f"step {planned.name} cannot be built: {error}"
+            return await conclude(operation, _failure("invalid_call", cause))
+    intent = Intent(
+        core.new_id("att"),
+        prepared.target if prepared else None,
+        planned.timeout_ms,
+        authority.approvals_required,
+        authority.approvers,
+    )
+    with core.ticketed(intent.attempt_id, Ticket(setup, prepared)):
+        after = await core.journal.submit(StartAttempt(operation, core.lease, intent, tuple(notes)))
+    core.keep_ticket_if_used(intent.attempt_id, after)
+    if prepared or after is None or after.wait or not after.turn:
+        return after
+    # It holds its resource now, so what it reads stays true as far as this gateway can see to it.
+    if after.version != operation.version:
+        notes.clear()
+    return await conclude(after, await _pre_read(setup, after, plan))
+
+
+_Conclusion = facts.Waiting | facts.Stopped | facts.PreRead
+
+
+def _barred(operation: Operation, barred: Barred) -> facts.Stopped | facts.Waiting | None:
+    if barred.is_denial and not operation.may_have_effect:
+        return facts.Stopped(Stop(State.DENIED, barred.reasons))
+    wait, former = Wait("blocked", barred.reasons), operation.wait
+    if former and former.on == "approval" and not barred.is_denial:
+        return None  # it still waits for a person, and is judged again when one answers
+    if former and _codes(former) == _codes(wait):
+        return None
+    return facts.Waiting(wait, operation.approvals_required)
+
+
+def _codes(wait: Wait) -> list[str]:
+    return [reason.code for reason in wait.reasons]
+
+
+async def _pre_read(setup: Setup, operation: Operation, plan: Plan) -> _Conclusion:
+    responses: dict[str, Json] = {}
+    scope = {**scope_of(operation), "before": responses}
+    for each in plan.before:
+        try:
+            answer = await _patiently(setup, each, scope, plan)
+            if each.require and not answer.holds(each.require):
+                cause = f"pre-read {each.name} does not meet `{each.require.source}`"
+                return _failure("precondition_failed", cause)
+            if answer.is_error and not each.require:
+                raise Inconclusive(answer.detail)
+        except Inconclusive as doubt:
+            return _failure("precondition_unknown", f"pre-read {each.name} could not tell: {doubt}")
+        responses[each.name] = answer.line.masked(dict(answer.scope["response"]))
+    return facts.PreRead(responses)
+
+
+async def _patiently(setup: Setup, each: PreRead, scope: Scope, plan: Plan) -> Answer:
+    for tried in range(min(plan.retry.attempts, 3) - 1):
+        try:
+            return await read(setup, each.read, scope)
+        except Inconclusive:
+            await asyncio.sleep(min(plan.retry.backoff_ms << tried, 1000) / 1000)
+    return await read(setup, each.read, scope)
+
+
+def _failure(code: str, message: str) -> facts.Stopped:
+    return facts.Stopped(Stop(State.FAILED, (Reason(code, message),), this_step_only=True))

@@ -1,0 +1,81 @@
+"""Lists of what a caller may see: operations, events and tools."""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+
+from effectgate import wire
+from effectgate.config import Tool
+from effectgate.engine import access, views
+from effectgate.engine.admit import policy_unavailable
+from effectgate.engine.core import Core
+from effectgate.engine.questions import listing_question
+from effectgate.identity import Principal
+from effectgate_adapters import ToolsUnavailable
+from effectgate_journal import queries
+from effectgate_policies import PolicyUnavailable
+
+
+async def operations(
+    core: Core, caller: Principal, wanted: queries.Filter, cursor: int | None, limit: int
+) -> wire.Page[wire.Operation]:
+    """Newest first."""
+    wanted = replace(wanted, tenant=access.tenant_meant(caller, wanted.tenant))
+    if not access.oversees(caller):
+        if wanted.subject not in (None, caller.subject):
+            return {"items": [], "next_cursor": None}
+        wanted = replace(wanted, tenant=caller.tenant, subject=caller.subject)
+    found = await core.journal.database.read(partial(queries.operations, wanted, cursor, limit + 1))
+    return {
+        "items": [views.operation(core, each) for each in found[:limit]],
+        "next_cursor": str(found[limit - 1].number) if len(found) > limit else None,
+    }
+
+
+async def events_of(
+    core: Core, caller: Principal, operation_id: str, cursor: int | None, limit: int
+) -> wire.Page[wire.Event]:
+    """Oldest first."""
+    operation = await access.find(core, caller, operation_id)
+    read = partial(queries.events_of, operation.number, cursor or 0, limit + 1)
+    found = await core.journal.database.read(read)
+    config, with_claims = core.setup.config, access.oversees(caller)
+    return {
+        "items": [views.event(config, each, operation, with_claims) for each in found[:limit]],
+        "next_cursor": str(found[limit - 1].seq) if len(found) > limit else None,
+    }
+
+
+async def feed(
+    core: Core, caller: Principal, tenant: str | None, cursor: int | None, limit: int
+) -> wire.Page[wire.Event]:
+    """Every event in commit order. The cursor always says where to ask next."""
+    access.require_role(caller, "operator", "auditor")
+    read = partial(queries.events, access.tenant_meant(caller, tenant), cursor or 0, limit)
+    found = await core.journal.database.read(read)
+    return {
+        "items": [views.event(core.setup.config, each, about, True) for each, about in found],
+        "next_cursor": str(found[-1][0].seq if found else cursor or 0),
+    }
+
+
+async def tools(core: Core, caller: Principal) -> list[Tool]:
+    """Those the policy would let the caller use, less any that has drifted from its lock."""
+    setup, allowed = core.setup, []
+    for tool in setup.config.tools.values():
+        try:
+            decision = await setup.policy.decide(listing_question(caller, tool, core.now_ms()))
+        except PolicyUnavailable as error:
+            raise policy_unavailable(error) from None
+        if decision.allow:
+            allowed.append(tool)
+        await asyncio.sleep(0)  # an embedded policy never yields by itself
+
+    async def has_drifted(tool: Tool) -> bool:
+        try:
+            return await setup.drift.fault(tool.name) is not None
+        except ToolsUnavailable:
+            return False  # a client would remember the shorter list after the server is back
+
+    drifted = await asyncio.gather(*map(has_drifted, allowed))
+    return [tool for tool, withheld in zip(allowed, drifted, strict=True) if not withheld]

@@ -1,0 +1,130 @@
+"""From a caller's arguments to the draft of an operation: its manifest, digests and keys.
+
+Ids, step keys and digests are stored and sent to targets, so these formulas never change.
+"""
+
+import json
+import uuid
+from hashlib import sha256
+
+import rfc8785
+from msgspec.json import encode
+
+from effectgate.config import InvalidArguments, Scope, Tool
+from effectgate.identity import Principal
+from effectgate_journal.operation import Actor, Json, Operation, Step
+from effectgate_policies.question import ManifestFacts
+
+LARGEST_INTEGER = 2**53 - 1
+
+
+def _number(digits: str) -> int | float:
+    # RFC 8785 writes the float 1e16 as digits, and no integer that large is ever let in.
+    number = int(digits)
+    return number if abs(number) <= LARGEST_INTEGER else float(number)
+
+
+_read_canonical = json.JSONDecoder(parse_int=_number).decode
+
+
+def manifest_of(operation: Operation) -> ManifestFacts:
+    manifest: ManifestFacts = _read_canonical(operation.manifest)
+    return manifest
+
+
+def actor_of(principal: Principal) -> Actor:
+    return Actor(
+        principal.subject,
+        principal.tenant,
+        tuple(sorted(principal.roles)),
+        principal.issuer,
+        dict(principal.claims),
+        principal.expires_ms,
+    )
+
+
+def principal_of(actor: Actor) -> Principal:
+    roles = frozenset(actor.roles)
+    return Principal(
+        actor.subject, actor.tenant, roles, actor.issuer, actor.claims, actor.expires_ms
+    )
+
+
+def draft_operation(
+    operation_id: str, tool: Tool, arguments: Json, proposer: Principal, tenant: str
+) -> Operation:
+    """Raises `InvalidArguments`."""
+    try:
+        canonical = rfc8785.dumps(arguments)
+    except rfc8785.CanonicalizationError:
+        raise InvalidArguments("the arguments hold a value that JSON cannot carry") from None
+    # From here on only the canonical form is used, so what is checked is what will run.
+    arguments = _read_canonical(canonical.decode())
+    tool.check_arguments(arguments)
+    plan = tool.plan
+    facts = {"id": operation_id, "tenant": tenant, "subject": proposer.subject}
+    binding = plan.bind({"args": arguments, "operation": facts})
+    rest = {
+        "evidence_revision": None,
+        "resource": binding.resource,
+        "tenant": tenant,
+        "tool": tool.name,
+        "tool_revision": plan.revision,
+    }
+    manifest = b'{"arguments":' + canonical + b"," + rfc8785.dumps(rest)[1:]
+    return Operation(
+        id=operation_id,
+        tenant=tenant,
+        proposer=actor_of(proposer),
+        tool=tool.name,
+        service=plan.service,
+        revision=plan.revision,
+        manifest=manifest.decode(),
+        manifest_digest=f"sha256:{sha256(manifest).hexdigest()}",
+        call_digest=sha256(encode(tool.name) + canonical).hexdigest(),
+        steps=tuple(
+            Step(
+                step.name,
+                "always" if plan.kind == "read" else step.resend,
+                step.resend_within_ms,
+                step.reconcile.absent_after_ms if step.reconcile else None,
+            )
+            for step in plan.steps
+        ),
+        probe_names=tuple(each.name for each in plan.validation.probes) if plan.validation else (),
+        kind=plan.kind,
+        resource=binding.resource,
+        effect_key=binding.effect_key,
+        cost=binding.cost,
+        release_slot_when_applied=tool.release_slot == "applied",
+        redact=tool.redact,
+    )
+
+
+def keyed_id(deployment: str, draft: Operation, key: str) -> str:
+    """The same request gets the same id, and so the same step keys, even from an empty journal."""
+    parts = (deployment, draft.tenant, draft.proposer.subject, key, draft.call_digest)
+    return f"op_{sha256(encode(parts)).hexdigest()[:32]}"
+
+
+def step_key(operation_id: str, step: str) -> str:
+    """Shaped as a UUID, which is what some targets insist on."""
+    return str(uuid.UUID(bytes=sha256(encode((operation_id, step))).digest()[:16], version=4))
+
+
+def scope_of(operation: Operation) -> Scope:
+    """What the operation's templates and expressions can see, as of its open step."""
+    step = operation.open_step or operation.steps[-1]
+    return {
+        "args": manifest_of(operation)["arguments"],
+        "operation": {
+            "id": operation.id,
+            "tenant": operation.tenant,
+            "subject": operation.proposer.subject,
+        },
+        "step": {"key": step_key(operation.id, step.name)},
+        "before": operation.before or {},
+        "steps": {
+            each.name: {"result": each.result} for each in operation.steps if each.applied_by
+        },
+    }

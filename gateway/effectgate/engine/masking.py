@@ -1,0 +1,97 @@
+"""Removing known values from text and JSON: credentials a target echoes, and redacted arguments."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote, quote_plus
+
+from msgspec.json import encode
+
+from effectgate_journal.operation import Json
+
+REDACTED = "[redacted]"
+
+_DISTINCTIVE = 8
+"""From this length a value is taken out wherever it stands; a shorter one only as a whole word."""
+
+
+class Masker:
+    def __init__(self, values: Iterable[str]) -> None:
+        spellings = {each for value in values if value for each in _spellings(value)}
+        self._spellings = sorted(spellings, key=lambda each: (-len(each), each))
+        self._signs = {encode(each[:_DISTINCTIVE])[1:-1] for each in spellings}
+
+    def __call__(self, value: Json) -> Json:
+        if not self._signs:
+            return value
+        written = encode(value)
+        return self._masked(value) if any(sign in written for sign in self._signs) else value
+
+    def _masked(self, value: Json) -> Json:
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, dict):
+            return {self._text(key): self._masked(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._masked(item) for item in value]
+        return REDACTED if _is_number(value) and str(value) in self._spellings else value
+
+    def _text(self, text: str) -> str:
+        for spelling in self._spellings:
+            if len(spelling) >= _DISTINCTIVE:
+                text = _without_cut_off(text.replace(spelling, REDACTED), spelling)
+            elif spelling in text:
+                text = re.sub(rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])", REDACTED, text)
+        return text
+
+
+def _spellings(value: str) -> set[str]:
+    in_json = {json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False)}
+    slashes_escaped = {each.replace("/", "\\/") for each in in_json}
+    return {value, quote(value), quote(value, ""), quote_plus(value)} | in_json | slashes_escaped
+
+
+def _without_cut_off(text: str, spelling: str) -> str:
+    """An excerpt may end in the middle of a value."""
+    start = text.find(spelling[:_DISTINCTIVE], max(len(text) - len(spelling), 0))
+    while start >= 0 and not spelling.startswith(text[start:]):
+        start = text.find(spelling[:_DISTINCTIVE], start + 1)
+    return text if start < 0 else text[:start] + REDACTED
+
+
+def _is_number(value: Json) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def redacted(arguments: Json, paths: Iterable[str]) -> tuple[Json, Masker]:
+    """The arguments without what the paths name, and a masker for echoes of that elsewhere."""
+    hidden: list[Json] = []
+    for path in paths:
+        arguments = _without(arguments, path.split("."), hidden)
+    return arguments, Masker(text for text in _leaves(hidden) if text != REDACTED)
+
+
+def _without(value: Json, path: list[str], hidden: list[Json]) -> Json:
+    if not path:
+        hidden.append(value)
+        return REDACTED
+    name, rest = path[0], path[1:]
+    if isinstance(value, dict):
+        return {
+            key: _without(item, rest, hidden) if name in (key, "*") else item
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [
+            _without(item, rest if name in (str(index), "*") else path, hidden)
+            for index, item in enumerate(value)
+        ]
+    return value
+
+
+def _leaves(value: Json) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif isinstance(value, str) or _is_number(value):
+        yield str(value)

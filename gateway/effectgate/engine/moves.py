@@ -1,0 +1,153 @@
+"""Given an operation, its plan and the time: what happens next. No I/O, no clock, no chance."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TypeAlias
+
+from effectgate import config
+from effectgate.durations import format_duration
+from effectgate_journal import facts, resending
+from effectgate_journal.operation import Operation, Reason, Step, Stop, Validation
+from effectgate_journal.states import State
+
+_FIRST_LOOKUP_PAUSE_MS = 100
+_LONGEST_LOOKUP_PAUSE_MS = 10_000
+
+
+class Do(Enum):
+    DISPATCH = auto()
+    SEND = auto()
+    LOOK_UP = auto()
+    PROBE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Rest:
+    """Nothing, until that time or until something changes."""
+
+    until_ms: int | None = None
+
+
+Move: TypeAlias = Do | Rest | facts.Stopped | facts.HandedOff
+
+
+@dataclass(frozen=True, slots=True)
+class Circumstances:
+    now_ms: int
+    expires_ms: int | None = None
+    """When it is cancelled, if it has had no effect by then."""
+    moved_target: str | None = None
+    wait_may_be_over: bool = False
+
+
+def next_move(operation: Operation, plan: config.Plan, given: Circumstances) -> Move:
+    step = operation.open_step
+    if step and step.in_flight:
+        return Do.SEND
+    if operation.handoff:
+        return Rest()
+    if given.moved_target and operation.may_have_effect:
+        return _hand_off(
+            "target_changed",
+            f"target {given.moved_target} is gone or has another address or account, "
+            "so it cannot tell what became of this operation",
+        )
+    if step is None:
+        return _while_validating(operation.validation, plan.validation, given.now_ms)
+    if step.doubts and operation.kind == "mutation":
+        return _in_doubt(operation, step, plan, given)
+    return _before_a_send(operation, step, plan.retry, given)
+
+
+def _before_a_send(
+    operation: Operation, step: Step, retry: config.Retry, given: Circumstances
+) -> Move:
+    """Nothing that was sent for this step can have had an effect."""
+    if operation.stop:
+        return _hand_off(
+            "partially_applied", f"step {step.name} will not be sent, and earlier ones have applied"
+        )
+    deadline_ms = _deadline_ms(step, retry) if step.counted else None
+    if spent := step.counted and _exhaustion(step, retry, given.now_ms):
+        reason = Reason("retries_exhausted", f"{spent}; the last: {step.counted[-1].detail}")
+        return facts.Stopped(Stop(State.FAILED, (reason,), this_step_only=True))
+    expires_ms = None if operation.may_have_effect else given.expires_ms
+    if expires_ms is not None and given.now_ms >= expires_ms:
+        waited = format_duration(expires_ms - operation.created_ms)
+        reason = Reason("expired", f"it could not be sent within {waited}")
+        return facts.Stopped(Stop(State.CANCELLED, (reason,)))
+    if given.now_ms < step.not_before_ms:
+        return _rest(step.not_before_ms, expires_ms)
+    return Do.DISPATCH if _may_ask(operation, given) else _rest(deadline_ms, expires_ms)
+
+
+def _in_doubt(operation: Operation, step: Step, plan: config.Plan, given: Circumstances) -> Move:
+    planned, now_ms = plan.steps[operation.open_index], given.now_ms
+    last = step.last_lookup
+    if planned.reconcile and (last is None or step.lookups == 0):
+        return Do.LOOK_UP
+    deadline_ms = _deadline_ms(step, plan.retry)
+    safe = resending.may_send(step, max(now_ms, step.not_before_ms), planned.timeout_ms)
+    spent = _exhaustion(step, plan.retry, now_ms)
+    will_resend = safe and not spent and not operation.stop
+    if will_resend and now_ms >= step.not_before_ms and _may_ask(operation, given):
+        return Do.DISPATCH
+    resend_ms = step.not_before_ms if will_resend and now_ms < step.not_before_ms else None
+
+    if last and last.began_ms < deadline_ms and not resending.proven_absent(step):
+        pause_ms = _FIRST_LOOKUP_PAUSE_MS << min(step.lookups - 1, 20)
+        due_ms = min(last.ended_ms + min(pause_ms, _LONGEST_LOOKUP_PAUSE_MS), deadline_ms)
+        proof_ms = resending.absence_counts_from_ms(step)
+        if proof_ms is not None and last.began_ms < proof_ms:
+            due_ms = min(due_ms, proof_ms)
+        return Do.LOOK_UP if now_ms >= due_ms else _rest(due_ms, resend_ms)
+    if will_resend:
+        return _rest(deadline_ms, resend_ms)
+    return _give_up(operation, step, spent if safe else None)
+
+
+def _give_up(operation: Operation, step: Step, spent: str | None) -> facts.HandedOff:
+    doubt = f"step {step.name} may or may not have applied"
+    if operation.stop:
+        cause = operation.stop.reasons[0]
+        code = cause.code if cause.code.endswith("budget_exhausted") else "outcome_unknown"
+        return _hand_off(code, f"{doubt}, and it is not sent again: {cause.message}")
+    if spent:
+        return _hand_off("retries_exhausted", f"{doubt}, and {spent}")
+    looked = "no lookup found it before the deadline" if step.last_lookup else "it has no lookup"
+    return _hand_off("outcome_unknown", f"{doubt}: {looked}, and sending it again is not safe")
+
+
+def _while_validating(run: Validation | None, plan: config.Validation | None, now_ms: int) -> Move:
+    if run is None or plan is None or run.rounds == 0:
+        return Do.PROBE
+    since_ms = run.passing_since_ms
+    end_ms = run.started_ms + plan.within_ms if since_ms is None else since_ms + plan.hold_for_ms
+    due_ms = min(run.last_round_ms + plan.interval_ms, end_ms)
+    return Do.PROBE if now_ms >= due_ms else Rest(due_ms)
+
+
+def _may_ask(operation: Operation, given: Circumstances) -> bool:
+    """A place in the queue is left only when the journal gives it its turn."""
+    return operation.wait is None or (given.wait_may_be_over and operation.wait.on != "queue")
+
+
+def _deadline_ms(step: Step, retry: config.Retry) -> int:
+    counted = step.counted
+    return (counted[0].started_ms if counted else step.renewed_ms or 0) + retry.deadline_ms
+
+
+def _exhaustion(step: Step, retry: config.Retry, now_ms: int) -> str | None:
+    if len(step.counted) >= retry.attempts:
+        return f"its attempts ({retry.attempts}) are used up"
+    if max(now_ms, step.not_before_ms) >= _deadline_ms(step, retry):
+        return f"its deadline ({format_duration(retry.deadline_ms)}) allows no further attempt"
+    return None
+
+
+def _hand_off(code: str, message: str) -> facts.HandedOff:
+    return facts.HandedOff(Reason(code, message))
+
+
+def _rest(*times_ms: int | None) -> Rest:
+    return Rest(min((each for each in times_ms if each is not None), default=None))

@@ -1,0 +1,99 @@
+"""What the policy is asked about an operation."""
+
+from collections.abc import Sequence
+
+from effectgate.config import Config, Tool
+from effectgate.engine.manifests import draft_operation, manifest_of
+from effectgate.identity import Principal
+from effectgate_journal.operation import Json, Operation
+from effectgate_policies import Phase, Question, moment
+from effectgate_policies.question import AttemptFacts, PrincipalFacts
+
+
+def first_phase(operation: Operation) -> Phase:
+    return "read" if operation.kind == "read" else "propose"
+
+
+def question(
+    phase: Phase,
+    principal: Principal,
+    operation: Operation,
+    now_ms: int,
+    approvers: Sequence[Principal] = (),
+) -> Question:
+    step = operation.open_step
+    attempt: AttemptFacts | None = None
+    if phase == "dispatch" and step:
+        attempt = {"step": step.name, "number": 1 + sum(not a.withheld for a in step.attempts)}
+    digest = operation.manifest_digest
+    return {
+        "phase": phase,
+        "principal": _principal(principal),
+        "manifest": manifest_of(operation),
+        "manifest_digest": digest,
+        "tool": {"kind": operation.kind, "service": operation.service, "cost": operation.cost},
+        "operation": {
+            "id": operation.id,
+            "proposer": operation.proposer.subject,
+            "state": operation.state.value if operation.number else None,
+            "repeat_of": operation.repeat_of,
+            "compensates": operation.compensates,
+        },
+        "approvals": [
+            {"subject": each.subject, "roles": sorted(each.roles), "manifest_digest": digest}
+            for each in approvers
+        ],
+        "task": None,
+        "attempt": attempt,
+        "time": moment(now_ms),
+    }
+
+
+def listing_question(principal: Principal, tool: Tool, now_ms: int) -> Question:
+    """Whether to show this caller the tool at all."""
+    return {
+        "phase": "list",
+        "principal": _principal(principal),
+        "manifest": {
+            "tenant": principal.tenant,
+            "tool": tool.name,
+            "tool_revision": tool.plan.revision,
+            "arguments": {},
+            "resource": None,
+            "evidence_revision": None,
+        },
+        "manifest_digest": "",
+        "tool": {"kind": tool.plan.kind, "service": tool.plan.service, "cost": 0},
+        "operation": None,
+        "approvals": [],
+        "task": None,
+        "attempt": None,
+        "time": moment(now_ms),
+    }
+
+
+def trial_question(
+    config: Config,
+    principal: Principal,
+    tool_name: str,
+    arguments: Json,
+    *,
+    phase: Phase | None = None,
+    now_ms: int,
+) -> Question:
+    """About a call that nobody has made. Raises `InvalidArguments`."""
+    tool = config.tools[tool_name]
+    if phase == "list":
+        return listing_question(principal, tool, now_ms)
+    draft = draft_operation("trial", tool, arguments, principal, principal.tenant)
+    return question(phase or first_phase(draft), principal, draft, now_ms)
+
+
+def _principal(principal: Principal) -> PrincipalFacts:
+    return {
+        "subject": principal.subject,
+        "tenant": principal.tenant,
+        "roles": sorted(principal.roles),
+        "issuer": principal.issuer,
+        "claims": dict(principal.claims),
+    }

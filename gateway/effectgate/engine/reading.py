@@ -1,0 +1,81 @@
+"""The one way the gateway reads the world for itself: pre-reads, lookups and probes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec.json import encode
+
+from effectgate.config import Condition, ExpressionError, Read, Scope
+from effectgate.engine.lines import Line
+from effectgate.engine.setup import Setup
+from effectgate_adapters import Json, Outcome, Reply
+
+_LONGEST_OBSERVATION = 8192
+_ERROR_SIGNS = (("response", "exit_code"), ("response", "is_error"))
+
+
+class Inconclusive(Exception):
+    """A read, or an expression over its answer, shows nothing either way."""
+
+    def __init__(self, detail: str, observed: Json = None) -> None:
+        super().__init__(detail)
+        self.observed = observed
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    line: Line
+    scope: Scope
+    """With the answer as `response`."""
+    detail: str
+    observed: Json
+    """The part that is kept."""
+    is_error: bool
+
+    def holds(self, condition: Condition) -> bool:
+        """Raises `Inconclusive`."""
+        references = condition.expression.syntax.references
+        if self.is_error and not any(each[:2] in _ERROR_SIGNS for each in references):
+            # A command that crashed prints nothing, which is no proof that there is nothing.
+            raise Inconclusive(f"{self.detail}, which the expression ignores", self.observed)
+        try:
+            return condition.holds(self.scope)
+        except ExpressionError as error:
+            raise Inconclusive(f"{self.detail}, but {error}", self.observed) from None
+
+
+async def read(setup: Setup, planned: Read, scope: Scope) -> Answer:
+    """Raises `Inconclusive`."""
+    try:
+        prepared = planned.call.prepare(scope)
+    except ExpressionError as error:
+        raise Inconclusive(f"the call cannot be made: {error}") from None
+    line = setup.lines[prepared.target]
+    async with line.reads:
+        reply = await line.send(prepared.request, planned.timeout_ms / 1000)
+    detail, observed = line.masked(reply.detail), _kept(line.masked(reply.record))
+    if reply.response is None or not _is_an_answer(reply.response, planned):
+        raise Inconclusive(detail, observed)
+    return Answer(line, {**scope, "response": reply.response}, detail, observed, _is_error(reply))
+
+
+def default_result(response: Mapping[str, Json]) -> Json:
+    return response["body"] if "body" in response else dict(response)
+
+
+def _is_an_answer(response: Mapping[str, Json], planned: Read) -> bool:
+    status = response.get("status")
+    if status is None:
+        return True
+    return status in planned.statuses if planned.statuses else status // 100 == 2 or status == 404
+
+
+def _is_error(reply: Reply) -> bool:
+    return reply.outcome is not Outcome.APPLIED and "status" not in (reply.response or {})
+
+
+def _kept(record: Json) -> Json:
+    written = encode(record)
+    if len(written) <= _LONGEST_OBSERVATION:
+        return record
+    return {"excerpt": written[:_LONGEST_OBSERVATION].decode(errors="ignore")}

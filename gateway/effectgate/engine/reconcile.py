@@ -1,0 +1,51 @@
+"""After an unknown outcome: ask the target, by another way, whether the step took effect."""
+
+from typing import Literal
+
+from effectgate.config import ExpressionError, Reconcile
+from effectgate.engine.core import Core
+from effectgate.engine.manifests import scope_of
+from effectgate.engine.reading import Answer, Inconclusive, default_result, read
+from effectgate_journal import facts
+from effectgate_journal.commands.progress import RecordLookup
+from effectgate_journal.operation import Json, Lookup, Operation
+
+_Finding = Literal["applied", "absent", "not_found", "inconclusive"]
+
+
+async def look_up(core: Core, operation: Operation, replica: int, lookup: Reconcile) -> None:
+    began_ms = core.now_ms()
+    finding: _Finding
+    try:
+        answer = await read(core.setup, lookup.read, scope_of(operation))
+        finding, result = _finding(answer, lookup)
+        detail, observed = answer.detail, answer.observed
+    except Inconclusive as doubt:
+        finding, result, detail, observed = "inconclusive", None, str(doubt), doubt.observed
+    found = Lookup(finding, began_ms, core.now_ms(), detail, observed)
+    step = operation.steps[operation.open_index].name
+    await core.journal.submit(
+        RecordLookup(operation.id, replica, facts.LookedUp(step, found, result))
+    )
+
+
+def _finding(answer: Answer, lookup: Reconcile) -> tuple[_Finding, Json]:
+    try:
+        if answer.holds(lookup.applied_when):
+            return "applied", answer.line.masked(_result(answer, lookup))
+    except Inconclusive:
+        # The body of a 404 seldom has the fields that `applied_when` reads.
+        not_found = answer.scope["response"].get("status") == 404
+        if not (not_found and lookup.absent_when and answer.holds(lookup.absent_when)):
+            raise
+    is_absent = lookup.absent_when is not None and answer.holds(lookup.absent_when)
+    return "absent" if is_absent else "not_found", None
+
+
+def _result(answer: Answer, lookup: Reconcile) -> Json:
+    if lookup.result is None:
+        return default_result(answer.scope["response"])
+    try:
+        return lookup.result.value(answer.scope)
+    except ExpressionError as error:
+        raise Inconclusive(f"{answer.detail}, but {error}", answer.observed) from None

@@ -1,0 +1,181 @@
+"""This process as a member of the fleet: its lease, its drivers, and how it starts and stops."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+from effectgate.engine.core import Core, Stage
+from effectgate.engine.driver import Driver
+from effectgate.engine.setup import Setup
+from effectgate.engine.watching import Watch
+from effectgate_journal.commands.command import Refresh
+from effectgate_journal.commands.fleet import Heartbeat, Leave, ListOwned
+from effectgate_journal.errors import JournalUnavailable
+from effectgate_journal.journal import Changes
+from effectgate_journal.operation import Operation
+
+log = logging.getLogger(__name__)
+
+_EAGER_POLL_S = 0.05
+_IDLE_POLL_S = 0.25
+_RETIREMENT_S = 5.0
+
+
+class Replica:
+    def __init__(self, core: Core, name: str) -> None:
+        self._core = core
+        self._name = name
+        self._lease_ms = core.setup.config.journal.lease_ms
+        self._drivers: dict[str, asyncio.Task[None]] = {}
+        self._chores: set[asyncio.Task[None]] = set()
+        self._must_rescan = True
+        self._lenient_until_ms = 0
+
+    async def start(self) -> None:
+        """Raises `Refused` for a configuration that the journal will not take, or `JournalError`."""
+        core = self._core
+        await self._register(core.setup)
+        core.journal.on_commit = self._on_commit
+        core.stage = Stage.RUNNING
+        await self._beat()
+        await self._rescan()
+        self._begin(self._follow_journal())
+        if core.journal.database.shared:
+            self._begin(self._keep_lease())
+
+    async def adopt(self, setup: Setup) -> None:
+        """Put another configuration in force, or raise as `start` does and change nothing."""
+        await self._register(setup)
+        former, self._core.setup = self._core.setup, setup
+        self._core.watches.nudge_all()
+        self._begin(_retire(former, setup))
+
+    async def stop(self, grace_s: float) -> None:
+        """Start nothing new, and give what is on the wire time to be recorded."""
+        core = self._core
+        core.stage = Stage.DRAINING
+        core.watches.nudge_all()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(grace_s):
+                while self._drivers or core.admitting:
+                    await asyncio.sleep(0.01)
+        core.stage = Stage.STOPPED
+        tasks = [*self._drivers.values(), *self._chores]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        core.watches.nudge_all()
+        with suppress(JournalUnavailable):
+            await core.commit(Leave(core.lease.replica))
+
+    async def _register(self, setup: Setup) -> None:
+        for service in await self._core.journal.submit(setup.registration(), timeout_s=30):
+            log.warning(
+                "service %s keeps the fleet's stricter limits; "
+                "`effectgate limits apply` loosens them to this configuration's",
+                service,
+            )
+
+    def _on_commit(self, changes: Changes) -> None:
+        self._must_rescan |= changes.anything
+        self._core.watches.tell(changes)
+        for operation in changes.written:
+            if operation.owner == self._core.lease.replica and not operation.ending:
+                self._drive(operation.id, operation)
+
+    def _drive(self, operation_id: str, latest: Operation | None = None) -> None:
+        if operation_id in self._drivers or self._core.stage is Stage.STOPPED:
+            return
+        watch = self._core.watches.acquire(operation_id)
+        if latest:
+            watch.offer(latest)
+        else:
+            watch.doubt()
+        driver = Driver(self._core, watch)
+        self._drivers[operation_id] = asyncio.create_task(self._run(driver, watch))
+
+    async def _run(self, driver: Driver, watch: Watch) -> None:
+        try:
+            await driver.run()
+        finally:
+            del self._drivers[watch.operation_id]
+            self._core.watches.release(watch)
+
+    async def _beat(self) -> None:
+        core, more_to_take = self._core, True
+        while more_to_take:
+            tools = core.setup.config.tools if core.stage is Stage.RUNNING else {}
+            beat = await core.journal.submit(
+                Heartbeat(
+                    core.lease.replica or None,
+                    self._name,
+                    self._lease_ms,
+                    {name: tool.plan.revision for name, tool in tools.items()},
+                    may_expire_others=core.now_ms() >= self._lenient_until_ms,
+                )
+            )
+            if beat.lapsed:  # if the journal was away, the others need time to renew as well
+                self._lenient_until_ms = core.now_ms() + self._lease_ms // 2
+            if beat.lease.replica != core.lease.replica:
+                self._must_rescan = True
+                if core.lease.replica:
+                    log.warning("this gateway's lease ran out; others have taken over its work")
+            core.lease, more_to_take = beat.lease, beat.more_to_take
+
+    async def _rescan(self) -> None:
+        """Find operations that became this replica's in a commit it never heard the end of."""
+        self._must_rescan = False
+        try:
+            owned = await self._core.journal.submit(ListOwned(self._core.lease.replica))
+        except BaseException:
+            self._must_rescan = True
+            raise
+        for operation_id in owned:
+            self._drive(operation_id)
+
+    async def _keep_lease(self) -> None:
+        period_s = self._lease_ms / 3000
+        while True:
+            await asyncio.sleep(period_s if self._core.journal.in_touch else _EAGER_POLL_S * 2)
+            await _surviving(self._beat())
+
+    async def _follow_journal(self) -> None:
+        core, in_touch = self._core, True
+        shared = core.journal.database.shared
+        while True:
+            await asyncio.sleep(_EAGER_POLL_S if shared and core.callers_waiting else _IDLE_POLL_S)
+            if not core.journal.in_touch or (shared and core.watches):
+                await _surviving(core.journal.submit(Refresh()))
+            if shared and core.journal.in_touch and not core.lease.held(core.now_ms()):
+                await _surviving(self._beat())
+            if self._must_rescan:
+                await _surviving(self._rescan())
+            if in_touch != core.journal.in_touch:
+                in_touch = core.journal.in_touch
+                log.warning("the journal is %s", "back" if in_touch else "unavailable")
+
+    def _begin(self, chore: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(chore)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+
+
+async def _surviving(work: Coroutine[Any, Any, None]) -> None:
+    try:
+        await work
+    except JournalUnavailable:
+        pass
+    except Exception:
+        log.exception("a fault in the upkeep of the journal")
+
+
+async def _retire(former: Setup, successor: Setup) -> None:
+    """Close what a reload replaced, once whatever was using it has had time to finish."""
+    try:
+        await asyncio.sleep(_RETIREMENT_S)
+        for line in former.lines_not_in(successor):
+            await line.until_idle()
+    finally:
+        await former.close(keeping=successor)

@@ -1,0 +1,65 @@
+"""What a target's reply proves about an attempt, and whether another may follow it."""
+
+from dataclasses import dataclass, replace
+from random import Random
+
+from effectgate import config
+from effectgate.engine.reading import default_result
+from effectgate_adapters import Json, Outcome, Reply
+from effectgate_journal.operation import Operation, Reason, Step, Stop
+from effectgate_journal.states import State
+
+_LONGEST_PAUSE_MS = 30 * 24 * 3_600_000
+
+
+@dataclass(frozen=True, slots=True)
+class Judged:
+    reply: Reply
+    result: Json = None
+
+
+def judge(reply: Reply, planned: config.Step, target: str, scope: config.Scope) -> Judged:
+    """Apply the step's own conditions to what the adapter reported."""
+    if reply.response is None:
+        return Judged(reply)
+    scope = {**scope, "response": reply.response}
+    if _proves(planned.rejected_when(target), scope):
+        return Judged(replace(reply, outcome=Outcome.REJECTED))
+    if reply.outcome is not Outcome.APPLIED:
+        return Judged(reply)
+    try:
+        if planned.applied_when is None or planned.applied_when.holds(scope):
+            if planned.result is None:
+                return Judged(reply, default_result(reply.response))
+            return Judged(reply, planned.result.value(scope))
+        doubt = "`applied_when` does not hold"
+    except config.ExpressionError as error:
+        doubt = str(error)
+    return Judged(replace(reply, outcome=Outcome.UNKNOWN, detail=f"{reply.detail}, but {doubt}"))
+
+
+def _proves(condition: config.Condition | None, scope: config.Scope) -> bool:
+    try:
+        return condition is not None and condition.holds(scope)
+    except config.ExpressionError:
+        return False
+
+
+def stop_after(reply: Reply, operation: Operation, detail: str) -> Stop | None:
+    """The end of this step's sends, if the reply was a refusal that trying again cannot change."""
+    refused = reply.outcome is Outcome.REJECTED and not reply.retryable
+    if operation.kind == "read" and reply.outcome is Outcome.UNKNOWN and reply.response:
+        refused = reply.response.get("status", 0) < 500
+    if not refused:
+        return None
+    reason = Reason("rejected_by_target", f"the target refused it: {detail}")
+    return Stop(State.FAILED, (reason,), this_step_only=True)
+
+
+def pause_ms(reply: Reply, step: Step, retry: config.Retry, random: Random) -> int:
+    """Full-jitter backoff, on top of whatever the target asked for."""
+    if reply.outcome is Outcome.APPLIED:
+        return 0
+    doublings = min(max(len(step.counted) - 1, 0), 32)
+    backoff_ms = random.randint(0, min(retry.backoff_ms << doublings, retry.max_backoff_ms))
+    return round(min((reply.retry_after_s or 0) * 1000, _LONGEST_PAUSE_MS)) + backoff_ms

@@ -1,0 +1,114 @@
+"""Sending a committed attempt, once, and recording what came of it."""
+
+import asyncio
+from contextlib import suppress
+
+from effectgate.config import Plan, Prepared
+from effectgate.engine.core import Core, Ticket
+from effectgate.engine.lines import Line
+from effectgate.engine.manifests import scope_of
+from effectgate.engine.replies import judge, pause_ms, stop_after
+from effectgate.engine.watching import Watch
+from effectgate_adapters import Outcome, Reply
+from effectgate_journal import facts
+from effectgate_journal.commands.progress import FinishAttempt
+from effectgate_journal.errors import JournalUnavailable
+from effectgate_journal.operation import Attempt, Operation, Stop
+
+_WITHHELD_PAUSE_MS = 20
+_RECORDING_PAUSE_S = 0.2
+
+
+async def send(core: Core, watch: Watch, operation: Operation, plan: Plan) -> None:
+    step = operation.steps[operation.open_index]
+    attempt = step.attempts[-1]
+    # Nothing is awaited from here until the adapter has the request, so these checks are the last.
+    ticket = core.tickets.pop(attempt.id, None)
+    left_ms = attempt.deadline_ms - core.now_ms()
+    stop = None
+    if ticket is None:
+        detail = "the gateway lost track of it before it recorded a reply"
+        finished = facts.AttemptFinished(step.name, attempt.id, "unknown", detail)
+    elif ticket.prepared is None:
+        finished = _withheld(step.name, attempt, "its commit was not confirmed in time")
+    elif cause := _cause_to_withhold(core, ticket, operation, attempt):
+        finished = _withheld(step.name, attempt, cause)
+    elif left_ms * 2 < attempt.deadline_ms - attempt.started_ms:
+        detail = "half of its timeout had gone before it could be sent"
+        finished = facts.AttemptFinished(step.name, attempt.id, "not_sent", detail)
+    else:
+        line = ticket.setup.lines[attempt.target]
+        reply = await _exchange(line, ticket.prepared, left_ms / 1000, watch)
+        finished, stop = _outcome(core, operation, plan, line, reply)
+    await _record(core, FinishAttempt(operation.id, attempt.replica, finished, stop))
+
+
+def _cause_to_withhold(
+    core: Core, ticket: Ticket, operation: Operation, attempt: Attempt
+) -> str | None:
+    if attempt.replica != core.lease.replica or not core.lease.held(core.now_ms()):
+        return "this gateway's lease ran out"
+    if ticket.setup is not core.setup:
+        return "the configuration changed"
+    return "it was stopped" if operation.stop else None
+
+
+def _withheld(step: str, attempt: Attempt, cause: str) -> facts.AttemptFinished:
+    detail = f"held back because {cause}"
+    return facts.AttemptFinished(
+        step, attempt.id, "not_sent", detail, withheld=True, pause_ms=_WITHHELD_PAUSE_MS
+    )
+
+
+async def _exchange(line: Line, prepared: Prepared, timeout_s: float, watch: Watch) -> Reply:
+    """Hanging up on a remote target would only lose its reply; a local command can be ended."""
+    if line.target.adapter != "command":
+        return await line.send(prepared.request, timeout_s)
+    try:
+        async with asyncio.timeout(None) as interruption:
+            guard = asyncio.create_task(_interrupt_on_cancel(watch, interruption))
+            try:
+                return await line.send(prepared.request, timeout_s)
+            finally:
+                guard.cancel()
+    except TimeoutError:
+        return Reply(Outcome.UNKNOWN, "cancelled while it ran; its processes were ended")
+
+
+async def _interrupt_on_cancel(watch: Watch, interruption: asyncio.Timeout) -> None:
+    while True:
+        ticks = watch.ticks
+        with suppress(JournalUnavailable):
+            operation = await watch.current()
+            if operation and operation.stop and operation.stop.reasons[0].code == "cancelled":
+                return interruption.reschedule(0)
+        await watch.news(ticks, 1.0)
+
+
+def _outcome(
+    core: Core, operation: Operation, plan: Plan, line: Line, reply: Reply
+) -> tuple[facts.AttemptFinished, Stop | None]:
+    step, planned = operation.steps[operation.open_index], plan.steps[operation.open_index]
+    judged = judge(reply, planned, line.target.name, scope_of(operation))
+    reply = judged.reply
+    detail, record, result = line.masked([reply.detail, reply.record, judged.result])
+    finished = facts.AttemptFinished(
+        step.name,
+        step.attempts[-1].id,
+        reply.outcome.value,
+        detail,
+        record,
+        result,
+        answered=reply.response is not None,
+        pause_ms=pause_ms(reply, step, plan.retry, core.random),
+    )
+    return finished, stop_after(reply, operation, detail)
+
+
+async def _record(core: Core, command: FinishAttempt) -> None:
+    """The reply exists nowhere else, so it is offered until the journal takes or refuses it."""
+    while True:
+        with suppress(JournalUnavailable):
+            await core.journal.submit(command)
+            return
+        await asyncio.sleep(_RECORDING_PAUSE_S)

@@ -1,0 +1,81 @@
+"""An operation in words that claim no more than is known."""
+
+from effectgate_journal.operation import Operation, Reason
+from effectgate_journal.states import State
+
+_NO_REPEAT = "Do not send it again or report it as done."
+_NEW_KEY = "Nothing was applied, so it is safe to propose it again under a new key."
+
+
+def reasons(operation: Operation) -> list[Reason]:
+    if operation.ending:
+        return list(operation.ending.reasons)
+    found = [
+        *(operation.stop.reasons if operation.stop else ()),
+        *(operation.wait.reasons if operation.wait else ()),
+    ]
+    if operation.handoff:
+        found.append(operation.handoff.reason)
+    elif operation.stop and operation.state is State.BLOCKED:
+        found.append(Reason("partially_applied", "earlier steps have applied"))
+    return found
+
+
+def summary(operation: Operation, replayed: bool) -> str:
+    sentences = [_state(operation)]
+    if replayed:
+        sentences.insert(0, "This is a replay of an earlier call; no new one was made.")
+    if not operation.ending:
+        applied = [step.name for step in operation.steps if step.applied_by]
+        if applied and operation.open_step:
+            sentences.append(f"Steps already applied: {', '.join(applied)}.")
+        if operation.stop and operation.stop.ends_as is State.CANCELLED:
+            sentences.append("Its sends have been stopped; nothing was undone.")
+        if operation.handoff:
+            sentences.append("It has been handed to an operator.")
+    if operation.compensated_by:
+        sentences.append(f"It has since been undone by {operation.compensated_by}.")
+    return " ".join(sentences)
+
+
+def _state(operation: Operation) -> str:
+    tool = operation.tool
+    why = "; ".join(reason.message for reason in reasons(operation)).rstrip(".")
+    because = f": {why}" if why else ""
+    so_far = "" if operation.may_have_effect else " Nothing has been applied."
+    ended = _NEW_KEY if operation.kind == "mutation" else "It changed nothing."
+    match operation.state:
+        case State.OUTCOME_VERIFIED:
+            return f"{tool} was applied, and verified by {', '.join(operation.probe_names)}."
+        case State.ANSWERED:
+            return f"{tool} answered. It is a read, and changed nothing."
+        case State.CLOSED_UNVERIFIED if operation.open_step is None and not operation.refuted:
+            return f"{tool} was reported as applied, but is not verified{because}."
+        case State.CLOSED_UNVERIFIED:
+            return f"{tool} was not verified and may have had an effect{because}."
+        case State.AWAITING_APPROVAL:
+            return f"{tool} is not done: it waits for approval ({why}).{so_far}"
+        case State.DISPATCH_PENDING:
+            return f"{tool} is not done: it waits to be sent{f' ({why})' * bool(why)}.{so_far}"
+        case State.BLOCKED:
+            return f"{tool} is not done, and is blocked{because}.{so_far}"
+        case State.IN_FLIGHT:
+            return f"{tool} has been sent and has no answer yet. {_NO_REPEAT}"
+        case State.OUTCOME_UNKNOWN:
+            cause = operation.steps[operation.open_index].doubts[-1].detail
+            return f"It is unknown whether {tool} took effect ({cause}). {_NO_REPEAT}"
+        case State.APPLIED_UNVERIFIED:
+            return f"{tool} was reported as applied, but is not verified{because}. {_NO_REPEAT}"
+        case State.VALIDATION_FAILED:
+            return (
+                f"{tool} was reported as applied, but checking shows that the result is "
+                f"wrong{because}. {_NO_REPEAT}"
+            )
+        case State.FAILED:
+            return f"{tool} failed{because}. {ended}"
+        case State.CANCELLED:
+            return f"{tool} was cancelled{because}. {ended}"
+        case State.DENIED if operation.owner is None:
+            return f"{tool} was denied{because}. Nothing was sent."
+        case State.DENIED:
+            return f"{tool} was denied{because}. {ended}"

@@ -1,0 +1,68 @@
+"""Once every step has applied: run the pinned probes, the only way to `outcome_verified`."""
+
+import asyncio
+
+from effectgate import config
+from effectgate.engine.core import Core
+from effectgate.engine.manifests import scope_of
+from effectgate.engine.reading import Answer, Inconclusive, read
+from effectgate_journal import facts
+from effectgate_journal.commands.progress import RecordProbes
+from effectgate_journal.operation import Operation, ProbeResult, Reason, Validation, Verdict
+
+_SLACK_MS = 2000
+"""A round may be this late, on top of one missed interval, before `hold_for` starts over."""
+
+
+async def probe(
+    core: Core, operation: Operation, replica: int, run: Validation, plan: config.Validation
+) -> None:
+    """Run one round, and record it with any verdict that it leads to."""
+    scope, began_ms = scope_of(operation), core.now_ms()
+    runs = [_run(core, each, scope) for each in plan.probes]
+    outcomes = await asyncio.gather(*runs) if len(runs) > 1 else [await runs[0]]
+    results = tuple(result for result, _ in outcomes)
+    late = began_ms - run.last_round_ms > 2 * plan.interval_ms + _SLACK_MS
+    probed = facts.Probed(results, after_gap=late and run.passing_since_ms is not None)
+
+    verified, handoff = False, None
+    failed = [each for each in results if each.verdict == "fail"]
+    if all(each.verdict == "pass" for each in results):
+        since_ms = None if probed.after_gap else run.passing_since_ms
+        verified = (0 if since_ms is None else began_ms - since_ms) >= plan.hold_for_ms
+    elif any(final for _, final in outcomes) or _is_over(run, plan, core.now_ms()):
+        first = (failed or [each for each in results if each.verdict != "pass"])[0]
+        code, verb = ("validation_failed", "failed") if failed else ("unverified", "could not tell")
+        handoff = Reason(code, f"probe {first.name} {verb}: {first.detail}")
+    refuted = bool(handoff and failed)
+    await core.journal.submit(RecordProbes(operation, replica, probed, verified, refuted, handoff))
+
+
+def _is_over(run: Validation, plan: config.Validation, now_ms: int) -> bool:
+    out_of_rounds = plan.attempts is not None and run.rounds + 1 >= plan.attempts
+    return out_of_rounds or now_ms >= run.started_ms + plan.within_ms
+
+
+async def _run(core: Core, planned: config.Probe, scope: config.Scope) -> tuple[ProbeResult, bool]:
+    """The probe's result, and whether it ends validation at once."""
+    verdict: Verdict
+    final = False
+    try:
+        answer = await read(core.setup, planned.read, scope)
+        detail, observed = answer.detail, answer.observed
+        verdict, final = _verdict(answer, planned)
+        if verdict == "fail":
+            detail += ", and `fail_when` holds" if final else ", and `expect` does not hold"
+    except Inconclusive as doubt:
+        verdict, detail, observed = "inconclusive", str(doubt), doubt.observed
+    return ProbeResult(planned.name, verdict, core.now_ms(), planned.scope, detail, observed), final
+
+
+def _verdict(answer: Answer, planned: config.Probe) -> tuple[Verdict, bool]:
+    try:
+        if planned.fail_when and answer.holds(planned.fail_when):
+            return "fail", True
+    except Inconclusive:
+        if answer.holds(planned.expect):
+            raise  # a pass needs both answers; a failure needs only this one
+    return "pass" if answer.holds(planned.expect) else "fail", False

@@ -1,0 +1,121 @@
+"""The latest known version of each operation that a driver or a waiting caller cares about."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from effectgate_journal import queries
+from effectgate_journal.journal import Changes, Journal
+from effectgate_journal.operation import Operation
+
+
+class Watch:
+    def __init__(self, journal: Journal, operation_id: str) -> None:
+        self.operation_id = operation_id
+        self.users = 0
+        self.ticks = 0
+        """Rises with every piece of news. Note it before looking, and none is missed."""
+        self.nudges = 0
+        """Rises when halts or the configuration change."""
+        self._journal = journal
+        self._latest: Operation | None = None
+        self._doubts = 0
+        self._doubts_cleared = 0
+        self._sleepers: list[asyncio.Future[None]] = []
+
+    async def current(self) -> Operation | None:
+        """Raises `JournalUnavailable`."""
+        doubts = self._doubts
+        if self._latest is None or doubts > self._doubts_cleared:
+            read = partial(queries.operation, self.operation_id)
+            if stored := await self._journal.database.read(read):
+                self.offer(stored)
+            self._doubts_cleared = max(doubts, self._doubts_cleared)
+        return self._latest
+
+    def offer(self, operation: Operation) -> None:
+        if self._latest is None or operation.version > self._latest.version:
+            self._latest = operation
+            self.wake()
+
+    def doubt(self) -> None:
+        """It may have changed in a way that this process has not seen."""
+        self._doubts += 1
+        self.wake()
+
+    def forget(self) -> None:
+        self._latest = None
+        self.doubt()
+
+    def nudge(self) -> None:
+        self.nudges += 1
+        self.wake()
+
+    def wake(self) -> None:
+        self.ticks += 1
+        for sleeper in self._sleepers:
+            _rouse(sleeper)
+
+    async def news(self, since: int, timeout_s: float | None) -> None:
+        """Return once `ticks` has passed `since`, or the time is up."""
+        if self.ticks != since:
+            return
+        loop = asyncio.get_running_loop()
+        sleeper: asyncio.Future[None] = loop.create_future()
+        timer = None if timeout_s is None else loop.call_later(timeout_s, _rouse, sleeper)
+        self._sleepers.append(sleeper)
+        try:
+            await sleeper
+        finally:
+            self._sleepers.remove(sleeper)
+            if timer:
+                timer.cancel()
+
+
+def _rouse(sleeper: asyncio.Future[None]) -> None:
+    if not sleeper.done():
+        sleeper.set_result(None)
+
+
+class Watches:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._open: dict[str, Watch] = {}
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def acquire(self, operation_id: str) -> Watch:
+        if operation_id not in self._open:
+            self._open[operation_id] = Watch(self._journal, operation_id)
+        watch = self._open[operation_id]
+        watch.users += 1
+        return watch
+
+    def release(self, watch: Watch) -> None:
+        watch.users -= 1
+        if not watch.users:
+            del self._open[watch.operation_id]
+
+    @contextmanager
+    def on(self, operation_id: str) -> Iterator[Watch]:
+        watch = self.acquire(operation_id)
+        try:
+            yield watch
+        finally:
+            self.release(watch)
+
+    def tell(self, changes: Changes) -> None:
+        for operation in changes.written:
+            if watch := self._open.get(operation.id):
+                watch.offer(operation)
+        for operation_id in self._open if changes.anything else changes.elsewhere:
+            if watch := self._open.get(operation_id):
+                watch.doubt()
+        if changes.controls_moved or changes.anything:
+            self.nudge_all()
+
+    def nudge_all(self) -> None:
+        for watch in self._open.values():
+            watch.nudge()
