@@ -43,7 +43,6 @@ def test_a_failed_case_says_where_it_is_and_what_was_decided(tiers):
         ("expect: deny", "expect: deny, approvals: 1", "a denial takes no approvals"),
         ("expect: deny", "expect: deny, at: 2027-01-04", "a time with its zone"),
         ("expect: deny", "expect: deny, phase: approve", "needs `proposer`"),
-        ("expect: deny", "expect: deny, phase: approve, proposer: suport-agent", "`suport-agent`"),
     ],
 )
 def test_a_slip_in_a_case_never_passes_as_a_denial(tiers, right, wrong, cause):

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from effectgate.config import Config, load_config
@@ -17,6 +17,7 @@ class WorkbenchError(Exception):
 @dataclass(frozen=True, slots=True)
 class Bench:
     config: Config
+    folder: Path
     source: PolicySource
     policy: Policy
 
@@ -29,6 +30,9 @@ async def open_bench(config_file: Path, candidate: Path | None) -> AsyncIterator
     if candidate is not None:
         rego, bundle = (candidate, None) if candidate.is_dir() else (None, candidate)
         source = PolicySource(rego=rego, bundle=bundle, timeout_ms=source.timeout_ms)
+    elif source.rego is not None and source.rego.is_relative_to(config.folder):
+        # So that reports name files as the caller would, and read the same on every machine.
+        source = replace(source, rego=config_file.parent / source.rego.relative_to(config.folder))
     if source.server == UNKNOWN_SERVER:
         raise WorkbenchError(
             "policy.server uses a variable that is not set; set it, or name a Rego folder or a "
@@ -36,7 +40,7 @@ async def open_bench(config_file: Path, candidate: Path | None) -> AsyncIterator
         )
     policy = await open_policy(source, config.grants)
     try:
-        yield Bench(config, source, policy)
+        yield Bench(config, config_file.parent, source, policy)
     finally:
         await policy.close()
 

@@ -77,14 +77,6 @@ def question_of(config: Config, call: Call) -> Question:
     asked["principal"] = {**asked["principal"], "subject": call.subject, "tenant": principal.tenant}
     if call.task:
         asked["task"] = {"id": _TRIAL_ID, "kind": call.task}
-    if asked["operation"] is None and asked["phase"] != "list":
-        asked["operation"] = {
-            "id": _TRIAL_ID,
-            "proposer": proposer.subject,
-            "state": None,
-            "repeat_of": None,
-            "compensates": None,
-        }
     return asked
 
 

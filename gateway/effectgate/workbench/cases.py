@@ -51,7 +51,7 @@ async def run_tests(bench: Bench, paths: Sequence[Path]) -> list[Trial]:
     files = [file for path in paths for file in _files_at(path)]
     rego = None if paths else bench.source.rego
     if not paths:
-        files = case_files(bench.config.folder, nested=False) + (case_files(rego) if rego else [])
+        files = case_files(bench.folder, nested=False) + (case_files(rego) if rego else [])
     cases = _prepare(bench.config, list({file.resolve(): file for file in files}.values()))
     trials = run_rego_tests(rego) if rego else []
     trials += [await _try(bench.policy, case) for case in cases]
