@@ -1,0 +1,40 @@
+"""Turns a plan into a method that blocks on one client and is awaited on the other."""
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+from effectgate.client.exchange import Plan
+
+if TYPE_CHECKING:
+    from effectgate.client.clients import AsyncClient, Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class planned(Generic[P, T]):
+    """A decorator. Type checkers see the plan's own parameters and result on either client."""
+
+    def __init__(self, plan: Callable[Concatenate[Any, P], Plan[T]]) -> None:
+        self._plan = plan
+
+    @overload
+    def __get__(self, client: "Client", owner: type) -> Callable[P, T]: ...
+    @overload
+    def __get__(
+        self, client: "AsyncClient", owner: type
+    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __get__(self, client: None, owner: type) -> Callable[Concatenate[Any, P], Plan[T]]: ...
+
+    def __get__(self, client: Any, owner: type) -> Any:
+        if client is None:
+            return self._plan
+        bound = self._plan.__get__(client)
+
+        @functools.wraps(bound)
+        def method(*args: P.args, **kwargs: P.kwargs) -> Any:
+            return client._run(bound(*args, **kwargs))
+
+        return method

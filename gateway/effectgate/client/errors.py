@@ -1,0 +1,56 @@
+"""Every way in which a request ends other than with the gateway's 200."""
+
+from effectgate.wire import Operation, Problem
+
+
+class GatewayError(Exception):
+    """The root of the client's errors. Its text is fit to show to a person or a model."""
+
+
+class Refused(GatewayError):
+    """The gateway turned the request down, and started nothing."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.code = problem["code"]
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.problem['detail']}"
+
+
+class NoAnswer(GatewayError):
+    """No usable answer came. If `may_have_arrived`, ask again only with the same `key`."""
+
+    def __init__(self, cause: str, may_have_arrived: bool, key: str | None = None) -> None:
+        super().__init__(cause, may_have_arrived, key)
+        self.may_have_arrived = may_have_arrived
+        self.key = key
+
+    def __str__(self) -> str:
+        doubt = "; the request may have been carried out" if self.may_have_arrived else ""
+        return f"{self.args[0]}{doubt}"
+
+
+class OperationError(GatewayError):
+    """There is an operation, and it is not a success."""
+
+    def __init__(self, operation: Operation) -> None:
+        super().__init__(operation)
+        self.operation = operation
+
+    def __str__(self) -> str:
+        operation = self.operation
+        return f"{operation['id']} is {operation['state']}. {operation['summary']}"
+
+
+class Denied(OperationError):
+    """403: policy or an approver said no, and nothing was applied."""
+
+
+class Failed(OperationError):
+    """424: it failed, was cancelled or closed, or was applied and its probes found it wrong."""
+
+
+class Unsettled(OperationError):
+    """202: it goes on without the caller, and may have had its effect already."""

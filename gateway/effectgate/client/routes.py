@@ -1,0 +1,227 @@
+"""The gateway's routes, each written once for both clients."""
+
+import uuid
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from effectgate import wire
+from effectgate.client.binding import planned
+from effectgate.client.exchange import Plan, Request, exchange
+from effectgate.client.paging import every_item, pages
+from effectgate.client.settling import Progress, look_at, path_of, settle
+
+
+class Routes:
+    @planned
+    def call(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any],
+        *,
+        key: str | Literal[False] | None = None,
+        task_id: str | None = None,
+        repeat_of: str | None = None,
+        manifest_digest: str | None = None,
+        wait_s: float | None = None,
+        on_progress: Progress | None = None,
+    ) -> Plan[wire.Operation]:
+        """Propose a call, and return its operation only if that is a success.
+
+        Without a `key` it makes one, and keeps it across its own retries; False sends none.
+        It waits up to 25 seconds, or until a person is needed. With `wait_s` it waits that
+        long, for people too.
+        """
+        body = _given(
+            tool=tool,
+            arguments=dict(arguments),
+            task_id=task_id,
+            repeat_of=repeat_of,
+            manifest_digest=manifest_digest,
+        )
+        request = Request("POST", "/v1/operations", body, key=_key(key))
+        return settle(request, wait_s, on_progress)
+
+    @planned
+    def wait(
+        self, operation_id: str, *, wait_s: float | None = None, on_progress: Progress | None = None
+    ) -> Plan[wire.Operation]:
+        """Go on waiting for an operation. Returns and raises as `call` does."""
+        return settle(look_at(operation_id), wait_s, on_progress)
+
+    @planned
+    def dry_run(self, tool: str, arguments: Mapping[str, Any]) -> Plan[wire.DryRun]:
+        """The manifest and the decision that a call would get. Nothing is sent or held."""
+        body = {"tool": tool, "arguments": dict(arguments)}
+        return _body(Request("POST", "/v1/decisions", body, changes_nothing=True))
+
+    @planned
+    def tools(self) -> Plan[list[wire.Tool]]:
+        """The tools that this caller may use."""
+        return every_item("/v1/tools")
+
+    @planned
+    def operation(self, operation_id: str) -> Plan[wire.Operation]:
+        """An operation as it is now, in whatever state."""
+        return _body(look_at(operation_id))
+
+    @planned
+    def operations(
+        self,
+        *,
+        state: str | None = None,
+        tool: str | None = None,
+        service: str | None = None,
+        task_id: str | None = None,
+        unresolved: bool = False,
+        cursor: str | None = None,
+        limit: int = 100,
+    ) -> Plan[wire.Page[wire.Operation]]:
+        """Up to `limit` operations."""
+        filters = _given(
+            state=state, tool=tool, service=service, task_id=task_id, unresolved=unresolved or None
+        )
+        return pages("/v1/operations", filters, cursor, limit)
+
+    @planned
+    def events(self, operation_id: str) -> Plan[list[wire.Event]]:
+        """An operation's whole history, oldest first."""
+        return every_item(f"{path_of('operations', operation_id)}/events")
+
+    @planned
+    def feed(self, *, cursor: str | None = None, limit: int = 100) -> Plan[wire.Page[wire.Event]]:
+        """Up to `limit` events of any kind, from after `cursor`."""
+        return pages("/v1/events", {}, cursor, limit)
+
+    @planned
+    def approve(
+        self,
+        operation_id: str,
+        manifest_digest: str,
+        *,
+        expires_in: str | None = None,
+        comment: str | None = None,
+    ) -> Plan[wire.Operation]:
+        """Approve the manifest with this digest. `expires_in` is a duration, such as `30m`."""
+        given = {"manifest_digest": manifest_digest, "expires_in": expires_in, "comment": comment}
+        return _body(_act(operation_id, "approvals", decision="approve", **given))
+
+    @planned
+    def reject(
+        self, operation_id: str, manifest_digest: str, *, comment: str | None = None
+    ) -> Plan[wire.Operation]:
+        """Refuse the manifest with this digest."""
+        given = {"manifest_digest": manifest_digest, "comment": comment}
+        return _body(_act(operation_id, "approvals", decision="reject", **given))
+
+    @planned
+    def withdraw(self, operation_id: str) -> Plan[wire.Operation]:
+        """Take back this caller's approval."""
+        return _body(Request("DELETE", f"{path_of('operations', operation_id)}/approvals"))
+
+    @planned
+    def resume(
+        self,
+        operation_id: str,
+        *,
+        reason: str | None = None,
+        wait_s: float | None = None,
+        on_progress: Progress | None = None,
+    ) -> Plan[wire.Operation]:
+        """Have the gateway take an operation up again. Returns and raises as `call` does."""
+        return settle(_act(operation_id, "resume", reason=reason), wait_s, on_progress)
+
+    @planned
+    def compensate(
+        self,
+        operation_id: str,
+        *,
+        reason: str | None = None,
+        wait_s: float | None = None,
+        on_progress: Progress | None = None,
+    ) -> Plan[wire.Operation]:
+        """Propose the call that undoes this one. Returns and raises as `call` does for that."""
+        return settle(_act(operation_id, "compensate", reason=reason), wait_s, on_progress)
+
+    @planned
+    def cancel(self, operation_id: str, *, reason: str | None = None) -> Plan[wire.Operation]:
+        """Stop further sends. Nothing is undone."""
+        return _body(_act(operation_id, "cancel", reason=reason))
+
+    @planned
+    def revalidate(self, operation_id: str, *, reason: str | None = None) -> Plan[wire.Operation]:
+        """Start the probes again."""
+        return _body(_act(operation_id, "revalidate", reason=reason))
+
+    @planned
+    def accept(self, operation_id: str, *, reason: str | None = None) -> Plan[wire.Operation]:
+        """Put this caller's name to a handoff."""
+        return _body(_act(operation_id, "handoff/accept", reason=reason))
+
+    @planned
+    def resolve(
+        self,
+        operation_id: str,
+        finding: Literal["applied", "not_applied", "close"],
+        evidence: str,
+        *,
+        result: Any = None,
+    ) -> Plan[wire.Operation]:
+        """Record what an operator found out about the open step."""
+        given = {"finding": finding, "evidence": evidence, "result": result}
+        return _body(_act(operation_id, "resolve", **given))
+
+    @planned
+    def halt(
+        self,
+        reason: str,
+        *,
+        tenant: str | None = None,
+        service: str | None = None,
+        tool: str | None = None,
+        subject: str | None = None,
+    ) -> Plan[wire.NewHalt]:
+        """Stop mutations. Each name that is given narrows the halt."""
+        body = _given(reason=reason, tenant=tenant, service=service, tool=tool, subject=subject)
+        return _body(Request("POST", "/v1/halts", body))
+
+    @planned
+    def unhalt(self, halt_id: str) -> Plan[wire.Halt]:
+        """Lift a halt."""
+        return _body(Request("DELETE", path_of("halts", halt_id)))
+
+    @planned
+    def halts(self) -> Plan[list[wire.Halt]]:
+        """The halts in force."""
+        return every_item("/v1/halts")
+
+    @planned
+    def services(self) -> Plan[list[wire.Service]]:
+        """Each service's limits, and their use."""
+        return every_item("/v1/services")
+
+    @planned
+    def apply_limits(self) -> Plan[wire.LimitsApplied]:
+        """Make the limits in this gateway's file the fleet's, even where they are looser."""
+        return _body(Request("POST", "/v1/limits/apply"))
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _key(key: str | Literal[False] | None) -> str | None:
+    if key is None:
+        return str(uuid.uuid4())
+    if key is False:
+        return None
+    if not (key and key.isascii() and key.isprintable() and key == key.strip()):
+        raise ValueError("a key is printable ASCII, not empty, and has no space at either end")
+    return key
+
+
+def _act(operation_id: str, action: str, **fields: Any) -> Request:
+    return Request("POST", f"{path_of('operations', operation_id)}/{action}", _given(**fields))
+
+
+def _body(request: Request) -> Plan[Any]:
+    return (yield from exchange(request)).body
