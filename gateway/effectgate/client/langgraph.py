@@ -46,7 +46,7 @@ def _tool(client: Client, tool: wire.Tool, wait_s: float | None) -> BaseTool:
 
 
 def _identity(runtime: ToolRuntime) -> list[str | None]:
-    """A thread has many runs and some models number each run's calls from zero, hence the message."""
+    """Some models use one call id again and again in a thread, so the message counts too."""
     execution = runtime.execution_info
     # Without a checkpointer there is no thread, and only this task can be run again.
     thread = execution and (execution.thread_id or execution.task_id)

@@ -50,7 +50,7 @@ def settle(request: Request, wait_s: float | None, on_progress: Progress | None)
             raise Unsettled(operation)
         if on_progress:
             on_progress(operation)
-        yield Pause(_BETWEEN_LOOKS_S)
+        yield Pause(_BETWEEN_LOOKS_S * (4 if _needs_a_person(operation) else 1))
         try:
             answer = yield from exchange(held(look_at(operation["id"])))
         except NoAnswer:
@@ -80,7 +80,4 @@ def _is_success(operation: Operation) -> bool:
 
 
 def _needs_a_person(operation: Operation) -> bool:
-    return operation["handoff"] is not None or operation["state"] in (
-        "awaiting_approval",
-        "blocked",
-    )
+    return bool(operation["handoff"]) or operation["state"] in ("awaiting_approval", "blocked")
