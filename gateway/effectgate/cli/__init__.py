@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from effectgate.cli import policy, serve
+from effectgate.cli import policy, serve, starting
 
 STARTING, CALLING, OPERATING = "Starting", "Calling", "Operating"
 POLICY, JOURNAL, PROVING = "Policy", "Journal", "Proving"
@@ -40,7 +40,10 @@ def _options(
     pass
 
 
+app.command(rich_help_panel=STARTING)(starting.init)
+app.command(rich_help_panel=STARTING)(starting.check)
 app.command(rich_help_panel=STARTING)(serve.serve)
+app.command(rich_help_panel=STARTING)(starting.lock)
 
 app.add_typer(policy.app, name="policy", rich_help_panel=POLICY)
 
