@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from effectgate.config.settings import FileSettings
+from effectgate.config.settings import ConfigSettings
 from effectgate.durations import format_duration
 from effectgate_adapters import adapter_kind, adapter_names
 
@@ -25,11 +25,13 @@ class _Generator(GenerateJsonSchema):
 
 def editor_schema() -> dict[str, Any]:
     kinds = {name: adapter_kind(name) for name in adapter_names()}
-    models: list[type[BaseModel]] = [FileSettings, *(kind.settings for kind in kinds.values())]
+    models: list[type[BaseModel]] = [ConfigSettings, *(kind.settings for kind in kinds.values())]
     references, schema = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_Generator
     )
     definitions = schema["$defs"]
+    # Not the classes' own names: two models may share one.
+    named = {model: each["$ref"].rpartition("/")[2] for (model, _), each in references.items()}
     for definition in definitions.values():
         for key in definition.get("properties", {}).values():
             _tidy_default(key)
@@ -39,11 +41,11 @@ def editor_schema() -> dict[str, Any]:
         target["properties"][name] = references[kind.settings, "validation"]
         for key in sorted(kind.call_keys):
             call["properties"].setdefault(key, {"description": f"For `{name}` targets."})
-    from_environment = [kind.settings.__name__ for kind in kinds.values()]
+    from_environment = [named[kind.settings] for kind in kinds.values()]
     for name in (*from_environment, "JournalSection", "PolicySettings", "PolicySourceSettings"):
         _allow_variables(definitions[name]["properties"])
 
-    file = definitions.pop("FileSettings")
+    file = definitions.pop(named[ConfigSettings])
     listen = file["properties"]["listen"]
     listen["anyOf"] = [{"type": "string"}, {"$ref": listen.pop("$ref")}]
     return {

@@ -28,7 +28,7 @@ from effectgate.config.errors import ConfigError, Problem, suggestion
 from effectgate.config.imports import Entry, is_importable, likely_reads, read_imports, with_imports
 from effectgate.config.lock_file import lock_path
 from effectgate.config.section import NAME_RULE, is_name
-from effectgate.config.settings import FileSettings, ServiceSettings, TargetSettings
+from effectgate.config.settings import ConfigSettings, ServiceSettings, TargetSettings
 from effectgate.config.site import Model, Site
 from effectgate.config.targets import build_target
 from effectgate.config.templates import leaves
@@ -70,7 +70,7 @@ def load_config(
         if entry.settings is not None:
             check_compensation(entry.settings, entry.site, tools)
     services = _services(data, entries, root)
-    rest = root.parse(FileSettings, {key: data[key] for key in data if key not in _READ_APART})
+    rest = root.parse(ConfigSettings, {key: data[key] for key in data if key not in _READ_APART})
     directory = _directory(rest, env, environment, root) if rest else None
 
     if root.problems or not (rest and directory and listen and journal and policy):
@@ -138,7 +138,7 @@ def _sections(root: Site) -> dict[str, Any]:
     return {
         key: value
         for key, value in data.items()
-        if value is not None or key not in FileSettings.model_fields
+        if value is not None or key not in ConfigSettings.model_fields
     }
 
 
@@ -189,7 +189,7 @@ def _service(name: str, settings: ServiceSettings) -> Service:
 
 
 def _directory(
-    file: FileSettings, env: Mapping[str, str], environment: Environment, root: Site
+    file: ConfigSettings, env: Mapping[str, str], environment: Environment, root: Site
 ) -> Directory | None:
     build = partial(
         Directory, env=env, folder=environment.folder, need_secrets=environment.need_secrets

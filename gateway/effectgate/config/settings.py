@@ -236,7 +236,7 @@ def _not_a_boolean(value: Any) -> Any:
     return str(value) if isinstance(value, bool) else value
 
 
-class FileSettings(Section):
+class ConfigSettings(Section):
     """The configuration of an effectgate gateway. Keys that start with `x-` may hold anchors."""
 
     version: Annotated[Literal[1], BeforeValidator(_not_a_boolean)] = 1

@@ -70,6 +70,8 @@ class Site:
             unknown = detail["input"].keys() - _keys_at(model, location[:-1])
             if nearest(location[-1], unknown):
                 return  # it is misspelt, and reported as that
+        elif kind == "too_short" and len(detail["input"]) >= detail["ctx"]["min_length"]:
+            return  # it is short only of its bad items, which are reported
         self.at(*_written_part(value, location, keep_last=kind == "missing")).report(cause)
 
     def check_spelling(self, value: object) -> None:

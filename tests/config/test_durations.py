@@ -1,0 +1,28 @@
+"""A duration has one meaning, or is refused."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from effectgate.durations import format_duration, parse_duration_ms
+
+
+@pytest.mark.parametrize(
+    ("text", "ms"),
+    [("200ms", 200), ("0s", 0), ("1.5s", 1500), ("1h30m", 5_400_000), ("30d", 2_592_000_000)],
+)
+def test_a_duration_is_read_exactly(text, ms):
+    assert parse_duration_ms(text) == ms
+
+
+@pytest.mark.parametrize(
+    "text", [5, "5", "", "-1s", "5 s", "1M", "1,5s", "0.5ms", "5s\n", "\u0665s", "99999d"]
+)
+def test_a_doubtful_duration_is_refused(text):
+    with pytest.raises(ValueError, match="a duration"):
+        parse_duration_ms(text)
+
+
+@given(st.integers(0, 10**12))
+def test_a_written_duration_reads_back(ms):
+    assert parse_duration_ms(format_duration(ms)) == ms

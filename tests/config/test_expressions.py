@@ -1,0 +1,89 @@
+"""Expressions give plain JSON or an error, and an error never quotes data."""
+
+import hashlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from effectgate.config import Condition, ExpressionError
+from effectgate.config.expressions import InvalidExpression, compile_expression
+
+JSON = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**53), 2**53)
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.text().filter(lambda key: "\0" not in key), inner, max_size=3)
+    ),
+    max_leaves=8,
+)
+ARGS = {"n": 10, "name": "private", "items": [{"id": 1}, {"id": 2}], "a-b": "x\0y"}
+
+
+def value(source, args=ARGS):
+    return compile_expression(source).value({"args": args})
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("args.items[1].id", 2),
+        ("args.n == 10.0", True),
+        ("args.items.map(each, each.id)", [1, 2]),
+        ("args.?absent.orValue('none')", "none"),
+        ("has(args.absent)", False),
+        ("args.name.upperAscii()", "PRIVATE"),
+        ("base64.encode(bytes('hi'))", "aGk="),
+        ("sha256(args.name)", hashlib.sha256(b"private").hexdigest()),
+        ("sha256(args['a-b'])", hashlib.sha256(b"x\0y").hexdigest()),
+        ("args['a-b'] == 'x'", False),
+    ],
+)
+def test_an_expression_gives_its_value(source, expected):
+    assert value(source) == expected
+
+
+@given(JSON)
+def test_json_passes_through_an_expression_unchanged(data):
+    assert value("[args.x][0]", {"x": data}) == data
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("args.absent", "it has no value"),
+        ("args.absent + 1", "`absent` is missing"),
+        ("args.items[5].id", "is missing"),
+        ("args[args.name]", "a key is missing"),
+        ("args.name > 5", "wrong type"),
+        ("int(args.name)", "cannot be converted"),
+        ("args.n / 0", "division by zero"),
+        ("1.0 / 0.0", "not a finite number"),
+        ("bytes(args.name)", "not JSON"),
+        ("'a'.matches(args.name + '(')", "regular expression"),
+    ],
+)
+def test_a_failure_is_an_error_that_quotes_no_data(source, said):
+    with pytest.raises(ExpressionError, match=said) as failure:
+        value(source)
+
+    assert "private" not in str(failure.value)
+
+
+@pytest.mark.parametrize("almost", ["true", 1, None, [True]])
+def test_a_condition_takes_nothing_else_for_true(almost):
+    with pytest.raises(ExpressionError, match="not true or false"):
+        Condition(compile_expression("args.x")).holds({"args": {"x": almost}})
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [("arg.n", "did you mean `args`"), ("${args.n}", "without"), ("args.n +", "not a valid")],
+)
+def test_a_bad_expression_does_not_compile(source, said):
+    with pytest.raises(InvalidExpression, match=said):
+        compile_expression(source)

@@ -1,0 +1,51 @@
+"""A stdio MCP server whose tools are whatever the JSON file it is given holds, two to a page.
+
+Each listing adds a line to FILE.listings. The tool `announce` tells of a change, and `exit` exits.
+With the argument `circular`, the last page leads back to the second.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+
+def say(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def page(file, start):
+    if start == 0:
+        with file.with_suffix(".listings").open("a") as listings:
+            print("listed", file=listings)
+    tools = json.loads(file.read_text())
+    following = start + 2 if start + 2 < len(tools) else 2 if "circular" in sys.argv else None
+    cursor = {} if following is None else {"nextCursor": str(following)}
+    return {"tools": tools[start : start + 2], **cursor}
+
+
+def main():
+    for line in sys.stdin:
+        message = json.loads(line)
+        params = message.get("params") or {}
+        match message.get("method"), params.get("name"):
+            case "initialize", _:
+                result = {
+                    "protocolVersion": "2025-11-25",
+                    "capabilities": {"tools": {"listChanged": True}},
+                    "serverInfo": {"name": "listed", "version": "1"},
+                }
+                say(id=message["id"], result=result)
+            case "tools/list", _:
+                say(id=message["id"], result=page(Path(sys.argv[1]), int(params.get("cursor", 0))))
+            case "tools/call", "exit":
+                return
+            case "tools/call", name:
+                if name == "announce":
+                    say(method="notifications/tools/list_changed")
+                say(id=message["id"], result={"content": [{"type": "text", "text": name}]})
+            case _ if "id" in message:
+                say(id=message["id"], error={"code": -32601, "message": "Method not found"})
+
+
+if __name__ == "__main__":
+    main()
