@@ -28,7 +28,11 @@ State: TypeAlias = Literal[
 
 
 class _Documented(TypedDict):
-    __pydantic_config__ = {"use_attribute_docstrings": True}  # type: ignore[misc]  # noqa: RUF012
+    pass
+
+
+# What `pydantic.with_config` does, without making a client import Pydantic.
+_Documented.__pydantic_config__ = {"use_attribute_docstrings": True}  # type: ignore[attr-defined]
 
 
 class Reason(_Documented):
@@ -95,7 +99,7 @@ class Approval(_Documented):
     manifest_digest: str
     comment: str | None
     valid: bool
-    """Unexpired and not withdrawn. Whether the approver is still authorised is judged at dispatch."""
+    """Unexpired and not withdrawn. The approver's authority is judged again at dispatch."""
     given_at: str
     expires_at: str
     withdrawn_at: str | None
@@ -242,7 +246,7 @@ class RetryBudget(_Documented):
 
 
 class Service(_Documented):
-    """Limits in force. Figures of use cover every tenant, so are null unless the caller's is "*"."""
+    """Limits in force. Figures of use span tenants, so are null unless the caller's is "*"."""
 
     name: str
     version: int

@@ -18,6 +18,7 @@ from effectgate_journal import migrations, schema
 from effectgate_journal.commands.command import Command, Refresh
 from effectgate_journal.database import Database
 from effectgate_journal.errors import CannotOpen, Fenced, JournalUnavailable, Refused
+from effectgate_journal.facts import Fact
 from effectgate_journal.ledger import Ledger
 from effectgate_journal.mirror import Mirror
 from effectgate_journal.operation import Operation
@@ -32,6 +33,8 @@ class Changes:
     """What one commit made known."""
 
     written: Sequence[Operation] = ()
+    recorded: Sequence[tuple[Fact, Operation | None]] = ()
+    """Each fact that this commit added, with its operation as it was afterwards."""
     elsewhere: set[str] = field(default_factory=set)
     """Operations that another replica wrote."""
     controls_moved: bool = False
@@ -173,7 +176,7 @@ class Journal:
                 ticket.error = refusal
             ledger.give_turns()
         ledger.flush()
-        changes.written = list(ledger.changed.values())
+        changes.written, changes.recorded = list(ledger.changed.values()), ledger.recorded
         changes.controls_moved |= ledger.controls_moved
         return changes
 

@@ -38,6 +38,7 @@ class Ledger:
         self.mirror = mirror
         self.now_ms = now_ms
         self.changed: dict[str, Operation] = {}
+        self.recorded: list[tuple[facts.Fact, Operation | None]] = []
         self.controls_moved = False
         self._events: list[Row] = []
         self._claims: dict[str, str | None] = {}
@@ -184,6 +185,7 @@ class Ledger:
     def _append(self, fact: facts.Fact, tenant: str | None, operation: Operation | None) -> None:
         mirror = self.mirror
         mirror.seq += 1
+        self.recorded.append((fact, operation))
         event_type, data = str(fact.__struct_config__.tag), _encode(fact)
         number, operation_id, state = (
             (operation.number, operation.id, operation.state.value) if operation else (None,) * 3

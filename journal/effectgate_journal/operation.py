@@ -174,6 +174,8 @@ class Operation(Value, frozen=True):
     task_id: str | None = None
     repeat_of: str | None = None
     compensates: str | None = None
+    trace: str | None = None
+    """The proposal's W3C `traceparent`. It links spans, and proves nothing."""
 
     number: int = 0
     """The sequence number of its first event: its place in lists and queues."""

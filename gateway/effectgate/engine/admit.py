@@ -12,6 +12,7 @@ from effectgate.engine.decisions import decide, ruling_of
 from effectgate.engine.manifests import draft_operation, keyed_id, scope_of
 from effectgate.engine.questions import first_phase, question
 from effectgate.engine.setup import Setup
+from effectgate.engine.tracing import current_trace, span
 from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate_adapters import ToolsUnavailable
@@ -106,7 +107,7 @@ async def _admit(
     target = prepared.target if prepared else None
     intent = Intent(core.new_id("att"), target, tool.plan.steps[0].timeout_ms)
     command = Admit(
-        replace(draft, approvals_required=ruling.approvals_required),
+        replace(draft, approvals_required=ruling.approvals_required, trace=current_trace()),
         key,
         window_ms,
         tuple(notes),
@@ -115,7 +116,10 @@ async def _admit(
         refusal_id,
         proposal.reason,
     )
-    with core.ticketed(intent.attempt_id, Ticket(setup, prepared)):
+    with (
+        core.ticketed(intent.attempt_id, Ticket(setup, prepared)),
+        span("commit", draft.id, command="Admit"),
+    ):
         admission = await core.commit(command)
     core.keep_ticket_if_used(intent.attempt_id, admission.operation)
     return admission

@@ -1,6 +1,6 @@
 """What every part of the engine shares. The journal, targets and randomness are all passed in."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -10,11 +10,12 @@ from typing import TypeVar
 
 from effectgate.config import Plan, Prepared
 from effectgate.engine.setup import Setup
+from effectgate.engine.tracing import span
 from effectgate.engine.watching import Watches
 from effectgate_journal import queries
 from effectgate_journal.commands.command import Command, Lease
 from effectgate_journal.errors import Fenced, Refused
-from effectgate_journal.journal import Journal
+from effectgate_journal.journal import Changes, Journal
 from effectgate_journal.operation import Operation
 
 T = TypeVar("T")
@@ -48,6 +49,9 @@ class Core:
         self.lease = Lease(replica=0, expires_ms=0)
         self.watches = Watches(journal)
         self.tickets: dict[str, Ticket] = {}
+        self.reload_failed = False
+        self.observers: list[Callable[[Changes], None]] = []
+        """Told of each commit. Their faults are logged, and change nothing."""
         self.admitting = 0
         self.callers_waiting = 0
         self._tickets_in_doubt: list[str] = []
@@ -62,6 +66,11 @@ class Core:
     async def commit(self, command: Command[T]) -> T:
         """Submit for a caller, who is not kept waiting on a journal that does not answer."""
         return await self.journal.submit(command, timeout_s=_CALLERS_PATIENCE_S)
+
+    async def record(self, operation: Operation, command: Command[T]) -> T:
+        """Submit for a driver, which waits as long as the journal takes."""
+        with span("commit", operation, command=type(command).__name__):
+            return await self.journal.submit(command)
 
     @contextmanager
     def ticketed(self, attempt_id: str, ticket: Ticket) -> Iterator[None]:

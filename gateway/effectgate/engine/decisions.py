@@ -7,6 +7,7 @@ from typing import cast
 
 from effectgate.engine.manifests import manifest_of
 from effectgate.engine.setup import Setup
+from effectgate.engine.tracing import span
 from effectgate_journal import facts, queries
 from effectgate_journal.locations import read_only
 from effectgate_journal.operation import Reason
@@ -17,7 +18,9 @@ _SHADOW_TIMEOUT_S = 0.25
 
 async def decide(setup: Setup, question: Question, notes: list[facts.Note]) -> facts.Ruling:
     """Adds what is to be journaled to `notes`. Raises `PolicyUnavailable`."""
-    ruling = ruling_of(await setup.policy.decide(question))
+    about = question["operation"]
+    with span("decision", about["id"] if about else "", phase=question["phase"]):
+        ruling = ruling_of(await setup.policy.decide(question))
     asked = {name: value for name, value in question.items() if name != "manifest"}
     notes.append(facts.Decided(asked, ruling))
     if setup.shadow:

@@ -8,6 +8,7 @@ from effectgate.engine.core import Core, Ticket
 from effectgate.engine.manifests import scope_of
 from effectgate.engine.reading import Answer, Inconclusive, read
 from effectgate.engine.setup import Setup
+from effectgate.engine.tracing import span
 from effectgate_journal import facts
 from effectgate_journal.commands.dispatch import Intent, StartAttempt
 from effectgate_journal.commands.progress import Conclude
@@ -19,12 +20,13 @@ async def dispatch(core: Core, operation: Operation, replica: int, plan: Plan) -
     """The operation once this was recorded, or None if things changed before it could be."""
     setup = core.setup
     notes: list[facts.Note] = []
-    authority = await current_authority(setup, operation, core.now_ms(), notes)
+    with span("authority", operation):
+        authority = await current_authority(setup, operation, core.now_ms(), notes)
     if setup is not core.setup:
         return None
 
     async def conclude(seen: Operation, fact: _Conclusion) -> Operation | None:
-        return await core.journal.submit(Conclude(seen, replica, (fact,), tuple(notes)))
+        return await core.record(operation, Conclude(seen, replica, (fact,), tuple(notes)))
 
     if isinstance(authority, Barred):
         fact = _barred(operation, authority)
@@ -46,7 +48,9 @@ async def dispatch(core: Core, operation: Operation, replica: int, plan: Plan) -
         authority.approvers,
     )
     with core.ticketed(intent.attempt_id, Ticket(setup, prepared)):
-        after = await core.journal.submit(StartAttempt(operation, core.lease, intent, tuple(notes)))
+        after = await core.record(
+            operation, StartAttempt(operation, core.lease, intent, tuple(notes))
+        )
     core.keep_ticket_if_used(intent.attempt_id, after)
     if prepared or after is None or after.wait or not after.turn:
         return after

@@ -84,7 +84,7 @@ class Driver:
             case Rest(until_ms):
                 await watch.news(ticks, self._seconds_until(until_ms))
             case _:
-                await core.journal.submit(Conclude(operation, replica, (move,)))
+                await core.record(operation, Conclude(operation, replica, (move,)))
         return True
 
     def _circumstances(self, operation: Operation, plan: Plan) -> Circumstances:

@@ -6,6 +6,7 @@ from effectgate.config import ExpressionError, Reconcile
 from effectgate.engine.core import Core
 from effectgate.engine.manifests import scope_of
 from effectgate.engine.reading import Answer, Inconclusive, default_result, read
+from effectgate.engine.tracing import span
 from effectgate_journal import facts
 from effectgate_journal.commands.progress import RecordLookup
 from effectgate_journal.operation import Json, Lookup, Operation
@@ -17,15 +18,16 @@ async def look_up(core: Core, operation: Operation, replica: int, lookup: Reconc
     began_ms = core.now_ms()
     finding: _Finding
     try:
-        answer = await read(core.setup, lookup.read, scope_of(operation))
+        with span("lookup", operation):
+            answer = await read(core.setup, lookup.read, scope_of(operation))
         finding, result = _finding(answer, lookup)
         detail, observed = answer.detail, answer.observed
     except Inconclusive as doubt:
         finding, result, detail, observed = "inconclusive", None, str(doubt), doubt.observed
     found = Lookup(finding, began_ms, core.now_ms(), detail, observed)
     step = operation.steps[operation.open_index].name
-    await core.journal.submit(
-        RecordLookup(operation.id, replica, facts.LookedUp(step, found, result))
+    await core.record(
+        operation, RecordLookup(operation.id, replica, facts.LookedUp(step, found, result))
     )
 
 

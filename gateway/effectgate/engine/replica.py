@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Coroutine
 from contextlib import suppress
+from contextvars import Context
 from typing import Any
 
 from effectgate.engine.core import Core, Stage
@@ -34,7 +35,7 @@ class Replica:
         self._lenient_until_ms = 0
 
     async def start(self) -> None:
-        """Raises `Refused` for a configuration that the journal will not take, or `JournalError`."""
+        """Raises `JournalError`, also for a configuration that the journal will not take."""
         core = self._core
         await self._register(core.setup)
         core.journal.on_commit = self._on_commit
@@ -55,6 +56,8 @@ class Replica:
     async def stop(self, grace_s: float) -> None:
         """Start nothing new, and give what is on the wire time to be recorded."""
         core = self._core
+        if core.stage is Stage.STOPPED:
+            return
         core.stage = Stage.DRAINING
         core.watches.nudge_all()
         with suppress(TimeoutError):
@@ -84,6 +87,11 @@ class Replica:
         for operation in changes.written:
             if operation.owner == self._core.lease.replica and not operation.ending:
                 self._drive(operation.id, operation)
+        for observe in self._core.observers:
+            try:
+                observe(changes)
+            except Exception:
+                log.exception("an observer of the journal failed")
 
     def _drive(self, operation_id: str, latest: Operation | None = None) -> None:
         if operation_id in self._drivers or self._core.stage is Stage.STOPPED:
@@ -94,7 +102,9 @@ class Replica:
         else:
             watch.doubt()
         driver = Driver(self._core, watch)
-        self._drivers[operation_id] = asyncio.create_task(self._run(driver, watch))
+        self._drivers[operation_id] = asyncio.create_task(
+            self._run(driver, watch), context=Context()
+        )
 
     async def _run(self, driver: Driver, watch: Watch) -> None:
         try:

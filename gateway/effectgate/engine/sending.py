@@ -8,6 +8,7 @@ from effectgate.engine.core import Core, Ticket
 from effectgate.engine.lines import Line
 from effectgate.engine.manifests import scope_of
 from effectgate.engine.replies import judge, pause_ms, stop_after
+from effectgate.engine.tracing import span
 from effectgate.engine.watching import Watch
 from effectgate_adapters import Outcome, Reply
 from effectgate_journal import facts
@@ -38,9 +39,10 @@ async def send(core: Core, watch: Watch, operation: Operation, plan: Plan) -> No
         finished = facts.AttemptFinished(step.name, attempt.id, "not_sent", detail)
     else:
         line = ticket.setup.lines[attempt.target]
-        reply = await _exchange(line, ticket.prepared, left_ms / 1000, watch)
+        with span("attempt", operation, step=step.name, target=attempt.target):
+            reply = await _exchange(line, ticket.prepared, left_ms / 1000, watch)
         finished, stop = _outcome(core, operation, plan, line, reply)
-    await _record(core, FinishAttempt(operation.id, attempt.replica, finished, stop))
+    await _record(core, operation, FinishAttempt(operation.id, attempt.replica, finished, stop))
 
 
 def _cause_to_withhold(
@@ -105,10 +107,10 @@ def _outcome(
     return finished, stop_after(reply, operation, detail)
 
 
-async def _record(core: Core, command: FinishAttempt) -> None:
+async def _record(core: Core, operation: Operation, command: FinishAttempt) -> None:
     """The reply exists nowhere else, so it is offered until the journal takes or refuses it."""
     while True:
         with suppress(JournalUnavailable):
-            await core.journal.submit(command)
+            await core.record(operation, command)
             return
         await asyncio.sleep(_RECORDING_PAUSE_S)

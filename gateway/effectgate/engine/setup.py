@@ -79,7 +79,7 @@ async def open_setup(config: Config, previous: Setup | None = None) -> Setup:
 
 
 def _reusable(previous: Setup, config: Config, target: Target) -> Line | None:
-    """A server's process outlives a reload. Other targets are opened anew, to reread their files."""
+    """A server's process outlives a reload. Other targets reopen, to reread their files."""
     line = previous.lines.get(target.name)
     same_limit = previous.config.input_limits.reply_bytes == config.input_limits.reply_bytes
     if line and line.target == target and same_limit and isinstance(line.adapter, ToolSource):

@@ -6,6 +6,7 @@ from effectgate import config
 from effectgate.engine.core import Core
 from effectgate.engine.manifests import scope_of
 from effectgate.engine.reading import Answer, Inconclusive, read
+from effectgate.engine.tracing import span
 from effectgate_journal import facts
 from effectgate_journal.commands.progress import RecordProbes
 from effectgate_journal.operation import Operation, ProbeResult, Reason, Validation, Verdict
@@ -19,7 +20,7 @@ async def probe(
 ) -> None:
     """Run one round, and record it with any verdict that it leads to."""
     scope, began_ms = scope_of(operation), core.now_ms()
-    runs = [_run(core, each, scope) for each in plan.probes]
+    runs = [_run(core, operation, each, scope) for each in plan.probes]
     outcomes = await asyncio.gather(*runs) if len(runs) > 1 else [await runs[0]]
     results = tuple(result for result, _ in outcomes)
     late = began_ms - run.last_round_ms > 2 * plan.interval_ms + _SLACK_MS
@@ -35,7 +36,9 @@ async def probe(
         code, verb = ("validation_failed", "failed") if failed else ("unverified", "could not tell")
         handoff = Reason(code, f"probe {first.name} {verb}: {first.detail}")
     refuted = bool(handoff and failed)
-    await core.journal.submit(RecordProbes(operation, replica, probed, verified, refuted, handoff))
+    await core.record(
+        operation, RecordProbes(operation, replica, probed, verified, refuted, handoff)
+    )
 
 
 def _is_over(run: Validation, plan: config.Validation, now_ms: int) -> bool:
@@ -43,12 +46,15 @@ def _is_over(run: Validation, plan: config.Validation, now_ms: int) -> bool:
     return out_of_rounds or now_ms >= run.started_ms + plan.within_ms
 
 
-async def _run(core: Core, planned: config.Probe, scope: config.Scope) -> tuple[ProbeResult, bool]:
+async def _run(
+    core: Core, operation: Operation, planned: config.Probe, scope: config.Scope
+) -> tuple[ProbeResult, bool]:
     """The probe's result, and whether it ends validation at once."""
     verdict: Verdict
     final = False
     try:
-        answer = await read(core.setup, planned.read, scope)
+        with span("probe", operation, probe=planned.name):
+            answer = await read(core.setup, planned.read, scope)
         detail, observed = answer.detail, answer.observed
         verdict, final = _verdict(answer, planned)
         if verdict == "fail":

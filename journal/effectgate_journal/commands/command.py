@@ -32,6 +32,13 @@ class Refresh(Command[None]):
         return None
 
 
+class Ping(Command[None]):
+    """Take the write lock and let it go."""
+
+    def run(self, ledger: Ledger) -> None:
+        return None
+
+
 @dataclass(frozen=True, slots=True)
 class Lease:
     replica: int

@@ -1,0 +1,41 @@
+"""Writing replies: plain JSON, an operation under its outcome's status, or a problem."""
+
+from collections.abc import Mapping
+
+from fastapi import Response
+from msgspec.json import encode
+
+from effectgate.api.visit import Visit
+from effectgate.engine import statuses, views, waiting
+from effectgate_journal.errors import Refused
+from effectgate_journal.operation import Operation
+
+DEFAULT_WAIT_S = 25
+
+
+def answer(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(encode(value), status, headers, "application/json")
+
+
+async def operation_answer(visit: Visit, operation: Operation) -> Response:
+    """200 in any state."""
+    operation = await waiting.outcome(visit.core, operation, visit.wait_s(0))
+    return answer(views.operation(visit.core, operation))
+
+
+async def outcome_answer(visit: Visit, operation: Operation, replayed: bool = False) -> Response:
+    """200 only if the call worked."""
+    operation = await waiting.outcome(visit.core, operation, visit.wait_s(DEFAULT_WAIT_S))
+    status = statuses.status_of(operation)
+    pending = {"Location": f"/v1/operations/{operation.id}", "Retry-After": "1"}
+    shown = views.operation(visit.core, operation, replayed=replayed)
+    return answer(shown, status, pending if status == 202 else None)
+
+
+def problem_answer(refusal: Refused, headers: Mapping[str, str] | None = None) -> Response:
+    problem, headers = statuses.problem(refusal), dict(headers or {})
+    if retry_after_s := statuses.retry_after_s(refusal):
+        headers["Retry-After"] = str(retry_after_s)
+    if refusal.code == "unauthenticated":
+        headers["WWW-Authenticate"] = "Bearer"
+    return Response(encode(problem), problem["status"], headers, "application/problem+json")

@@ -1,0 +1,42 @@
+"""What a supervisor asks. These need no credential, and tell nothing about any operation."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from typing_extensions import TypedDict
+
+from effectgate.api.answers import answer
+from effectgate.engine.core import Core, Stage
+from effectgate_journal.commands.command import Ping
+from effectgate_journal.errors import JournalUnavailable
+
+router = APIRouter(tags=["health"])
+
+
+class Health(TypedDict):
+    status: Literal["ok", "stopping", "journal_unavailable"]
+    reload_failed: bool
+
+
+def _health(core: Core, status: str = "ok") -> Response:
+    health = {"status": status, "reload_failed": core.reload_failed}
+    return answer(health, 200 if status == "ok" else 503)
+
+
+@router.get("/healthz", responses={200: {"model": Health}})
+async def alive(request: Request) -> Response:
+    """The process answers. `reload_failed` means that an older configuration is still in force."""
+    return _health(request.app.state.core)
+
+
+@router.get("/readyz", responses={200: {"model": Health}, 503: {"model": Health}})
+async def ready(request: Request) -> Response:
+    """It can write to the journal. The policy is left out, so that a halt can always get in."""
+    core: Core = request.app.state.core
+    if core.stage is not Stage.RUNNING:
+        return _health(core, "stopping")
+    try:
+        await core.commit(Ping())
+    except JournalUnavailable:
+        return _health(core, "journal_unavailable")
+    return _health(core, "ok" if core.lease.held(core.now_ms()) else "journal_unavailable")

@@ -1,0 +1,104 @@
+"""The OpenAPI document. Bodies and headers are read by `visit`, so they are declared here."""
+
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import TypeAdapter
+
+from effectgate import wire
+from effectgate.api.bodies import Body
+from effectgate.engine.statuses import PROBLEMS
+from effectgate.engine.waiting import LONGEST_WAIT_S
+
+_REFERENCE = "#/components/schemas/{model}"
+_ANY_ROUTE = ("malformed_request", "unauthenticated", "journal_unavailable")
+_OUTCOMES = {
+    200: "It worked: `outcome_verified`, `answered`, or applied under `validation: none`.",
+    202: "Not settled. Follow `Location`, and do not report it as done.",
+    403: "`denied`.",
+    424: "`failed`, `validation_failed`, `cancelled`, or closed by an operator.",
+}
+_ABOUT = """\
+effectgate performs an agent's tool calls. It decides whether each may happen now, never repeats one
+without proof that this is safe, and calls it done only after reading the result back.
+
+Treat only **200** from a proposal as success. After a timeout or a 503, send the very same request
+again: it is recognised, and causes no second effect. Refusals are RFC 9457 problems with a `code`.
+"""
+
+WAIT = {
+    "name": "Prefer",
+    "in": "header",
+    "description": "`wait=N`: wait up to N seconds for the operation to end or to need a person. "
+    f"Default 25 where the status tells the outcome, else 0; at most {LONGEST_WAIT_S}.",
+    "schema": {"type": "string", "examples": ["wait=10"]},
+}
+KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "Quoted or bare. The same key, tool and arguments are the same operation; "
+    "one that is still running is joined. Reads ignore it.",
+    "schema": {"type": "string", "minLength": 1},
+}
+
+_bodies: set[type[Body]] = set()
+
+
+def described(
+    reply: Any,
+    *problems: str,
+    body: type[Body] | None = None,
+    headers: Iterable[dict[str, Any]] = (),
+    outcomes: bool = False,
+    status: int = 200,
+) -> dict[str, Any]:
+    """A route's options. With `outcomes`, its status tells how the operation ended."""
+    responses: dict[int, dict[str, Any]] = {
+        code: {"model": reply, "description": text}
+        for code, text in (_OUTCOMES if outcomes else {status: "Done."}).items()
+    }
+    codes = {*_ANY_ROUTE, *problems, *(["too_large"] if body else [])}
+    for code in sorted({PROBLEMS[each] for each in codes}):
+        names = ", ".join(f"`{each}`" for each in sorted(codes) if PROBLEMS[each] == code)
+        response = responses.setdefault(code, {"description": ""})
+        response["description"] = f"{response['description']} Refused: {names}.".strip()
+        response["content"] = {"application/problem+json": _schema("Problem")}
+    extra: dict[str, Any] = {"parameters": list(headers), "security": [{"bearer": []}]}
+    if body:
+        _bodies.add(body)
+        extra["requestBody"] = {
+            "required": any(field.is_required() for field in body.model_fields.values()),
+            "content": {"application/json": _schema(body.__name__)},
+        }
+    return {"status_code": status, "responses": responses, "openapi_extra": extra}
+
+
+def document(app: FastAPI) -> dict[str, Any]:
+    if app.openapi_schema:
+        return app.openapi_schema
+    made = get_openapi(
+        title="effectgate", version=version("effectgate"), description=_ABOUT, routes=app.routes
+    )
+    schemas = made["components"]["schemas"]
+    for model in (wire.Problem, *_bodies):
+        schema = TypeAdapter(model).json_schema(ref_template=_REFERENCE)
+        schemas |= schema.pop("$defs", {}) | {model.__name__: schema}
+    # A bad parameter is a 400 here, so the framework's own 422 never appears.
+    for name in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(name, None)
+    for route in (route for path in made["paths"].values() for route in path.values()):
+        if route["responses"].get("422", {}).get("description") == "Validation Error":
+            del route["responses"]["422"]
+    made["components"] = {
+        "schemas": dict(sorted(schemas.items())),
+        "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+    }
+    app.openapi_schema = made
+    return made
+
+
+def _schema(name: str) -> dict[str, Any]:
+    return {"schema": {"$ref": _REFERENCE.format(model=name)}}

@@ -1,0 +1,101 @@
+"""Proposing calls, and reading what became of them."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from effectgate import wire
+from effectgate.api import bodies
+from effectgate.api.answers import answer, operation_answer, outcome_answer
+from effectgate.api.openapi import KEY, WAIT, described
+from effectgate.api.paging import DEFAULT_LIMIT, Cursor, Limit, Tenant
+from effectgate.api.visit import Visiting
+from effectgate.engine import access, admit, listing, views
+from effectgate_journal.queries import Filter
+from effectgate_journal.states import State
+
+router = APIRouter(prefix="/v1", tags=["operations"])
+
+_BEFORE_A_DECISION = (
+    *("forbidden", "unknown_tool", "not_found"),
+    *("manifest_mismatch", "invalid_arguments", "policy_unavailable"),
+)
+AT_ADMISSION = (
+    *_BEFORE_A_DECISION,
+    *("effect_conflict", "possible_duplicate", "wrong_state", "key_expired"),
+    *("idempotency_key_reused", "limit_exceeded", "budget_exhausted", "queue_full"),
+    *("halted", "quarantined"),
+)
+
+
+def _proposal(body: bodies.Proposal, key: str | None = None) -> admit.Proposal:
+    return admit.Proposal(
+        body.tool, body.arguments, key, body.task_id, body.repeat_of, body.manifest_digest
+    )
+
+
+@router.post(
+    "/operations",
+    **described(
+        wire.Operation, *AT_ADMISSION, body=bodies.Proposal, headers=[KEY, WAIT], outcomes=True
+    ),
+)
+async def propose(visit: Visiting) -> Response:
+    """Ask for a tool to be called. Hanging up cancels nothing."""
+    proposal = _proposal(await visit.body(bodies.Proposal), await visit.idempotency_key())
+    admission = await admit.propose(visit.core, visit.caller, proposal)
+    return await outcome_answer(visit, admission.operation, admission.replayed)
+
+
+@router.post("/decisions", **described(wire.DryRun, *_BEFORE_A_DECISION, body=bodies.Proposal))
+async def dry_run(visit: Visiting) -> Response:
+    """See the manifest and the decision that a proposal would get. Nothing is sent or held."""
+    proposal = _proposal(await visit.body(bodies.Proposal))
+    return answer(await admit.dry_run(visit.core, visit.caller, proposal))
+
+
+@router.get("/operations", **described(wire.Page[wire.Operation], "forbidden"))
+async def list_operations(
+    visit: Visiting,
+    state: State | None = None,
+    tool: str | None = None,
+    service: str | None = None,
+    task_id: str | None = None,
+    subject: str | None = None,
+    unresolved: Annotated[bool | None, Query(description="Those that have not ended.")] = None,
+    tenant: Tenant = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Response:
+    """Newest first. An agent sees only its own."""
+    wanted = Filter(tenant, subject, state, tool, service, task_id, unresolved)
+    return answer(await listing.operations(visit.core, visit.caller, wanted, cursor, limit))
+
+
+@router.get("/operations/{id}", **described(wire.Operation, "not_found", headers=[WAIT]))
+async def get_operation(visit: Visiting, id: str) -> Response:
+    """Answers 200 in any state, so read `verified` or `state`."""
+    return await operation_answer(visit, await access.find(visit.core, visit.caller, id))
+
+
+@router.get("/operations/{id}/events", **described(wire.Page[wire.Event], "not_found"))
+async def list_operation_events(
+    visit: Visiting, id: str, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Response:
+    """Every decision, attempt, lookup, probe and act, oldest first."""
+    return answer(await listing.events_of(visit.core, visit.caller, id, cursor, limit))
+
+
+@router.get("/events", **described(wire.Page[wire.Event], "forbidden"))
+async def list_events(
+    visit: Visiting, tenant: Tenant = None, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> Response:
+    """For operators and auditors: the journal in commit order. Following it skips nothing."""
+    return answer(await listing.feed(visit.core, visit.caller, tenant, cursor, limit))
+
+
+@router.get("/tools", **described(wire.Page[wire.Tool], "policy_unavailable"))
+async def list_tools(visit: Visiting) -> Response:
+    """The tools that this caller has a grant for, in one page."""
+    tools = await listing.tools(visit.core, visit.caller)
+    return answer({"items": [views.tool(each) for each in tools], "next_cursor": None})

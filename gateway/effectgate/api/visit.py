@@ -1,0 +1,119 @@
+"""One authenticated request: who is calling, and what they sent."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+from fastapi import Depends, Request
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
+
+from effectgate.api.bodies import Body
+from effectgate.config.errors import dotted
+from effectgate.engine import access
+from effectgate.engine.core import Core
+from effectgate.identity import Principal, Unauthenticated
+from effectgate.intake import checked_key, malformed, parse_json
+from effectgate_journal.errors import Refused
+
+B = TypeVar("B", bound=Body)
+
+_BODY_TIMEOUT_S = 30
+_WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,12}(?:\.[0-9]+)?)', re.IGNORECASE)
+_QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
+
+
+async def authenticate(core: Core, request: Request) -> Principal:
+    """Raises `Refused`."""
+    offered = request.headers.getlist("authorization")
+    scheme, _, token = (offered[0] if len(offered) == 1 else "").partition(" ")
+    if scheme.lower() != "bearer":
+        raise Refused("unauthenticated", "send one header `Authorization: Bearer TOKEN`")
+    try:
+        return await core.setup.config.directory.authenticate(token.strip())
+    except Unauthenticated as error:
+        raise Refused("unauthenticated", str(error)) from None
+
+
+async def read_body(request: Request, most_bytes: int) -> bytes:
+    """Stops reading as soon as it is too large or too slow. Raises `Refused`."""
+    too_large = f"the body is larger than {most_bytes} bytes"
+    if int(request.headers.get("content-length", 0)) > most_bytes:
+        raise Refused("too_large", too_large)
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_TIMEOUT_S):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > most_bytes:
+                    raise Refused("too_large", too_large)
+    except (TimeoutError, ClientDisconnect):
+        raise malformed(f"the whole body did not arrive within {_BODY_TIMEOUT_S}s") from None
+    return bytes(body)
+
+
+@dataclass(slots=True)
+class Visit:
+    core: Core
+    caller: Principal
+    request: Request
+
+    async def body(self, model: type[B]) -> B:
+        """An empty body is an empty object."""
+        setup = self.core.setup
+        limits = setup.config.input_limits
+        try:
+            raw = await read_body(self.request, limits.body_bytes)
+            parsed = _validated(model, parse_json(raw or b"{}", limits.nesting))
+        except Refused as refusal:
+            await access.journal_refusal(self.core, self.caller, refusal)
+            raise
+        if setup is not self.core.setup or self.caller.expires_ms:  # a body can take a while
+            self.caller = await authenticate(self.core, self.request)
+        return parsed
+
+    async def idempotency_key(self) -> str | None:
+        offered = self.request.headers.getlist("idempotency-key")
+        if not offered:
+            return None
+        try:
+            return checked_key(_key(offered), self.core.setup.config.input_limits.key_length)
+        except Refused as refusal:
+            await access.journal_refusal(self.core, self.caller, refusal)
+            raise
+
+    def wait_s(self, default: float) -> float:
+        """A preference that cannot be read is ignored, as RFC 7240 asks."""
+        asked = _WAIT.search(",".join(self.request.headers.getlist("prefer")))
+        return float(asked[1]) if asked else default
+
+
+def _key(offered: list[str]) -> str:
+    if len(offered) > 1:
+        raise malformed("send one Idempotency-Key header")
+    try:
+        key = offered[0].encode("latin-1").decode().strip()
+    except UnicodeDecodeError:
+        raise malformed("the Idempotency-Key header is not UTF-8") from None
+    quoted = _QUOTED.fullmatch(key)
+    return re.sub(r"\\(.)", r"\1", quoted[1]) if quoted else key
+
+
+def _validated(model: type[B], value: object) -> B:
+    if not isinstance(value, dict):
+        raise malformed("the body must be a JSON object")
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        faults = error.errors(include_input=False)[:5]
+        message = "; ".join(f"{dotted(each['loc']) or 'body'}: {each['msg']}" for each in faults)
+        raise malformed(message.replace("Value error, ", "")) from None
+
+
+async def _visit(request: Request) -> Visit:
+    core: Core = request.app.state.core
+    return Visit(core, await authenticate(core, request), request)
+
+
+Visiting = Annotated[Visit, Depends(_visit)]

@@ -1,0 +1,84 @@
+"""Reading a caller's JSON strictly: anything that two parsers could read differently is refused."""
+
+import json
+import math
+import re
+from itertools import accumulate
+from typing import Any, NoReturn
+
+from effectgate_journal.errors import Refused
+
+_LARGEST_INTEGER = 2**53 - 1
+_ESCAPES = re.compile(rb"\\.", re.DOTALL)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_DEPTH_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+
+
+def malformed(message: str) -> Refused:
+    return Refused("malformed_request", message)
+
+
+def parse_json(raw: bytes, nesting: int) -> Any:
+    """Raises `Refused`, naming the fault."""
+    if raw.count(b"[") + raw.count(b"{") > nesting and _is_deeper_than(raw, nesting):
+        raise malformed(f"the JSON's nesting is deeper than {nesting} levels")
+    try:
+        value = _decode(raw.decode("utf-8-sig"))
+        if b"\\ud" in raw or b"\\uD" in raw:
+            json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeDecodeError:
+        raise malformed("the body is not UTF-8") from None
+    except UnicodeEncodeError:
+        raise malformed("a string holds a lone surrogate") from None
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise malformed(f"the body is not JSON: {error.msg} at {where}") from None
+    return value
+
+
+def _is_deeper_than(raw: bytes, nesting: int) -> bool:
+    outside_strings = _ESCAPES.sub(b"", raw).translate(None, _NOT_STRUCTURE).split(b'"')[::2]
+    depths = accumulate(map(_DEPTH_STEP.__getitem__, b"".join(outside_strings)))
+    return max(depths, default=0) > nesting
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        seen: set[str] = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise malformed(f"an object has the duplicate key {key[:80]!a}")
+            seen.add(key)
+    return value
+
+
+def _integer(digits: str) -> int:
+    if len(digits) > 17 or abs(number := int(digits)) > _LARGEST_INTEGER:
+        raise malformed("an integer is beyond ±(2^53-1); send it as a string")
+    return number
+
+
+def _fraction(digits: str) -> float:
+    number = float(digits)
+    if not math.isfinite(number):
+        raise malformed("a number is too large to be represented")
+    return number
+
+
+def _constant(name: str) -> NoReturn:
+    raise malformed(f"{name} is not a JSON number")
+
+
+_decode = json.JSONDecoder(
+    object_pairs_hook=_object, parse_int=_integer, parse_float=_fraction, parse_constant=_constant
+).decode
+
+
+def checked_key(key: str, longest: int) -> str:
+    """An idempotency key, through any door. Raises `Refused`."""
+    if not 0 < len(key) <= longest:
+        raise malformed(f"an idempotency key has from 1 to {longest} characters")
+    if not key.isprintable():
+        raise malformed("an idempotency key holds only printable characters")
+    return key

@@ -1,0 +1,62 @@
+"""A running engine, from a configuration file: what any door needs behind it."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from effectgate.config import Config, ConfigError, load_config
+from effectgate.engine.core import Core
+from effectgate.engine.replica import Replica
+from effectgate.engine.setup import open_setup
+from effectgate.serving.reloading import Reloader, fingerprint
+from effectgate_journal.errors import JournalError
+from effectgate_journal.journal import Journal
+from effectgate_journal.locations import open_database
+from effectgate_policies import InvalidPolicy
+
+log = logging.getLogger(__name__)
+
+CANNOT_START = (ConfigError, InvalidPolicy, JournalError)
+"""Their text is for the person who started the gateway."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gateway:
+    core: Core
+    replica: Replica
+    reloader: Reloader
+
+    async def drain(self) -> None:
+        await self.replica.stop(self.core.setup.config.shutdown_grace_ms / 1000)
+
+
+@asynccontextmanager
+async def running_gateway(config_file: Path) -> AsyncIterator[Gateway]:
+    """Recovery begins at once; leaving drains. Raises one of `CANNOT_START`."""
+    seen = fingerprint([config_file])
+    config = load_config(config_file)
+    for warning in config.warnings:
+        log.warning("%s", warning)
+    async with AsyncExitStack() as stack:
+        journal = await _open_journal(config, stack)
+        core = Core(journal, await open_setup(config), Random())
+        stack.push_async_callback(lambda: core.setup.close())
+        replica = Replica(core, f"{socket.gethostname()}:{os.getpid()}")
+        await replica.start()
+        gateway = Gateway(core, replica, Reloader(core, replica, seen))
+        stack.push_async_callback(gateway.drain)
+        stack.callback(asyncio.create_task(gateway.reloader.run()).cancel)
+        yield gateway
+
+
+async def _open_journal(config: Config, stack: AsyncExitStack) -> Journal:
+    journal = Journal(open_database(config.journal.url, lease_ms=config.journal.lease_ms))
+    stack.push_async_callback(journal.close)
+    await journal.open(config.deployment)
+    return journal

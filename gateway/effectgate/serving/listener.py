@@ -1,0 +1,88 @@
+"""The listening socket, its TLS, and the HTTP server on it."""
+
+import logging
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from fastapi import FastAPI
+
+from effectgate.config import Config, Listen
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 2048
+_KEEP_ALIVE_S = 75
+"""Longer than clients and proxies keep an idle connection, so that they close it first."""
+
+
+class CannotListen(Exception):
+    """Its text is for the person who started the gateway."""
+
+
+class Listener(uvicorn.Server):
+    def __init__(self, app: FastAPI, listen: Listen) -> None:
+        """Raises `CannotListen`."""
+        super().__init__(
+            uvicorn.Config(
+                app,
+                http="httptools",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                proxy_headers=False,
+                backlog=_BACKLOG,
+                timeout_keep_alive=_KEEP_ALIVE_S,
+                timeout_graceful_shutdown=2,
+            )
+        )
+        self.config.load()
+        self._tls = _tls_context(listen)
+        self.config.ssl = self._tls and _tls_context(listen)
+        if self.config.ssl:
+            self.config.ssl.sni_callback = self._use_latest_certificate
+        self.socket = _bind(listen)
+        host = f"[{listen.host}]" if ":" in listen.host else listen.host
+        self.url = f"http{'s' * bool(self._tls)}://{host}:{self.socket.getsockname()[1]}"
+
+    def reload_certificate(self, config: Config) -> None:
+        try:
+            self._tls = _tls_context(config.listen) or self._tls
+        except CannotListen as error:
+            log.error("%s; the previous certificate stays in use", error)
+
+    def _use_latest_certificate(
+        self, connection: ssl.SSLSocket | ssl.SSLObject, _name: str | None, _context: object
+    ) -> None:
+        if self._tls:
+            connection.context = self._tls
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The process handles them: the engine drains before the server stops."""
+        yield
+
+
+def _tls_context(listen: Listen) -> ssl.SSLContext | None:
+    if listen.cert_file is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(listen.cert_file, listen.key_file, password="")
+    except OSError as error:
+        raise CannotListen(
+            f"{listen.cert_file} and {listen.key_file} are not a PEM certificate "
+            f"and its unencrypted key: {error.strerror}"
+        ) from None
+    return context
+
+
+def _bind(listen: Listen) -> socket.socket:
+    family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
+    try:
+        return socket.create_server((listen.host, listen.port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise CannotListen(f"cannot listen on {listen.host}:{listen.port}: {error}") from None

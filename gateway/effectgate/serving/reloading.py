@@ -1,0 +1,106 @@
+"""Reloading on request or when a file changes: all of the new configuration, or none of it."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from effectgate.config import Config, ConfigError, Problem, load_config
+from effectgate.engine.core import Core
+from effectgate.engine.replica import Replica
+from effectgate.engine.setup import open_setup
+from effectgate_journal.errors import JournalUnavailable, Refused
+from effectgate_policies import InvalidPolicy
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.5
+
+Fingerprint = dict[Path, tuple[int, ...]]
+
+
+def fingerprint(sources: Iterable[Path]) -> Fingerprint:
+    """Links are followed each time, since a mounted ConfigMap changes by swapping one."""
+    marks: Fingerprint = {}
+    for source in sources:
+        for path in (source.absolute(), *source.absolute().rglob("*")):
+            with suppress(OSError):
+                if path.is_file():
+                    status = path.stat()
+                    marks[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
+    return marks
+
+
+class Reloader:
+    def __init__(self, core: Core, replica: Replica, before_loading: Fingerprint) -> None:
+        self.after_reload: list[Callable[[Config], None]] = []
+        self._core = core
+        self._replica = replica
+        self._requested = asyncio.Event()
+        self._sources = _sources(core.setup.config)
+        self._loaded = fingerprint(self._sources) | before_loading
+
+    def request(self) -> None:
+        self._requested.set()
+
+    async def run(self) -> None:
+        previous = self._loaded
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._requested.wait(), _POLL_S)
+            now = fingerprint(self._sources)
+            # A file is read only once it has stood still, so that half a save is not.
+            if self._requested.is_set() or self._loaded != now == previous:
+                self._requested.clear()
+                self._loaded = now
+                await self._reload()
+            previous = now
+
+    async def _reload(self) -> None:
+        core = self._core
+        try:
+            config = await self._adopt()
+        except Exception as error:
+            core.reload_failed = True
+            expected = isinstance(error, ConfigError | InvalidPolicy | Refused | JournalUnavailable)
+            message = "configuration not reloaded; the previous one stays in force:\n%s"
+            log.error(message, error, exc_info=not expected)
+            if isinstance(error, JournalUnavailable):
+                self._loaded = {}  # nothing is wrong with the files, so keep trying
+            return
+        core.reload_failed = False
+        self._sources = _sources(config)
+        self._loaded = {
+            path: self._loaded.get(path, mark) for path, mark in fingerprint(self._sources).items()
+        }
+        for hook in self.after_reload:
+            hook(config)
+        log.info("configuration reloaded")
+
+    async def _adopt(self) -> Config:
+        former = self._core.setup
+        config = await asyncio.to_thread(load_config, former.config.path)
+        if config.deployment != former.config.deployment:
+            cause = "`deployment` cannot change: the journal belongs to it"
+            raise ConfigError([Problem(config.path, 1, cause)])
+        setup = await open_setup(config, former)
+        try:
+            await self._replica.adopt(setup)
+        except BaseException:
+            await setup.close(keeping=former)
+            raise
+        for warning in config.warnings:
+            log.warning("%s", warning)
+        if _fixed_at_start(config) != _fixed_at_start(former.config):
+            log.warning("changes to `listen` and `journal` take effect only at a restart")
+        return config
+
+
+def _sources(config: Config) -> list[Path]:
+    listen = config.listen
+    return [*config.sources, *filter(None, (listen.cert_file, listen.key_file))]
+
+
+def _fixed_at_start(config: Config) -> object:
+    return config.listen.host, config.listen.port, bool(config.listen.cert_file), config.journal
