@@ -7,7 +7,17 @@ from typing import Annotated
 
 import typer
 
-from effectgate.cli import policy, serve, starting
+from effectgate.cli import (
+    calling,
+    controls,
+    deciding,
+    demo,
+    looking,
+    policy,
+    serve,
+    starting,
+    tokens,
+)
 
 STARTING, CALLING, OPERATING = "Starting", "Calling", "Operating"
 POLICY, JOURNAL, PROVING = "Policy", "Journal", "Proving"
@@ -40,10 +50,29 @@ def _options(
     pass
 
 
+app.command(rich_help_panel=STARTING)(demo.demo)
 app.command(rich_help_panel=STARTING)(starting.init)
 app.command(rich_help_panel=STARTING)(starting.check)
 app.command(rich_help_panel=STARTING)(serve.serve)
 app.command(rich_help_panel=STARTING)(starting.lock)
+app.add_typer(tokens.app, name="token", rich_help_panel=STARTING)
+
+app.command(rich_help_panel=CALLING)(calling.call)
+
+app.command(rich_help_panel=OPERATING)(looking.ops)
+app.command(rich_help_panel=OPERATING)(looking.explain)
+app.command(rich_help_panel=OPERATING)(looking.status)
+app.command(rich_help_panel=OPERATING)(deciding.approve)
+app.command(rich_help_panel=OPERATING)(deciding.reject)
+app.command(rich_help_panel=OPERATING)(calling.resume)
+app.command(rich_help_panel=OPERATING)(deciding.cancel)
+app.command(rich_help_panel=OPERATING)(deciding.resolve)
+app.command(rich_help_panel=OPERATING)(deciding.revalidate)
+app.command(rich_help_panel=OPERATING)(calling.compensate)
+app.command(rich_help_panel=OPERATING)(deciding.accept)
+app.command(rich_help_panel=OPERATING)(controls.halt)
+app.command(rich_help_panel=OPERATING)(controls.unhalt)
+app.add_typer(controls.limits, name="limits", rich_help_panel=OPERATING)
 
 app.add_typer(policy.app, name="policy", rich_help_panel=POLICY)
 

@@ -5,7 +5,29 @@ from typing import Annotated
 
 import typer
 
+from effectgate.durations import parse_duration_ms
+
 DEFAULT_CONFIG = Path("effectgate.yaml")
 
 ConfigFile = Annotated[Path, typer.Option("--config", metavar="FILE", help="The configuration.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+OperationId = Annotated[str, typer.Argument(metavar="ID", help="The operation.")]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the journal.")]
+
+
+def _seconds(text: str) -> float:
+    try:
+        return parse_duration_ms(text) / 1000
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+WaitSeconds = Annotated[
+    float | None,
+    typer.Option(
+        "--wait",
+        metavar="DURATION",
+        parser=_seconds,
+        help="Wait this long, for people too. By default 25s, or until a person is needed.",
+    ),
+]

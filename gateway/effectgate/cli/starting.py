@@ -192,6 +192,6 @@ def _print(data: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
 
 
 def _say(lines: Iterable[str], *, err: bool = False) -> None:
-    from effectgate.config.errors import printable
+    from effectgate.printable import printable
 
     typer.echo("\n".join(map(printable, lines)), err=err)

@@ -9,6 +9,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeAlias
 
+from effectgate.printable import printable
+
 Location: TypeAlias = tuple[str | int, ...]
 """The keys and list positions that lead to a value."""
 
@@ -42,11 +44,6 @@ class ExpressionError(Exception):
 
 class InvalidArguments(Exception):
     """A caller's arguments do not fit the tool."""
-
-
-def printable(text: str) -> str:
-    """Keep text on one line, and harmless to a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def dotted(location: Iterable[str | int]) -> str:

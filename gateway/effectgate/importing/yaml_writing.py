@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from effectgate.config.errors import printable
+from effectgate.printable import printable
 
 _WIDTH = 100
 _BARE = re.compile(r"[A-Za-z_/$][A-Za-z0-9_./$-]*")

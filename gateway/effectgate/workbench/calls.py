@@ -1,8 +1,6 @@
 """An imagined call, and the question the gateway would ask its policy about it."""
 
-import json
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, Self
@@ -100,20 +98,3 @@ def _principal(config: Config, call: Call) -> Principal:
         )
     roles = [role for each in known for role in each.roles] if call.roles is None else call.roles
     return Principal(call.subject, tenant, frozenset(roles), call.issuer, call.claims)
-
-
-def read_pairs(pairs: Sequence[str], schema: Any = None) -> dict[str, Any]:
-    """`name=value` words. A value is JSON if it reads as JSON, unless the schema wants text."""
-    properties = schema.get("properties", {}) if isinstance(schema, dict) else {}
-    values: dict[str, Any] = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        if not name or not equals or name in values:
-            raise WorkbenchError(f"write each value once, as name=value; `{name}` is not")
-        wanted = properties.get(name)
-        is_text = isinstance(wanted, dict) and wanted.get("type") == "string"
-        try:
-            values[name] = text if is_text else json.loads(text)
-        except (ValueError, RecursionError):
-            values[name] = text
-    return values

@@ -13,10 +13,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from effectgate.config import ConfigError, load_config
-from effectgate.config.errors import printable
 from effectgate.durations import parse_duration_ms
+from effectgate.pairs import InvalidPair, read_pairs
+from effectgate.printable import printable
 from effectgate.workbench.bench import WorkbenchError, open_bench, verdict
-from effectgate.workbench.calls import Call, question_of, read_pairs, tool_named
+from effectgate.workbench.calls import Call, question_of, tool_named
 from effectgate.workbench.cases import run_tests
 from effectgate.workbench.replay import replay
 from effectgate_journal.errors import JournalError
@@ -41,7 +42,7 @@ def run(command: Coroutine[Any, Any, Report]) -> Report:
     """Raises `WorkbenchError`, with text that is safe for a terminal."""
     try:
         return asyncio.run(command)
-    except (ConfigError, JournalError, PolicyError, WorkbenchError) as error:
+    except (ConfigError, InvalidPair, JournalError, PolicyError, WorkbenchError) as error:
         lines = str(error).expandtabs(4).split("\n")
         raise WorkbenchError("\n".join(map(printable, lines))) from None
 

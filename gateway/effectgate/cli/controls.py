@@ -1,0 +1,55 @@
+"""The commands that act on the whole gateway: `halt`, `unhalt` and `limits apply`."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Annotated, Any
+
+import typer
+
+from effectgate.cli.options import AsJson
+from effectgate.cli.remote import gateway
+from effectgate.cli.status_text import new_halt
+from effectgate.cli.terminal import show
+from effectgate.story import halt_scope
+
+limits = typer.Typer(help="Change the limits that a fleet shares.", no_args_is_help=True)
+
+
+def _only(what: str) -> Any:
+    return typer.Option(metavar="NAME", help=f"Only this {what}. Repeat it for a halt on each.")
+
+
+def halt(
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. Refused callers see it.")],
+    tenant: Annotated[list[str] | None, _only("tenant")] = None,
+    service: Annotated[list[str] | None, _only("service")] = None,
+    tool: Annotated[list[str] | None, _only("tool")] = None,
+    subject: Annotated[list[str] | None, _only("subject, and its reads too")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stop mutations: all that you may stop, unless narrowed."""
+    given = {"tenant": tenant, "service": service, "tool": tool, "subject": subject}
+    scopes: dict[str, Sequence[str]] = {name: each for name, each in given.items() if each}
+    with gateway(as_json) as client:
+        for names in product(*scopes.values()):
+            made = client.halt(reason, **dict(zip(scopes, names, strict=True)))
+            show(made, new_halt(made), as_json)
+
+
+def unhalt(
+    halt_id: Annotated[str, typer.Argument(metavar="ID", help="The halt, as `status` shows it.")],
+    as_json: AsJson = False,
+) -> None:
+    """Lift a halt. What it blocked goes on by itself."""
+    with gateway(as_json) as client:
+        lifted = client.unhalt(halt_id)
+    show(lifted, [f"Lifted {lifted['id']}, the halt on {halt_scope(lifted)}."], as_json)
+
+
+@limits.command()
+def apply(as_json: AsJson = False) -> None:
+    """Make the limits in the gateway's file the fleet's, even where they are looser."""
+    with gateway(as_json) as client:
+        applied = client.apply_limits()
+    lines = [f"The limits of {name} are now those in the file." for name in applied["changed"]]
+    show(applied, lines or ["The limits were already those in the file."], as_json)

@@ -1,0 +1,53 @@
+"""The commands that only look: `ops`, `explain` and `status`."""
+
+from typing import Annotated
+
+import typer
+
+from effectgate.cli import operation_text, status_text
+from effectgate.cli.options import AsJson, OperationId
+from effectgate.cli.remote import gateway
+from effectgate.cli.terminal import show
+from effectgate.story import next_commands, sentence
+
+
+def ops(
+    unresolved: Annotated[
+        bool, typer.Option("--unresolved", help="Only those that have not ended.")
+    ] = False,
+    state: Annotated[str | None, typer.Option(metavar="NAME", help="Only in this state.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only of this tool.")] = None,
+    service: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only of this service.")
+    ] = None,
+    task: Annotated[str | None, typer.Option(metavar="ID", help="Only of this task.")] = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List operations, newest first."""
+    with gateway(as_json) as client:
+        page = client.operations(
+            state=state,
+            tool=tool,
+            service=service,
+            task_id=task,
+            unresolved=unresolved,
+            limit=limit,
+        )
+    show(page, operation_text.listing(page), as_json)
+
+
+def explain(operation_id: OperationId, as_json: AsJson = False) -> None:
+    """Tell an operation's story, and what can be done next."""
+    with gateway(as_json) as client:
+        operation, events = client.operation(operation_id), client.events(operation_id)
+    told = [{**each, "sentence": sentence(each)} for each in events]
+    data = {"operation": operation, "events": told, "next": next_commands(operation)}
+    show(data, operation_text.explanation(operation, events), as_json)
+
+
+def status(as_json: AsJson = False) -> None:
+    """Show the halts, each limit, what holds it and who waits."""
+    with gateway(as_json) as client:
+        halts, services = client.halts(), client.services()
+    show({"halts": halts, "services": services}, status_text.status(halts, services), as_json)

@@ -1,0 +1,129 @@
+"""Operations as lines of text."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from effectgate.cli.terminal import Line, Styled, columns, indented, json_lines
+from effectgate.story import next_commands, story
+from effectgate.wire import Event, Handoff, Operation, Page
+
+# Green is for what has been checked. Any other state is yellow.
+_COLOURS = {"outcome_verified": "green", "answered": "green"} | dict.fromkeys(
+    ("validation_failed", "failed", "denied", "cancelled"), "red"
+)
+
+
+def outcome(operation: Operation) -> Iterator[Line]:
+    yield _heading(operation)
+    yield operation["summary"]
+    yield from _result(operation)
+    yield from _next(operation)
+
+
+def explanation(operation: Operation, events: Iterable[Event]) -> Iterator[Line]:
+    yield _heading(operation)
+    yield operation["summary"]
+    yield ""
+    yield from columns(_particulars(operation))
+    yield from ("", Styled("What happened (UTC)"))
+    day = None
+    for line in story(events):
+        if line.at[:10] != day:
+            day = line.at[:10]
+            yield f"  {day}"
+        times = f" ({line.times} times)" if line.times > 1 else ""
+        yield f"  {line.at[11:23]}  {line.sentence}{times}"
+    yield from _result(operation)
+    if operation["handoff"]:
+        yield from ("", Styled("Handed off"))
+        yield from indented(columns(_handoff(operation["handoff"])))
+    yield from _next(operation)
+    if operation["terminal"]:
+        yield from ("", "It has ended, and needs nothing more.")
+
+
+def manifest(operation: Operation) -> Iterator[Line]:
+    yield Styled(f"{operation['id']}, proposed by {operation['subject']}, has this manifest:")
+    yield from json_lines(operation["manifest"])
+    yield f"Its digest is {operation['manifest_digest']}"
+    yield from _links(operation)
+    yield ""
+
+
+def listing(page: Page[Operation]) -> Iterator[Line]:
+    if not page["items"]:
+        yield "No operations."
+        return
+    rows = [
+        (
+            each["id"],
+            each["state"],
+            each["tool"],
+            f"{each['tenant']}/{each['subject']}",
+            f"{each['created_at'][:19]}Z",
+            _note(each),
+        )
+        for each in page["items"]
+    ]
+    heading, *lines = columns([("ID", "STATE", "TOOL", "PROPOSER", "CREATED", "NOTE"), *rows])
+    yield Styled(heading)
+    yield from lines
+    if page["next_cursor"]:
+        yield "There are older ones: raise --limit, or narrow the list."
+
+
+def _heading(operation: Operation) -> Styled:
+    state = operation["state"]
+    return Styled(f"{operation['id']}  {state}", _COLOURS.get(state, "yellow"))
+
+
+def _result(operation: Operation) -> Iterator[Line]:
+    if operation["result"] is not None:
+        trusted = operation["verified"] or operation["kind"] == "read"
+        yield from ("", Styled("Result" if trusted else "Reported result, not verified"))
+        yield from json_lines(operation["result"])
+    elif operation["attempts"] and (reply := operation["attempts"][-1]["reply"]) is not None:
+        yield from ("", Styled("The target's last reply"))
+        yield from json_lines(reply)
+
+
+def _next(operation: Operation) -> Iterator[Line]:
+    if commands := next_commands(operation):
+        yield from ("", Styled("Next"))
+        yield from indented(commands)
+
+
+def _particulars(operation: Operation) -> Iterator[tuple[str, str]]:
+    planned = operation["manifest"]
+    yield "tool", f"{operation['tool']}, of service {operation['service']}"
+    yield "arguments", json.dumps(planned["arguments"], ensure_ascii=False)
+    yield "proposer", f"{operation['subject']}, of tenant {operation['tenant']}"
+    if planned["resource"] is not None:
+        yield "resource", planned["resource"]
+    if operation["task_id"]:
+        yield "task", operation["task_id"]
+    if operation["holds"]:
+        yield "holds", " and ".join(f"its {each}" for each in operation["holds"])
+    yield from (("note", each) for each in _links(operation))
+
+
+def _links(operation: Operation) -> Iterator[str]:
+    if operation["repeat_of"]:
+        yield f"It repeats {operation['repeat_of']}, which may have had the same effect."
+    if operation["compensates"]:
+        yield f"It is meant to undo {operation['compensates']}."
+
+
+def _handoff(handoff: Handoff) -> Iterator[tuple[str, str]]:
+    yield "why", handoff["reason"]["message"]
+    yield "last confirmed", handoff["last_confirmed"]
+    yield from (("open effect", each) for each in handoff["open_effects"])
+    yield "held", ", ".join(handoff["held"]) or "nothing"
+    yield "missing", handoff["missing"]
+    yield "accepted by", handoff["accepted_by"] or "nobody yet"
+
+
+def _note(operation: Operation) -> str:
+    if handoff := operation["handoff"]:
+        return f"accepted by {handoff['accepted_by']}" if handoff["accepted_by"] else "handed off"
+    return ", ".join(dict.fromkeys(reason["code"] for reason in operation["reasons"]))

@@ -1,0 +1,75 @@
+"""Reaching the gateway at EFFECTGATE_URL, and ending a command the same way whatever goes wrong."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from effectgate.cli.operation_text import outcome
+from effectgate.cli.terminal import say, show
+from effectgate.printable import printable
+from effectgate.wire import Operation
+
+if TYPE_CHECKING:
+    from effectgate.client import Client
+    from effectgate.client.settling import Progress
+
+REFUSED, MISUSED, UNSETTLED = 1, 2, 3
+"""Exit statuses. The last means that the effect may have happened, or may yet."""
+
+
+@contextmanager
+def gateway(as_json: bool) -> Iterator["Client"]:
+    from effectgate.client import Client, NoAnswer, OperationError, Refused, Unsettled
+
+    try:
+        with Client() as client:
+            yield client
+    except OperationError as error:
+        show(error.operation, outcome(error.operation), as_json)
+        raise typer.Exit(UNSETTLED if isinstance(error, Unsettled) else REFUSED) from None
+    except Refused as error:
+        show(error.problem, [], as_json)
+        _fail(error, REFUSED)
+    except NoAnswer as error:
+        if error.may_have_arrived:
+            advice = "repeat it only with the same --key" if error.key else "check before repeating"
+            _fail(f"{error}, so {advice}", UNSETTLED)
+        _fail(error, REFUSED)
+    except ValueError as error:
+        _fail(error, MISUSED)
+
+
+@contextmanager
+def progress() -> Iterator["Progress"]:
+    """A line on standard error for each change, and on a terminal a spinner in between."""
+    from rich.console import Console
+    from rich.text import Text
+
+    last = None
+    spinner = Console(stderr=True).status("waiting")
+
+    def report(operation: Operation) -> None:
+        nonlocal last
+        why = "".join(f": {reason['message']}" for reason in operation["reasons"][:1])
+        line = f"{operation['id']} is {operation['state']}{why}"
+        if line != last:
+            last = line
+            spinner.console.print(Text(printable(line)), soft_wrap=True)
+        if sys.stderr.isatty():
+            spinner.start()
+
+    try:
+        yield report
+    except KeyboardInterrupt:
+        say(["Stopped waiting. That cancels nothing: see `effectgate ops`."], err=True)
+        raise
+    finally:
+        spinner.stop()
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    say([f"effectgate: {message}"], err=True)
+    raise typer.Exit(status) from None

@@ -1,0 +1,205 @@
+"""An operation's history in plain sentences, and the commands that take it further.
+
+The sentences quote what callers, people and targets wrote. Whoever shows them escapes them.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, TypeAlias
+
+from effectgate.wire import Event, Halt, Operation
+
+Data: TypeAlias = Mapping[str, Any]
+
+_LONGEST_QUOTE = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    at: str
+    sentence: str
+    times: int
+    """How many events in a row said this. `at` is the first one's time."""
+
+
+def story(events: Iterable[Event]) -> Iterator[Line]:
+    for text, same in groupby(events, sentence):
+        first, *others = same
+        yield Line(first["at"], text, 1 + len(others))
+
+
+def sentence(event: Event) -> str:
+    """An event from a later release, of a new type or shape, is shown as it is."""
+    try:
+        text = _TELLERS[event["type"]](event["data"])
+    except (KeyError, TypeError):
+        return f"{event['type']}: {_quoted(event['data'])}"
+    return text if text.endswith(".") else f"{text}."
+
+
+def next_commands(operation: Operation) -> list[str]:
+    """What is worth doing now. Empty once it has ended."""
+    if operation["handoff"]:
+        return operation["handoff"]["next"]
+    if operation["terminal"]:
+        return []
+    commands = {
+        "awaiting_approval": ["approve {}", "reject {}", "cancel {}"],
+        "blocked": ["status", "resume {}", "cancel {}"],
+        "dispatch_pending": ["status", "cancel {}"],
+    }.get(operation["state"], ["explain {}"])
+    if operation["approvals_required"] > sum(each["valid"] for each in operation["approvals"]):
+        # A resend or a later step can need an approval in a state that does not say so.
+        commands = list(dict.fromkeys(["approve {}", *commands]))
+    return [f"effectgate {each.format(operation['id'])}" for each in commands]
+
+
+def halt_scope(halt: Halt | Data) -> str:
+    names = ("tenant", "service", "tool", "subject")
+    return ", ".join(f"{name} {halt.get(name)}" for name in names if halt.get(name)) or "everything"
+
+
+def _quoted(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+
+
+def _with(text: str, detail: str | None) -> str:
+    return f"{text}: {detail}" if detail else text
+
+
+def _messages(reasons: Iterable[Data]) -> str:
+    return "; ".join(reason["message"] for reason in reasons)
+
+
+def _verdict(ruling: Data) -> str:
+    if not ruling["allow"]:
+        return "no"
+    count = ruling["approvals_required"]
+    return f"yes, with {count} approval{'s' * (count != 1)}" if count else "yes"
+
+
+def _decided(data: Data) -> str:
+    phase, who = data["input"]["phase"], data["input"]["principal"]["subject"]
+    question = "it may be sent now" if phase == "dispatch" else f"{who} may {phase} it"
+    ruling = data["ruling"]
+    why = "" if ruling["allow"] else _messages(ruling["reasons"])
+    return _with(f"Asked whether {question}, the policy said {_verdict(ruling)}", why)
+
+
+def _attempt_started(data: Data) -> str:
+    approvers = " and ".join(data.get("approvers", ()))
+    approved = f", approved by {approvers}" if approvers else ""
+    target = data["attempt"]["target"]
+    return f"The gateway recorded that it would send step {data['step']} to {target}{approved}"
+
+
+def _attempt_finished(data: Data) -> str:
+    words = {
+        "applied": "The target said that step {} applied",
+        "not_sent": "Step {} was not sent",
+        "rejected": "The target rejected step {}",
+        "unknown": "Whether step {} applied is unknown",
+    }
+    return _with(words[data["outcome"]].format(data["step"]), data["detail"])
+
+
+def _looked_up(data: Data) -> str:
+    words = {
+        "applied": "A lookup found that step {} had applied",
+        "absent": "A lookup showed that step {} had not applied",
+        "not_found": "A lookup did not find step {}, which proves nothing",
+        "inconclusive": "A lookup for step {} was inconclusive",
+    }
+    lookup = data["lookup"]
+    return _with(words[lookup["finding"]].format(data["step"]), lookup.get("detail"))
+
+
+def _probed(data: Data) -> str:
+    return ". ".join(map(_probe, data["results"]))
+
+
+def _probe(result: Data) -> str:
+    words = {"pass": "passed", "fail": "failed", "inconclusive": "was inconclusive"}
+    text = f"Probe {result['name']} {words[result['verdict']]}"
+    if result["verdict"] == "fail" and result.get("observed") is not None:
+        return f"{text}, on seeing {_quoted(result['observed'])}"
+    return _with(text, result.get("detail"))
+
+
+def _approval_given(data: Data) -> str:
+    approval = data["approval"]
+    verb = {"approve": "approved", "reject": "rejected"}[approval["decision"]]
+    return _with(f"{approval['approver']['subject']} {verb} it", approval.get("comment"))
+
+
+def _resolved(data: Data) -> str:
+    words = {
+        "applied": "found that the open step had applied",
+        "not_applied": "found that the open step had not applied",
+        "close": "closed it",
+    }
+    return f"{data['by']} {words[data['finding']]}, on this evidence: {data['evidence']}"
+
+
+def _replayed(data: Data) -> str:
+    rule = data["rule"].replace("_", " ")
+    return f"{data['by']} asked again and, by the {rule} rule, was given this same operation"
+
+
+def _taken_over(data: Data) -> str:
+    if data["owner"] is None:
+        return "Its gateway had gone, and it waited for one that has its tool"
+    return f"Its gateway had gone, and replica {data['owner']} took it over"
+
+
+def _by_a_person(did: str) -> Callable[[Data], str]:
+    return lambda data: _with(f"{data['by']} {did}", data.get("reason"))
+
+
+_TELLERS: Mapping[str, Callable[[Data], str]] = {
+    "proposed": "{subject} proposed {tool}".format_map,
+    "joined": "{subject} proposed the same effect, and joined it".format_map,
+    "proposer_renewed": "{proposer[subject]} showed a newer token".format_map,
+    "decided": _decided,
+    "shadow_disagreed": lambda data: (
+        f"At {data['phase']}, the shadow policy would have said {_verdict(data['shadow'])}"
+    ),
+    "waiting": lambda data: _with("It had to wait", _messages(data["wait"]["reasons"])),
+    "turn_given": lambda _: "Its turn came",
+    "pre_read": lambda data: f"Before sending, the gateway read {', '.join(data['responses'])}",
+    "attempt_started": _attempt_started,
+    "attempt_finished": _attempt_finished,
+    "looked_up": _looked_up,
+    "probed": _probed,
+    "verified": lambda _: "Every probe had passed, so it is verified",
+    "validation_failed": lambda _: "The probes showed that the result is wrong",
+    "stopped": lambda data: _with("Its sends were stopped", _messages(data["stop"]["reasons"])),
+    "handed_off": "The gateway handed it to an operator: {reason[message]}".format_map,
+    "handoff_accepted": _by_a_person("accepted the handoff"),
+    "approval_given": _approval_given,
+    "approval_withdrawn": _by_a_person("withdrew their approval"),
+    "resumed": _by_a_person("resumed it"),
+    "revalidating": _by_a_person("had the probes run again"),
+    "resolved": _resolved,
+    "successor_admitted": lambda data: _with(
+        f"{data['successor']} was admitted as its {data['relation']}", data.get("reason")
+    ),
+    "compensated": "It was undone by {by_operation}, which is verified".format_map,
+    "holds_released": "What it held was released when {by_operation} settled".format_map,
+    "taken_over": _taken_over,
+    "replayed": _replayed,
+    "refused": "A request from {subject} was refused: {reason[message]}".format_map,
+    "halted": lambda data: (
+        f"{data['halt']['by']} halted {halt_scope(data['halt'])}: {data['halt']['reason']}"
+    ),
+    "halt_lifted": "{by} lifted halt {halt_id}".format_map,
+    "limits_set": "The limits of {service} became version {version}".format_map,
+    "effect_key_changed": "The effect key of {tool} was changed".format_map,
+    "replica_joined": "Replica {name} started".format_map,
+    "replica_left": lambda data: (
+        f"Replica {data['replica']} {'lost its lease' if data.get('lease_expired') else 'left'}"
+    ),
+}
