@@ -1,5 +1,7 @@
 """`effectgate policy replay`, over journals that a real gateway wrote."""
 
+import os
+
 import pytest
 
 from tests.support.configs import base_config, refund, refund_tool
@@ -51,6 +53,26 @@ def test_it_lists_what_a_candidate_would_change(database, request, gateways, tar
     ]
     assert "and 1 more" in desk.run("replay", "--config", "wider.yaml", "--limit", 0).stdout
     assert (gateway.auditor.read("/v1/events"), len(target.requests)) == (journal, sent)
+
+
+def test_a_rule_about_sending_shows_in_both_replay_and_shadow(gateways, target, monkeypatch):
+    gateway = gateways()
+    desk = Desk(gateway.folder, monkeypatch)
+    desk.write("candidate/cap.rego", CAP.replace("propose", "dispatch"))
+
+    def flips():
+        found = desk.data("replay", "--policy", "candidate")["flips"]
+        return [(each["operation_id"], each["phase"]) for each in found]
+
+    first = gateway.agent.propose("refund", refund(1, 5_000)).json()["id"]
+    assert flips() == [(first, "dispatch")]
+
+    gateway.write_config(base_config(policy={"shadow": {"rego": "candidate"}}))
+    gateway.restart(env={"PATH": os.environ["PATH"]})
+    second = gateway.agent.propose("refund", refund(2, 5_000)).json()["id"]
+    assert "shadow_disagreed" in [each["type"] for each in gateway.auditor.events(second)]
+    assert len(target.refunds) == 2
+    assert flips() == [(first, "dispatch"), (second, "dispatch")]
 
 
 def test_a_missing_journal_is_reported_and_not_created(tiers, monkeypatch):

@@ -91,7 +91,7 @@ async def _admit(
         asked = question(first_phase(draft), caller, draft, core.now_ms())
         ruling = await decide(setup, asked, notes)
         may_send = compared and ruling.allow and not ruling.approvals_required
-        if may_send and setup.policy.custom and draft.kind == "mutation":
+        if may_send and (setup.policy.custom or setup.shadow) and draft.kind == "mutation":
             second = await decide(setup, question("dispatch", caller, draft, core.now_ms()), notes)
             may_send = second.allow and not second.approvals_required
     except PolicyUnavailable as error:

@@ -3,13 +3,16 @@
 import os
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain, pairwise
 
 from effectgate.config import Config
 from effectgate.config.yaml_file import read_yaml
 from effectgate.engine.decisions import Recorded, recorded_decisions
 from effectgate.workbench.bench import Bench, WorkbenchError, verdict
 from effectgate_policies import PolicyUnavailable, Reason, moment
+from effectgate_policies.question import AttemptFacts
 
 FAULT = "no decision"
 
@@ -43,7 +46,7 @@ class Replay:
 async def replay(bench: Bench, *, since_ms: int, limit: int) -> Replay:
     """Raises `JournalError`, `WorkbenchError`."""
     outcome, faults = Replay(), 0
-    for recorded in recorded_decisions(_journal_url(bench.config)):
+    for recorded in _with_implied(recorded_decisions(_journal_url(bench.config)), bench.config):
         if recorded.at_ms < since_ms:
             continue
         outcome.decisions += 1
@@ -64,6 +67,25 @@ async def replay(bench: Bench, *, since_ms: int, limit: int) -> Replay:
     if not outcome.decisions:
         raise WorkbenchError("the journal has no decisions in this period, so nothing was compared")
     return outcome
+
+
+def _with_implied(decisions: Iterable[Recorded], config: Config) -> Iterator[Recorded]:
+    """Adds the `dispatch` that an allowed proposal stood for, where none was asked.
+
+    The built-in pack answers the two alike, so the gateway asks it once. A candidate may not.
+    """
+    for recorded, following in pairwise(chain(decisions, [None])):
+        if recorded is None:
+            break
+        yield recorded
+        asked = recorded.question
+        if asked["phase"] != "propose" or not recorded.allow or recorded.approvals_required:
+            continue
+        next_up = following and (following.operation_id, following.question["phase"])
+        tool = config.tools.get(asked["manifest"]["tool"])
+        if tool and next_up != (recorded.operation_id, "dispatch"):
+            first: AttemptFacts = {"step": tool.plan.steps[0].name, "number": 1}
+            yield replace(recorded, question={**asked, "phase": "dispatch", "attempt": first})
 
 
 def _fault(error: PolicyUnavailable) -> tuple[Reason, ...]:
