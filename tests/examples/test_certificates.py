@@ -1,7 +1,9 @@
 """The certificate example, against two nginx processes."""
 
+import grp
 import hashlib
 import os
+import pwd
 import ssl
 from contextlib import ExitStack, closing
 
@@ -15,9 +17,11 @@ from tests.support.waiting import eventually
 
 NAME = "shop.example.com"
 PROBE_TOKEN = "probe-token-41c7"
+ACCOUNT = pwd.getpwuid(os.getuid()).pw_name, grp.getgrgid(os.getgid()).gr_name
 
 NGINX_CONF = """
 daemon off;
+user %s %s;
 pid nginx.pid;
 error_log stderr notice;
 events {}
@@ -62,7 +66,7 @@ class Nginx(Process):
         self._port.close()
 
     def require_token(self, token):
-        (self.folder / "nginx.conf").write_text(NGINX_CONF % (self.port, token))
+        (self.folder / "nginx.conf").write_text(NGINX_CONF % (*ACCOUNT, self.port, token))
 
     def stage(self, certificate, *, links=None, key_of=None):
         """Write a bundle with the first `links` of its chain, and return its fingerprint."""
@@ -153,20 +157,15 @@ def test_an_incomplete_chain_holds_back_the_next_instance_until_undone(gateway, 
     assert b.served == sound
 
 
-def test_a_good_chain_is_not_enough_when_logging_in_fails(gateway, instances, issue):
+def test_a_refused_reload_and_a_broken_login_are_not_verified(gateway, instances, issue):
     a, _ = instances
+    wrong_key = rotate(gateway, "a", a.stage(issue(), key_of=issue())).json()
+    assert wrong_key["state"] == "blocked"
+    assert (a.served, a.reloads) == (a.first, 0)
+    assert gateway.operator.act(wrong_key, "compensate").json()["state"] == "outcome_verified"
+    assert (a.folder / "current.pem").resolve().stem == a.first
+
     a.require_token("another-token")  # an unrelated edit, which the reload brings into force
     new = a.stage(issue())
-
     assert rotate(gateway, "a", new).json()["state"] == "validation_failed"
     eventually(lambda: a.served == new, "the new certificate")
-
-
-def test_a_bundle_with_the_wrong_key_is_never_served(gateway, instances, issue):
-    a, _ = instances
-    stuck = rotate(gateway, "a", a.stage(issue(), key_of=issue())).json()
-    assert stuck["state"] == "blocked"
-    assert (a.served, a.reloads) == (a.first, 0)
-
-    assert gateway.operator.act(stuck, "compensate").json()["state"] == "outcome_verified"
-    assert (a.folder / "current.pem").resolve().stem == a.first

@@ -55,7 +55,8 @@ def state(gateway, tool, **arguments):
 def test_a_session_with_mistakes_in_it_needs_no_operator(gateway, repository):
     message = "--amend $(id)\n\nA second paragraph.\n"
     assert state(gateway, "git_commit", message=message) == "failed"
-    for path in ("notes.txt", "../effectgate.yaml"):
+    (repository.folder / ".gitignore").write_text(".gitignore\n")
+    for path in ("notes.txt", "../effectgate.yaml", ".gitignore"):
         assert state(gateway, "git_add", path=path) == "failed"
 
     for text in ("a draft", "the final text"):

@@ -3,6 +3,7 @@
 import pytest
 from ruamel.yaml import YAML
 
+from effectgate.config import load_config
 from tests.examples.conftest import EXAMPLES
 from tests.support.kubernetes import Cluster
 from tests.support.waiting import eventually
@@ -92,6 +93,7 @@ def stale_or_misnamed_changes_do_nothing(gateway, web):
 
 
 def the_rollout_is_verified_once_the_pods_are_replaced(gateway, web):
+    untouched = web.read()
     rollout = gateway.agent.propose("set_image", web.change(V2), wait=0)
     eventually(lambda: web.read()["status"]["replicas"] == 3, "a new pod beside the old ones")
 
@@ -106,6 +108,13 @@ def the_rollout_is_verified_once_the_pods_are_replaced(gateway, web):
     web.run_pods_until(lambda: gateway.agent.get(rollout)["verified"])
     assert web.pod_images == [V2, V2]
     assert (web.images, web.read()["metadata"]["generation"]) == ([V2, PROXY], 2)
+
+    # No reply is lost here, so the lookup is tried on what the API server holds.
+    tool = load_config(gateway.config_file, need_secrets=False).tools["set_image"]
+    found_by = tool.plan.steps[0].reconcile.applied_when.holds
+    for asker, found in (rollout.json()["id"], True), ("op_other", False):
+        assert found_by({"response": {"body": web.read()}, "operation": {"id": asker}}) is found
+    assert not found_by({"response": {"body": untouched}, "operation": {"id": "op_other"}})
 
 
 def a_stalled_rollout_fails_and_is_rolled_back(gateway, cart):

@@ -29,9 +29,13 @@ def test_a_recipes_own_tests_tell_it_from_a_weaker_one(recipe, tmp_path, monkeyp
     assert json.loads(weak.stdout)["failed"] >= 1
 
 
-def test_production_waits_for_two_people_from_operations(example, target):
+def test_production_waits_for_two_people_even_after_a_broken_edit(example, target):
     env = {"RELEASES_URL": target.url, "RELEASES_KEY": target.key}
     gateway = example("policies/two-person", env=env)
+    gateway.write_file("policy/two_person.rego", "package effectgate.custom\n\ndeny contains if\n")
+    assert not gateway.reload()
+    gateway.wait_for_log("policy/two_person.rego:3:")
+
     lead = gateway.caller("ops-lead")
     deploy = lead.propose("deploy", {"environment": "production", "version": "v2"})
 
