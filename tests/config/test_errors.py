@@ -46,6 +46,7 @@ def test_the_refunds_example_means_what_it_says(load):
         ("max_concurrent: 8", "max_concurrent: '8'", "whole number"),
         ("max_concurrent: 8", "max_concurrent:", "has no value"),
         ("max_concurrent: 8", "max_concurrent: 010", "leading zero"),
+        ("description: Refund", "description: # Refund", "has no value"),
         ("count: 1000", "count: 1000, cost: 1", "exactly one of"),
         ("service: payments-api", "service: payment-api", "did you mean `payments-api`"),
         ("target: payments\n", "target: payment\n", "did you mean `payments`"),

@@ -50,6 +50,7 @@ def test_only_what_looks_like_a_number_or_a_boolean_is_one(tmp_path):
         ("x-a: .nan", "not finite"),
         ('x-a: "\\ud800"', "lone surrogate"),
         ("x-a: " + "[" * 200 + "]" * 200, "nested more than"),
+        ("version:\u00a01\ndeployment: a", "no-break space"),
         ("version: 2", "must be 1"),
     ],
     ids=lambda value: ascii(value)[:24],

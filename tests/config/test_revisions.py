@@ -60,6 +60,12 @@ def test_a_new_key_keeps_the_revision_and_a_new_address_does_not(load):
     assert revision(load, PAYMENTS_URL="http://127.0.0.1:2") != revision(load)
 
 
+def test_one_number_written_two_ways_is_one_revision(load):
+    plans = [load.plan(input_schema={"const": {"a": each}}) for each in (1, 1.0, True)]
+
+    assert plans[0].revision == plans[1].revision != plans[2].revision
+
+
 def test_the_short_form_is_one_step_named_main(load):
     long_form = load.plan(call=None, steps=[{"name": "main", "call": CALL}])
 

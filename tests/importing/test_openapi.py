@@ -165,6 +165,19 @@ def test_one_odd_operation_does_not_stop_the_rest(tmp_path, operation, said):
     assert said in reason
 
 
+def test_names_in_any_script_and_a_server_that_is_no_url_still_give_a_tool(tmp_path):
+    parameters = [{"name": name, "in": "query", "schema": {}} for name in ("anne\u0301e", "\u5e74")]
+    operation = {"operationId": "cr\u00e9er", "parameters": parameters}
+
+    config, _ = imported(tmp_path, api(operation, servers=[{"url": "https://[your host]"}]))
+
+    assert config.tools["creer"].input_schema["properties"] == {
+        "annee": {"description": "anne\u0301e"},
+        "p": {"description": "\u5e74"},
+    }
+    assert config.targets["api"].address == ENV["TARGET_API_URL"]
+
+
 def test_a_web_of_schemas_is_cut_and_the_cut_is_marked(tmp_path):
     def reference(number):
         return {"$ref": f"#/components/schemas/S{number % 100}"}

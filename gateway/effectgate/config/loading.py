@@ -29,7 +29,7 @@ from effectgate.config.imports import Entry, is_importable, likely_reads, read_i
 from effectgate.config.lock_file import lock_path
 from effectgate.config.section import NAME_RULE, is_name
 from effectgate.config.settings import ConfigSettings, ServiceSettings, TargetSettings
-from effectgate.config.site import Model, Site
+from effectgate.config.site import BLANK, Model, Site
 from effectgate.config.targets import build_target
 from effectgate.config.templates import leaves
 from effectgate.config.tool_settings import ToolSettings
@@ -134,7 +134,7 @@ def _sections(root: Site) -> dict[str, Any]:
         # and reading it as absent could lift a limit.
         may_be_empty = len(location) <= (2 if location[0] == "services" else 1)
         if value is None and not may_be_empty and root.file.written(location) == "":
-            root.at(*location).report("has no value; give one, write null, or remove the key")
+            root.at(*location).report(BLANK)
     return {
         key: value
         for key, value in data.items()

@@ -31,9 +31,20 @@ _SCHEMA_DATA = {"const", "enum", "default", "dependentRequired"}
 
 
 def revision_of(plan: Json) -> str:
-    # Not RFC 8785, which refuses the 64-bit bounds that generated schemas often hold.
-    meaning = json.dumps(_meaning(plan), sort_keys=True, separators=(",", ":"))
-    return f"sha256:{hashlib.sha256(meaning.encode()).hexdigest()}"
+    return f"sha256:{hashlib.sha256(canonical(_meaning(plan)).encode()).hexdigest()}"
+
+
+def canonical(value: Json) -> str:
+    """One text for equal JSON: `1.0` is `1`, and `true` is neither.
+
+    Not RFC 8785, which refuses the 64-bit bounds that generated schemas often hold.
+    """
+    same_numbers = json.loads(json.dumps(value), parse_float=_number)
+    return json.dumps(same_numbers, sort_keys=True, separators=(",", ":"))
+
+
+def _number(text: str) -> int | float:
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _meaning(value: Json, key: str = "") -> Any:

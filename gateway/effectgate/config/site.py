@@ -16,6 +16,7 @@ from effectgate.config.yaml_file import YamlFile
 
 Model = TypeVar("Model", bound=BaseModel)
 
+BLANK = "has no value; give one, write null, or remove the key"
 _CAUSES = {
     "missing": "is required",
     "string_type": "must be text; put it in quotes",
@@ -64,15 +65,18 @@ class Site:
         location, kind = detail["loc"], detail["type"]
         cause = _CAUSES.get(kind) or detail["msg"].removeprefix("Value error, ")
         cause = cause.replace("Input should", "must", 1)
+        place = self.at(*_written_part(value, location, keep_last=kind == "missing"))
         if kind == "extra_forbidden":
             cause = f"unknown key{suggestion(location[-1], _keys_at(model, location[:-1]))}"
         elif kind == "missing" and isinstance(detail["input"], dict):
             unknown = detail["input"].keys() - _keys_at(model, location[:-1])
             if nearest(location[-1], unknown):
                 return  # it is misspelt, and reported as that
+        elif place.problem(BLANK) in self.problems:
+            return  # that says it all
         elif kind == "too_short" and len(detail["input"]) >= detail["ctx"]["min_length"]:
             return  # it is short only of its bad items, which are reported
-        self.at(*_written_part(value, location, keep_last=kind == "missing")).report(cause)
+        place.report(cause)
 
     def check_spelling(self, value: object) -> None:
         """Refuse a number that is about to be used as text and would not read as it was typed."""

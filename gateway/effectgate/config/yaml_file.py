@@ -117,6 +117,8 @@ def _syntax_problem(path: Path, text: str, error: MarkedYAMLError) -> Problem:
         cause += f" ({error.context}, begun on line {error.context_mark.line + 1})"
     if source and "\t" in source[0][: mark.column + 1]:
         cause = "not valid YAML: a tab; use spaces"
+    elif any("\u00a0" in line for line in text.splitlines()[max(mark.line - 1, 0) : mark.line + 1]):
+        cause += "; this line or the one above has a no-break space (U+00A0)"
     elif source and "${" in source[0] and "flow" in (error.context or ""):
         cause += "; inside {...} or [...], put quotes around a value that holds ${...}"
     elif "mapping values" in cause:

@@ -1,6 +1,7 @@
 """What a source contributes to a first configuration, and the small one that needs no source."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,8 +27,13 @@ class Draft:
     left_out: tuple[str, ...] = ()
 
 
+def unaccented(text: str) -> str:
+    letters = unicodedata.normalize("NFKD", text)
+    return "".join(char for char in letters if not unicodedata.combining(char))
+
+
 def slug(text: str, otherwise: str) -> str:
-    return "-".join(re.findall(r"[a-z0-9]+", text.lower()))[:40].strip("-") or otherwise
+    return "-".join(re.findall(r"[a-z0-9]+", unaccented(text).lower()))[:40].strip("-") or otherwise
 
 
 def starter() -> Draft:

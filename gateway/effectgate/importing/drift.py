@@ -5,12 +5,12 @@ announced a change or has been lost. Each tool is judged alone: the others stay 
 """
 
 import asyncio
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from effectgate.config import Config
 from effectgate.config.lock_file import LOCK_AGAIN, by_name
+from effectgate.config.revision import canonical
 from effectgate_adapters import Adapter, Json, ToolSource, ToolsUnavailable
 
 LISTING_TIMEOUT_S = 30.0
@@ -30,9 +30,7 @@ def changed_parts(pinned: Json, listed: Json) -> list[str]:
     keys = {
         key
         for key in pinned.keys() | listed.keys()
-        # As text, since Python takes `true` and `1` for the same.
-        if json.dumps(pinned.get(key), sort_keys=True)
-        != json.dumps(listed.get(key), sort_keys=True)
+        if canonical(pinned.get(key)) != canonical(listed.get(key))
     }
     # `_meta` is for programs, and some servers put a time or a process id in it.
     others = ["other details"] if keys - {*_PARTS, "_meta"} else []

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from effectgate.importing.draft import CannotGenerate, Draft, slug
+from effectgate.importing.draft import CannotGenerate, Draft, slug, unaccented
 from effectgate.importing.openapi_document import Document, Unsupported, items, mapping, text
 from effectgate.importing.openapi_request import Request
 from effectgate.importing.openapi_target import ApiTarget, api_target, server_url
@@ -75,7 +75,7 @@ def _request(
 
 
 def _tool_name(operation_id: str, method: str, path: str, taken: dict[Any, Any]) -> str:
-    words = re.findall(r"[A-Za-z0-9_-]+", operation_id)
+    words = re.findall(r"[A-Za-z0-9_-]+", unaccented(operation_id))
     name = "_".join(words or re.findall(r"[A-Za-z0-9]+", f"{method.lower()} {path}"))
     stem = name = re.sub(r"^effectgate_", "api_", name)[:_LONGEST_NAME]
     number = 1

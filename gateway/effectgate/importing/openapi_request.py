@@ -9,6 +9,7 @@ from collections.abc import Collection
 from typing import Any
 
 from effectgate.config.templates import compile_tree, literal, render_tree
+from effectgate.importing.draft import unaccented
 from effectgate.importing.openapi_document import Document, Unsupported, items, mapping, text
 from effectgate.importing.schemas import Schemas, schema_fault
 from effectgate_adapters import InvalidCall, Json, adapter_kind
@@ -65,12 +66,14 @@ class Request:
             raise Unsupported(f"{'.'.join(map(str, error.field))}: {error}") from None
 
     def _declare(self, name: str, described: dict[str, Json], schema: Json, required: bool) -> str:
-        name = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:60]
+        # A name in another script leaves nothing below, so the schema has to tell it.
+        description = text(described.get("description")) or ("" if name.isascii() else name)
+        name = re.sub(r"[^A-Za-z0-9]+", "_", unaccented(name)).strip("_")[:60]
         name = name if name[:1].isalpha() else f"p{name}"
         while name in self._properties:
             name += "_"
         schema = self._schemas.converted({} if schema is None else schema)
-        if isinstance(schema, dict) and (description := text(described.get("description"))):
+        if isinstance(schema, dict) and description:
             schema = {**schema, "description": description}
         self._properties[name] = schema
         self._required += [name] if required else []

@@ -49,7 +49,7 @@ class ApiTarget:
 def api_target(document: Document, operations: list[dict[str, Json]]) -> ApiTarget:
     target = ApiTarget()
     url = server_url(document.root).partition("#")[0].rstrip("/")
-    if re.fullmatch(r"https?://[^{}\s?]+", url):
+    if re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?(/[^{}\s?]*)?", url):
         target.url = literal(url)
     else:
         is_path = re.fullmatch(r"/[^{}\s?]*", url)
