@@ -132,7 +132,7 @@ def test_a_slip_is_reported_where_it_is_written(load, text, line, said):
         (None, "run `effectgate lock`"),
         ('{"version": 1, "targets": {"a": [{"name": "put"}]}}', "remove the file"),
         ('{"version": 2}', "needs a later effectgate"),
-        ("<<<<<<< HEAD", "not valid JSON"),
+        ("<<<<<<< HEAD", "(column 1); remove the file"),
         (lock_text({"a": by_name([GET, {**PUT, "name": "a\nb"}])}), "leave it out with `include`"),
         (lock_text({"a": by_name([GET, {**PUT, "inputSchema": {"type": 1}}])}), "tool `put`"),
     ],

@@ -6,6 +6,7 @@ are sorted, and it is all ASCII, which leaves no character invisible.
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -17,6 +18,7 @@ Definitions: TypeAlias = Mapping[str, Json]
 """One server's tool definitions in MCP's wire form, by the server's names for them."""
 
 LOCK_AGAIN = "run `effectgate lock`"
+_START_OVER = f"remove the file and {LOCK_AGAIN}"
 _VERSION = 1
 
 
@@ -28,14 +30,18 @@ def read_lock(path: Path) -> dict[str, Definitions]:
     """The definitions by target; none if there is no file. Raises `ConfigError`."""
     if not path.exists():
         return {}
-    lock = read_json(path)
+    try:
+        lock = read_json(path)
+    except ConfigError as error:
+        problem = error.problems[0]
+        raise ConfigError([replace(problem, cause=f"{problem.cause}; {_START_OVER}")]) from None
     match lock:
         case {"version": int(version)} if version > _VERSION:
             cause = f"version {version} needs a later effectgate"
         case {"version": 1, "targets": dict(targets)} if all(map(_is_listing, targets.values())):
             return {name: by_name(tools) for name, tools in targets.items()}
         case _:
-            cause = f"not a list of tools for each target; remove the file and {LOCK_AGAIN}"
+            cause = f"not a list of tools for each target; {_START_OVER}"
     raise ConfigError([Problem(path, 1, cause)])
 
 
