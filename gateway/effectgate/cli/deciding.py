@@ -19,7 +19,7 @@ def approve(
     operation_id: OperationId,
     digest: Annotated[
         str | None,
-        typer.Option("--digest", metavar="DIGEST", help="Approve only this manifest, unasked."),
+        typer.Option("--digest", metavar="DIGEST", help="Approve only if the manifest has it."),
     ] = None,
     expires_in: Annotated[
         str | None, typer.Option(metavar="DURATION", help="How long it lasts. By default, 1h.")
@@ -28,7 +28,7 @@ def approve(
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Take your approval back.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show an operation's manifest, and approve exactly that. A terminal is asked first."""
+    """Show an operation's manifest, and approve exactly that."""
     if withdraw:
         if (digest, expires_in, comment) != (None, None, None):
             raise typer.BadParameter("--withdraw takes no --digest, --expires-in or --comment")
