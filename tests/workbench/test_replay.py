@@ -10,7 +10,7 @@ from tests.workbench.desk import Desk
 CAP = """package effectgate.custom
 
 deny contains "over the new cap" if {
-	input.phase == "propose"
+	input.phase in {"propose", "dispatch"}
 	input.manifest.arguments.amount > 1000
 }
 """
@@ -31,7 +31,7 @@ def test_it_lists_what_a_candidate_would_change(database, request, gateways, tar
     journal, sent = gateway.auditor.read("/v1/events"), len(target.requests)
 
     unchanged = desk.data("replay")
-    assert unchanged["decisions"] >= 4
+    assert unchanged["decisions"] == 4
     assert (unchanged["flipped"], desk.run("replay", "--since", "1h").exit_code) == (0, 0)
     assert "no decisions" in desk.refusal("replay", "--since", "1ms")
 
@@ -42,7 +42,7 @@ def test_it_lists_what_a_candidate_would_change(database, request, gateways, tar
     assert lines[0].endswith(f" {medium} acme/agent propose refund: allow -> deny")
     assert lines[1] == "  over the new cap"
     assert lines[2].endswith(f" {large} acme/agent propose refund: allow with 1 approval -> deny")
-    assert lines[4] == f"2 of {unchanged['decisions']} recorded decisions would change"
+    assert lines[4] == "2 of 4 recorded decisions would change"
     assert "5017" not in capped.stdout.replace(medium, "").replace(large, "")
 
     wider = (desk.folder / "effectgate.yaml").read_text().replace("max: 500000", "max: 1000000")
@@ -58,7 +58,7 @@ def test_it_lists_what_a_candidate_would_change(database, request, gateways, tar
 def test_a_rule_about_sending_shows_in_both_replay_and_shadow(gateways, target, monkeypatch):
     gateway = gateways()
     desk = Desk(gateway.folder, monkeypatch)
-    desk.write("candidate/cap.rego", CAP.replace("propose", "dispatch"))
+    desk.write("candidate/cap.rego", CAP.replace('"propose", ', ""))
 
     def flips():
         found = desk.data("replay", "--policy", "candidate")["flips"]
@@ -73,6 +73,12 @@ def test_a_rule_about_sending_shows_in_both_replay_and_shadow(gateways, target, 
     assert "shadow_disagreed" in [each["type"] for each in gateway.auditor.events(second)]
     assert len(target.refunds) == 2
     assert flips() == [(first, "dispatch"), (second, "dispatch")]
+
+    desk.write("candidate/cap.rego", "package effectgate.custom\n\ndeny := true\n")
+    faulty = desk.data("replay", "--policy", "candidate")
+    assert faulty["changes"] == [
+        {"tool": "refund", "was": "allow", "now": "no decision", "count": 3}
+    ]
 
 
 def test_a_missing_journal_is_reported_and_not_created(tiers, monkeypatch):

@@ -3,7 +3,6 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 
@@ -11,7 +10,7 @@ from effectgate.config import Config
 from effectgate.config.yaml_file import read_yaml
 from effectgate.engine.decisions import Recorded, recorded_decisions
 from effectgate.workbench.bench import Bench, WorkbenchError, verdict
-from effectgate_policies import PolicyUnavailable, Reason, moment
+from effectgate_policies import Policy, PolicyUnavailable, Reason, moment
 from effectgate_policies.question import AttemptFacts
 
 FAULT = "no decision"
@@ -46,54 +45,56 @@ class Replay:
 async def replay(bench: Bench, *, since_ms: int, limit: int) -> Replay:
     """Raises `JournalError`, `WorkbenchError`."""
     outcome, faults = Replay(), 0
-    for recorded in _with_implied(recorded_decisions(_journal_url(bench.config)), bench.config):
-        if recorded.at_ms < since_ms:
+    decisions = chain(recorded_decisions(_journal_url(bench.config)), [None])
+    for recorded, following in pairwise(decisions):
+        if recorded is None or recorded.at_ms < since_ms:
             continue
         outcome.decisions += 1
-        try:
-            decision = await bench.policy.decide(recorded.question)
-        except PolicyUnavailable as error:
-            now, reasons, faults = FAULT, _fault(error), faults + 1
-            if faults == _FAULTS_IN_A_ROW:
-                raise WorkbenchError(f"stopped after {faults} faults in a row: {error}") from None
-        else:
-            now = verdict(decision.allow, decision.approvals_required)
-            reasons, faults = decision.reasons, 0
-        was = verdict(recorded.allow, recorded.approvals_required)
-        if now != was:
-            outcome.changes[recorded.question["manifest"]["tool"], was, now] += 1
-            if len(outcome.flips) < limit:
-                outcome.flips.append(_flip(recorded, was, now, reasons))
+        flip = await _flip(bench.policy, recorded)
+        if flip is None and (implied := _implied_dispatch(bench.config, recorded, following)):
+            flip = await _flip(bench.policy, implied)
+        faults = faults + 1 if flip and flip.now == FAULT else 0
+        if flip is None:
+            continue
+        if faults == _FAULTS_IN_A_ROW:
+            cause = flip.reasons[0].message
+            raise WorkbenchError(f"stopped after {faults} faults in a row: {cause}")
+        outcome.changes[flip.tool, flip.was, flip.now] += 1
+        if len(outcome.flips) < limit:
+            outcome.flips.append(flip)
     if not outcome.decisions:
         raise WorkbenchError("the journal has no decisions in this period, so nothing was compared")
     return outcome
 
 
-def _with_implied(decisions: Iterable[Recorded], config: Config) -> Iterator[Recorded]:
-    """Adds the `dispatch` that an allowed proposal stood for, where none was asked.
+def _implied_dispatch(
+    config: Config, recorded: Recorded, following: Recorded | None
+) -> Recorded | None:
+    """The `dispatch` that an allowed proposal stood for, if none was asked.
 
     The built-in pack answers the two alike, so the gateway asks it once. A candidate may not.
     """
-    for recorded, following in pairwise(chain(decisions, [None])):
-        if recorded is None:
-            break
-        yield recorded
-        asked = recorded.question
-        if asked["phase"] != "propose" or not recorded.allow or recorded.approvals_required:
-            continue
-        next_up = following and (following.operation_id, following.question["phase"])
-        tool = config.tools.get(asked["manifest"]["tool"])
-        if tool and next_up != (recorded.operation_id, "dispatch"):
-            first: AttemptFacts = {"step": tool.plan.steps[0].name, "number": 1}
-            yield replace(recorded, question={**asked, "phase": "dispatch", "attempt": first})
-
-
-def _fault(error: PolicyUnavailable) -> tuple[Reason, ...]:
-    return (Reason("policy_unavailable", str(error)),)
-
-
-def _flip(recorded: Recorded, was: str, now: str, reasons: tuple[Reason, ...]) -> Flip:
     asked = recorded.question
+    tool = config.tools.get(asked["manifest"]["tool"])
+    if not tool or asked["phase"] != "propose" or not recorded.allow or recorded.approvals_required:
+        return None
+    same_operation = following and following.operation_id == recorded.operation_id
+    if following and same_operation and following.question["phase"] == "dispatch":
+        return None
+    first: AttemptFacts = {"step": tool.plan.steps[0].name, "number": 1}
+    return replace(recorded, question={**asked, "phase": "dispatch", "attempt": first})
+
+
+async def _flip(policy: Policy, recorded: Recorded) -> Flip | None:
+    asked = recorded.question
+    try:
+        decision = await policy.decide(asked)
+        now, reasons = verdict(decision.allow, decision.approvals_required), decision.reasons
+    except PolicyUnavailable as error:
+        now, reasons = FAULT, (Reason("policy_unavailable", str(error)),)
+    was = verdict(recorded.allow, recorded.approvals_required)
+    if now == was:
+        return None
     return Flip(
         operation_id=recorded.operation_id,
         at=moment(recorded.at_ms)["rfc3339"],
