@@ -1,0 +1,33 @@
+"""`effectgate mcp`. Standard output is the protocol's, so all else goes to standard error."""
+
+import os
+
+import typer
+
+from effectgate.cli.options import DEFAULT_CONFIG, ConfigFile
+from effectgate.cli.remote import MISUSED
+from effectgate.cli.terminal import say
+
+
+def mcp(config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Speak MCP on stdio as EFFECTGATE_TOKEN: to EFFECTGATE_URL, or to a gateway run here."""
+    import asyncio
+
+    from effectgate.client.connection import Connection
+    from effectgate.mcp.pipes import Pipes
+    from effectgate.mcp.relay import relay
+
+    # Set but empty is a mistake in the client's settings, and must not start a second gateway.
+    is_remote = "EFFECTGATE_URL" in os.environ
+    try:
+        connection = Connection(None if is_remote else "http://localhost", None, None)
+        connection.client_options()
+    except ValueError as error:
+        say([f"effectgate: {error}"], err=True)
+        raise typer.Exit(MISUSED) from None
+    if is_remote:
+        asyncio.run(relay(connection, Pipes()))
+    else:
+        from effectgate.mcp.embedded import serve_embedded
+
+        raise typer.Exit(serve_embedded(config, connection, Pipes()))

@@ -1,0 +1,87 @@
+"""The tools as an MCP client sees them: the caller's own, and the gateway's two."""
+
+import json
+from collections.abc import Iterable
+
+from effectgate.config import Tool
+from effectgate.config.templates import literal
+from effectgate_journal.operation import Json
+
+STATUS, REPEAT = "effectgate_status", "effectgate_repeat"
+WAIT_S = 25
+
+INSTRUCTIONS = (
+    "These tools run through effectgate, which authorises each call and performs it once. An error "
+    "result says what is known of the call: report no more than that. Follow an unfinished call "
+    f"with {STATUS}, and never reword its arguments to get it through."
+)
+
+_OPERATION_ID = {"type": "string", "description": "From an earlier result. It starts with op_."}
+OWN_TOOLS: dict[str, Json] = {
+    STATUS: {
+        "name": STATUS,
+        "description": (
+            "Find out what became of an earlier tool call, such as one that was waiting for "
+            "approval, and get its result if it has one. Starts nothing."
+        ),
+        "inputSchema": {
+            "type": "object",
+            "properties": {
+                "operation_id": _OPERATION_ID,
+                "wait_seconds": {
+                    "type": "number",
+                    "minimum": 0,
+                    "maximum": WAIT_S,
+                    "description": "How long to wait if it is still running. Default 0.",
+                },
+            },
+            "required": ["operation_id"],
+            "additionalProperties": False,
+        },
+        "annotations": {"readOnlyHint": True},
+    },
+    REPEAT: {
+        "name": REPEAT,
+        "description": (
+            "Make an earlier tool call again, so that it has its effect a second time. Only for "
+            "when a second effect is wanted; never to retry a call whose outcome is unclear."
+        ),
+        "inputSchema": {
+            "type": "object",
+            "properties": {"operation_id": _OPERATION_ID},
+            "required": ["operation_id"],
+            "additionalProperties": False,
+        },
+        "annotations": {"readOnlyHint": False, "destructiveHint": True},
+    },
+}
+
+
+def definitions(tools: Iterable[Tool], for_old_client: bool) -> list[Json]:
+    return [*(_definition(each, for_old_client) for each in tools), *OWN_TOOLS.values()]
+
+
+def _definition(tool: Tool, for_old_client: bool) -> Json:
+    own = {"annotations": {"readOnlyHint": tool.plan.kind == "read"}}
+    shown = {
+        **(tool.definition or own),
+        "name": tool.name,
+        # MCP insists on the type. Arguments are an object whether or not the schema says so.
+        "inputSchema": {**tool.input_schema, "type": "object"},
+    }
+    if tool.description:
+        shown["description"] = tool.description
+    promised = output_schema(tool)
+    if promised is None or (for_old_client and promised.get("type") != "object"):
+        shown.pop("outputSchema", None)
+    return shown
+
+
+def output_schema(tool: Tool) -> Json:
+    """The server's, if a result is always that server's own answer, as it was given."""
+    if not tool.definition or "outputSchema" not in tool.definition or tool.redact:
+        return None
+    last = json.loads(tool.plan.document)["steps"][-1]
+    called = last["call"]["target"], last["call"]["fields"].get("tool")
+    is_own = called == (tool.imported_from, literal(tool.definition["name"]))
+    return tool.definition["outputSchema"] if is_own and not last["reconcile"] else None

@@ -1,0 +1,68 @@
+"""`/mcp`: every request passes REST's own checks before the MCP library sees it."""
+
+import asyncio
+import codecs
+import re
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+
+from effectgate.api.visit import authenticate, read_body
+from effectgate.engine import access
+from effectgate.engine.core import Core
+from effectgate.intake import parse_json
+from effectgate_journal.errors import Refused
+
+if TYPE_CHECKING:
+    from effectgate.mcp.protocol import Protocol
+
+_LOOPBACK = r"(?:localhost|127\.0\.0\.1|\[::1\])(?::[0-9]+)?"
+_LOCAL_PAGE = re.compile(rf"https?://{_LOOPBACK} {_LOOPBACK}", re.IGNORECASE)
+
+
+class Endpoint:
+    """An ASGI application. The refusals it raises are answered as REST's are."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._protocol: Protocol | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        core, request = self._core, Request(scope, receive)
+        setup = core.setup
+        caller = await authenticate(core, request)
+        _refuse_web_pages(request)
+        protocol = self._protocol or await self._start()
+        limits, raw, message = setup.config.input_limits, b"", None
+        try:
+            if request.method == "POST":
+                raw = (await read_body(request, limits.body_bytes)).removeprefix(codecs.BOM_UTF8)
+                # Arguments lie one level deeper here than in a REST body.
+                message = parse_json(raw, limits.nesting + 1)
+        except Refused as refusal:
+            await access.journal_refusal(core, caller, refusal)
+            return await protocol.unreadable(raw, refusal)(scope, receive, send)
+        if setup is not core.setup or caller.expires_ms:  # a body can take a while
+            caller = await authenticate(core, request)
+        scope["user"] = caller
+        return await protocol.answer(request, raw, message, send)
+
+    async def _start(self) -> "Protocol":
+        # The library takes a second to load, which leases and other callers must not wait for.
+        module = await asyncio.to_thread(import_module, "effectgate.mcp.protocol")
+        self._protocol = self._protocol or module.Protocol(self._core)
+        return self._protocol
+
+
+def _refuse_web_pages(request: Request) -> None:
+    """Stops DNS rebinding with no list of the gateway's names.
+
+    A browser names its page in `Origin` on every POST. Without one the caller is a program, and
+    may know the gateway by any `Host`.
+    """
+    if origins := request.headers.getlist("origin"):
+        names = " ".join([*origins, *request.headers.getlist("host")])
+        if not _LOCAL_PAGE.fullmatch(names):
+            raise Refused("forbidden", "with an Origin header, both it and Host must be localhost")

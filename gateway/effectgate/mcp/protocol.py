@@ -1,0 +1,106 @@
+"""Both generations of MCP over HTTP, spoken by the official library.
+
+There are no sessions, so any replica answers any request, and a restart strands no client. Answers
+are plain JSON: on an event stream, the library would cancel a call whose client has left.
+"""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from mcp.server._malformed import recover_request_id
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Message, Send
+
+from effectgate.api.answers import answer
+from effectgate.engine import listing, statuses
+from effectgate.engine.core import Core
+from effectgate.identity import Principal
+from effectgate.mcp import calls, catalogue
+from effectgate_journal.errors import Refused
+from effectgate_journal.operation import Json
+
+_Context = ServerRequestContext[Any, Any]
+
+
+class Protocol:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._server: Server[Any] = Server(
+            "effectgate",
+            version=version("effectgate"),
+            instructions=catalogue.INSTRUCTIONS,
+            get_tool_input_schema=self._input_schema,
+        )
+        # Handlers give JSON and not the library's models, which cost more and drop unknown keys.
+        self._server.add_request_handler("tools/list", types.PaginatedRequestParams, self._list)
+        self._server.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
+        self._server.middleware.clear()  # its spans would quote callers and exceptions
+        self._transport = StreamableHTTPSessionManager(
+            self._server, stateless=True, json_response=True, max_request_body_size=sys.maxsize
+        )
+        self._ready = asyncio.Event()
+        self._running = asyncio.create_task(self._run())
+
+    async def answer(self, request: Request, raw: bytes, message: Json, send: Send) -> None:
+        """`message` is `raw`, which has been read from the request and found to be strict JSON."""
+        unread: Iterator[Message] = iter([{"type": "http.request", "body": raw}])
+
+        async def receive() -> Message:
+            return next(unread, None) or await request.receive()
+
+        await self._ready.wait()
+        await self._transport.handle_request(request.scope, receive, send)
+
+    @staticmethod
+    def unreadable(raw: bytes, refusal: Refused) -> Response:
+        """REST's status and problem, in the envelope that an MCP client can show."""
+        problem = statuses.problem(refusal)
+        code = types.PARSE_ERROR if raw else types.INVALID_REQUEST
+        error = {"code": code, "message": problem["detail"], "data": problem}
+        reply = {"jsonrpc": "2.0", "id": recover_request_id(raw), "error": error}
+        return answer(reply, problem["status"])
+
+    async def _run(self) -> None:
+        async with self._transport.run():
+            self._ready.set()
+            await asyncio.Future()  # for as long as the process serves
+
+    def _input_schema(self, name: str) -> Json:
+        tool = self._core.setup.config.tools.get(name)
+        return tool and tool.input_schema
+
+    async def _list(self, context: _Context, _: types.PaginatedRequestParams) -> dict[str, Any]:
+        try:
+            tools = await listing.tools(self._core, _caller(context))
+        except Refused as refusal:
+            raise MCPError(types.INTERNAL_ERROR, str(refusal), statuses.problem(refusal)) from None
+        return {
+            "tools": catalogue.definitions(tools, _is_old(context)),
+            "resultType": "complete",
+            "ttlMs": 0,  # grants change, and a tool that drifts is withheld
+            "cacheScope": "private",
+        }
+
+    async def _call(self, context: _Context, params: types.CallToolRequestParams) -> dict[str, Any]:
+        call = calls.Call(params.name, params.arguments or {}, params.meta or {})
+        result = await calls.perform(self._core, _caller(context), call)
+        if _is_old(context) and not isinstance(result.get("structuredContent", {}), dict):
+            del result["structuredContent"]  # the older generation can only carry an object
+        return {**result, "resultType": "complete"}
+
+
+def _caller(context: _Context) -> Principal:
+    caller: Principal = context.request.user  # type: ignore[union-attr]
+    return caller
+
+
+def _is_old(context: _Context) -> bool:
+    return context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
