@@ -1,8 +1,105 @@
-"""The process's log, on standard error."""
+"""The process's log, on standard error: a JSON object to a line, or plain text on a terminal.
 
+An error's own text often quotes the value that caused it, and a library may log what it was
+handed. So a traceback has only places and types, and a library's line loses its values.
+"""
+
+import json
 import logging
+import os
+import re
+import select
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from effectgate.config.credentials import masked
+from effectgate.engine.views import timestamp
+from effectgate.printable import printable
+from effectgate.telemetry.instruments import LOG_LINES_DROPPED
+
+_STDERR = 2
+_READERS_PATIENCE_S = 0.2
+_MOST_CAUSES = 5
+_secrets: Callable[[], Iterable[str]] = frozenset
 
 
 def start_logging() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Plain() if os.isatty(_STDERR) else _Json())
+    handler.addFilter(_UnlessStalled())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("effectgate").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+    logging.raiseExceptions = False  # that report would quote the record's values
+    sys.excepthook = lambda *error: logging.getLogger(__name__).critical("crashed", exc_info=error)
+
+
+def keep_out_of_logs(secrets: Callable[[], Iterable[str]]) -> None:
+    global _secrets
+    _secrets = secrets
+
+
+class _UnlessStalled(logging.Filter):
+    """Drops lines while nobody reads them, since a full pipe would stop the whole gateway."""
+
+    _stalled = False
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        patience_s = 0 if self._stalled else _READERS_PATIENCE_S
+        self._stalled = not select.select([], [_STDERR], [], patience_s)[1]
+        if self._stalled:
+            LOG_LINES_DROPPED.inc()
+        return not self._stalled
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return json.dumps(_entry(record))
+
+
+class _Plain(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = _entry(record)
+        del entry["logger"]
+        text = " ".join(entry.pop(key) for key in ("time", "level", "message"))
+        trace = entry.pop("traceback", "")
+        text += "".join(f" {key}={value}" for key, value in entry.items())
+        return "\n".join(map(printable, f"{text}\n{trace}".rstrip().split("\n")))
+
+
+def _entry(record: logging.LogRecord) -> dict[str, str]:
+    entry = {
+        "time": timestamp(int(record.created * 1000)),
+        "level": record.levelname.lower(),
+        "logger": record.name,
+    }
+    if fields := getattr(record, "fields", None):  # ids and names only
+        return {**entry, "message": record.getMessage(), **fields}
+    entry["message"] = masked(_message(record), _secrets())
+    if record.exc_info and record.exc_info[1]:
+        entry["traceback"] = _traceback(record.exc_info[1])
+    return entry
+
+
+def _message(record: logging.LogRecord) -> str:
+    if record.name.startswith("effectgate"):
+        return record.getMessage()
+    # Whatever was formatted in beforehand tends to follow one of these marks.
+    return re.split(r"""[\n({\[<'"=]""", str(record.msg), maxsplit=1)[0].strip()
+
+
+def _traceback(last: BaseException) -> str:
+    lines: list[str] = []
+    error: BaseException | None = last
+    for number in range(_MOST_CAUSES):
+        if error is None:
+            break
+        lines.append(f"{'caused by ' * bool(number)}{type(error).__qualname__}")
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            file = Path(*Path(frame.f_code.co_filename).parts[-3:])
+            lines.append(f"  {file}:{line} in {frame.f_code.co_qualname}")
+        inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None
+        error = inner or error.__cause__ or error.__context__
+    return "\n".join(lines)

@@ -1,0 +1,102 @@
+"""Delivering to one receiver. A courier remembers nothing: the journal says what is still owed."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+
+from effectgate.config.notify import Receiver
+from effectgate.engine.core import Core, Stage
+from effectgate.notify import messages, webhook
+from effectgate.telemetry.instruments import NOTIFICATIONS
+from effectgate_journal import queries
+from effectgate_journal.commands import outbox
+from effectgate_journal.errors import JournalUnavailable
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 1.0
+_HOLD_MS = int(webhook.TIMEOUT_S * 1000) + 10_000
+_FIRST_PAUSE_MS = 1000
+_LONGEST_PAUSE_MS = 300_000
+_MOST_EVENTS_REREAD = 1000
+"""Past this many of no interest, moving the cursor costs less than scanning them again."""
+
+
+class Courier:
+    def __init__(self, core: Core, name: str) -> None:
+        self.news = asyncio.Event()
+        self._core = core
+        self._name = name
+        for result in ("delivered", "failed", "abandoned"):
+            NOTIFICATIONS.labels(name, result)  # an alert can only see a rise from a zero
+
+    async def run(self) -> None:
+        """Until the receiver is gone from the configuration."""
+        subscribed = False
+        while receiver := self._core.setup.config.notify.get(self._name):
+            self.news.clear()
+            try:
+                if not subscribed:
+                    await self._core.journal.submit(outbox.Subscribe(frozenset({self._name})))
+                    subscribed = True
+                if self._core.stage is Stage.RUNNING and await self._round(receiver):
+                    continue
+            except JournalUnavailable:
+                subscribed = False  # it may come back as an older copy
+            except Exception:
+                log.exception("a fault in notifying %s", self._name)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.news.wait(), _POLL_S)
+
+    async def _round(self, receiver: Receiver) -> bool:
+        """Deliver one notification, if one is due and no other replica is at it."""
+        core, replica = self._core, self._core.lease.replica
+        unread = await core.journal.database.read(
+            partial(outbox.unread, self._name, messages.EVENT_TYPES)
+        )
+        if unread is None:
+            raise JournalUnavailable("the journal has lost the receiver's cursor")
+        cursor = unread.cursor
+        wanted = tuple(
+            pending
+            for pending, tenant, fact in unread.events
+            if messages.topic_of(fact) in receiver.events
+            and (tenant is None or receiver.tenant in ("*", tenant))
+        )
+        has_room = len(cursor.pending) < outbox.MOST_PENDING
+        can_move = has_room and (wanted or unread.through - cursor.seq > _MOST_EVENTS_REREAD)
+        if not can_move and all(each.due_ms > core.now_ms() for each in cursor.pending):
+            return False
+        claim = outbox.Claim(self._name, replica, _HOLD_MS, cursor.seq, wanted, unread.through)
+        pending = await core.journal.submit(claim)
+        if pending is None:
+            return False
+        retry_after_ms = await self._deliver(receiver, pending)
+        await core.journal.submit(outbox.Settle(self._name, replica, pending.seq, retry_after_ms))
+        return True
+
+    async def _deliver(self, receiver: Receiver, pending: outbox.Pending) -> int | None:
+        """How soon to try again, if at all."""
+        core, config = self._core, self._core.setup.config
+        found = await core.journal.database.read(partial(queries.events, None, pending.seq - 1, 1))
+        if not found or found[0][0].seq != pending.seq:
+            self._report("abandoned", pending, "its event has been pruned")
+            return None
+        message = messages.compose(config, receiver, *found[0])
+        failure = await webhook.post(receiver, config.folder, message, core.now_ms())
+        if failure is None:
+            NOTIFICATIONS.labels(self._name, "delivered").inc()
+            return None
+        left_ms = pending.at_ms + receiver.give_up_after - core.now_ms()
+        self._report("failed" if left_ms > 0 else "abandoned", pending, failure.detail)
+        if left_ms <= 0:
+            return None
+        pause_ms = min(_FIRST_PAUSE_MS << min(pending.failures, 20), _LONGEST_PAUSE_MS)
+        pause_ms = core.random.randint(pause_ms // 2, pause_ms)
+        return min(max(pause_ms, failure.retry_after_ms), left_ms)
+
+    def _report(self, result: str, pending: outbox.Pending, cause: str) -> None:
+        NOTIFICATIONS.labels(self._name, result).inc()
+        level = logging.WARNING if result == "failed" else logging.ERROR
+        log.log(level, "notifying %s of event %d %s: %s", self._name, pending.seq, result, cause)

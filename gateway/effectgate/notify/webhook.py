@@ -1,0 +1,47 @@
+"""One try at posting a message, signed as Standard Webhooks specifies."""
+
+import hmac
+from base64 import b64encode
+from dataclasses import dataclass
+from pathlib import Path
+
+from effectgate.config.notify import Receiver
+from effectgate.notify.messages import Message
+from effectgate_adapters import InvalidTarget, adapter_kind
+
+TIMEOUT_S = 15.0
+
+_LONGEST_REPLY_BYTES = 65_536
+_LONGEST_RETRY_AFTER_S = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    detail: str
+    retry_after_ms: int = 0
+
+
+async def post(receiver: Receiver, folder: Path, message: Message, now_ms: int) -> Failure | None:
+    sent_at = str(now_ms // 1000)
+    headers = {
+        "Content-Type": "application/json",
+        "webhook-id": message.id,
+        "webhook-timestamp": sent_at,
+    }
+    if key := receiver.key:
+        signature = hmac.digest(key, f"{message.id}.{sent_at}.{message.body}".encode(), "sha256")
+        headers["webhook-signature"] = f"v1,{b64encode(signature).decode()}"
+    http = adapter_kind("http")
+    request = http.prepare({"method": "POST", "headers": headers, "body": message.body})
+    settings = http.settings(url=receiver.url, ca_file=receiver.ca_file)
+    try:
+        adapter = http.open(settings, folder=folder, max_reply_bytes=_LONGEST_REPLY_BYTES)
+    except InvalidTarget as error:
+        return Failure(str(error))
+    try:
+        reply = await adapter.send(request, timeout_s=TIMEOUT_S)
+    finally:
+        await adapter.close()
+    if reply.record and 200 <= reply.record["status"] < 300:  # whatever its body was
+        return None
+    return Failure(reply.detail, int(min(reply.retry_after_s or 0, _LONGEST_RETRY_AFTER_S) * 1000))
