@@ -84,7 +84,23 @@ def agent(example, stripe):
     return example("refunds-stripe", env=env).agent
 
 
-def test_the_form_has_a_reason_only_when_one_is_given(agent, stripe):
+def test_only_an_operations_own_settled_refund_verifies_it(agent, stripe):
+    the_form_has_a_reason_only_when_one_is_given(agent, stripe)
+
+    stripe.drop_reply()
+    found = agent.propose("refund", refund(2, return_id="rma_2")).json()
+    assert (found["verified"], found["result"]["id"], len(stripe.mutations)) == (True, "re_3", 3)
+
+    # Two refunds of this charge and amount exist, and neither stands in for the lost one.
+    stripe.drop_request()
+    resent = agent.propose("refund", refund(2, return_id="rma_3")).json()
+    assert (resent["verified"], resent["result"]["id"], len(stripe.refunds)) == (True, "re_4", 4)
+
+    stripe.status = "failed"
+    assert agent.propose("refund", refund(3)).json()["state"] == "validation_failed"
+
+
+def the_form_has_a_reason_only_when_one_is_given(agent, stripe):
     plain = agent.propose("refund", refund("1&amount=9")).json()
     explained = agent.propose("refund", refund(2, reason="duplicate")).json()
 
@@ -98,19 +114,3 @@ def test_the_form_has_a_reason_only_when_one_is_given(agent, stripe):
             "reason": "duplicate",
         },
     ]
-
-
-def test_only_an_operations_own_settled_refund_verifies_it(agent, stripe):
-    assert agent.propose("refund", refund(1)).json()["verified"]
-
-    stripe.drop_reply()
-    found = agent.propose("refund", refund(1, return_id="rma_2")).json()
-    assert (found["verified"], found["result"]["id"], len(stripe.mutations)) == (True, "re_2", 2)
-
-    # Two refunds of this charge and amount exist, and neither stands in for the lost one.
-    stripe.drop_request()
-    resent = agent.propose("refund", refund(1, return_id="rma_3")).json()
-    assert (resent["verified"], resent["result"]["id"], len(stripe.refunds)) == (True, "re_3", 3)
-
-    stripe.status = "failed"
-    assert agent.propose("refund", refund(2)).json()["state"] == "validation_failed"

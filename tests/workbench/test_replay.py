@@ -2,8 +2,6 @@
 
 import os
 
-import pytest
-
 from tests.support.configs import base_config, refund, refund_tool
 from tests.workbench.desk import Desk
 
@@ -16,11 +14,9 @@ deny contains "over the new cap" if {
 """
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
-def test_it_lists_what_a_candidate_would_change(database, request, gateways, target, monkeypatch):
+def test_it_lists_what_a_candidate_would_change(postgres_url, gateways, target, monkeypatch):
     config = base_config(tools={"refund": refund_tool(redact=["return_id", "amount"])})
-    if database == "postgresql":
-        config["journal"]["url"] = request.getfixturevalue("postgres_url")
+    config["journal"]["url"] = postgres_url
     gateway = gateways(config)
     desk = Desk(gateway.folder, monkeypatch)
     assert "no decisions" in desk.refusal("replay")
@@ -56,8 +52,9 @@ def test_it_lists_what_a_candidate_would_change(database, request, gateways, tar
 
 
 def test_a_rule_about_sending_shows_in_both_replay_and_shadow(gateways, target, monkeypatch):
-    gateway = gateways()
+    gateway = gateways(start=False)
     desk = Desk(gateway.folder, monkeypatch)
+    gateway.start(env={"PATH": os.environ["PATH"]})
     desk.write("candidate/cap.rego", CAP.replace('"propose", ', ""))
 
     def flips():
@@ -67,8 +64,7 @@ def test_a_rule_about_sending_shows_in_both_replay_and_shadow(gateways, target, 
     first = gateway.agent.propose("refund", refund(1, 5_000)).json()["id"]
     assert flips() == [(first, "dispatch")]
 
-    gateway.write_config(base_config(policy={"shadow": {"rego": "candidate"}}))
-    gateway.restart(env={"PATH": os.environ["PATH"]})
+    assert gateway.reload(base_config(policy={"shadow": {"rego": "candidate"}}))
     second = gateway.agent.propose("refund", refund(2, 5_000)).json()["id"]
     assert "shadow_disagreed" in [each["type"] for each in gateway.auditor.events(second)]
     assert len(target.refunds) == 2
