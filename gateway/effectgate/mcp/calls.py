@@ -83,7 +83,7 @@ def _operation_id(call: Call) -> str:
 
 
 def _labels(meta: Mapping[str, Json], longest_key: int) -> tuple[str | None, str | None]:
-    """The key and the task. A misspelt name is refused, or its protection would silently be lost."""
+    """The key and the task. A misspelt name is refused, as it would protect nothing."""
     for name, value in meta.items():
         if name.startswith(_PREFIX) and name not in (_KEY, _TASK):
             raise malformed(f"_meta has {name[:80]!a}; the known names are {_KEY} and {_TASK}")

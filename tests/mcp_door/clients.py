@@ -1,0 +1,70 @@
+"""The official MCP client, and bare requests, in front of a test gateway."""
+
+import json
+from contextlib import asynccontextmanager
+
+import httpx2
+from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
+
+from tests.support.configs import token_of
+from tests.support.waiting import PATIENCE_S
+
+NEW, OLD = "2026-07-28", "2025-11-25"
+KEY = "dev.effectgate/idempotency-key"
+ACCEPT = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+
+
+@asynccontextmanager
+async def over_http(gateway, subject="agent", version=NEW, **options):
+    headers = {"Authorization": f"Bearer {token_of(subject)}"}
+    async with (
+        httpx2.AsyncClient(headers=headers, trust_env=False, timeout=2 * PATIENCE_S) as http,
+        _client(
+            streamable_http_client(f"{gateway.url}/mcp", http_client=http), version, **options
+        ) as client,
+    ):
+        assert client.session.protocol_version == version
+        yield client
+
+
+def over_stdio(argv, version=NEW, **parameters):
+    command, *arguments = map(str, argv)
+    return _client(StdioServerParameters(command=command, args=arguments, **parameters), version)
+
+
+def _client(server, version, **options):
+    mode = "auto" if version == NEW else "legacy"
+    return Client(server, mode=mode, read_timeout_seconds=2 * PATIENCE_S, **options)
+
+
+def operation(result):
+    return result.meta["dev.effectgate/operation"]
+
+
+def code(result):
+    assert result.is_error
+    return result.meta["dev.effectgate/problem"]["code"]
+
+
+def text(result):
+    return "\n".join(block.text for block in result.content if block.type == "text")
+
+
+def wire(model):
+    return model.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+async def listed(client):
+    return {tool.name: wire(tool) for tool in (await client.list_tools()).tools}
+
+
+def call_message(tool, arguments_json, request_id=1):
+    """An old-generation call, whose arguments are exactly these bytes."""
+    head = {"jsonrpc": "2.0", "id": request_id, "method": "tools/call"}
+    params = b'{"name": "%s", "arguments": %s}' % (tool.encode(), arguments_json)
+    return json.dumps(head)[:-1].encode() + b', "params": ' + params + b"}"
+
+
+def post(caller, body, headers=None):
+    return caller.request("POST", "/mcp", content=body, headers={**ACCEPT, **(headers or {})})
