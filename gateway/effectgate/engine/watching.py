@@ -110,7 +110,7 @@ class Watches:
         for operation in changes.written:
             if watch := self._open.get(operation.id):
                 watch.offer(operation)
-        for operation_id in self._open if changes.anything else changes.elsewhere:
+        for operation_id in self._open if changes.anything else sorted(changes.elsewhere):
             if watch := self._open.get(operation_id):
                 watch.doubt()
         if changes.controls_moved or changes.anything:

@@ -1,0 +1,139 @@
+"""One gateway process: the real engine, with its clock, journal, policy and targets passed in."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from random import Random
+
+from effectgate.engine.core import Core
+from effectgate.engine.lines import Line
+from effectgate.engine.replica import Replica
+from effectgate_journal.errors import JournalUnavailable
+from effectgate_journal.journal import Journal
+from effectgate_policies import PolicyUnavailable
+from tests.simulation import configs
+from tests.simulation.clock import Process
+from tests.simulation.database import Link
+from tests.simulation.target import Wire
+
+_BETWEEN_STALLS_S = 6.0
+"""Two stalls within one call would look to the engine like an adapter that hangs."""
+
+
+class Gateway:
+    def __init__(self, world, name, variant):
+        self.world, self.name = world, name
+        self.process = Process(world.clock)
+        self.link = Link(self)
+        self.alive, self.serving = True, False
+        self._may_stall_s = 0.0
+        self._reloading = asyncio.Lock()
+        origin_s = world.chance.random.uniform(0, 1e6)
+        journal = Journal(self.link, lambda: origin_s + world.clock.read_s())
+        self.core = Core(journal, self._setup(variant), Random(f"{world.seed} {name}"))
+        self._replica = Replica(self.core, name)
+        self.process.create_task(self._start())
+
+    @property
+    def variant(self):
+        return self.core.setup.policy.variant
+
+    def _setup(self, variant):
+        real = configs.opened(variant)
+        targets = real.config.targets
+        lines = {name: Line(each, Wire(self, each), ()) for name, each in targets.items()}
+        return replace(real, policy=_Policy(self, variant), lines=lines)
+
+    async def _start(self):
+        try:
+            await self.core.journal.open(self.core.setup.config.deployment)
+            await self._replica.start()
+            self.serving = self.alive
+        except JournalUnavailable:
+            self.crash()
+
+    def reload(self, variant):
+        async def adopt():
+            async with self._reloading:
+                with suppress(JournalUnavailable):
+                    await self._replica.adopt(self._setup(variant))
+
+        self.process.create_task(adopt())
+
+    def stop(self):
+        async def drain():
+            await self._replica.stop(self.world.chance.random.choice([0.02, 1.0]))
+            self.crash()
+
+        self.serving = False
+        self.process.create_task(drain())
+
+    def crash(self):
+        if self.alive:
+            self.alive = self.serving = False
+            self.process.freeze()
+            self.world.replace(self)
+
+    def stall(self):
+        """Freeze for up to twice the lease. False if it did so only lately."""
+        world = self.world
+        if world.clock.now_s < self._may_stall_s:
+            return False
+        self._may_stall_s = world.clock.now_s + _BETWEEN_STALLS_S
+        self.process.freeze()
+        for_s = world.chance.random.uniform(0.05, 2) * configs.LEASE_MS / 1000
+        world.outside.call_later(for_s, lambda: self.alive and self.process.thaw())
+        return True
+
+    async def boundary(self):
+        """A place between two of the engine's steps, where the process may die or freeze."""
+        if self.world.chance.strikes("crash"):
+            self.crash()
+        elif not (self.world.chance.strikes("stall") and self.stall()):
+            return
+        await asyncio.sleep(0)
+
+
+@dataclass
+class Asked:
+    """A question that the policy answered."""
+
+    gateway: str
+    seq: int
+    at_ms: int
+    phase: str
+    subject: str
+    operation: str | None
+    allow: bool
+
+
+class _Policy:
+    """The real one, as if behind a network."""
+
+    def __init__(self, gateway, variant):
+        self._gateway, self._world, self.variant = gateway, gateway.world, variant
+        self._real = configs.opened(variant).policy
+        self.revision, self.custom = self._real.revision, gateway.world.custom_policy
+
+    async def decide(self, question):
+        world = self._world
+        when = (self._gateway.name, world.store.tip, world.clock.now_ms)
+        if world.clock.now_s < world.policy_down_until_s or world.chance.strikes("policy error"):
+            raise PolicyUnavailable("the policy did not answer")
+        answer = self._gateway.process.create_future()
+        delay_s = world.chance.delay_s("slow policy", 0.8)
+        world.outside.call_later(delay_s, self._evaluate, question, answer)
+        decision = await answer
+        about = question["operation"] and question["operation"]["id"]
+        who = question["principal"]["subject"]
+        world.asked.append(Asked(*when, question["phase"], who, about, decision.allow))
+        await self._gateway.boundary()
+        return decision
+
+    def _evaluate(self, question, answer):
+        if not answer.done():
+            asyncio._set_running_loop(None)
+            answer.set_result(configs.real_loop().run_until_complete(self._real.decide(question)))
+
+    async def close(self):
+        pass

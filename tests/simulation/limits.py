@@ -1,0 +1,99 @@
+"""Limits are the service's: slots, resources, windows and retries, from what was really sent."""
+
+from collections import Counter
+
+from tests.simulation import configs
+from tests.simulation.story import NOTHING_APPLIED
+
+
+def limits_hold(story):
+    sends = [each for each in story.sends() if each[0].service == "bank"]
+    yield from _slots_and_resources(story, sends)
+    yield from _windows(story)
+    yield from _retries(story, sends)
+    held = configs.SLOTS
+    for event in _limits_set(story):
+        slots = event.data["limits"]["max_concurrent"]
+        if slots > held and story.shared and not event.data.get("by"):
+            yield "a replica loosened the fleet's limits"
+        held = slots
+
+
+def _limits_set(story):
+    return [each for each in story.of("limits_set") if each.data["service"] == "bank"]
+
+
+def _slots_and_resources(story, sends):
+    """An operation counts from its first request that may have had an effect until it settles."""
+    since = {}
+    for life, attempt, request in sends:
+        if not request.harmless:
+            since.setdefault(life.id, attempt.seq)
+    for life, attempt, _ in sends:
+        holders = [
+            other
+            for other in (story.lives[each] for each, seq in since.items() if seq < attempt.seq)
+            if (other.end is None or other.end.seq > attempt.seq)
+            and not other.of("holds_released", before=attempt.seq)
+        ]
+        family = _family(story, life)
+        for other in holders:
+            same = (other.tenant, other.arguments["name"]) == (life.tenant, life.arguments["name"])
+            if same and _family(story, other) != family:
+                yield f"{life.id} was sent while {other.id} held its resource"
+        slots = {_family(story, e): e.tenant for e in holders if not _gave_up_slot(e, attempt.seq)}
+        if family in slots:
+            continue
+        if len(slots) >= _most_slots(story, life, attempt):
+            yield f"{life.id} was sent while {len(slots)} others held every slot"
+        if Counter(slots.values())[life.tenant] >= configs.TENANT_SLOTS:
+            yield f"{life.id} was sent while others held every slot of its tenant"
+
+
+def _family(story, life):
+    """A repeat or a compensation of an unsettled operation shares that one's holds."""
+    original = story.lives.get(life.predecessor)
+    if original and (original.end is None or original.end.seq > life.events[0].seq):
+        return _family(story, original)
+    return life.id
+
+
+def _gave_up_slot(life, seq):
+    states = [each.state for each in life.events if each.seq < seq]
+    return life.tool == "flag" and "applied_unverified" in states
+
+
+def _most_slots(story, life, attempt):
+    """A slot that was given before the limit fell is not taken back."""
+    limits = [(e.seq, e.data["limits"]["max_concurrent"]) for e in _limits_set(story)]
+    at_first = [slots for seq, slots in limits if seq < life.events[0].seq][-1:]
+    later = [slots for seq, slots in limits if life.events[0].seq < seq < attempt.seq]
+    return min(max(at_first + later), configs.SLOTS)
+
+
+def _windows(story):
+    spent = []
+    for life in story.lives.values():
+        if life.arguments["amount"] < 0 and life.tool != "peek":
+            yield f"{life.id} was admitted with a negative cost"
+        counts = life.end is None or life.end.state not in NOTHING_APPLIED
+        if life.service == "bank" and life.effects and counts:
+            spent.append((life.effects[0].request.at_ms, life.arguments["amount"]))
+    for start_ms, _ in spent:
+        costs = [cost for at_ms, cost in spent if 0 <= at_ms - start_ms < configs.WINDOW_MS]
+        if sum(costs) > configs.WINDOW_COST or len(costs) > configs.WINDOW_COUNT:
+            yield f"one window saw effects that cost {costs}"
+
+
+def _retries(story, sends):
+    sent, retries_ms = Counter(), []
+    for life, attempt, request in sends:
+        sent[life.id, request.step] += 1
+        budgets = 1 + sum(e.data["by"] in ("opal", "root") for e in life.of("resumed"))
+        if sent[life.id, request.step] > configs.ATTEMPTS * budgets:
+            yield f"{life.id} was sent more often than its attempts allow"
+        if sent[life.id, request.step] > 1:
+            retries_ms.append(attempt.at_ms)
+    for start_ms in retries_ms:
+        if sum(0 <= each - start_ms < configs.WINDOW_MS for each in retries_ms) > configs.RETRIES:
+            yield "one window saw more retries than the service's budget"

@@ -1,0 +1,119 @@
+"""One seed: a storm of calls and faults, a calm in which all must settle, then the verdict."""
+
+import asyncio
+import logging
+import traceback
+from collections import Counter
+from dataclasses import dataclass
+from hashlib import sha256
+from logging.handlers import BufferingHandler
+from unittest.mock import patch
+
+from tests.simulation import configs, invariants
+from tests.simulation.clock import Spinning
+from tests.simulation.people import ROOT, People
+from tests.simulation.story import Story
+from tests.simulation.world import World
+
+_STORM_S = 3.0
+_PATIENCE_S = 40.0
+_LOOK_EVERY_S = 0.2
+
+
+@dataclass
+class Run:
+    seed: int
+    violations: list[tuple[str, str]]
+    """Each is the name of a promise, and how it was broken."""
+    seen: Counter[str]
+    """Faults that struck, and the events and states that were reached."""
+    story: Story
+
+    @property
+    def fingerprint(self):
+        return sha256("\n".join(self.story.lines()).encode()).hexdigest()
+
+    def __str__(self):
+        lines = [f"seed {self.seed}: {promise}: {how}" for promise, how in self.violations]
+        return "\n".join([*lines, f"replay: python -m tests.simulation {self.seed} --trace"])
+
+
+def simulate(seed):
+    for variant in configs.VARIANTS:
+        configs.opened(variant)
+    world, errors = World(seed), BufferingHandler(capacity=10**9)
+    errors.setLevel(logging.ERROR)
+    with patch.multiple(logging.getLogger("effectgate"), handlers=[errors], propagate=False):
+        try:
+            violations = _play(world)
+            violations += [("no fault", logging.Formatter().format(e)) for e in errors.buffer[:1]]
+            story = Story(world)
+            violations = [*invariants.broken(story), *violations]
+        finally:
+            world.chance.calm = True
+            world.clock.unwind(each.process for each in world.gateways)
+    events = story.events
+    seen = world.chance.struck + Counter(e.type for e in events) + Counter(e.state for e in events)
+    return Run(seed, violations, seen, story)
+
+
+def _play(world):
+    try:
+        stuck = world.clock.run_until(world.outside.create_task(_direct(world)))
+    except Spinning as spinning:
+        return [("no spinning", str(spinning))]
+    failed = [t for t in world.clock.tasks if t.done() and not t.cancelled() and t.exception()]
+    return [("everything settles", each) for each in stuck] + [
+        ("no fault", "".join(traceback.format_exception(task.exception()))) for task in failed
+    ]
+
+
+async def _direct(world):
+    people = People(world)
+    world.start()
+    await asyncio.sleep(0.3)
+    people.schedule(_STORM_S)
+    world.schedule_upheavals(_STORM_S)
+    await asyncio.sleep(_STORM_S)
+    world.chance.calm = True
+
+    async def unattended():
+        # An operation whose tool no replica has is driven by nobody.
+        world.roll_out("base" if world.variant == "trimmed" else world.variant)
+        return [each for each in world.store.operations(unresolved=True) if not _is_parked(each)]
+
+    async def attended():
+        world.roll_out("base")
+        for halt in world.store.halts():
+            await people.lift(halt.id)
+        unsettled = world.store.operations(unresolved=True)
+        await asyncio.gather(*(_attend(people, each) for each in unsettled))
+        return unsettled
+
+    return await _until_none("left alone", unattended) or await _until_none("helped", attended)
+
+
+def _is_parked(operation):
+    """Handed off, or waiting on a person or behind another. Doubt and probes wait for nobody."""
+    wait = operation.wait
+    if operation.handoff or wait is None or operation.state == "outcome_unknown":
+        return operation.handoff is not None
+    return wait.reasons[0].code not in ("policy_unavailable", "predecessor_live")
+
+
+async def _attend(people, operation):
+    """Only what the operation says it needs, so that one which is stuck stays stuck."""
+    if operation.handoff:
+        await people.act(ROOT, "close", operation)
+    elif operation.wait and operation.wait.on == "approval":
+        for approver in ("val", "vic"):
+            await people.act((approver, operation.tenant), "approve", operation)
+    elif operation.wait and operation.wait.reasons[0].code == "manifest_mismatch":
+        await people.act(ROOT, "cancel", operation)
+
+
+async def _until_none(phase, look):
+    end_s = asyncio.get_running_loop().time() + _PATIENCE_S
+    while (left := await look()) and asyncio.get_running_loop().time() < end_s:
+        await asyncio.sleep(_LOOK_EVERY_S)
+    return [f"{phase}, {each.id} stays {each.state}, waiting on {each.wait}" for each in left]

@@ -1,0 +1,85 @@
+"""Everything in one run: the fleet, what it talks to, and the upheavals that befall it."""
+
+from random import Random
+
+from tests.simulation import configs
+from tests.simulation.chance import Chance
+from tests.simulation.clock import Clock, Process
+from tests.simulation.database import Store
+from tests.simulation.gateway import Gateway
+from tests.simulation.target import Target
+
+UPHEAVALS = ("kill", "freeze", "restart", "reload", "partition", "journal down", "policy down")
+
+
+class World:
+    def __init__(self, seed):
+        self.seed = seed
+        self._random = random = Random(f"{seed} world")
+        self.clock, self.chance, self.store = Clock(), Chance(seed), Store()
+        self.outside = Process(self.clock)
+        self.target = Target(self.clock, self.chance)
+        self.shared = random.random() < 0.85
+        """A fleet, as on PostgreSQL; otherwise one process at a time, as on SQLite."""
+        self.custom_policy = random.random() < 0.3
+        self.variant = "base"
+        self.policy_down_until_s = 0.0
+        self.gateways, self.asked, self.calls = [], [], []
+        self._size = random.choice([2, 2, 3]) if self.shared else 1
+
+    def start(self):
+        for _ in range(self._size):
+            self._start_gateway()
+
+    def serving(self):
+        return [each for each in self.gateways if each.serving]
+
+    def is_whole(self):
+        return len(self.serving()) == self._size
+
+    def replace(self, gateway):
+        self.outside.call_later(self._random.uniform(0.01, 0.8), self._start_gateway)
+
+    def _start_gateway(self):
+        self.gateways.append(Gateway(self, f"gateway-{len(self.gateways)}", self.variant))
+
+    def schedule_upheavals(self, within_s):
+        random = self._random
+        kinds = [*random.sample(UPHEAVALS, 3), "reload"]
+        for _ in range(random.randrange(6)):
+            self.outside.call_later(random.uniform(0, within_s), self._befall, random.choice(kinds))
+
+    def _befall(self, upheaval):
+        random, until_s = self._random, self.clock.now_s + self._random.uniform(0.1, 2)
+        if not self.serving():
+            return
+        gateway = random.choice(self.serving())
+        self.chance.struck[upheaval] += 1
+        match upheaval:
+            case "kill":
+                gateway.crash()
+            case "freeze":
+                gateway.stall()
+            case "restart":
+                gateway.stop()
+            case "reload":
+                self.variant = random.choice(list(configs.VARIANTS))
+                for each in self.serving():
+                    self.outside.call_later(random.random() ** 2, self._reload, each)
+            case "partition":
+                gateway.link.cut_until_s = until_s
+            case "journal down":
+                self.store.down_until_s = until_s
+            case "policy down":
+                self.policy_down_until_s = until_s
+
+    def _reload(self, gateway):
+        if gateway.serving and gateway.variant != self.variant:
+            gateway.reload(self.variant)
+
+    def roll_out(self, variant):
+        """Returns whether every replica has it."""
+        self.variant = variant
+        for each in self.serving():
+            self._reload(each)
+        return all(each.variant == variant for each in self.serving())
