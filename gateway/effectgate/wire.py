@@ -279,6 +279,112 @@ class Tool(_Documented):
     """It has probes, so it can end in `outcome_verified`."""
 
 
+class Budget(_Documented):
+    """Null is no limit."""
+
+    operations: int | None
+    attempts: int | None
+    cost: float | None
+    tokens: int | None
+    spend: float | None
+    deadline_at: str | None
+
+
+class Used(_Documented):
+    operations: int
+    attempts: int
+    cost: float | None
+    """Null where it could give a redacted argument away."""
+    tokens: int
+    spend: float
+
+
+class Observation(_Documented):
+    id: str
+    source: str
+    observed_at: str
+    recorded_at: str
+    by: str
+    """Who passed it on. The source is their word."""
+    statement: str
+    supports: list[str]
+    contradicts: list[str]
+    derived_from: list[str]
+    material: bool
+    moved_revision: bool
+
+
+class NewObservation(Observation):
+    duplicate: bool
+    """It was known already, and changed nothing."""
+    evidence_revision: int
+
+
+class Evidence(_Documented):
+    """How many independent sources stand for and against one thing."""
+
+    about: str
+    supporting: int
+    contradicting: int
+    observations: list[str]
+
+
+class Question(_Documented):
+    name: str
+    state: Literal["unresolved", "resolved"]
+    answer: str | None
+    by: str | None
+
+
+class Claim(_Documented):
+    """What the gateway found when it was told that a task is done."""
+
+    verdict: Literal["supported", "unsupported"]
+    supported: bool
+    summary: str
+    confirmed: list[str]
+    unconfirmed: list[str]
+    open_questions: list[str]
+    """Only a person's answer settles one. They do not stand against a claim."""
+    probes: list[Probe]
+    statement: str | None
+    by: str
+    at: str
+    evidence_revision: int
+
+
+class TaskHandoff(_Documented):
+    reason: Reason
+    at: str
+
+
+class Task(_Documented):
+    id: str
+    state: Literal["open", "accepted", "exhausted", "cancelled"]
+    accepted: bool
+    """Its latest claim is supported, and its evidence has not moved since."""
+    summary: str
+    tenant: str
+    subject: str
+    """Who opened it."""
+    agents: list[str] | None
+    """Who may work on it. Null is any agent of its tenant."""
+    kind: str
+    objective: str | None
+    input: dict[str, Any]
+    budget: Budget
+    used: Used
+    evidence_revision: int
+    observations: list[Observation]
+    evidence: list[Evidence]
+    questions: list[Question]
+    claim: Claim | None
+    """The latest."""
+    handoff: TaskHandoff | None
+    created_at: str
+    updated_at: str
+
+
 class Problem(_Documented):
     """A refusal, as RFC 9457 describes."""
 

@@ -10,6 +10,7 @@ from hashlib import sha256
 from msgspec.json import encode
 
 from effectgate_journal.operation import Operation
+from effectgate_journal.tasks import Task
 
 
 @lru_cache(maxsize=1024)
@@ -30,3 +31,7 @@ def identity(operation: Operation) -> str:
 
 def last_mutation(operation: Operation, resource: str) -> str:
     return digest("mutated", operation.proposer.subject, operation.service, resource)
+
+
+def task_key(task: Task, key: str) -> str:
+    return digest("task", task.tenant, task.subject, key)

@@ -6,6 +6,7 @@ they keep their names for good.
 
 from typing import Literal, TypeAlias
 
+from effectgate_journal import task_facts
 from effectgate_journal.halts import Halt
 from effectgate_journal.limits import Limits
 from effectgate_journal.operation import (
@@ -117,6 +118,12 @@ class ApprovalWithdrawn(Value, frozen=True, tag="approval_withdrawn"):
     by: str
 
 
+class Reviewed(Value, frozen=True, tag="reviewed"):
+    by: str
+    evidence_revision: int
+    comment: str | None = None
+
+
 class Resumed(Value, frozen=True, tag="resumed"):
     by: str
     reason: str | None = None
@@ -172,6 +179,7 @@ Change: TypeAlias = (
     | HandoffAccepted
     | ApprovalGiven
     | ApprovalWithdrawn
+    | Reviewed
     | Resumed
     | Revalidating
     | Resolved
@@ -263,7 +271,7 @@ Note: TypeAlias = (
     | ReplicaLeft
 )
 
-Fact: TypeAlias = Proposed | Change | Note
+Fact: TypeAlias = Proposed | Change | Note | task_facts.Opened | task_facts.Change
 
 
 class Event(Value, frozen=True):

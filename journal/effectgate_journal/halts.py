@@ -25,6 +25,11 @@ class Halt(Value, frozen=True):
         """Whether this takes away the actor's say over the operation."""
         return self.subject is not None and self._covers(operation, actor.subject)
 
+    def silences(self, subject: str, tenant: str) -> bool:
+        """Whether this takes away all of a subject's say in a tenant."""
+        whole = self.service is None and self.tool is None
+        return whole and self.subject == subject and self.tenant in (None, tenant)
+
     def _covers(self, operation: Operation, subject: str) -> bool:
         return (
             self.tenant in (None, operation.tenant)

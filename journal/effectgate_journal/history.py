@@ -90,6 +90,10 @@ def _changed(op: Operation, fact: facts.Change, at_ms: int) -> Operation:
                 for each in op.approvals
             )
             return replace(op, approvals=approvals)
+        case facts.Reviewed():
+            was_stale = op.wait and op.wait.reasons[0].code == "stale_evidence"
+            wait = None if was_stale else op.wait
+            return replace(op, evidence_revision=fact.evidence_revision, wait=wait)
         case facts.Resumed():
             return _resumed(op, fact, at_ms)
         case facts.Revalidating():

@@ -37,6 +37,7 @@ class Seat(Value, frozen=True):
     holds_resource: bool = False
     queued: bool = False
     may_have_effect: bool = False
+    task_id: str | None = None
 
 
 def resource_key(operation: Operation) -> str | None:
@@ -64,6 +65,7 @@ def seat_of(operation: Operation) -> Seat:
         holds_resource=operation.holds_resource,
         queued=operation.wait is not None and operation.wait.on == "queue",
         may_have_effect=operation.may_have_effect,
+        task_id=operation.task_id,
     )
 
 

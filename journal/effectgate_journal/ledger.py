@@ -10,7 +10,7 @@ from msgspec.json import Decoder, Encoder
 from msgspec.structs import replace
 from sqlalchemy import Connection, Table, bindparam, select
 
-from effectgate_journal import chain, claims, facts, history, schema
+from effectgate_journal import chain, claims, facts, history, queries, schema, task_facts
 from effectgate_journal.database import Database, Row
 from effectgate_journal.errors import IllegalTransition, Refused
 from effectgate_journal.halts import Halt
@@ -18,7 +18,9 @@ from effectgate_journal.holds import Seat, resource_key, seat_of
 from effectgate_journal.limits import Limits, micros
 from effectgate_journal.mirror import Mirror
 from effectgate_journal.operation import Actor, Operation
+from effectgate_journal.rows import operation_row, task_row
 from effectgate_journal.states import TRANSITIONS, State
+from effectgate_journal.tasks import Task, Use
 from effectgate_journal.usage import Totals
 
 _encode = Encoder().encode
@@ -41,6 +43,8 @@ class Ledger:
         self.recorded: list[tuple[facts.Fact, Operation | None]] = []
         self.controls_moved = False
         self._events: list[Row] = []
+        self._tasks: dict[str, Task] = {}
+        self._changed_tasks: set[str] = set()
         self._claims: dict[str, str | None] = {}
         self._new_claims: dict[str, str] = {}
         self._used_services: set[str] = set()
@@ -60,6 +64,18 @@ class Ledger:
         if operation is None:
             raise Refused("not_found", f"there is no operation {operation_id}")
         return operation
+
+    def find_task(self, task_id: str) -> Task | None:
+        """Tasks are not mirrored, so each transaction reads what any replica last wrote."""
+        if task_id not in self._tasks and (stored := queries.task(task_id, self.connection)):
+            self._tasks[task_id] = stored
+        return self._tasks.get(task_id)
+
+    def task(self, task_id: str) -> Task:
+        task = self.find_task(task_id)
+        if task is None:
+            raise Refused("not_found", f"there is no task {task_id}")
+        return task
 
     def fetch_claims(self, digests: Iterable[str]) -> None:
         """Read ahead, so that a whole batch's claims cost one query."""
@@ -98,6 +114,8 @@ class Ledger:
         )
         self._append(facts.Proposed(operation), operation.tenant, operation)
         self._keep(operation)
+        if operation.task_id and not operation.ending:
+            self._charge(operation.task_id, operation, Use(1, cost_micros=micros(operation.cost)))
         return operation
 
     def record(self, operation: Operation, fact: facts.Change) -> Operation:
@@ -107,7 +125,27 @@ class Ledger:
         self._keep(changed)
         if changed.ending and not operation.ending and changed.may_have_effect:
             self._settled_with_effect(changed)
+        if changed.task_id and (use := _use(operation, fact, changed)):
+            self._charge(changed.task_id, changed, use)
         return changed
+
+    def begin_task(self, draft: Task) -> Task:
+        number, now_ms = self.mirror.seq + 1, self.now_ms
+        task = replace(draft, number=number, created_ms=now_ms, updated_ms=now_ms)
+        return self._keep_task(task, task_facts.Opened(task.id, task))
+
+    def record_of_task(self, fact: task_facts.Change) -> Task:
+        return self._keep_task(task_facts.apply(self.task(fact.task_id), fact, self.now_ms), fact)
+
+    def _charge(self, task_id: str, operation: Operation, use: Use) -> None:
+        hidden = bool(operation.redact and use.cost_micros)
+        self.record_of_task(task_facts.Charged(task_id, operation.id, use, hidden))
+
+    def _keep_task(self, task: Task, fact: task_facts.Opened | task_facts.Change) -> Task:
+        self._append(fact, task.tenant, None, task.id)
+        self._tasks[task.id] = task
+        self._changed_tasks.add(task.id)
+        return task
 
     def note(self, operation: Operation, notes: Iterable[facts.Note]) -> None:
         """Add to an operation's story without changing it."""
@@ -182,7 +220,13 @@ class Ledger:
         elif not original.ending:
             self.record(original, facts.Released(operation.id))
 
-    def _append(self, fact: facts.Fact, tenant: str | None, operation: Operation | None) -> None:
+    def _append(
+        self,
+        fact: facts.Fact,
+        tenant: str | None,
+        operation: Operation | None,
+        task_id: str | None = None,
+    ) -> None:
         mirror = self.mirror
         mirror.seq += 1
         self.recorded.append((fact, operation))
@@ -192,11 +236,17 @@ class Ledger:
         )
         heading = (mirror.seq, self.now_ms, event_type, tenant)
         mirror.hash = chain.link(mirror.hash, *heading, operation_id, state, data)
-        self._events.append((*heading, number, operation_id, state, data.decode(), mirror.hash))
+        about = (number, operation_id, task_id, state)
+        self._events.append((*heading, *about, data.decode(), mirror.hash))
 
     def flush(self) -> None:
+        seats = self.mirror.seats
         self.put(schema.events, self._events)
-        self.put(schema.operations, [self._row(each) for each in self.changed.values()])
+        self.put(
+            schema.operations,
+            [operation_row(each, seats.get(each.id)) for each in self.changed.values()],
+        )
+        self.put(schema.tasks, [task_row(self._tasks[each]) for each in self._changed_tasks])
         self.put(schema.claims, list(self._new_claims.items()))
         totals: list[Row] = []
         touches: list[Row] = []
@@ -210,19 +260,11 @@ class Ledger:
         self.put(schema.usage, totals)
         self.put(schema.touches, touches)
 
-    def _row(self, op: Operation) -> Row:
-        seat = self.mirror.seats.get(op.id)
-        return (
-            op.number,
-            op.id,
-            op.tenant,
-            op.proposer.subject,
-            op.tool,
-            op.service,
-            op.task_id,
-            op.state.value,
-            op.created_ms,
-            op.settled_ms,
-            _encode(seat).decode() if seat else None,
-            _encode(op).decode(),
-        )
+
+def _use(before: Operation, fact: facts.Change, after: Operation) -> Use | None:
+    """What a change to an operation takes from its task's budget, or gives back."""
+    attempts = int(isinstance(fact, facts.AttemptStarted))
+    if isinstance(fact, facts.AttemptFinished) and fact.withheld:
+        attempts = -1
+    returned = micros(after.cost) if after.ended_with_nothing and not before.ending else 0
+    return Use(attempts=attempts, cost_micros=-returned) if attempts or returned else None

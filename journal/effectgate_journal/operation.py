@@ -172,6 +172,9 @@ class Operation(Value, frozen=True):
     release_slot_when_applied: bool = False
     redact: tuple[str, ...] = ()
     task_id: str | None = None
+    task_kind: str | None = None
+    evidence_revision: int | None = None
+    """The latest of its task's that it was judged against: its manifest's, or a reviewer's."""
     repeat_of: str | None = None
     compensates: str | None = None
     trace: str | None = None

@@ -1,6 +1,6 @@
 """Reading the journal beside its writer. Each query takes the connection last."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,14 @@ from effectgate_journal import facts, schema
 from effectgate_journal.halts import Halt
 from effectgate_journal.operation import Operation
 from effectgate_journal.states import TERMINAL, State
+from effectgate_journal.tasks import Task
 
 _OPERATION = Decoder(Operation)
+_TASK = Decoder(Task)
 _FACT: Decoder[facts.Fact] = Decoder(facts.Fact)
 _operations, _events = schema.operations.c, schema.events.c
+_tasks = schema.tasks.c
+_TASK_BY_ID = select(_tasks.document).where(_tasks.id == bindparam("id"))
 _BY_ID = select(_operations.document).where(_operations.id == bindparam("id"))
 
 
@@ -56,6 +60,32 @@ def operations(
     if before is not None:
         query = query.where(_operations.number < before)
     return [_OPERATION.decode(document) for document in connection.scalars(query)]
+
+
+def task(task_id: str, connection: Connection) -> Task | None:
+    document = None if "\0" in task_id else connection.scalar(_TASK_BY_ID, {"id": task_id})
+    return _TASK.decode(document) if document else None
+
+
+def tasks(
+    wanted: Mapping[str, str | None], before: int | None, limit: int, connection: Connection
+) -> list[Task]:
+    """Newest first, narrowed by whichever of tenant, kind and state is given."""
+    query = select(_tasks.document).order_by(_tasks.number.desc()).limit(limit)
+    query = query.where(*(_tasks[name] == value for name, value in wanted.items() if value))
+    if before is not None:
+        query = query.where(_tasks.number < before)
+    return [_TASK.decode(document) for document in connection.scalars(query)]
+
+
+def overdue_tasks(now_ms: int, connection: Connection) -> tuple[str, ...]:
+    return tuple(connection.scalars(select(_tasks.id).where(_tasks.due_ms <= now_ms).limit(200)))
+
+
+def claimant(digest: str, connection: Connection) -> str | None:
+    query = select(schema.claims.c.operation_id).where(schema.claims.c.digest == digest)
+    holder: str | None = connection.scalar(query)
+    return holder
 
 
 def events_of(number: int, after: int, limit: int, connection: Connection) -> list[facts.Event]:

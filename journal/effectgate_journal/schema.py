@@ -10,6 +10,7 @@ metadata = MetaData()
 # SQLite only treats a primary key as the row's own id if it is spelled INTEGER.
 _Serial = BigInteger().with_variant(Integer, "sqlite")
 _UNSETTLED = text("seat IS NOT NULL")
+_OF_TASK = text("task_id IS NOT NULL")
 
 events = Table(
     "events",
@@ -20,10 +21,12 @@ events = Table(
     Column("tenant", Text),
     Column("operation_number", BigInteger),
     Column("operation_id", Text),
+    Column("task_id", Text),
     Column("state", Text),
     Column("data", Text, nullable=False),
     Column("hash", Text, nullable=False),
     Index("events_of_operation", "operation_number", "seq"),
+    Index("events_of_task", "task_id", "seq", sqlite_where=_OF_TASK, postgresql_where=_OF_TASK),
 )
 
 operations = Table(
@@ -43,6 +46,41 @@ operations = Table(
     Column("document", Text, nullable=False),
     Index("operations_by_id", "id", unique=True),
     Index("operations_unsettled", "number", sqlite_where=_UNSETTLED, postgresql_where=_UNSETTLED),
+    Index(
+        "operations_of_task", "task_id", "number", sqlite_where=_OF_TASK, postgresql_where=_OF_TASK
+    ),
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("number", _Serial, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False),
+    Column("tenant", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("updated_ms", BigInteger, nullable=False),
+    Column("due_ms", BigInteger),
+    Column("document", Text, nullable=False),
+    Index("tasks_by_id", "id", unique=True),
+    Index("tasks_by_deadline", "due_ms"),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("seq", _Serial, primary_key=True, autoincrement=False),
+    Column("document", Text, nullable=False),
+)
+
+# Each run of events that has been pruned, with the hashes that the chain had at its two ends.
+gaps = Table(
+    "gaps",
+    metadata,
+    Column("first_seq", _Serial, primary_key=True, autoincrement=False),
+    Column("last_seq", BigInteger, nullable=False),
+    Column("hash_before", Text, nullable=False),
+    Column("hash", Text, nullable=False),
 )
 
 claims = Table(

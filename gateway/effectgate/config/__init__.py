@@ -14,6 +14,7 @@ from effectgate.config.compiled import (
     RetryBudget,
     Service,
     Target,
+    TaskKind,
     Tool,
     Window,
 )
@@ -60,6 +61,7 @@ __all__ = [
     "Step",
     "Target",
     "TargetPin",
+    "TaskKind",
     "Tool",
     "Validation",
     "Window",

@@ -11,6 +11,7 @@ from effectgate.config.arguments import ArgumentSchema
 from effectgate.config.errors import ExpressionError, Problem
 from effectgate.config.expressions import Scope
 from effectgate.config.plan import Plan, TargetPin
+from effectgate.config.task_settings import BudgetSettings
 from effectgate.config.templates import render_tree
 from effectgate.identity import Directory
 from effectgate_adapters import AdapterKind, InvalidCall, Json, plain
@@ -29,6 +30,8 @@ class Listen:
 class JournalSettings:
     url: str = field(repr=False)
     lease_ms: int
+    witness_file: Path | None = None
+    signing_key_file: Path | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +125,16 @@ class Tool:
 
 
 @dataclass(frozen=True, slots=True)
+class TaskKind:
+    name: str
+    tenants: frozenset[str] | None
+    input_schema: ArgumentSchema
+    budget: BudgetSettings
+    questions: tuple[str, ...]
+    plan: Plan
+
+
+@dataclass(frozen=True, slots=True)
 class Config:
     path: Path
     folder: Path
@@ -135,6 +148,7 @@ class Config:
     targets: Mapping[str, Target]
     services: Mapping[str, Service]
     tools: Mapping[str, Tool]
+    task_kinds: Mapping[str, TaskKind]
     input_limits: InputLimits
     secrets: frozenset[str] = field(repr=False)
     """Credentials of targets, the journal and the policy server, so echoes can be removed."""

@@ -4,6 +4,7 @@ Each reader gives None once its problems are reported.
 """
 
 from pathlib import Path
+from urllib.parse import unquote
 
 from effectgate.config.compiled import JournalSettings, Listen
 from effectgate.config.credentials import passwords_in
@@ -39,14 +40,22 @@ def read_journal(written: Json, site: Site, environment: Environment) -> Journal
     if journal is None:
         return None
     url = journal.url
+    witness, key = (
+        environment.folder / text if text else None
+        for text in (journal.witness_file, journal.signing_key_file)
+    )
     if url.startswith("sqlite"):
         scheme, _, file = url.partition(":///")
         # The owner's part is already URL text. The folder's name is not.
         folder = str(environment.folder).replace("%", "%25").replace("?", "%3F")
         url = f"{scheme}:///{Path(folder) / file}"
+        # Not FILE.witness: copying FILE* would then take the witness back in time as well.
+        place = environment.folder / unquote(file.partition("?")[0])
+        witness = witness or place.parent / f"{place.stem}.witness"
+        key = key or place.parent / f"{place.stem}.signing-key"
     else:
         environment.secrets |= passwords_in(url)
-    return JournalSettings(url, journal.lease)
+    return JournalSettings(url, journal.lease, witness, key)
 
 
 def read_policies(

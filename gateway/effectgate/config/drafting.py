@@ -52,8 +52,9 @@ class PlanDrafter:
     def document(self) -> Document:
         """It is fit for use only if no problem was reported, and `calls.is_complete`."""
         tool, site = self._tool, self._site
-        _check_unique(tool.before, site.at("before"))
-        before = [self._pre_read(each, site.at("before", n)) for n, each in enumerate(tool.before)]
+        before, self.visible = draft_before(
+            tool.before, site.at("before"), self.calls, self.visible
+        )
         without_results = self.visible
         steps = self._steps()
         validation = None
@@ -95,14 +96,6 @@ class PlanDrafter:
             self._site.at("retry", "max_backoff").report("is shorter than backoff")
         longest_ms = max(retry.backoff, retry.max_backoff)
         return Retry(retry.attempts, retry.backoff, longest_ms, retry.deadline)
-
-    def _pre_read(self, read: PreReadSettings, site: Site) -> Document:
-        document = self.calls.read(read, site, self.visible)
-        response = self.calls.response(read.call)
-        judging = self.visible.seeing(response=response)
-        require = judging.condition(read.require, site.at("require"), is_evidence=False)
-        self.visible = self.visible.adding("before", read.name, response)
-        return {**document, "name": read.name, "require": require}
 
     def _steps(self) -> list[Document]:
         tool, site = self._tool, self._site
@@ -159,32 +152,57 @@ class PlanDrafter:
         }
 
     def _validation(self, settings: ValidationSettings, site: Site, blind: Visibility) -> Document:
-        if settings.hold_for >= settings.within:
-            within = format_duration(settings.within)
-            site.at("hold_for").report(f"must be shorter than `within` ({within})")
-        elif settings.hold_for and settings.attempts == 1:
-            site.at("hold_for").report("needs more than the one round that `attempts` allows")
-        _check_unique(settings.probes, site.at("probes"))
-        return {
-            "within_ms": settings.within,
-            "interval_ms": settings.interval,
-            "attempts": settings.attempts,
-            "hold_for_ms": settings.hold_for,
-            "probes": [
-                self._probe(probe, site.at("probes", index), blind)
-                for index, probe in enumerate(settings.probes)
-            ],
-        }
+        probes = [
+            draft_probe(probe, site.at("probes", index), self.calls, self.visible, blind)
+            for index, probe in enumerate(settings.probes)
+        ]
+        return draft_validation(settings, site, probes)
 
-    def _probe(self, probe: ProbeSettings, site: Site, blind: Visibility) -> Document:
-        judging = blind.seeing(response=self.calls.response(probe.call))
-        return {
-            **self.calls.read(probe, site, self.visible),
-            "name": probe.name,
-            "expect": judging.condition(probe.expect, site.at("expect")),
-            "fail_when": judging.condition(probe.fail_when, site.at("fail_when")),
-            "scope": probe.scope,
-        }
+
+def draft_before(
+    reads: Sequence[PreReadSettings], site: Site, calls: CallDrafter, visible: Visibility
+) -> tuple[list[Document], Visibility]:
+    """The pre-reads, and what can be seen after them."""
+    _check_unique(reads, site)
+    documents = []
+    for index, read in enumerate(reads):
+        document = calls.read(read, site.at(index), visible)
+        response = calls.response(read.call)
+        judging = visible.seeing(response=response)
+        require = judging.condition(read.require, site.at(index, "require"), is_evidence=False)
+        visible = visible.adding("before", read.name, response)
+        documents.append({**document, "name": read.name, "require": require})
+    return documents, visible
+
+
+def draft_validation(settings: ValidationSettings, site: Site, probes: list[Document]) -> Document:
+    if settings.hold_for >= settings.within:
+        within = format_duration(settings.within)
+        site.at("hold_for").report(f"must be shorter than `within` ({within})")
+    elif settings.hold_for and settings.attempts == 1:
+        site.at("hold_for").report("needs more than the one round that `attempts` allows")
+    _check_unique(settings.probes, site.at("probes"))
+    return {
+        "within_ms": settings.within,
+        "interval_ms": settings.interval,
+        "attempts": settings.attempts,
+        "hold_for_ms": settings.hold_for,
+        "probes": probes,
+    }
+
+
+def draft_probe(
+    probe: ProbeSettings, site: Site, calls: CallDrafter, visible: Visibility, blind: Visibility
+) -> Document:
+    """Its call sees what is `visible`, and its conditions only what is `blind`."""
+    judging = blind.seeing(response=calls.response(probe.call))
+    return {
+        **calls.read(probe, site, visible),
+        "name": probe.name,
+        "expect": judging.condition(probe.expect, site.at("expect")),
+        "fail_when": judging.condition(probe.fail_when, site.at("fail_when")),
+        "scope": probe.scope,
+    }
 
 
 def _check_unique(

@@ -26,7 +26,7 @@ from effectgate_adapters import Json
 
 Scope: TypeAlias = Mapping[str, Json]
 
-VARIABLES = ("args", "operation", "step", "before", "steps", "response", "env")
+VARIABLES = ("args", "operation", "step", "before", "steps", "response", "env", "task")
 ABSENT: Final = object()
 """What an optional argument that was left out, or an empty optional, evaluates to."""
 
@@ -175,7 +175,10 @@ def _environment() -> cel.Env:
         for kind in (text, cel.Type.BYTES)
     ]
     return cel.NewEnv(
-        variables=dict.fromkeys(VARIABLES, cel.Type.Map(text, cel.Type.DYN)),
+        variables={
+            **dict.fromkeys(VARIABLES, cel.Type.Map(text, cel.Type.DYN)),
+            "item": cel.Type.DYN,
+        },
         extensions=[
             ext_optional.ExtOptional(),
             ext_strings.ExtStrings(),

@@ -31,6 +31,8 @@ from effectgate.config.section import NAME_RULE, is_name
 from effectgate.config.settings import ConfigSettings, ServiceSettings, TargetSettings
 from effectgate.config.site import BLANK, Model, Site
 from effectgate.config.targets import build_target
+from effectgate.config.task_kinds import build_task_kinds
+from effectgate.config.task_settings import TaskKindSettings
 from effectgate.config.templates import leaves
 from effectgate.config.tool_settings import ToolSettings
 from effectgate.config.tools import build_tool, check_compensation
@@ -38,7 +40,16 @@ from effectgate.config.yaml_file import read_yaml
 from effectgate.identity import Directory, InvalidIdentity
 from effectgate_policies import Grant
 
-_READ_APART = ("listen", "journal", "policy", "targets", "services", "tools", "tools_from")
+_READ_APART = (
+    "listen",
+    "journal",
+    "policy",
+    "targets",
+    "services",
+    "tools",
+    "task_kinds",
+    "tools_from",
+)
 _MEASURES: tuple[Literal["count", "resources", "cost"], ...] = ("count", "resources", "cost")
 
 
@@ -70,6 +81,8 @@ def load_config(
         if entry.settings is not None:
             check_compensation(entry.settings, entry.site, tools)
     services = _services(data, entries, root)
+    kinds = _entries(TaskKindSettings, data, root.at("task_kinds"))
+    task_kinds = build_task_kinds(kinds, root.at("task_kinds"), targets)
     rest = root.parse(ConfigSettings, {key: data[key] for key in data if key not in _READ_APART})
     directory = _directory(rest, env, environment, root) if rest else None
 
@@ -90,6 +103,7 @@ def load_config(
         targets={name: target for name, target in targets.items() if target},
         services=services,
         tools={name: tool for name, tool in tools.items() if tool},
+        task_kinds=task_kinds,
         input_limits=InputLimits(limits.body, limits.nesting, limits.key_length, limits.reply),
         secrets=frozenset(environment.secrets),
         sources=(path, *rules, *([lock_path(path)] if imports else [])),

@@ -88,6 +88,7 @@ class Probe:
     expect: Condition
     fail_when: Condition | None
     scope: Literal["target", "service"]
+    for_each: Expression | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,6 +239,7 @@ def _validation(validation: Json) -> Validation:
                 expect=_condition(probe["expect"]),
                 fail_when=_optional_condition(probe["fail_when"]),
                 scope=probe["scope"],
+                for_each=_optional_expression(probe.get("for_each")),
             )
             for probe in validation["probes"]
         ),

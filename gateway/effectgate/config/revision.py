@@ -14,7 +14,15 @@ from effectgate.config.templates import split_template
 from effectgate_adapters import Json
 
 _LEFT_OUT = {"format", "retry", "timeout_ms", "within_ms", "interval_ms", "attempts"}
-_EXPRESSIONS = {"require", "applied_when", "result", "absent_when", "expect", "fail_when"}
+_EXPRESSIONS = {
+    "require",
+    "applied_when",
+    "result",
+    "absent_when",
+    "expect",
+    "fail_when",
+    "for_each",
+}
 _TEMPLATES = {"resource", "effect_key", "cost", "fields", "by"}
 _VERBATIM = {"targets", "one_of"}
 

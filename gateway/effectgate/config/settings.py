@@ -23,6 +23,7 @@ from effectgate.config.section import (
     Text,
     written,
 )
+from effectgate.config.task_settings import TaskKindSettings
 from effectgate.config.tool_settings import ToolSettings
 from effectgate.durations import Duration
 from effectgate.identity.settings import OidcSettings, PrincipalSettings
@@ -83,6 +84,10 @@ class JournalSection(Section):
     """`sqlite:///FILE` for one process, or `postgresql://...` for a fleet."""
     lease: PositiveDuration = written("10s")
     """How long a silent replica keeps its operations before another takes them over."""
+    witness_file: Text | None = None
+    """Where the latest event is noted, to notice a restore. On SQLite, beside the journal."""
+    signing_key_file: Text | None = None
+    """The key for checkpoints and receipts, made if missing. On SQLite, beside the journal."""
 
     @field_validator("url")
     @classmethod
@@ -263,6 +268,8 @@ class ConfigSettings(Section):
     """What agents may ask for."""
     tools_from: list[ImportSettings] = Field(default=[])
     """MCP servers whose tools are offered as well."""
+    task_kinds: dict[str, TaskKindSettings] = Field(default={})
+    """The kinds of work that have a budget, and how each is accepted as done."""
     input_limits: InputLimitSettings = InputLimitSettings()
     """The most that is read from a caller or a target."""
     shutdown_grace: Duration = written("30s")

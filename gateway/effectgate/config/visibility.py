@@ -21,6 +21,7 @@ _WHY_NOT = {
     "env": "only targets, journal, policy and listen can read the environment",
     "steps": "a step sees the steps before it, and a probe sees them only in its call",
     "response": "there is no reply yet",
+    "item": "only a task's probe with `for_each` has one",
     "before": "no pre-read comes before it",
 }
 

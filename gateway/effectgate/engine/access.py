@@ -16,6 +16,7 @@ from effectgate_journal.commands.admission import Refuse
 from effectgate_journal.commands.people import RenewProposer, renews
 from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.operation import Operation, Reason
+from effectgate_journal.tasks import Task
 
 _OVERSEERS = frozenset({"approver", "operator", "auditor"})
 _REFUSAL_PATIENCE_S = 0.5
@@ -58,6 +59,30 @@ def _may_see(caller: Principal, operation: Operation) -> bool:
     if oversees(caller):
         return caller.tenant in (operation.tenant, EVERY_TENANT)
     return caller.tenant == operation.tenant and operation.proposed_by(caller.subject)
+
+
+async def find_task(core: Core, caller: Principal, task_id: str) -> Task:
+    task = await core.journal.database.read(partial(queries.task, task_id))
+    if task is None or not may_see_task(caller, task):
+        raise Refused("not_found", f"there is no task {task_id[:_LONGEST_NAME]}")
+    return task
+
+
+def may_see_task(caller: Principal, task: Task) -> bool:
+    if oversees(caller):
+        return caller.tenant in (task.tenant, EVERY_TENANT)
+    return _works_on(caller, task)
+
+
+def require_part_in(caller: Principal, task: Task, *or_roles: Role) -> None:
+    if not _works_on(caller, task) and caller.roles.isdisjoint(or_roles):
+        others = "".join(f", nor an {role}" for role in or_roles)
+        raise Refused("forbidden", f"{caller.subject} is not an agent of task {task.id}{others}")
+
+
+def _works_on(caller: Principal, task: Task) -> bool:
+    is_agent = "agent" in caller.roles and caller.tenant == task.tenant
+    return is_agent and task.is_worked_by(caller.subject)
 
 
 async def renew_proposer(core: Core, caller: Principal, operation: Operation) -> Operation:

@@ -101,6 +101,16 @@ async def withdraw(core: Core, caller: Principal, operation_id: str) -> Operatio
         return await core.commit(people.Withdraw(operation_id, caller.subject))
 
 
+async def review(
+    core: Core, caller: Principal, operation_id: str, evidence_revision: int, comment: str | None
+) -> Operation:
+    async with _acting(core, caller, operation_id) as act:
+        await act.authorise("resume" if "operator" in caller.roles else "approve")
+        return await core.commit(
+            people.Review(**act.heading(), evidence_revision=evidence_revision, comment=comment)
+        )
+
+
 async def resume(core: Core, caller: Principal, operation_id: str, reason: str | None) -> Operation:
     async with _acting(core, caller, operation_id) as act:
         if act.operation.state is State.DENIED:

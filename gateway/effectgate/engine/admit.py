@@ -1,6 +1,7 @@
 """Letting a call in: check its arguments, build its manifest, decide, and commit the intent."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -135,17 +136,21 @@ async def _draft(
     tool = setup.config.tools.get(proposal.tool)
     if tool is None:
         raise Refused("unknown_tool", f"there is no tool {proposal.tool[:200]!r}")
+    task = None
     if proposal.task_id is not None:
-        raise Refused("not_found", "there is no such task")
+        task = await access.find_task(core, caller, proposal.task_id)
+        access.require_part_in(caller, task)
+    elif original and original.task_id:
+        task = await core.journal.database.read(partial(queries.task, original.task_id))
     try:
-        draft = draft_operation(core.new_id("op"), tool, proposal.arguments, caller, tenant)
+        draft = draft_operation(core.new_id("op"), tool, proposal.arguments, caller, tenant, task)
     except InvalidArguments as error:
         raise Refused("invalid_arguments", str(error)) from None
     if proposal.manifest_digest not in (None, draft.manifest_digest):
         raise Refused(
             "manifest_mismatch",
             "this call's manifest is not the one that was reviewed: "
-            "its arguments differ, or the tool has changed since",
+            "its arguments differ, or the tool or the task's evidence has changed since",
         )
     if original:
         return tool, replace(draft, compensates=original.id)

@@ -53,6 +53,8 @@ class Core:
         self.observers: list[Callable[[Changes], None]] = []
         """Told of each commit. Their faults are logged, and change nothing."""
         self.admitting = 0
+        self.judging: set[str] = set()
+        """The tasks whose probes are running for a claim."""
         self.callers_waiting = 0
         self._tickets_in_doubt: list[str] = []
         self._earlier_plans: dict[str, Plan] = {}
@@ -99,10 +101,14 @@ class Core:
         tool = self.setup.config.tools.get(operation.tool)
         if tool and tool.plan.revision == operation.revision:
             return tool.plan
-        if operation.revision not in self._earlier_plans:
-            read = partial(queries.revision, operation.revision)
+        return await self.stored_plan(operation.revision)
+
+    async def stored_plan(self, revision: str) -> Plan:
+        """Raises `JournalUnavailable`."""
+        if revision not in self._earlier_plans:
+            read = partial(queries.revision, revision)
             document = await self.journal.database.read(read)
             if document is None:
-                raise LookupError(f"the journal has no revision {operation.revision}")
-            self._earlier_plans[operation.revision] = Plan.from_document(document)
-        return self._earlier_plans[operation.revision]
+                raise LookupError(f"the journal has no revision {revision}")
+            self._earlier_plans[revision] = Plan.from_document(document)
+        return self._earlier_plans[revision]

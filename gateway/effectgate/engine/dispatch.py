@@ -1,18 +1,16 @@
 """Before each send: a fresh decision, any pre-reads, then the commit of the attempt."""
 
-import asyncio
-
-from effectgate.config import ExpressionError, Plan, PreRead, Scope
+from effectgate.config import ExpressionError, Plan
 from effectgate.engine.authority import Barred, current_authority
 from effectgate.engine.core import Core, Ticket
 from effectgate.engine.manifests import scope_of
-from effectgate.engine.reading import Answer, Inconclusive, read
+from effectgate.engine.reading import read_before
 from effectgate.engine.setup import Setup
 from effectgate.engine.tracing import span
 from effectgate_journal import facts
 from effectgate_journal.commands.dispatch import Intent, StartAttempt
 from effectgate_journal.commands.progress import Conclude
-from effectgate_journal.operation import Json, Operation, Reason, Stop, Wait
+from effectgate_journal.operation import Operation, Reason, Stop, Wait
 from effectgate_journal.states import State
 
 
@@ -79,29 +77,10 @@ def _codes(wait: Wait) -> list[str]:
 
 
 async def _pre_read(setup: Setup, operation: Operation, plan: Plan) -> _Conclusion:
-    responses: dict[str, Json] = {}
-    scope = {**scope_of(operation), "before": responses}
-    for each in plan.before:
-        try:
-            answer = await _patiently(setup, each, scope, plan)
-            if each.require and not answer.holds(each.require):
-                cause = f"pre-read {each.name} does not meet `{each.require.source}`"
-                return _failure("precondition_failed", cause)
-            if answer.is_error and not each.require:
-                raise Inconclusive(answer.detail)
-        except Inconclusive as doubt:
-            return _failure("precondition_unknown", f"pre-read {each.name} could not tell: {doubt}")
-        responses[each.name] = answer.line.masked(dict(answer.scope["response"]))
+    responses = await read_before(setup, plan, scope_of(operation))
+    if isinstance(responses, Reason):
+        return _failure(responses.code, responses.message)
     return facts.PreRead(responses)
-
-
-async def _patiently(setup: Setup, each: PreRead, scope: Scope, plan: Plan) -> Answer:
-    for tried in range(min(plan.retry.attempts, 3) - 1):
-        try:
-            return await read(setup, each.read, scope)
-        except Inconclusive:
-            await asyncio.sleep(min(plan.retry.backoff_ms << tried, 1000) / 1000)
-    return await read(setup, each.read, scope)
 
 
 def _failure(code: str, message: str) -> facts.Stopped:

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _JOURNAL_PAUSE_S = 0.25
 _FAULT_PAUSE_S = 5.0
+_ANNOUNCED = frozenset({"halted", "stale_evidence", "quarantined"})
 _FIRST_RECHECK_MS = 100
 _LONGEST_RECHECK_MS = {"outage": 2000, "other": 30_000}
 
@@ -120,7 +121,7 @@ class Driver:
 def _recheck_ms(operation: Operation, times: int) -> int | None:
     """How soon to ask again about a wait whose end nobody announces."""
     wait = operation.wait
-    if wait is None or wait.on in ("approval", "queue") or wait.reasons[0].code == "halted":
+    if wait is None or wait.on in ("approval", "queue") or wait.reasons[0].code in _ANNOUNCED:
         return None
     passes_soon = wait.on == "predecessor" or wait.reasons[0].code in OUTAGES
     longest_ms = _LONGEST_RECHECK_MS["outage" if passes_soon else "other"]

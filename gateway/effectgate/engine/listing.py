@@ -1,4 +1,4 @@
-"""Lists of what a caller may see: operations, events and tools."""
+"""Lists of what a caller may see: operations, tasks, events and tools."""
 
 import asyncio
 from dataclasses import replace
@@ -6,7 +6,7 @@ from functools import partial
 
 from effectgate import wire
 from effectgate.config import Tool
-from effectgate.engine import access, views
+from effectgate.engine import access, task_views, views
 from effectgate.engine.admit import policy_unavailable
 from effectgate.engine.core import Core
 from effectgate.engine.questions import listing_question
@@ -28,6 +28,19 @@ async def operations(
     found = await core.journal.database.read(partial(queries.operations, wanted, cursor, limit + 1))
     return {
         "items": [views.operation(core, each) for each in found[:limit]],
+        "next_cursor": str(found[limit - 1].number) if len(found) > limit else None,
+    }
+
+
+async def tasks(
+    core: Core, caller: Principal, wanted: dict[str, str | None], cursor: int | None, limit: int
+) -> wire.Page[wire.Task]:
+    """Newest first. An agent's page may be short, since it holds only the tasks it works on."""
+    wanted = {**wanted, "tenant": access.tenant_meant(caller, wanted["tenant"])}
+    found = await core.journal.database.read(partial(queries.tasks, wanted, cursor, limit + 1))
+    shown = (each for each in found[:limit] if access.may_see_task(caller, each))
+    return {
+        "items": [task_views.task(each, caller) for each in shown],
         "next_cursor": str(found[limit - 1].number) if len(found) > limit else None,
     }
 

@@ -13,6 +13,7 @@ from msgspec.json import encode
 from effectgate.config import InvalidArguments, Scope, Tool
 from effectgate.identity import Principal
 from effectgate_journal.operation import Actor, Json, Operation, Step
+from effectgate_journal.tasks import Task
 from effectgate_policies.question import ManifestFacts
 
 LARGEST_INTEGER = 2**53 - 1
@@ -51,7 +52,12 @@ def principal_of(actor: Actor) -> Principal:
 
 
 def draft_operation(
-    operation_id: str, tool: Tool, arguments: Json, proposer: Principal, tenant: str
+    operation_id: str,
+    tool: Tool,
+    arguments: Json,
+    proposer: Principal,
+    tenant: str,
+    task: Task | None = None,
 ) -> Operation:
     """Raises `InvalidArguments`."""
     try:
@@ -64,8 +70,9 @@ def draft_operation(
     plan = tool.plan
     facts = {"id": operation_id, "tenant": tenant, "subject": proposer.subject}
     binding = plan.bind({"args": arguments, "operation": facts})
+    evidence_revision = task.evidence_revision if task else None
     rest = {
-        "evidence_revision": None,
+        "evidence_revision": evidence_revision,
         "resource": binding.resource,
         "tenant": tenant,
         "tool": tool.name,
@@ -98,6 +105,9 @@ def draft_operation(
         cost=binding.cost,
         release_slot_when_applied=tool.release_slot == "applied",
         redact=tool.redact,
+        task_id=task.id if task else None,
+        task_kind=task.kind if task else None,
+        evidence_revision=evidence_revision,
     )
 
 

@@ -21,6 +21,10 @@ class Masker:
         self._spellings = sorted(spellings, key=lambda each: (-len(each), each))
         self._signs = {encode(each[:_DISTINCTIVE])[1:-1] for each in spellings}
 
+    @property
+    def hides_anything(self) -> bool:
+        return bool(self._signs)
+
     def __call__(self, value: Json) -> Json:
         if not self._signs:
             return value

@@ -25,7 +25,7 @@ def question(
     attempt: AttemptFacts | None = None
     if phase == "dispatch" and step:
         attempt = {"step": step.name, "number": 1 + sum(not a.withheld for a in step.attempts)}
-    digest = operation.manifest_digest
+    digest, task_id, kind = operation.manifest_digest, operation.task_id, operation.task_kind
     return {
         "phase": phase,
         "principal": _principal(principal),
@@ -43,7 +43,7 @@ def question(
             {"subject": each.subject, "roles": sorted(each.roles), "manifest_digest": digest}
             for each in approvers
         ],
-        "task": None,
+        "task": {"id": task_id, "kind": kind} if task_id and kind else None,
         "attempt": attempt,
         "time": moment(now_ms),
     }

@@ -1,14 +1,16 @@
 """The one way the gateway reads the world for itself: pre-reads, lookups and probes."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from msgspec.json import encode
 
-from effectgate.config import Condition, ExpressionError, Read, Scope
+from effectgate.config import Condition, ExpressionError, Plan, PreRead, Read, Scope
 from effectgate.engine.lines import Line
 from effectgate.engine.setup import Setup
 from effectgate_adapters import Json, Outcome, Reply
+from effectgate_journal.operation import Reason
 
 _LONGEST_OBSERVATION = 8192
 _ERROR_SIGNS = (("response", "exit_code"), ("response", "is_error"))
@@ -57,6 +59,33 @@ async def read(setup: Setup, planned: Read, scope: Scope) -> Answer:
     if reply.response is None or not _is_an_answer(reply.response, planned):
         raise Inconclusive(detail, observed)
     return Answer(line, {**scope, "response": reply.response}, detail, observed, _is_error(reply))
+
+
+async def read_before(setup: Setup, plan: Plan, scope: Scope) -> dict[str, Json] | Reason:
+    """Each pre-read's response by its name, or why they do not allow going on."""
+    responses: dict[str, Json] = {}
+    scope = {**scope, "before": responses}
+    for each in plan.before:
+        try:
+            answer = await _patiently(setup, each, scope, plan)
+            if each.require and not answer.holds(each.require):
+                cause = f"pre-read {each.name} does not meet `{each.require.source}`"
+                return Reason("precondition_failed", cause)
+            if answer.is_error and not each.require:
+                raise Inconclusive(answer.detail)
+        except Inconclusive as doubt:
+            return Reason("precondition_unknown", f"pre-read {each.name} could not tell: {doubt}")
+        responses[each.name] = answer.line.masked(dict(answer.scope["response"]))
+    return responses
+
+
+async def _patiently(setup: Setup, each: PreRead, scope: Scope, plan: Plan) -> Answer:
+    for tried in range(min(plan.retry.attempts, 3) - 1):
+        try:
+            return await read(setup, each.read, scope)
+        except Inconclusive:
+            await asyncio.sleep(min(plan.retry.backoff_ms << tried, 1000) / 1000)
+    return await read(setup, each.read, scope)
 
 
 def default_result(response: Mapping[str, Json]) -> Json:

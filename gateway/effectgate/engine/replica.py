@@ -2,17 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from typing import Any
 
 from effectgate.engine.core import Core, Stage
 from effectgate.engine.driver import Driver
 from effectgate.engine.setup import Setup
 from effectgate.engine.watching import Watch
+from effectgate_journal import queries
 from effectgate_journal.commands.command import Refresh
 from effectgate_journal.commands.fleet import Heartbeat, Leave, ListOwned
+from effectgate_journal.commands.tasks import ExpireTasks
 from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.journal import Changes
 from effectgate_journal.operation import Operation
@@ -21,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _EAGER_POLL_S = 0.05
 _IDLE_POLL_S = 0.25
+_DEADLINE_POLL_S = 1.0
 _RETIREMENT_S = 5.0
 
 
@@ -43,6 +47,7 @@ class Replica:
         await self._beat()
         await self._rescan()
         self._begin(self._follow_journal())
+        self._begin(_regularly(_DEADLINE_POLL_S, self._expire_tasks))
         if core.journal.database.shared:
             self._begin(self._keep_lease())
 
@@ -166,10 +171,22 @@ class Replica:
                 in_touch = core.journal.in_touch
                 log.warning("the journal is %s", "back" if in_touch else "unavailable")
 
+    async def _expire_tasks(self) -> None:
+        """A deadline passes whether or not the task's agent is ever heard from again."""
+        journal = self._core.journal
+        if overdue := await journal.database.read(partial(queries.overdue_tasks, journal.now_ms())):
+            await journal.submit(ExpireTasks(overdue))
+
     def _begin(self, chore: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(chore)
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
+
+
+async def _regularly(period_s: float, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    while True:
+        await asyncio.sleep(period_s)
+        await _surviving(chore())
 
 
 async def _surviving(work: Coroutine[Any, Any, None]) -> None:

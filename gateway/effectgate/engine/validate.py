@@ -20,7 +20,7 @@ async def probe(
 ) -> None:
     """Run one round, and record it with any verdict that it leads to."""
     scope, began_ms = scope_of(operation), core.now_ms()
-    runs = [_run(core, operation, each, scope) for each in plan.probes]
+    runs = [run_probe(core, operation, each, scope) for each in plan.probes]
     outcomes = await asyncio.gather(*runs) if len(runs) > 1 else [await runs[0]]
     results = tuple(result for result, _ in outcomes)
     late = began_ms - run.last_round_ms > 2 * plan.interval_ms + _SLACK_MS
@@ -46,14 +46,14 @@ def _is_over(run: Validation, plan: config.Validation, now_ms: int) -> bool:
     return out_of_rounds or now_ms >= run.started_ms + plan.within_ms
 
 
-async def _run(
-    core: Core, operation: Operation, planned: config.Probe, scope: config.Scope
+async def run_probe(
+    core: Core, about: Operation | str, planned: config.Probe, scope: config.Scope
 ) -> tuple[ProbeResult, bool]:
     """The probe's result, and whether it ends validation at once."""
     verdict: Verdict
     final = False
     try:
-        with span("probe", operation, probe=planned.name):
+        with span("probe", about, probe=planned.name):
             answer = await read(core.setup, planned.read, scope)
         detail, observed = answer.detail, answer.observed
         verdict, final = _verdict(answer, planned)

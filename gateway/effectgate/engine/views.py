@@ -12,12 +12,12 @@ from effectgate.config import Config, Tool
 from effectgate.engine import handoff
 from effectgate.engine.core import Core
 from effectgate.engine.manifests import manifest_of
-from effectgate.engine.masking import Masker, redacted
+from effectgate.engine.masking import REDACTED, Masker, redacted
 from effectgate.engine.summary import reasons, summary
-from effectgate_journal import facts
+from effectgate_journal import facts, task_facts
 from effectgate_journal.halts import Halt
 from effectgate_journal.holds import Seat
-from effectgate_journal.operation import Handoff, Json, Operation, Reason, Step
+from effectgate_journal.operation import Handoff, Json, Operation, ProbeResult, Reason, Step
 from effectgate_journal.states import State
 
 _NOTHING_HIDDEN = Masker(())
@@ -37,7 +37,7 @@ def timestamp(unix_ms: int) -> str:
     return f"{_second(unix_ms // 1000)}.{unix_ms % 1000:03}Z"
 
 
-def _timestamp_if(unix_ms: int | None) -> str | None:
+def timestamp_if(unix_ms: int | None) -> str | None:
     return None if unix_ms is None else timestamp(unix_ms)
 
 
@@ -82,22 +82,12 @@ def operation(core: Core, op: Operation, *, replayed: bool = False) -> wire.Oper
                 "detail": hide(each.detail),
                 "reply": hide(each.record),
                 "started_at": timestamp(each.started_ms),
-                "finished_at": _timestamp_if(each.finished_ms),
+                "finished_at": timestamp_if(each.finished_ms),
             }
             for step in op.steps
             for each in step.attempts
         ],
-        "probes": [
-            {
-                "name": each.name,
-                "verdict": each.verdict,
-                "scope": each.scope,
-                "detail": hide(each.detail),
-                "observed": hide(each.observed),
-                "at": timestamp(each.at_ms),
-            }
-            for each in op.probes
-        ],
+        "probes": [probe(each, hide) for each in op.probes],
         "approvals_required": op.approvals_required,
         "approvals": [
             {
@@ -108,7 +98,7 @@ def operation(core: Core, op: Operation, *, replayed: bool = False) -> wire.Oper
                 "valid": each in valid,
                 "given_at": timestamp(each.given_ms),
                 "expires_at": timestamp(each.expires_ms),
-                "withdrawn_at": _timestamp_if(each.withdrawn_ms),
+                "withdrawn_at": timestamp_if(each.withdrawn_ms),
             }
             for each in op.approvals
         ],
@@ -123,7 +113,18 @@ def operation(core: Core, op: Operation, *, replayed: bool = False) -> wire.Oper
         "compensated_by": op.compensated_by,
         "created_at": timestamp(op.created_ms),
         "updated_at": timestamp(op.updated_ms),
-        "settled_at": _timestamp_if(op.settled_ms),
+        "settled_at": timestamp_if(op.settled_ms),
+    }
+
+
+def probe(result: ProbeResult, hide: Masker = _NOTHING_HIDDEN) -> wire.Probe:
+    return {
+        "name": result.name,
+        "verdict": result.verdict,
+        "scope": result.scope,
+        "detail": hide(result.detail),
+        "observed": hide(result.observed),
+        "at": timestamp(result.at_ms),
     }
 
 
@@ -164,7 +165,7 @@ def _handoff(op: Operation, made: Handoff, config: Config, hide: Masker) -> wire
         "missing": handoff.missing(op),
         "next": handoff.next_commands(op, made, config.tools.get(op.tool)),
         "accepted_by": made.accepted_by,
-        "accepted_at": _timestamp_if(made.accepted_ms),
+        "accepted_at": timestamp_if(made.accepted_ms),
     }
 
 
@@ -177,6 +178,8 @@ def event(
         first = stored.fact.operation
         who = first.proposer.subject
         data = {"tool": first.tool, "subject": who, "manifest_digest": first.manifest_digest}
+    elif isinstance(stored.fact, task_facts.Charged) and stored.fact.hidden:
+        data["use"]["cost_micros"] = REDACTED
     hide = redaction(config, op)[1] if op else _NOTHING_HIDDEN
     return {
         "seq": stored.seq,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from effectgate_journal import claims, facts
-from effectgate_journal.commands import duplicates
+from effectgate_journal.commands import budgets, duplicates
 from effectgate_journal.commands.command import Command, Lease
 from effectgate_journal.commands.dispatch import Intent, approval_wait, proceed
 from effectgate_journal.errors import Fenced, Refused
@@ -69,6 +69,8 @@ class Admit(Command[Admission]):
         if not self.lease.held(ledger.now_ms):
             raise Fenced("this replica's lease has run out")
         draft = self._linked(ledger, found)
+        if draft.task_id:
+            budgets.check_admission(ledger, draft, draft.task_id)
         if draft.kind == "mutation":
             _check_room(ledger, draft)
         operation = ledger.begin(draft)
@@ -141,14 +143,16 @@ class Deny(Command[Operation]):
             replayed = self._replayed(ledger)
             if replayed:
                 ledger.note(replayed, (_with_manifest(each, self.draft) for each in self.notes))
-                why = "; ".join(reason.message for reason in self.reasons)
                 raise Refused(
                     "forbidden",
                     "this call was made before and may have had its effect, "
-                    f"but it is not allowed now: {why}",
+                    "but it is not allowed now",
                 )
         except Refused as refusal:
             _journal_refusal(ledger, self.draft, self.refusal_id, refusal)
+            if refusal.code == "forbidden":
+                # A policy may quote arguments, and only an operation's own events are redacted.
+                refusal.args = (f"{refusal}: {'; '.join(each.message for each in self.reasons)}",)
             raise
         operation = ledger.begin(replace(self.draft, ending=Ending(State.DENIED, self.reasons)))
         ledger.note(operation, self.notes)

@@ -1,13 +1,14 @@
 """Committing an attempt: the last gate before a byte is sent.
 
-The lease, halts, approvals, the resend contract, retry budgets and holds are all checked here, in
-the transaction that commits the attempt. So whatever was acknowledged before it, on any replica,
+The lease, halts, approvals, evidence, the resend contract, budgets and holds are all checked here,
+in the transaction that commits the attempt. So whatever was acknowledged before it, on any replica,
 is obeyed.
 """
 
 from dataclasses import dataclass
 
 from effectgate_journal import facts
+from effectgate_journal.commands import budgets
 from effectgate_journal.commands.command import Command, Lease, unchanged
 from effectgate_journal.errors import Fenced
 from effectgate_journal.holds import seat_of
@@ -82,6 +83,11 @@ def proceed(
 def _next_fact(
     ledger: Ledger, operation: Operation, step: Step, lease: Lease, intent: Intent
 ) -> facts.Change | None:
+    stale = None
+    if task_id := operation.task_id:
+        if stopped := budgets.stop_before_attempt(ledger, operation, task_id):
+            return stopped
+        stale = budgets.wait_for_review(ledger.task(task_id), operation)
     required = max(intent.approvals_required, _approvals_to_repeat(operation))
     approvers = tuple(
         each.approver.subject
@@ -89,8 +95,10 @@ def _next_fact(
         if each.approver.subject in intent.approvers
         and not ledger.revocation(each.approver, operation)
     )
-    if len(approvers) < required:
-        wait: Wait | None = approval_wait(len(approvers), required)
+    if stale:
+        wait: Wait | None = stale
+    elif len(approvers) < required:
+        wait = approval_wait(len(approvers), required)
     elif halt := ledger.halt_on(operation):
         wait = Wait("blocked", (halt.as_reason,))
     else:

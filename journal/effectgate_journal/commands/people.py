@@ -100,6 +100,24 @@ class Withdraw(Command[Operation]):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Review(Act):
+    """Someone has read what its task has learnt since the proposal, and lets it go on."""
+
+    evidence_revision: int
+    comment: str | None = None
+
+    def act(self, ledger: Ledger, operation: Operation) -> Operation:
+        if operation.proposed_by(self.actor.subject):
+            raise Refused("forbidden", "whoever proposes an operation cannot review it")
+        if operation.ending or operation.task_id is None:
+            raise _wrong_state(operation, "only an unsettled operation of a task is reviewed")
+        latest = ledger.task(operation.task_id).evidence_revision
+        if self.evidence_revision != latest:
+            raise _wrong_state(operation, f"its task's evidence is at revision {latest}: read that")
+        return ledger.record(operation, facts.Reviewed(self.actor.subject, latest, self.comment))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Cancel(Act):
     urgent = True
     reason: str | None = None

@@ -24,6 +24,11 @@ def _integer(name: str, *, nullable: bool = False) -> sa.Column[int]:
     return sa.Column(name, sa.BigInteger, nullable=nullable)
 
 
+def _partial_index(name: str, table: str, columns: list[str], *, having: str) -> None:
+    where = sa.text(f"{having} IS NOT NULL")
+    op.create_index(name, table, columns, sqlite_where=where, postgresql_where=where)
+
+
 def upgrade() -> None:
     op.create_table(
         "events",
@@ -33,6 +38,7 @@ def upgrade() -> None:
         _text("tenant", nullable=True),
         _integer("operation_number", nullable=True),
         _text("operation_id", nullable=True),
+        _text("task_id", nullable=True),
         _text("state", nullable=True),
         _text("data"),
         _text("hash"),
@@ -54,13 +60,25 @@ def upgrade() -> None:
         _text("document"),
     )
     op.create_index("operations_by_id", "operations", ["id"], unique=True)
-    unsettled = sa.text("seat IS NOT NULL")
-    op.create_index(
-        "operations_unsettled",
-        "operations",
-        ["number"],
-        sqlite_where=unsettled,
-        postgresql_where=unsettled,
+    _partial_index("operations_unsettled", "operations", ["number"], having="seat")
+    _partial_index("operations_of_task", "operations", ["task_id", "number"], having="task_id")
+    _partial_index("events_of_task", "events", ["task_id", "seq"], having="task_id")
+    op.create_table(
+        "tasks",
+        _serial("number"),
+        _text("id"),
+        _text("tenant"),
+        _text("kind"),
+        _text("state"),
+        _integer("updated_ms"),
+        _integer("due_ms", nullable=True),
+        _text("document"),
+    )
+    op.create_index("tasks_by_id", "tasks", ["id"], unique=True)
+    op.create_index("tasks_by_deadline", "tasks", ["due_ms"])
+    op.create_table("checkpoints", _serial("seq"), _text("document"))
+    op.create_table(
+        "gaps", _serial("first_seq"), _integer("last_seq"), _text("hash_before"), _text("hash")
     )
     op.create_table("claims", _key("digest"), _text("operation_id"), sqlite_with_rowid=False)
     op.create_table(

@@ -1,0 +1,5 @@
+"""Outcome measures over a period."""
+
+from fastapi import APIRouter
+
+router = APIRouter(prefix="/v1", tags=["report"])

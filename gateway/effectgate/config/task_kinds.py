@@ -1,0 +1,103 @@
+"""Building a task kind. Its plan is like a tool's with no steps, and is pinned in the same way."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from effectgate.config.arguments import ArgumentSchema, compile_schema
+from effectgate.config.call_drafting import CallDrafter
+from effectgate.config.compiled import Target, TaskKind
+from effectgate.config.drafting import Document, draft_before, draft_probe, draft_validation
+from effectgate.config.plan import FORMAT, Plan, Retry
+from effectgate.config.site import Site
+from effectgate.config.task_settings import AcceptanceSettings, TaskKindSettings, TaskProbeSettings
+from effectgate.config.visibility import Visibility, names
+
+DEFAULT_KIND = "default"
+
+
+def build_task_kinds(
+    declared: Mapping[str, TaskKindSettings | None],
+    site: Site,
+    targets: Mapping[str, Target | None],
+) -> dict[str, TaskKind]:
+    """Once any kind is declared there is no free one, which would be a way around their budgets."""
+    built = {
+        name: _build(name, settings, site.at(name), targets)
+        for name, settings in (declared or {DEFAULT_KIND: TaskKindSettings()}).items()
+        if settings
+    }
+    return {name: kind for name, kind in built.items() if kind}
+
+
+def _build(
+    name: str, settings: TaskKindSettings, site: Site, targets: Mapping[str, Target | None]
+) -> TaskKind | None:
+    problems_before = len(site.problems)
+    schema = compile_schema(settings.input_schema, site.at("input_schema"))
+    document = _document(name, settings, site, schema, targets)
+    if schema is None or document is None or len(site.problems) > problems_before:
+        return None
+    return TaskKind(
+        name=name,
+        tenants=None if settings.tenants is None else frozenset(settings.tenants),
+        input_schema=schema,
+        budget=settings.budget,
+        questions=tuple(settings.questions),
+        plan=Plan.from_document(json.dumps(document, sort_keys=True, separators=(",", ":"))),
+    )
+
+
+def _document(
+    name: str,
+    settings: TaskKindSettings,
+    site: Site,
+    schema: ArgumentSchema | None,
+    targets: Mapping[str, Target | None],
+) -> Document | None:
+    opening = Visibility({"args": None, "task": names(["id", "tenant", "subject"])}, schema)
+    calls = CallDrafter(name, "mutation", targets, opening)
+    before, visible = draft_before(settings.before, site.at("before"), calls, opening)
+    validation = settings.validation
+    acceptance = validation and _acceptance(validation, site.at("validation"), calls, visible)
+    if not calls.is_complete:
+        return None
+    return {
+        "format": FORMAT,
+        "kind": "read",
+        "service": name,
+        "input_schema": settings.input_schema,
+        "resource": None,
+        "effect_key": None,
+        "cost": 0,
+        "retry": asdict(Retry()),
+        "before": before,
+        "steps": [],
+        "validation": acceptance,
+        "targets": {each: asdict(target.pin) for each, target in calls.used.items()},
+    }
+
+
+def _acceptance(
+    settings: AcceptanceSettings, site: Site, calls: CallDrafter, visible: Visibility
+) -> Document:
+    probes = [
+        _probe(probe, site.at("probes", index), calls, visible)
+        for index, probe in enumerate(settings.probes)
+    ]
+    repeats = settings.model_fields_set & {"within", "attempts", "hold_for"}
+    return {**draft_validation(settings, site, probes), **({} if repeats else {"attempts": 1})}
+
+
+def _probe(
+    probe: TaskProbeSettings, site: Site, calls: CallDrafter, visible: Visibility
+) -> Document:
+    if probe.for_each is None:
+        return draft_probe(probe, site, calls, visible, visible)
+    text = probe.for_each.strip()
+    listing = visible.template(text if "${" in text else f"${{{text}}}", site.at("for_each"))
+    if listing and not listing.is_whole:
+        site.at("for_each").report("must be one ${...} that gives a list")
+    source = listing.expressions[0].source if listing and listing.is_whole else None
+    each = visible.seeing(item=None)
+    return {**draft_probe(probe, site, calls, each, each), "for_each": source}

@@ -1,0 +1,51 @@
+"""What a task has to say about its operations, in the transactions that admit and send them.
+
+A compensation is charged and never refused: running out must not prevent putting things right.
+"""
+
+from effectgate_journal import facts, task_facts
+from effectgate_journal.errors import Refused
+from effectgate_journal.ledger import Ledger
+from effectgate_journal.operation import Operation, Reason, Stop, Wait
+from effectgate_journal.states import State
+from effectgate_journal.tasks import Task
+
+
+def check_admission(ledger: Ledger, draft: Operation, task_id: str) -> None:
+    task = ledger.task(task_id)
+    if draft.compensates:
+        return
+    if task.state in ("cancelled", "accepted"):
+        raise Refused("wrong_state", f"task {task.id} is {task.state}, and takes no new work")
+    if lack := task.lacks_for_operation(draft.cost, ledger.now_ms):
+        exhaust(ledger, task, lack)
+        raise Refused("budget_exhausted", f"{lack.message}. It has been handed to an operator")
+
+
+def stop_before_attempt(ledger: Ledger, operation: Operation, task_id: str) -> facts.Stopped | None:
+    task = ledger.task(task_id)
+    if operation.compensates:
+        return None
+    if task.cancelled:
+        return facts.Stopped(Stop(State.CANCELLED, (task.cancelled,)))
+    if lack := task.lacks_for_attempt(ledger.now_ms):
+        exhaust(ledger, task, lack)
+        return facts.Stopped(Stop(State.FAILED, (lack,), this_step_only=True))
+    return None
+
+
+def wait_for_review(task: Task, operation: Operation) -> Wait | None:
+    seen = operation.evidence_revision
+    if operation.kind == "read" or seen is None or seen >= task.evidence_revision:
+        return None
+    message = (
+        f"the evidence of task {task.id} is at revision {task.evidence_revision}, and this was "
+        f"judged at {seen}; an approver or operator must review it"
+    )
+    return Wait("blocked", (Reason("stale_evidence", message),))
+
+
+def exhaust(ledger: Ledger, task: Task, lack: Reason) -> Task:
+    if task.state != "open":
+        return task
+    return ledger.record_of_task(task_facts.Exhausted(task.id, lack))

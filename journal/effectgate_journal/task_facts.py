@@ -1,0 +1,80 @@
+"""Everything the journal can record of a task, and how each fact changes it."""
+
+from typing import TypeAlias, assert_never
+
+from msgspec.structs import replace
+
+from effectgate_journal.operation import Handoff, Reason, Value
+from effectgate_journal.tasks import Answer, Claim, Observation, Task, Use
+
+
+class TaskFact(Value, frozen=True):
+    task_id: str
+
+
+class Opened(TaskFact, frozen=True, tag="task_opened"):
+    task: Task
+
+
+class Charged(TaskFact, frozen=True, tag="task_charged"):
+    """A cost is negative where an operation that applied nothing gives back what it reserved."""
+
+    operation_id: str
+    use: Use
+    hidden: bool = False
+
+
+class UsageReported(TaskFact, frozen=True, tag="usage_reported"):
+    by: str
+    use: Use
+
+
+class Observed(TaskFact, frozen=True, tag="observed"):
+    observation: Observation
+
+
+class Answered(TaskFact, frozen=True, tag="question_answered"):
+    question: str
+    answer: Answer
+
+
+class Claimed(TaskFact, frozen=True, tag="claimed"):
+    claim: Claim
+
+
+class Exhausted(TaskFact, frozen=True, tag="task_exhausted"):
+    reason: Reason
+
+
+class Cancelled(TaskFact, frozen=True, tag="task_cancelled"):
+    by: str
+    reason: Reason
+
+
+Change: TypeAlias = Charged | UsageReported | Observed | Answered | Claimed | Exhausted | Cancelled
+
+
+def apply(task: Task, fact: Change, at_ms: int) -> Task:
+    """The only place a task changes."""
+    task = replace(task, updated_ms=at_ms)
+    match fact:
+        case Charged():
+            hides_cost = task.hides_cost or fact.hidden
+            return replace(task, used=task.used.plus(fact.use), hides_cost=hides_cost)
+        case UsageReported():
+            return replace(task, used=task.used.plus(fact.use))
+        case Observed(observation=seen):
+            revision = task.evidence_revision + seen.moved_revision
+            return replace(
+                task, observations=(*task.observations, seen), evidence_revision=revision
+            )
+        case Answered():
+            return replace(task, answers={**task.answers, fact.question: fact.answer})
+        case Claimed():
+            return replace(task, claim=fact.claim)
+        case Exhausted():
+            return replace(task, handoff=Handoff(fact.reason, at_ms))
+        case Cancelled():
+            return replace(task, cancelled=fact.reason)
+        case _:
+            assert_never(fact)
