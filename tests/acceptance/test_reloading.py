@@ -47,7 +47,7 @@ def test_custom_rego_holds_in_each_phase_and_outlasts_a_broken_edit(gateways, ta
 def test_shadow_policy_is_recorded_and_not_enforced(gateways):
     config = base_config(policy={"shadow": {"rego": "next"}})
     gateway = gateways(config, files={"next/rules.rego": CUSTOM}, env=with_opa())
-    for number, disagreements in ((1, 1), (4, 0)):
+    for number, disagreements in ((1, 2), (2, 1), (4, 0)):
         reply = gateway.agent.propose("refund", refund(number))
         assert gist(reply) == VERIFIED
         types = [each["type"] for each in gateway.agent.events(reply)]

@@ -31,13 +31,13 @@ ROUTES = {
     "POST /v1/operations/{id}/compensate": (("agent", *OPERATORS), {}),
     "POST /v1/operations/{id}/handoff/accept": (OPERATORS, {}),
     "POST /v1/operations/{id}/resolve": (OPERATORS, {"finding": "close", "evidence": "seen"}),
+    "GET /v1/events": ((*OPERATORS, "auditor", "globex-operator", "globex-auditor"), None),
     "POST /v1/halts": ((*OPERATORS, "globex-operator"), {"reason": "r", "tool": "unused"}),
     "GET /v1/halts": (EVERYONE, None),
     "DELETE /v1/halts/{id}": (OPERATORS, None),
     "POST /v1/limits/apply": (("fleet-operator",), None),
     "GET /v1/services": (EVERYONE, None),
     "GET /v1/tools": (EVERYONE, None),
-    "GET /v1/events": ((*OPERATORS, "auditor", "globex-operator", "globex-auditor"), None),
 }
 
 

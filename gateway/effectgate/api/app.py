@@ -5,12 +5,16 @@ from functools import partial
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
-from effectgate.api import acts, controls, health, openapi, operations
+from effectgate import console
+from effectgate.api import acts, controls, health, journal, openapi, operations, report, tasks
 from effectgate.api.answers import problem_answer
 from effectgate.engine import statuses
 from effectgate.engine.core import Core
 from effectgate.intake import malformed
+from effectgate.mcp.endpoint import Endpoint
+from effectgate.telemetry import metrics, traces
 from effectgate_journal.errors import Refused
 
 
@@ -24,7 +28,8 @@ def create_app(core: Core) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "operation_spans": False},
     )
     app.state.core = core
-    for module in (operations, acts, controls, health):
+    app.router.routes.append(Route("/mcp", Endpoint(core), include_in_schema=False))
+    for module in (operations, acts, controls, tasks, report, journal, health, metrics, console):
         app.include_router(module.router)
     app.openapi = partial(openapi.document, app)  # type: ignore[method-assign]
     for kind in statuses.REFUSALS:
@@ -32,6 +37,7 @@ def create_app(core: Core) -> FastAPI:
     app.exception_handler(RequestValidationError)(_bad_parameter)
     app.exception_handler(HTTPException)(_no_such_route)
     app.exception_handler(Exception)(_fault)
+    traces.instrument(app)
     return app
 
 

@@ -13,6 +13,7 @@ from effectgate.cli import (
     deciding,
     demo,
     looking,
+    mcp,
     policy,
     serve,
     starting,
@@ -54,6 +55,7 @@ app.command(rich_help_panel=STARTING)(demo.demo)
 app.command(rich_help_panel=STARTING)(starting.init)
 app.command(rich_help_panel=STARTING)(starting.check)
 app.command(rich_help_panel=STARTING)(serve.serve)
+app.command(rich_help_panel=STARTING)(mcp.mcp)
 app.command(rich_help_panel=STARTING)(starting.lock)
 app.add_typer(tokens.app, name="token", rich_help_panel=STARTING)
 

@@ -4,11 +4,14 @@ import json
 import os
 import ssl
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import httpx2
 
 from effectgate.client.exchange import Request
+from effectgate.identity.files import read_token
 from effectgate.identity.tokens import parse_token
 
 Token: TypeAlias = str | Callable[[], str]
@@ -23,6 +26,9 @@ class Connection:
 
     def __init__(self, url: str | None, token: Token | None, ca_file: File | None) -> None:
         self._url = _checked_url(_setting(url, "EFFECTGATE_URL", "the gateway's address"))
+        if token is None and not os.environ.get("EFFECTGATE_TOKEN"):
+            file = os.environ.get("EFFECTGATE_TOKEN_FILE")
+            token = partial(_token_in, Path(file)) if file else None
         self._token = _setting(token, "EFFECTGATE_TOKEN", "your token")
         self._ca_file = ca_file or os.environ.get("EFFECTGATE_CA_FILE")
         self._bearer()
@@ -68,6 +74,14 @@ class Connection:
                 "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
             )
             raise ValueError(f"cannot trust {os.fspath(self._ca_file)}: {cause}") from None
+
+
+def _token_in(file: Path) -> str:
+    """Read for each request, since a projected token rotates."""
+    try:
+        return read_token(file)
+    except ValueError as error:
+        raise ValueError(f"{file} {error}") from None
 
 
 def _setting(given: Any, variable: str, meaning: str) -> Any:

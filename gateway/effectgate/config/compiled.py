@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from effectgate.config.arguments import ArgumentSchema
 from effectgate.config.errors import ExpressionError, Problem
 from effectgate.config.expressions import Scope
+from effectgate.config.notify import Receiver
 from effectgate.config.plan import Plan, TargetPin
 from effectgate.config.task_settings import BudgetSettings
 from effectgate.config.templates import render_tree
@@ -149,6 +150,7 @@ class Config:
     services: Mapping[str, Service]
     tools: Mapping[str, Tool]
     task_kinds: Mapping[str, TaskKind]
+    notify: Mapping[str, Receiver]
     input_limits: InputLimits
     secrets: frozenset[str] = field(repr=False)
     """Credentials of targets, the journal and the policy server, so echoes can be removed."""

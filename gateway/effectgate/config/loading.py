@@ -27,6 +27,7 @@ from effectgate.config.environment import Environment
 from effectgate.config.errors import ConfigError, Problem, suggestion
 from effectgate.config.imports import Entry, is_importable, likely_reads, read_imports, with_imports
 from effectgate.config.lock_file import lock_path
+from effectgate.config.notify import read_receivers
 from effectgate.config.section import NAME_RULE, is_name
 from effectgate.config.settings import ConfigSettings, ServiceSettings, TargetSettings
 from effectgate.config.site import BLANK, Model, Site
@@ -41,6 +42,7 @@ from effectgate.identity import Directory, InvalidIdentity
 from effectgate_policies import Grant
 
 _READ_APART = (
+    "notify",
     "listen",
     "journal",
     "policy",
@@ -81,6 +83,7 @@ def load_config(
         if entry.settings is not None:
             check_compensation(entry.settings, entry.site, tools)
     services = _services(data, entries, root)
+    notify = read_receivers(data.get("notify", {}), root.at("notify"), environment)
     kinds = _entries(TaskKindSettings, data, root.at("task_kinds"))
     task_kinds = build_task_kinds(kinds, root.at("task_kinds"), targets)
     rest = root.parse(ConfigSettings, {key: data[key] for key in data if key not in _READ_APART})
@@ -102,6 +105,7 @@ def load_config(
         shadow=shadow,
         targets={name: target for name, target in targets.items() if target},
         services=services,
+        notify=notify,
         tools={name: tool for name, tool in tools.items() if tool},
         task_kinds=task_kinds,
         input_limits=InputLimits(limits.body, limits.nesting, limits.key_length, limits.reply),

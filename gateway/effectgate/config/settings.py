@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from effectgate.config.notify import Receiver
 from effectgate.config.section import (
     Amount,
     Count,
@@ -270,6 +271,8 @@ class ConfigSettings(Section):
     """MCP servers whose tools are offered as well."""
     task_kinds: dict[str, TaskKindSettings] = Field(default={})
     """The kinds of work that have a budget, and how each is accepted as done."""
+    notify: dict[str, Receiver] = Field(default={})
+    """Webhooks that are told when a person is needed."""
     input_limits: InputLimitSettings = InputLimitSettings()
     """The most that is read from a caller or a target."""
     shutdown_grace: Duration = written("30s")

@@ -12,12 +12,15 @@ from random import Random
 
 from effectgate.config import Config, ConfigError, load_config
 from effectgate.engine.core import Core
+from effectgate.engine.custody import new_journal
 from effectgate.engine.replica import Replica
 from effectgate.engine.setup import open_setup
+from effectgate.notify import notifying
+from effectgate.serving.logs import keep_out_of_logs
 from effectgate.serving.reloading import Reloader, fingerprint
+from effectgate.telemetry import commits, traces
 from effectgate_journal.errors import JournalError
 from effectgate_journal.journal import Journal
-from effectgate_journal.locations import open_database
 from effectgate_policies import InvalidPolicy
 
 log = logging.getLogger(__name__)
@@ -47,16 +50,21 @@ async def running_gateway(config_file: Path) -> AsyncIterator[Gateway]:
         journal = await _open_journal(config, stack)
         core = Core(journal, await open_setup(config), Random())
         stack.push_async_callback(lambda: core.setup.close())
+        keep_out_of_logs(lambda: core.setup.config.secrets | core.setup.config.directory.secrets())
+        stack.enter_context(traces.exported(config.deployment))
+        core.observers.append(commits.observe)
+        notifier = await stack.enter_async_context(notifying(core))
         replica = Replica(core, f"{socket.gethostname()}:{os.getpid()}")
         await replica.start()
         gateway = Gateway(core, replica, Reloader(core, replica, seen))
+        gateway.reloader.after_reload.append(notifier.follow)
         stack.push_async_callback(gateway.drain)
         stack.callback(asyncio.create_task(gateway.reloader.run()).cancel)
         yield gateway
 
 
 async def _open_journal(config: Config, stack: AsyncExitStack) -> Journal:
-    journal = Journal(open_database(config.journal.url, lease_ms=config.journal.lease_ms))
+    journal = new_journal(config.journal)
     stack.push_async_callback(journal.close)
     await journal.open(config.deployment)
     return journal
