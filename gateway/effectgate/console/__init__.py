@@ -2,6 +2,10 @@
 
 from fastapi import APIRouter
 
+from effectgate.console import controls, entrance, operations
+
 router = APIRouter(include_in_schema=False)
+for _module in (entrance, controls, operations):
+    router.include_router(_module.router, prefix="/console")
 
 __all__ = ["router"]

@@ -1,0 +1,54 @@
+"""The overview, and halting from it."""
+
+from fastapi import APIRouter, Response
+
+from effectgate.api.bodies import HaltOrder
+from effectgate.console.operations import shown
+from effectgate.console.visit import ConsoleRoute, Visit, Visiting, filled, go_to
+from effectgate.engine import controls, listing
+from effectgate_journal.errors import Refused
+from effectgate_journal.queries import Filter
+
+router = APIRouter(route_class=ConsoleRoute)
+
+_NEEDS_SHOWN = 25
+_RECENT_SHOWN = 6
+_SERVICES_SHOWN = 12
+
+
+@router.get("")
+@router.get("/")
+async def overview(visit: Visiting) -> Response:
+    return await _overview(visit)
+
+
+async def _overview(visit: Visit, refusal: Refused | None = None) -> Response:
+    core, caller = visit.core, visit.caller
+    services = await controls.services(core, caller)
+    services.sort(key=lambda each: -len(each["holding"]) - len(each["waiting"]))
+    recent = await listing.operations(core, caller, Filter(), None, _RECENT_SHOWN)
+    oldest = (await visit.needs())[:_NEEDS_SHOWN]
+    return await visit.page(
+        "overview",
+        refusal,
+        stuck=[(need, await shown(visit, need.operation_id)) for need in oldest],
+        services=services[:_SERVICES_SHOWN],
+        service_names=[each["name"] for each in services],
+        recent=recent["items"],
+    )
+
+
+@router.post("")
+async def halt(visit: Visiting) -> Response:
+    try:
+        order = filled(HaltOrder, visit.form)
+        made = await controls.halt(visit.core, visit.caller, **order.model_dump())
+    except Refused as refusal:
+        return await _overview(visit, refusal)
+    return await visit.page("halted", halt=made)
+
+
+@router.post("/halts/{id}/lift")
+async def lift_halt(visit: Visiting, id: str) -> Response:
+    await controls.unhalt(visit.core, visit.caller, id)
+    return go_to("/console")

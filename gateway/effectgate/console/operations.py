@@ -1,0 +1,101 @@
+"""The approval inbox, the list of operations, one operation's story, and acting on it."""
+
+from itertools import groupby
+
+from fastapi import APIRouter, Response
+
+from effectgate import story, wire
+from effectgate.api.bodies import Note, Resolution, Verdict
+from effectgate.api.paging import Cursor
+from effectgate.console.visit import ConsoleRoute, Visit, Visiting, filled, go_to
+from effectgate.engine import access, acts, listing, views
+from effectgate.intake import malformed, parse_json
+from effectgate_journal.errors import Refused
+from effectgate_journal.operation import Operation
+from effectgate_journal.queries import Filter
+from effectgate_journal.states import State
+
+router = APIRouter(route_class=ConsoleRoute)
+
+_PAGE = 50
+_EVENTS_ON_A_PAGE = 500
+_WITH_A_NOTE = {
+    "accept": acts.accept_handoff,
+    "resume": acts.resume,
+    "cancel": acts.cancel,
+    "revalidate": acts.revalidate,
+}
+
+
+async def shown(visit: Visit, operation_id: str) -> wire.Operation:
+    return views.operation(visit.core, await access.find(visit.core, visit.caller, operation_id))
+
+
+@router.get("/approvals")
+async def inbox(visit: Visiting) -> Response:
+    waiting = [need for need in await visit.needs() if need.kind == "approval"]
+    oldest = [await shown(visit, need.operation_id) for need in waiting[:_PAGE]]
+    return await visit.page("approvals", operations=oldest, total=len(waiting))
+
+
+@router.get("/operations")
+async def list_operations(
+    visit: Visiting, state: str = "", service: str = "", cursor: Cursor = None
+) -> Response:
+    wanted = Filter(
+        state=next((each for each in State if each == state), None),
+        unresolved=state == "unresolved" or None,
+        service=service.strip() or None,
+    )
+    found = await listing.operations(visit.core, visit.caller, wanted, cursor, _PAGE)
+    return await visit.page("operations", found=found, state=state, service=service)
+
+
+@router.get("/operations/{id}")
+async def show_operation(visit: Visiting, id: str, cursor: Cursor = None) -> Response:
+    return await _story(visit, id, cursor)
+
+
+async def _story(
+    visit: Visit, operation_id: str, cursor: int | None, refusal: Refused | None = None
+) -> Response:
+    core, caller = visit.core, visit.caller
+    events = await listing.events_of(core, caller, operation_id, cursor, _EVENTS_ON_A_PAGE)
+    return await visit.page(
+        "operation",
+        refusal,
+        op=await shown(visit, operation_id),
+        timeline=[(text, list(same)) for text, same in groupby(events["items"], story.sentence)],
+        later=events["next_cursor"],
+    )
+
+
+@router.post("/operations/{id}")
+async def act(visit: Visiting, id: str) -> Response:
+    """A refusal comes back on the operation's page, with what was typed still in the form."""
+    try:
+        operation = await _act(visit, id)
+    except Refused as refusal:
+        return await _story(visit, id, None, refusal)
+    if visit.form.get("from") == "approvals":
+        return go_to("/console/approvals")
+    return go_to(f"/console/operations/{operation.id}")
+
+
+async def _act(visit: Visit, operation_id: str) -> Operation:
+    on, form = (visit.core, visit.caller, operation_id), visit.form
+    match name := form.get("act", ""):
+        case "approve" | "reject":
+            verdict = filled(Verdict, form, decision=name, expires_in=None)
+            return await acts.approve(*on, **verdict.model_dump(exclude={"expires_in"}))
+        case "withdraw":
+            return await acts.withdraw(*on)
+        case "resolve":
+            nesting = visit.core.setup.config.input_limits.nesting
+            result = parse_json(form.get("result", "null").encode(), nesting)
+            return await acts.resolve(*on, **filled(Resolution, form, result=result).model_dump())
+        case "compensate":
+            return (await acts.compensate(*on, filled(Note, form).reason)).operation
+    if name not in _WITH_A_NOTE:
+        raise malformed("the form names no act")
+    return await _WITH_A_NOTE[name](*on, filled(Note, form).reason)

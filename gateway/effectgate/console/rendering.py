@@ -1,0 +1,77 @@
+"""Filling the templates. What goes into a page is escaped, and cannot hide or disguise text."""
+
+import json
+from datetime import datetime
+from functools import cache
+
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from effectgate import story
+from effectgate.console import choices
+from effectgate.engine import statuses
+from effectgate.printable import printable
+from effectgate_journal.errors import Refused
+from effectgate_journal.states import State
+
+# Only one state has the colour of success.
+_STATES = {
+    State.AWAITING_APPROVAL: ("Awaiting approval", "waiting"),
+    State.DISPATCH_PENDING: ("Waiting to send", "waiting"),
+    State.BLOCKED: ("Blocked", "doubt"),
+    State.IN_FLIGHT: ("In flight", "waiting"),
+    State.OUTCOME_UNKNOWN: ("Outcome unknown", "doubt"),
+    State.APPLIED_UNVERIFIED: ("Not verified yet", "doubt"),
+    State.VALIDATION_FAILED: ("Validation failed", "bad"),
+    State.OUTCOME_VERIFIED: ("Verified", "good"),
+    State.ANSWERED: ("Read answered", "plain"),
+    State.CLOSED_UNVERIFIED: ("Closed, not verified", "doubt"),
+    State.FAILED: ("Failed", "bad"),
+    State.DENIED: ("Denied", "plain"),
+    State.CANCELLED: ("Cancelled", "plain"),
+}
+_UNITS_S = {"d": 86_400, "h": 3600, "min": 60}
+
+
+def page(name: str, refusal: Refused | None = None, **shown: object) -> HTMLResponse:
+    html = _templates().get_template(f"{name}.html").render(page=name, refusal=refusal, **shown)
+    return HTMLResponse(html, statuses.PROBLEMS[refusal.code] if refusal else 200)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals |= {"states": _STATES, "choices": choices.offered}
+    templates.filters |= {"json": _json, "age": _age, "number": _number, "scope": story.halt_scope}
+    return templates
+
+
+def _visible(value: object) -> object:
+    """Spell out characters that have no shape, such as one that reverses the text after it."""
+    if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
+        return value
+    return "\n".join(map(printable, value.split("\n")))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _age(since: str | int, now_ms: int) -> str:
+    since_s = datetime.fromisoformat(since).timestamp() if isinstance(since, str) else since / 1000
+    age_s = now_ms / 1000 - since_s
+    ages = (f"{age_s // unit_s:.0f} {unit}" for unit, unit_s in _UNITS_S.items() if age_s >= unit_s)
+    return next(ages, "under 1 min")
+
+
+def _number(value: float) -> str:
+    return f"{value:,.6f}".rstrip("0").rstrip(".")

@@ -1,0 +1,82 @@
+"""A session is a person's token, sealed under a key that only their browser has.
+
+Each request unseals the token and authenticates it afresh. So a session never outlasts its token,
+and has the roles that the token has now.
+"""
+
+import hmac
+import re
+import secrets
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Self
+
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from effectgate.engine import access
+from effectgate.engine.core import Core
+from effectgate.identity import Principal, Unauthenticated
+from effectgate_journal.commands import sessions
+from effectgate_journal.errors import Refused
+
+LIFETIME_S = 8 * 3600
+
+_NONCE = bytes(12)  # each key seals one message
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    cookie: str = field(repr=False)
+
+    @classmethod
+    def offered(cls, cookie: str) -> Self:
+        if not re.fullmatch(r"[0-9a-f]{64}", cookie):
+            raise Refused("unauthenticated", "sign in first")
+        return cls(cookie)
+
+    @property
+    def session_id(self) -> str:
+        return self._derived("id").hex()
+
+    @property
+    def form_token(self) -> str:
+        return self._derived("form").hex()
+
+    @property
+    def cipher(self) -> AESGCM:
+        return AESGCM(self._derived("seal"))
+
+    def _derived(self, purpose: str) -> bytes:
+        return hmac.digest(self.cookie.encode(), purpose.encode(), "sha256")
+
+
+async def sign_in(core: Core, token: str) -> Key:
+    """Raises `Refused`, `JournalUnavailable`."""
+    person, key = await _holder(core, token), Key(secrets.token_hex(32))
+    sealed = key.cipher.encrypt(_NONCE, token.encode(), None)
+    expires_ms = core.now_ms() + LIFETIME_S * 1000
+    session = sessions.Session(person.tenant, person.subject, sealed, expires_ms)
+    await core.commit(sessions.OpenSession(key.session_id, session))
+    return key
+
+
+async def signed_in(core: Core, key: Key) -> Principal:
+    """Raises `Refused`, `JournalUnavailable`."""
+    session = await core.journal.database.read(partial(sessions.find, key.session_id))
+    if session is None or session.expires_ms <= core.now_ms():
+        raise Refused("unauthenticated", "the session has ended")
+    return await _holder(core, key.cipher.decrypt(_NONCE, session.sealed, None).decode())
+
+
+async def sign_out(core: Core, key: Key) -> None:
+    await core.commit(sessions.CloseSession(key.session_id))
+
+
+async def _holder(core: Core, token: str) -> Principal:
+    try:
+        person = await core.setup.config.directory.authenticate(token)
+    except Unauthenticated as error:
+        raise Refused("unauthenticated", str(error)) from None
+    if not access.oversees(person):
+        raise Refused("unauthenticated", "the console is for approvers, operators and auditors")
+    return person
