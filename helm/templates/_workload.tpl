@@ -1,0 +1,111 @@
+{{/*
+`effectgate.workload` takes (list CHART MANIFEST), where MANIFEST is the text of a Deployment,
+StatefulSet or Job, and gives it back connected to the gateway. From a parent chart:
+
+    {{ include "effectgate.workload" (list .Subcharts.effectgate (include "shop.agent" .)) }}
+
+It takes the whole workload, as whether a sidecar is safe depends on the replicas, the strategy
+and the other containers.
+*/}}
+
+{{- define "effectgate.workload" -}}
+{{- $ := first . -}}
+{{- $workload := last . | fromYaml -}}
+{{- include "effectgate.checkValues" $ -}}
+{{- include "effectgate.checkAgent" (list $ $workload) -}}
+{{- $pod := $workload.spec.template.spec -}}
+{{- include "effectgate.addLabel" (list $workload (include "effectgate.agentLabel" $)) -}}
+{{- include "effectgate.addToken" (list $ $pod) -}}
+{{- include "effectgate.restrict" $pod -}}
+{{- if eq $.Values.mode "sidecar" -}}
+{{- include "effectgate.addLabel" (list $workload (include "effectgate.gatewayLabel" $)) -}}
+{{- include "effectgate.addSidecar" (list $ $pod) -}}
+{{- if and (include "effectgate.claim" $) (eq $workload.kind "Deployment") -}}
+{{- $_ := set $workload.spec "strategy" (dict "type" "Recreate") -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $workload -}}
+{{- end -}}
+
+{{/* The templates below change what they are given, and print nothing. */}}
+
+{{/* Takes (list MAPPING DEFAULTS). Unlike `merge`, it keeps a false or a 0 that was written. */}}
+{{- define "effectgate.fillIn" -}}
+{{- $mapping := first . -}}
+{{- range $key, $value := last . -}}
+{{- if kindIs "invalid" (index $mapping $key) -}}
+{{- $_ := set $mapping $key $value -}}
+{{- else if kindIs "map" $value -}}
+{{- include "effectgate.fillIn" (list (get $mapping $key) $value) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Takes (list MAPPING KEY ITEMS), and puts ITEMS before those under KEY. */}}
+{{- define "effectgate.prepend" -}}
+{{- $mapping := first . -}}
+{{- $key := index . 1 -}}
+{{- with concat (last .) (get $mapping $key | default list) -}}
+{{- $_ := set $mapping $key . -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "effectgate.addLabel" -}}
+{{- include "effectgate.fillIn" (list (first .).spec.template (dict "metadata" (dict "labels" (last . | fromYaml)))) -}}
+{{- end -}}
+
+{{- define "effectgate.addToken" -}}
+{{- $ := first . -}}
+{{- $pod := last . -}}
+{{- $parts := include "effectgate.tokenParts" $ | fromYaml -}}
+{{- $account := printf "%s-agent" (include "effectgate.name" $) -}}
+{{- include "effectgate.fillIn" (list $pod (dict "serviceAccountName" $account "automountServiceAccountToken" false)) -}}
+{{- include "effectgate.prepend" (list $pod "volumes" $parts.volumes) -}}
+{{- range concat $pod.containers ($pod.initContainers | default list) -}}
+{{- include "effectgate.prepend" (list . "env" $parts.env) -}}
+{{- include "effectgate.prepend" (list . "volumeMounts" $parts.volumeMounts) -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "effectgate.tokenParts" -}}
+env:
+  - {name: EFFECTGATE_URL, value: {{ include "effectgate.url" . | quote }}}
+  - {name: EFFECTGATE_TOKEN_FILE, value: /run/effectgate/agent/token}
+  {{- if .Values.shared.tlsSecret }}
+  - {name: EFFECTGATE_CA_FILE, value: /run/effectgate/agent/ca.crt}
+  {{- end }}
+volumeMounts:
+  - {name: effectgate-agent, mountPath: /run/effectgate/agent, readOnly: true}
+volumes:
+  - name: effectgate-agent
+    projected:
+      sources:
+        - serviceAccountToken: {path: token, audience: {{ include "effectgate.host" . }}, expirationSeconds: 3600}
+        {{- with .Values.shared.tlsSecret }}
+        - secret: {name: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
+        {{- end }}
+{{- end -}}
+
+{{/* What the restricted Pod Security profile asks for, wherever the pod says nothing. */}}
+{{- define "effectgate.restrict" -}}
+{{- include "effectgate.fillIn" (list . (fromYaml "securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}")) -}}
+{{- range concat .containers (.initContainers | default list) -}}
+{{- include "effectgate.fillIn" (list . (fromYaml "securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}")) -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "effectgate.addSidecar" -}}
+{{- $ := first . -}}
+{{- $pod := last . -}}
+{{- $gateway := set (include "effectgate.container" $ | fromYaml) "restartPolicy" "Always" -}}
+{{- include "effectgate.prepend" (list $pod "initContainers" (append (include "effectgate.opaContainers" $ | fromYamlArray) $gateway)) -}}
+{{- include "effectgate.prepend" (list $pod "volumes" (include "effectgate.volumes" $ | fromYamlArray)) -}}
+{{- range $.Values.image.pullSecrets -}}
+{{- if not (has (dict "name" .) ($pod.imagePullSecrets | default list)) -}}
+{{- include "effectgate.prepend" (list $pod "imagePullSecrets" (list (dict "name" .))) -}}
+{{- end -}}
+{{- end -}}
+{{- include "effectgate.fillIn" (list $pod (fromYaml "{terminationGracePeriodSeconds: 30, securityContext: {fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch}}")) -}}
+{{/* A sidecar is told to stop only once the agent has, out of the same allowance. */}}
+{{- $_ := set $pod "terminationGracePeriodSeconds" (add $pod.terminationGracePeriodSeconds (include "effectgate.stopSeconds" $)) -}}
+{{- end -}}
