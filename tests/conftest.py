@@ -3,10 +3,14 @@
 Each fixture imports what it needs, so that a test pays only for the parts it uses.
 """
 
+import os
 from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Hundreds of processes are started, and each would compile the sources again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(

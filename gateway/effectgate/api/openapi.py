@@ -44,7 +44,8 @@ KEY = {
     "schema": {"type": "string", "minLength": 1},
 }
 
-_bodies: set[type[Body]] = set()
+# Each reference waits here with its type: building schemas at import would double start-up time.
+_references: list[tuple[Any, dict[str, Any]]] = []
 
 
 def described(
@@ -57,7 +58,7 @@ def described(
 ) -> dict[str, Any]:
     """A route's options. With `outcomes`, its status tells how the operation ended."""
     responses: dict[int, dict[str, Any]] = {
-        code: {"model": reply, "description": text}
+        code: {"description": text, "content": {"application/json": _schema(reply)}}
         for code, text in (_OUTCOMES if outcomes else {status: "Done."}).items()
     }
     codes = {*_ANY_ROUTE, *problems, *(["too_large"] if body else [])}
@@ -65,13 +66,12 @@ def described(
         names = ", ".join(f"`{each}`" for each in sorted(codes) if PROBLEMS[each] == code)
         response = responses.setdefault(code, {"description": ""})
         response["description"] = f"{response['description']} Refused: {names}.".strip()
-        response["content"] = {"application/problem+json": _schema("Problem")}
+        response.setdefault("content", {})["application/problem+json"] = _schema(wire.Problem)
     extra: dict[str, Any] = {"parameters": list(headers), "security": [{"bearer": []}]}
     if body:
-        _bodies.add(body)
         extra["requestBody"] = {
             "required": any(field.is_required() for field in body.model_fields.values()),
-            "content": {"application/json": _schema(body.__name__)},
+            "content": {"application/json": _schema(body)},
         }
     return {"status_code": status, "responses": responses, "openapi_extra": extra}
 
@@ -79,13 +79,17 @@ def described(
 def document(app: FastAPI) -> dict[str, Any]:
     if app.openapi_schema:
         return app.openapi_schema
+    adapters = {kind: TypeAdapter(kind) for kind in dict.fromkeys(kind for kind, _ in _references)}
+    found, definitions = TypeAdapter.json_schemas(
+        [(kind, "validation", adapter) for kind, adapter in adapters.items()],
+        ref_template=_REFERENCE,
+    )
+    for kind, reference in _references:
+        reference.update(found[kind, "validation"])
     made = get_openapi(
         title="effectgate", version=version("effectgate"), description=_ABOUT, routes=app.routes
     )
-    schemas = made["components"]["schemas"]
-    for model in (wire.Problem, *_bodies):
-        schema = TypeAdapter(model).json_schema(ref_template=_REFERENCE)
-        schemas |= schema.pop("$defs", {}) | {model.__name__: schema}
+    schemas = made["components"]["schemas"] | definitions["$defs"]
     # A bad parameter is a 400 here, so the framework's own 422 never appears.
     for name in ("HTTPValidationError", "ValidationError"):
         schemas.pop(name, None)
@@ -100,5 +104,7 @@ def document(app: FastAPI) -> dict[str, Any]:
     return made
 
 
-def _schema(name: str) -> dict[str, Any]:
-    return {"schema": {"$ref": _REFERENCE.format(model=name)}}
+def _schema(kind: Any) -> dict[str, Any]:
+    reference: dict[str, Any] = {}
+    _references.append((kind, reference))
+    return {"schema": reference}
