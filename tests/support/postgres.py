@@ -98,7 +98,8 @@ class _Server(Endpoint):
 class Cluster(_Server):
     """A running cluster that asks for a password, as a real one does."""
 
-    def __init__(self):
+    def __init__(self, **settings):
+        self._settings = SETTINGS | settings
         self._initdb = program("initdb")
         self._numbers = itertools.count(1)
         super().__init__()
@@ -120,7 +121,7 @@ class Cluster(_Server):
         """Start it if it is stopped, on the same port, and return once it takes connections."""
         if self.process.running:
             return
-        flags = [f"--{name}={value}" for name, value in {**SETTINGS, "port": self.port}.items()]
+        flags = [f"--{name}={value}" for name, value in {**self._settings, "port": self.port}.items()]
         self.process.spawn(
             [self._initdb.with_name("postgres"), "-D", "data", *flags], **self._options
         )
