@@ -4,11 +4,12 @@ PYTHON ?= python3
 VENV_PYTHON := .venv/bin/python
 INSTALL := $(VENV_PYTHON) -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test constraints
+.PHONY: help demo test bench constraints
 
 help:
 	@echo "make demo         run a gateway in front of a small payments service"
 	@echo "make test         run every check; PYTEST_ARGS='-k halt' narrows the tests"
+	@echo "make bench        measure speed and memory; BENCH_ARGS='peers --json' narrows it"
 	@echo "make constraints  pin the dependencies again; UPGRADE=1 takes the newest"
 
 demo: .venv/installed
@@ -16,6 +17,9 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(VENV_PYTHON) -m scripts.check $(PYTEST_ARGS)
+
+bench: .venv/installed-dev
+	@$(VENV_PYTHON) -m benchmarks $(BENCH_ARGS)
 
 # Universal, so that one file serves every supported Python and platform.
 constraints: .venv/created

@@ -3,16 +3,18 @@
 import hashlib
 import json
 import os
+import re
 import sys
 import tempfile
 import urllib.request
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import psycopg
 import uvloop
 
 from benchmarks import load
@@ -84,6 +86,21 @@ class Stage(ExitStack):
 
     def database(self) -> str:
         return str(self.enter_context(self._cluster.database()))
+
+    @contextmanager
+    def statements_counted(self, database_url: str) -> Iterator[list[str]]:
+        """The list is filled on leaving, from PostgreSQL's own log, BEGIN and COMMIT included."""
+        server, statements = self._cluster.process, list[str]()
+        with psycopg.connect(database_url, autocommit=True) as connection:
+            for setting in ("all", "none"):
+                connection.execute(f"ALTER SYSTEM SET log_statement = '{setting}'")
+                since = len(server.log)
+                connection.execute("SELECT pg_reload_conf()")
+                server.wait_for_log(f'changed to "{setting}"', since=since)
+                if setting == "all":
+                    start = len(server.log)
+                    yield statements
+                    statements += re.findall(r"LOG:  (?:statement|execute)", server.log[start:])
 
     def gateway(self, name: str, config: Any) -> Server:
         gateway = Gateway(self.folder / name, config, env=self._env)
