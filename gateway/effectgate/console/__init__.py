@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from effectgate.console import controls, entrance, operations
+from effectgate.console import controls, entrance, operations, tasks
 
 router = APIRouter(include_in_schema=False)
-for _module in (entrance, controls, operations):
+for _module in (entrance, controls, operations, tasks):
     router.include_router(_module.router, prefix="/console")
 
 __all__ = ["router"]

@@ -7,8 +7,9 @@ from fastapi import APIRouter, Response
 from effectgate import story, wire
 from effectgate.api.bodies import Note, Resolution, Verdict
 from effectgate.api.paging import Cursor
+from effectgate.api.task_bodies import Review
 from effectgate.console.visit import ConsoleRoute, Visit, Visiting, filled, go_to
-from effectgate.engine import access, acts, listing, views
+from effectgate.engine import access, acts, listing, task_views, views
 from effectgate.intake import malformed, parse_json
 from effectgate_journal.errors import Refused
 from effectgate_journal.operation import Operation
@@ -61,10 +62,16 @@ async def _story(
 ) -> Response:
     core, caller = visit.core, visit.caller
     events = await listing.events_of(core, caller, operation_id, cursor, _EVENTS_ON_A_PAGE)
+    operation, task = await shown(visit, operation_id), None
+    if operation["task_id"] and any(
+        each["code"] == "stale_evidence" for each in operation["reasons"]
+    ):
+        task = task_views.task(await access.find_task(core, caller, operation["task_id"]), caller)
     return await visit.page(
         "operation",
         refusal,
-        op=await shown(visit, operation_id),
+        op=operation,
+        task_to_review=task,
         timeline=[(text, list(same)) for text, same in groupby(events["items"], story.sentence)],
         later=events["next_cursor"],
     )
@@ -94,6 +101,10 @@ async def _act(visit: Visit, operation_id: str) -> Operation:
             nesting = visit.core.setup.config.input_limits.nesting
             result = parse_json(form.get("result", "null").encode(), nesting)
             return await acts.resolve(*on, **filled(Resolution, form, result=result).model_dump())
+        case "review":
+            read = parse_json(form.get("evidence_revision", "null").encode(), 1)
+            review = filled(Review, form, evidence_revision=read)
+            return await acts.review(*on, review.evidence_revision, review.comment)
         case "compensate":
             return (await acts.compensate(*on, filled(Note, form).reason)).operation
     if name not in _WITH_A_NOTE:

@@ -31,6 +31,7 @@ _STATES = {
     State.DENIED: ("Denied", "plain"),
     State.CANCELLED: ("Cancelled", "plain"),
 }
+_TASK_STATES = {"open": "waiting", "accepted": "good", "exhausted": "doubt", "cancelled": "plain"}
 _UNITS_S = {"d": 86_400, "h": 3600, "min": 60}
 
 
@@ -50,7 +51,11 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals |= {"states": _STATES, "choices": choices.offered}
+    templates.globals |= {
+        "states": _STATES,
+        "task_states": _TASK_STATES,
+        "choices": choices.offered,
+    }
     templates.filters |= {"json": _json, "age": _age, "number": _number, "scope": story.halt_scope}
     return templates
 

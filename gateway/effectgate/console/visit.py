@@ -21,7 +21,7 @@ from effectgate.engine import access, controls, statuses
 from effectgate.engine.core import Core
 from effectgate.identity import Principal
 from effectgate.intake import malformed
-from effectgate_journal import attention
+from effectgate_journal import attention, queries
 from effectgate_journal.errors import Refused
 
 B = TypeVar("B", bound=Body)
@@ -114,7 +114,8 @@ class Visit:
         return self._needs
 
     async def page(self, name: str, refusal: Refused | None = None, **shown: object) -> Response:
-        """With what every page carries: the halts in force, and how many need a person."""
+        """With what every page carries: what is stopped, and how many need a person."""
+        quarantine = await self.core.journal.database.read(queries.quarantine)
         return page(
             name,
             refusal,
@@ -124,6 +125,7 @@ class Visit:
             typed=self.form,
             now_ms=self.core.now_ms(),
             halts=await controls.halts(self.core, self.caller),
+            quarantined=quarantine is not None and quarantine.release is None,
             needs=await self.needs(),
             **shown,
         )

@@ -9,7 +9,7 @@ from effectgate.config.notify import Receiver
 from effectgate.engine.core import Core, Stage
 from effectgate.notify import messages, webhook
 from effectgate.telemetry.instruments import NOTIFICATIONS
-from effectgate_journal import queries
+from effectgate_journal import facts, queries
 from effectgate_journal.commands import outbox
 from effectgate_journal.errors import JournalUnavailable
 
@@ -59,10 +59,7 @@ class Courier:
             raise JournalUnavailable("the journal has lost the receiver's cursor")
         cursor = unread.cursor
         wanted = tuple(
-            pending
-            for pending, tenant, fact in unread.events
-            if messages.topic_of(fact) in receiver.events
-            and (tenant is None or receiver.tenant in ("*", tenant))
+            pending for pending, tenant, fact in unread.events if _is_wanted(receiver, tenant, fact)
         )
         has_room = len(cursor.pending) < outbox.MOST_PENDING
         can_move = has_room and (wanted or unread.through - cursor.seq > _MOST_EVENTS_REREAD)
@@ -83,6 +80,8 @@ class Courier:
         if not found or found[0][0].seq != pending.seq:
             self._report("abandoned", pending, "its event has been pruned")
             return None
+        if not _is_wanted(receiver, found[0][0].tenant, found[0][0].fact):
+            return None
         message = messages.compose(config, receiver, *found[0])
         failure = await webhook.post(receiver, config.folder, message, core.now_ms())
         if failure is None:
@@ -100,3 +99,8 @@ class Courier:
         NOTIFICATIONS.labels(self._name, result).inc()
         level = logging.WARNING if result == "failed" else logging.ERROR
         log.log(level, "notifying %s of event %d %s: %s", self._name, pending.seq, result, cause)
+
+
+def _is_wanted(receiver: Receiver, tenant: str | None, fact: facts.Fact) -> bool:
+    concerns_it = tenant is None or receiver.tenant in ("*", tenant)
+    return concerns_it and messages.topic_of(fact) in receiver.events

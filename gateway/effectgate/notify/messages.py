@@ -15,6 +15,7 @@ from effectgate_journal.operation import Operation
 
 _TOPICS: dict[str, Topic] = {
     "handed_off": "handoff",
+    "task_exhausted": "handoff",
     "validation_failed": "validation_failed",
     "halted": "halt",
     "quarantined": "quarantine",
@@ -51,6 +52,8 @@ def compose(
     topic = _TOPICS.get(event["type"], "approval_needed")
     text = _text(topic, event, operation)
     page = f"/operations/{operation.id}" if operation else ""
+    if task_id := event["data"].get("task_id"):
+        page = f"/tasks/{task_id}"
     link = receiver.gateway_url and f"{receiver.gateway_url.rstrip('/')}/console{page}"
     body: dict[str, Any]
     if receiver.format == "slack":
@@ -70,5 +73,7 @@ def _text(topic: Topic, event: wire.Event, operation: Operation | None) -> str:
     if operation:
         who = f"{operation.proposer.subject} of {operation.tenant}"
         text += f": {operation.tool} by {who} ({operation.id})"
+    elif task_id := event["data"].get("task_id"):
+        text += f": task {task_id} of {event['tenant']}"
     detail = "" if topic == "approval_needed" else story.sentence(event)
     return printable(f"{text}. {detail}".strip())[:_LONGEST_TEXT]

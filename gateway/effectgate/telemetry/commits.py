@@ -6,7 +6,7 @@ A line holds ids, names and codes. Whatever a caller or a target wrote stays in 
 import logging
 
 from effectgate.telemetry import instruments
-from effectgate_journal import facts
+from effectgate_journal import facts, task_facts
 from effectgate_journal.journal import Changes
 from effectgate_journal.operation import Operation
 
@@ -15,8 +15,11 @@ log = logging.getLogger("effectgate.events")
 _ROUTINE = (
     *(facts.Decided, facts.AttemptStarted, facts.Verified),
     *(facts.TurnGiven, facts.PreRead, facts.ProposerRenewed, facts.LimitsSet),
+    *(task_facts.Charged, task_facts.UsageReported),
 )
-_WARNINGS = frozenset({"handed_off", "validation_failed", "halted", "quarantined"})
+_WARNINGS = frozenset(
+    {"handed_off", "validation_failed", "halted", "quarantined", "task_exhausted"}
+)
 
 
 def observe(changes: Changes) -> None:

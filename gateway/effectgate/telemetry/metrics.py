@@ -19,7 +19,7 @@ from effectgate.engine import access
 from effectgate.engine.core import Core
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.telemetry.instruments import REGISTRY
-from effectgate_journal import attention
+from effectgate_journal import attention, queries
 from effectgate_journal.commands import outbox
 from effectgate_journal.commands.survey import ServiceUse, TakeSurvey
 from effectgate_journal.errors import JournalUnavailable, Refused
@@ -30,6 +30,7 @@ _GAUGES = {
     "journal_up": ("1 if this replica could write to the journal during this scrape.",),
     "reload_failed": ("1 while an older configuration is in force than the one on disk.",),
     "replicas": ("Gateways that hold a lease.",),
+    "quarantined": ("1 while the journal is in quarantine.",),
     "halts": ("Halts in force.",),
     "unsettled_operations": ("Operations that have not ended.", "service", "state"),
     "slots_used": ("Slots that are held.", "service"),
@@ -78,10 +79,12 @@ async def _of_the_fleet(core: Core) -> list[_Sample]:
     survey = await core.commit(TakeSurvey())
     needs = await core.journal.database.read(partial(attention.needs, None))
     cursors = await core.journal.database.read(outbox.cursors)
+    quarantine = await core.journal.database.read(queries.quarantine)
     now_ms, config = core.now_ms(), core.setup.config
     in_use = [use for use in survey.services if use.name in config.services or use.seats]
     return [
         ("replicas", (), len(survey.replicas)),
+        ("quarantined", (), quarantine is not None and quarantine.release is None),
         ("halts", (), len(survey.halts)),
         *(sample for use in in_use for sample in _of_a_service(use)),
         *_of_people(needs, now_ms),

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from msgspec.json import Decoder, encode
 from msgspec.structs import replace
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
-from effectgate_journal import facts, schema
+from effectgate_journal import facts, queries, schema
 from effectgate_journal.commands.command import Command
 from effectgate_journal.ledger import Ledger
 from effectgate_journal.operation import Value
@@ -68,8 +68,7 @@ def unread(receiver: str, types: Collection[str], connection: Connection) -> Unr
     cursor = cursors(connection).get(receiver)
     if cursor is None:
         return None
-    tip = connection.scalar(select(func.max(_events.seq))) or 0
-    through = min(tip, cursor.seq + _EVENTS_SCANNED)
+    through = min(queries.last_seq(connection), cursor.seq + _EVENTS_SCANNED)
     begins_waiting = (_events.type == "proposed") & (_events.state == State.AWAITING_APPROVAL.value)
     query = select(_events.seq, _events.at_ms, _events.tenant, _events.data).where(
         _events.seq > cursor.seq, _events.seq <= through, _events.type.in_(types) | begins_waiting
@@ -81,13 +80,25 @@ def unread(receiver: str, types: Collection[str], connection: Connection) -> Unr
 
 @dataclass(frozen=True, slots=True)
 class Subscribe(Command[None]):
-    """A receiver that is new to the journal is owed what happens from now on."""
+    """A receiver that is new to the journal is owed what happens from now on.
+
+    It is also told of a quarantine in force, since what caused that may have lost its cursor.
+    """
 
     receivers: frozenset[str]
 
     def run(self, ledger: Ledger) -> None:
         for receiver in sorted(self.receivers - cursors(ledger.connection).keys()):
-            _save(ledger, receiver, Cursor(ledger.mirror.seq))
+            _save(ledger, receiver, Cursor(ledger.mirror.seq, _quarantine(ledger.connection)))
+
+
+def _quarantine(connection: Connection) -> tuple[Pending, ...]:
+    latest = queries.quarantine(connection)
+    if latest is None or latest.release:
+        return ()
+    query = select(_events.seq, _events.at_ms).where(_events.type == "quarantined")
+    rows = connection.execute(query.order_by(_events.seq.desc()).limit(1))
+    return tuple(Pending(row.seq, row.at_ms) for row in rows)
 
 
 @dataclass(frozen=True, slots=True)

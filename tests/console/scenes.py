@@ -1,0 +1,78 @@
+"""Getting operations into the states that an operator is called for."""
+
+from tests.support.configs import (
+    FREE_LIMIT,
+    base_config,
+    principal,
+    refund,
+    refund_tool,
+    resource_tool,
+)
+
+
+def config(**overrides):
+    """`refund` gives up soon on a failing probe, and `deploy` at once on a lost reply."""
+    made = base_config(
+        tools={
+            "refund": refund_tool(validation={"attempts": 2}),
+            "deploy": resource_tool(step={"reconcile": None}),
+        },
+        **overrides,
+    )
+    made["principals"].append(principal("on-call", "*", ["operator", "approver"]))
+    return made
+
+
+def awaiting_approval(gateway, number=1, **arguments):
+    reply = gateway.agent.propose("refund", refund(number, FREE_LIMIT + 1, **arguments))
+    assert reply.json()["state"] == "awaiting_approval"
+    return reply.json()
+
+
+def unknown(gateway, target, name="checkout", body="upstream timed out", value="v42"):
+    """It took effect, and the target answered 502."""
+    target.answer(502, body, commit=True)
+    reply = gateway.agent.propose("deploy", {"name": name, "value": value})
+    return gateway.agent.wait_for_handoff(reply)
+
+
+def refuted(gateway, target, number=2):
+    target.lie()
+    return gateway.agent.wait_for_handoff(gateway.agent.propose("refund", refund(number)))
+
+
+def contested_task(gateway, statement="Errors began an hour before the deploy."):
+    opening = {
+        "objective": "Find and fix the checkout errors",
+        "budget": {"operations": 5, "tokens": 50_000},
+        "questions": ["root_cause"],
+    }
+    task = gateway.agent.request("POST", "/v1/tasks", json=opening).json()
+    path = f"/v1/tasks/{task['id']}"
+    for observation in (
+        {"source": "deploy-log", "statement": "v42 went out at 02:10.", "supports": "bad_deploy"},
+        {"source": "metrics", "statement": statement, "contradicts": "bad_deploy"},
+    ):
+        assert gateway.agent.request("POST", f"{path}/observations", json=observation).is_success
+    return task
+
+
+def every_page(gateway, target):
+    """The address of each kind of page, with something on it."""
+    task = contested_task(gateway)
+    verified = gateway.agent.propose("refund", refund(9), task_id=task["id"]).json()
+    claim = {"statement": "Fixed by rolling back."}
+    operations = {
+        "verified": verified,
+        "unknown": unknown(gateway, target),
+        "refuted": refuted(gateway, target),
+        "awaiting": awaiting_approval(gateway),
+    }
+    gateway.agent.request("POST", f"/v1/tasks/{task['id']}/claims", json=claim)
+    return {
+        "overview": "/console",
+        **{name: f"/console/{name}" for name in ("approvals", "operations", "tasks", "sign-in")},
+        **{name: f"/console/operations/{each['id']}" for name, each in operations.items()},
+        "task": f"/console/tasks/{task['id']}",
+        "missing": "/console/operations/op_0",
+    }
