@@ -43,12 +43,9 @@ def _limits(service: Service) -> Iterator[tuple[str, str]]:
     for window in service["limits"]:
         yield f"{window['measure']} per {window['per']}", _use(window["used"], window["limit"])
     for budget in service["retry_budgets"]:
-        rule = f"the larger of {budget['minimum']} and {budget['ratio']:.4g} of first attempts"
-        known = budget["used"] is not None
-        yield (
-            f"retries per {budget['per']}",
-            _use(budget["used"], budget["allowed"]) if known else rule,
-        )
+        rule = f"at most {budget['minimum']}, or {budget['ratio']:.4g} of first attempts if more"
+        use = rule if budget["used"] is None else _use(budget["used"], budget["allowed"])
+        yield f"retries per {budget['per']}", use
 
 
 def _use(used: float | None, limit: float | None) -> str:
