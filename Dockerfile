@@ -20,10 +20,10 @@ COPY --from=opa /opa /usr/local/bin/opa
 COPY --from=build /usr/bin/tini-static /usr/local/bin/tini
 COPY --from=build /opt/effectgate /opt/effectgate
 ENV PATH=/opt/effectgate/bin:/usr/local/bin:/usr/bin:/bin
+WORKDIR /etc/effectgate
 
 # A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
-WORKDIR /etc/effectgate
 EXPOSE 8080
 HEALTHCHECK --interval=10s --timeout=6s --start-period=60s \
     CMD ["python3", "-IS", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8080, 5); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
