@@ -48,7 +48,7 @@ def next_commands(operation: Operation) -> list[str]:
     commands = {
         "awaiting_approval": ["approve {}", "reject {}", "cancel {}"],
         "blocked": ["status", "resume {}", "cancel {}"],
-        "dispatch_pending": ["status", "cancel {}"],
+        "dispatch_pending": ["explain {}", "status", "cancel {}"],
     }.get(operation["state"], ["explain {}"])
     if operation["approvals_required"] > sum(each["valid"] for each in operation["approvals"]):
         # A resend or a later step can need an approval in a state that does not say so.
@@ -78,13 +78,14 @@ def _verdict(ruling: Data) -> str:
     if not ruling["allow"]:
         return "no"
     count = ruling["approvals_required"]
-    return f"yes, with {count} approval{'s' * (count != 1)}" if count else "yes"
+    return f"yes, if it has {count} approval{'s' * (count != 1)}" if count else "yes"
 
 
 def _decided(data: Data) -> str:
     phase, who = data["input"]["phase"], data["input"]["principal"]["subject"]
     question = "it may be sent now" if phase == "dispatch" else f"{who} may {phase} it"
-    ruling = data["ruling"]
+    # An approver's own right to approve does not hang on the approvals that the operation needs.
+    ruling = data["ruling"] | ({"approvals_required": 0} if phase == "approve" else {})
     why = "" if ruling["allow"] else _messages(ruling["reasons"])
     return _with(f"Asked whether {question}, the policy said {_verdict(ruling)}", why)
 
@@ -155,6 +156,12 @@ def _taken_over(data: Data) -> str:
     return f"Its gateway had gone, and replica {data['owner']} took it over"
 
 
+def _released(data: Data) -> str:
+    release = data["quarantine"].get("release")
+    by = f" by {release['by']}, on this evidence: {release['evidence']}" if release else ""
+    return f"The journal was released from quarantine{by}"
+
+
 def _by_a_person(did: str) -> Callable[[Data], str]:
     return lambda data: _with(f"{data['by']} {did}", data.get("reason"))
 
@@ -190,6 +197,11 @@ _TELLERS: Mapping[str, Callable[[Data], str]] = {
     "compensated": "It was undone by {by_operation}, which is verified".format_map,
     "holds_released": "What it held was released when {by_operation} settled".format_map,
     "taken_over": _taken_over,
+    "reviewed": lambda data: _with(
+        f"{data['by']} reviewed it against revision {data['evidence_revision']} of the evidence",
+        data.get("comment"),
+    ),
+    "doubted": lambda _: "The journal was restored, so any step left may already have been sent",
     "replayed": _replayed,
     "refused": "A request from {subject} was refused: {reason[message]}".format_map,
     "halted": lambda data: (
@@ -198,6 +210,19 @@ _TELLERS: Mapping[str, Callable[[Data], str]] = {
     "halt_lifted": "{by} lifted halt {halt_id}".format_map,
     "limits_set": "The limits of {service} became version {version}".format_map,
     "effect_key_changed": "The effect key of {tool} was changed".format_map,
+    "quarantined": "The journal was put in quarantine, since {quarantine[cause]}".format_map,
+    "quarantine_released": _released,
+    "pruned": "{by} pruned {events} events".format_map,
+    "task_opened": "{task[subject]} opened task {task_id}, of kind {task[kind]}".format_map,
+    "task_charged": "The budget of task {task_id} was adjusted for {operation_id}".format_map,
+    "usage_reported": "{by} reported what task {task_id} had used".format_map,
+    "observed": lambda data: _with(
+        f"{data['observation']['by']} made an observation", data["observation"].get("statement")
+    ),
+    "question_answered": "{answer[by]} answered {question}: {answer[text]}".format_map,
+    "claimed": "{claim[by]} claimed that task {task_id} is done".format_map,
+    "task_exhausted": "Task {task_id} ran out of budget: {reason[message]}".format_map,
+    "task_cancelled": "Task {task_id} was stopped: {reason[message]}".format_map,
     "replica_joined": "Replica {name} started".format_map,
     "replica_left": lambda data: (
         f"Replica {data['replica']} {'lost its lease' if data.get('lease_expired') else 'left'}"

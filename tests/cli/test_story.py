@@ -37,7 +37,11 @@ def samples(kind):
     return ["text"]
 
 
-@pytest.mark.parametrize("fact", get_args(facts.Change | facts.Note), ids=lambda of: of.__name__)
+# The gateway gives `proposed` a shape of its own, which the test of `explain` reads.
+FACTS = [each for each in get_args(facts.Fact) if each is not facts.Proposed]
+
+
+@pytest.mark.parametrize("fact", FACTS, ids=lambda of: of.__name__)
 def test_each_fact_has_a_sentence_that_needs_no_optional_field(fact):
     kind = inspect.type_info(fact)
     for data in samples(kind):

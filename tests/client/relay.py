@@ -10,7 +10,10 @@ PASS = "pass"
 
 
 class Relay:
-    """Every request reaches the gateway. `fates` says what becomes of each reply, in turn."""
+    """Every request reaches the gateway. `fates` says what becomes of each reply, in turn.
+
+    A fate is PASS, LOSE, a reply to give instead, or a function that returns one or None.
+    """
 
     def __init__(self, gateway, fates):
         self._gateway, self._fates = gateway, list(fates)
@@ -28,6 +31,8 @@ class Relay:
         fate = self._fates.pop(0) if self._fates else PASS
         if fate == PASS:
             return Reply(reply.status_code, reply.json())
+        if callable(fate):
+            return fate()
         return None if fate == LOSE else fate
 
 

@@ -72,6 +72,21 @@ def test_a_request_with_no_key_is_not_sent_twice(world):
     assert len(world.effects(change)) == 1
 
 
+def test_a_token_file_is_read_for_each_try_and_losing_it_keeps_the_doubt(
+    world, tmp_path, monkeypatch
+):
+    file = tmp_path / "token"
+    file.write_text(f"\ufeff{token_of('agent')}\r\n", encoding="utf-8")
+    monkeypatch.delenv("EFFECTGATE_TOKEN", raising=False)
+    monkeypatch.setenv("EFFECTGATE_TOKEN_FILE", str(file))
+    with (
+        relay(world.gateway, file.unlink) as network,
+        Client(network.url) as agent,
+        pytest.raises(NoAnswer, match=r"token cannot be read.*may have been carried out"),
+    ):
+        agent.call("append", world.change())
+
+
 def test_a_redirect_is_not_followed(world):
     moved = Reply(307, headers={"Location": f"{world.gateway.url}/v1/tools"})
     with (

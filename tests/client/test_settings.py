@@ -44,8 +44,8 @@ def test_settings_come_from_the_environment_and_proxies_do_not(world, monkeypatc
     ],
 )
 def test_a_bad_setting_is_named_and_not_quoted(url, token, cause, monkeypatch):
-    monkeypatch.delenv("EFFECTGATE_URL", raising=False)
-    monkeypatch.delenv("EFFECTGATE_TOKEN", raising=False)
+    for name in ("URL", "TOKEN", "TOKEN_FILE"):
+        monkeypatch.delenv(f"EFFECTGATE_{name}", raising=False)
     with pytest.raises(ValueError, match=cause) as caught:
         Client(url, token)
     assert "s3cret" not in str(caught.value)

@@ -16,8 +16,8 @@ T = TypeVar("T")
 class Client(Routes):
     """A blocking client, safe to share between threads.
 
-    What is not given comes from EFFECTGATE_URL, EFFECTGATE_TOKEN and EFFECTGATE_CA_FILE. A token
-    that rotates may be given as a function, which is called for each request.
+    What is not given comes from EFFECTGATE_URL, EFFECTGATE_TOKEN or EFFECTGATE_TOKEN_FILE, and
+    EFFECTGATE_CA_FILE. A token that rotates may be a function, which is called for each request.
     """
 
     def __init__(

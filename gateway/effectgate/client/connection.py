@@ -38,7 +38,11 @@ class Connection:
         return {"base_url": self._url, "verify": self._trust(), "trust_env": False}
 
     def request_options(self, request: Request) -> dict[str, Any]:
-        headers = {"Authorization": self._bearer()}
+        try:
+            headers = {"Authorization": self._bearer()}
+        except (OSError, ValueError) as error:
+            # As a try that sent nothing, it cannot wipe out the doubt about an earlier one.
+            raise httpx2.ConnectError(str(error)) from error
         if request.key is not None:
             headers["Idempotency-Key"] = request.key
         if request.wait_s is not None:
