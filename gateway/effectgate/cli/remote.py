@@ -64,7 +64,7 @@ def progress() -> Iterator["Progress"]:
     try:
         yield report
     except KeyboardInterrupt:
-        say(["Stopped waiting. That cancels nothing: see `effectgate ops`."], err=True)
+        spinner.console.print(Text("Stopped waiting. That cancels nothing: see `effectgate ops`."))
         raise
     finally:
         spinner.stop()
