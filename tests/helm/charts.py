@@ -16,22 +16,26 @@ CHART = ROOT / "helm"
 AGENT = {"pod": {"containers": [{"name": "agent", "image": "agent"}]}}
 SIDECAR = {"mode": "sidecar", "agent": AGENT}
 FLEET = {"journal": {"postgresSecret": "journal"}}
+NAME = "shop-effectgate"
+OPA = {"opa": {"enabled": True}}
+BUNDLES = {"bundles": {"main": {"service": "store"}}}
+MONITORED = {"monitoring": {"serviceMonitor": True, "tokenSecret": "metrics"}}
 
 
 class Refusal(Exception):
     """What helm said when it failed."""
 
 
-def config_text(namespace="acme", **overrides):
-    """The usual configuration, with grants for the service accounts of a namespace."""
+def config(namespace="acme", **overrides):
+    """Values with the usual configuration, and a grant for a namespace's service accounts."""
     grants = [grant("refund", subjects=[f"system:serviceaccount:{namespace}:*"], tenant=namespace)]
-    return json.dumps(base_config(grants=grants, **overrides))
+    return {"config": json.dumps(base_config(grants=grants, **overrides))}
 
 
 def values(*layers):
     result = {
         "image": {"repository": "effectgate"},
-        "config": config_text(),
+        **config(),
         "secrets": {"env": ["payments"]},
     }
     for layer in layers:

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from effectgate_journal.signing import Signer
-from tests.helm.charts import AGENT, CHART, FLEET, SIDECAR, Helm, Refusal, config_text, values
+from tests.helm.charts import AGENT, CHART, FLEET, NAME, SIDECAR, Helm, Refusal, config, values
 from tests.helm.pods import Pod
 from tests.support.configs import merged, refund, token_of
 from tests.support.kubernetes import Cluster
@@ -21,7 +21,6 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(400)
 
-NAME = "shop-effectgate"
 CHECK = ("effectgate", "check", "--config", "/etc/effectgate/effectgate.yaml")
 REGO = """package effectgate.custom
 deny contains "not this charge" if input.manifest.arguments.charge == "ch_2"
@@ -48,9 +47,9 @@ class Namespace(contextlib.ExitStack):
     def items(self, group, plural):
         return self.cluster.read(f"/{group}/v1/namespaces/{self.name}/{plural}")["items"]
 
-    def values(self, *layers, **config):
+    def values(self, *layers, **overrides):
         identity = {"issuer": "https://kubernetes.default.svc", "apiServer": self.cluster.url}
-        return values({"identity": identity, "config": config_text(self.name, **config)}, *layers)
+        return values({"identity": identity}, config(self.name, **overrides), *layers)
 
     def install(self, values, chart=CHART):
         self.helm.install(self.name, values, chart)

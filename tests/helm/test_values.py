@@ -1,107 +1,31 @@
-"""What the chart renders from values, and which it refuses."""
+"""What the chart renders from values."""
 
 import re
 from importlib.metadata import version
 
 import pytest
+from ruamel.yaml import YAML
 
 from effectgate.config import load_config
 from effectgate.config.yaml_file import read_yaml
-from tests.helm.charts import AGENT, CHART, FLEET, SIDECAR, Refusal, config_text, values
-from tests.support.configs import merged
-
-NAME = "shop-effectgate"
-ALONE = {"shared": {"replicas": 1}}
-OPA = {"opa": {"enabled": True}}
-BUNDLES = {"bundles": {"main": {"service": "store"}}}
-MONITORED = {"monitoring": {"serviceMonitor": True, "tokenSecret": "metrics"}}
-
-
-def config(**overrides):
-    return {"config": config_text(**overrides)}
-
-
-def pod(**fields):
-    return merged(SIDECAR, {"agent": {"pod": fields}})
-
-
-def container(**fields):
-    return pod(containers=[{"name": "agent", "image": "agent", **fields}])
-
-
-def volume(**source):
-    return pod(volumes=[{"name": "mine", **source}])
+from tests.helm.charts import (
+    AGENT,
+    BUNDLES,
+    CHART,
+    FLEET,
+    MONITORED,
+    NAME,
+    OPA,
+    ROOT,
+    SIDECAR,
+    Refusal,
+    config,
+    values,
+)
 
 
 def pod_of(objects, name):
     return objects[name]["spec"]["template"]["spec"]
-
-
-REFUSALS = [
-    ("image.repository is required", FLEET, {"image": {"repository": ""}}),
-    ("config is required", FLEET, {"config": "\n"}),
-    ("config cannot be read", FLEET, {"config": "tools: [unclosed"}),
-    ("'replica' not allowed", FLEET, {"shared": {"replica": 2}}),
-    ("'../up'", FLEET, {"files": {"../up": ""}}),
-    ("shutdown_grace must be a number and a unit", FLEET, config(shutdown_grace=30)),
-    ("3 gateways cannot share SQLite",),
-    ("2 gateways cannot share SQLite", SIDECAR, {"agent": {"replicas": 2}}),
-    ("emptyDir will not do", SIDECAR, {"journal": {"volume": {"emptyDir": {}}}}),
-    ("nfs will not do", ALONE, {"journal": {"volume": {"nfs": {"path": "/"}}}}),
-    ("is for SQLite", FLEET, {"journal": {"volume": {"emptyDir": {}}}}),
-    (
-        "is the journal's",
-        ALONE,
-        {"gateway": {"volumes": [{"name": "x", "mountPath": "/var/lib//effectgate/"}]}},
-    ),
-    ("an empty SQLite journal", ALONE, config(journal={"url": "${env.DATABASE_URL}"})),
-    ("comes from", FLEET, {"gateway": {"env": [{"name": "EFFECTGATE_JOURNAL_URL"}]}}),
-    ("made anew in each pod", FLEET, config(journal={"signing_key_file": "/tmp/key"})),
-    ("miss a restore", FLEET, config(journal={"witness_file": "/tmp/witness"})),
-    ("its TLS would be lost", FLEET, config(listen={"cert_file": "a", "key_file": "b"})),
-    ("needs a subject_prefix", FLEET, config(oidc=[{"issuer": "other"}])),
-    ("a sidecar needs an agent", {"mode": "sidecar"}),
-    ("does not serve TLS", SIDECAR, {"shared": {"tlsSecret": "tls"}}),
-    ("cannot tell an agent from its sidecar", SIDECAR, {"networkPolicy": {"confineAgents": True}}),
-    ("would restrict nothing", FLEET, {"networkPolicy": {"enabled": False, "egress": [{}]}}),
-    ("restricts nothing without", FLEET, {"networkPolicy": {"agentEgress": [{}]}}),
-    ("needs a principal", FLEET, MONITORED, config(principals=[])),
-    ("needs sidecar.expose", SIDECAR, MONITORED),
-    ("it is shut out", FLEET, MONITORED),
-    ("policy.bundle cannot go with", FLEET, OPA, config(policy={"bundle": "b"})),
-    ("not be enforced", FLEET, OPA, {"opa": {"config": BUNDLES}}, config(policy={"rego": "p"})),
-    ("are OPA's", FLEET, OPA, {"gateway": {"port": 8181}}),
-    ("uses the Secret payments", container(envFrom=[{"secretRef": {"name": "payments"}}])),
-    (
-        "uses the Secret journal",
-        FLEET,
-        container(env=[{"name": "X", "valueFrom": {"secretKeyRef": {"name": "journal"}}}]),
-        {"mode": "shared"},
-    ),
-    ("uses the Secret payments", volume(secret={"secretName": "payments"})),
-    ("uses the Secret payments", volume(projected={"sources": [{"secret": {"name": "payments"}}]})),
-    ("the gateway's alone", container(volumeMounts=[{"name": "effectgate-journal"}])),
-    ("rewrite the journal", volume(persistentVolumeClaim={"claimName": f"{NAME}-journal"})),
-    ("the gateway's service account", FLEET, pod(serviceAccountName=NAME), {"mode": "shared"}),
-    ("shareProcessNamespace would", pod(shareProcessNamespace=True)),
-    ("hostPath volume", volume(hostPath={"path": "/"})),
-    ("keeps capabilities", container(securityContext={"capabilities": {"add": ["NET_RAW"]}})),
-    ("keeps capabilities", container(securityContext={"capabilities": {"drop": ["CHOWN"]}})),
-    ("both use port 8080", container(ports=[{"containerPort": 8080}])),
-    (
-        "mounts its token too",
-        pod(automountServiceAccountToken=True),
-        config(targets={"api": {"http": {"token_file": "/run/effectgate/kubernetes/token"}}}),
-    ),
-]
-
-
-@pytest.mark.parametrize("case", REFUSALS, ids=lambda case: case[0])
-def test_values_that_would_break_a_guarantee_are_refused_with_the_reason(helm, case):
-    reason, *layers = case
-
-    with pytest.raises(Refusal, match=re.escape(reason)):
-        helm.render(values(*layers))
 
 
 def test_a_parent_charts_workload_keeps_what_it_said_and_meets_the_same_refusals(helm):
@@ -181,6 +105,50 @@ def test_downloaded_bundles_are_given_an_age_limit(helm):
     assert "max_bundle_age: 5m" in objects[f"ConfigMap/{NAME}"]["data"]["effectgate.yaml"]
     assert "--set=status.prometheus=true" in command
     assert not any(each.endswith(".tar.gz") for each in command)
+
+
+def test_a_packaged_chart_scrapes_its_service_and_ships_the_projects_rules(helm, tmp_path):
+    helm.run("package", CHART, f"--destination={tmp_path}")
+    (package,) = tmp_path.glob("effectgate-*.tgz")
+    prometheus = {"podSelector": {"matchLabels": {"app": "prometheus"}}}
+    own = {"monitoring": {"rules": True}, "networkPolicy": {"from": [prometheus]}}
+
+    objects = helm.render(values(FLEET, MONITORED, own, {"shared": {"tlsSecret": "tls"}}), package)
+
+    service, monitor = objects[f"Service/{NAME}"], objects[f"ServiceMonitor/{NAME}"]["spec"]
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"] == "https"
+    assert prometheus in objects[f"NetworkPolicy/{NAME}"]["spec"]["ingress"][0]["from"]
+    rules = read_yaml(ROOT / "monitoring/alerts.yaml").data
+    assert objects[f"PrometheusRule/{NAME}"]["spec"] == rules
+
+
+def test_network_policies_select_the_pods_that_the_chart_makes(helm):
+    objects = helm.render(values(FLEET, {"agent": AGENT, "networkPolicy": {"confineAgents": True}}))
+
+    def selected(peer):
+        wanted = peer["podSelector"]["matchLabels"].items()
+        deployments = (objects[f"Deployment/{name}"] for name in (NAME, f"{NAME}-agent"))
+        return [
+            wanted <= it["spec"]["template"]["metadata"]["labels"].items() for it in deployments
+        ]
+
+    inward, outward = (objects[f"NetworkPolicy/{name}"]["spec"] for name in (NAME, f"{NAME}-agent"))
+    (caller,), (callee,) = inward["ingress"][0]["from"], outward["egress"][-1]["to"]
+    assert selected(inward) == selected(callee) == [True, False]
+    assert selected(outward) == selected(caller) == [False, True]
+    assert caller["namespaceSelector"]["matchExpressions"][0]["values"] == ["acme"]
+
+
+def test_the_values_in_the_manual_render(helm):
+    examples = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.DOTALL
+    )
+
+    assert examples
+    for example in examples:
+        given = YAML(typ="safe", pure=True).load(example)
+        assert f"ConfigMap/{NAME}" in helm.render({**given, **config()})
 
 
 def test_long_release_names_give_objects_short_names_of_their_own(helm):
