@@ -11,7 +11,7 @@ from contextvars import copy_context
 from itertools import count
 
 _EPOCH_MS = 1_800_000_000_000
-_MOST_READINGS_IN_AN_INSTANT = 20_000
+_MOST_READINGS_IN_AN_INSTANT = 5000
 
 
 class Spinning(BaseException):
@@ -46,7 +46,6 @@ class Clock:
         """Counted, since a loop that never yields still looks at the time."""
         self._readings += 1
         if self._readings > _MOST_READINGS_IN_AN_INSTANT:
-            self._readings = 0
             raise Spinning(f"time stands still at {self.now_s:.3f}s")
         return self.now_s
 
@@ -70,7 +69,6 @@ class Clock:
 
     def unwind(self, processes):
         """End every task, so that none is left for the garbage collector to complain of."""
-        self._readings = 0
         for process in processes:
             process.thaw()
         while unfinished := [task for task in self.tasks if not task.done()]:

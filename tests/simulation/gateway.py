@@ -72,7 +72,7 @@ class Gateway:
         if self.alive:
             self.alive = self.serving = False
             self.process.freeze()
-            self.world.replace(self)
+            self.world.replace_gateway()
 
     def stall(self):
         """Freeze for up to twice the lease. False if it did so only lately."""

@@ -1,6 +1,7 @@
 """One seed: a storm of calls and faults, a calm in which all must settle, then the verdict."""
 
 import asyncio
+import json
 import logging
 import traceback
 from collections import Counter
@@ -80,7 +81,8 @@ async def _direct(world):
     async def unattended():
         # An operation whose tool no replica has is driven by nobody.
         world.roll_out("base" if world.variant == "trimmed" else world.variant)
-        return [each for each in world.store.operations(unresolved=True) if not _is_parked(each)]
+        unsettled = world.store.operations(unresolved=True)
+        return [each for each in unsettled if not _is_parked(world, each)]
 
     async def attended():
         world.roll_out("base")
@@ -93,12 +95,26 @@ async def _direct(world):
     return await _until_none("left alone", unattended) or await _until_none("helped", attended)
 
 
-def _is_parked(operation):
+def _is_parked(world, operation):
     """Handed off, or waiting on a person or behind another. Doubt and probes wait for nobody."""
     wait = operation.wait
     if operation.handoff or wait is None or operation.state == "outcome_unknown":
         return operation.handoff is not None
+    if wait.on == "approval":
+        return _lacks_approval(world, operation)
     return wait.reasons[0].code not in ("policy_unavailable", "predecessor_live")
+
+
+def _lacks_approval(world, operation):
+    subject, amount = (
+        operation.proposer.subject,
+        json.loads(operation.manifest)["arguments"]["amount"],
+    )
+    needed = configs.approvals_needed(world.variant, subject, operation.tool, amount) or 0
+    halted = [each.subject for each in world.store.halts()]
+    approvers = [each.approver.subject for each in operation.valid_approvals(world.clock.now_ms)]
+    have = sum(configs.is_principal(world.variant, e) and e not in halted for e in approvers)
+    return have < max(needed, bool(operation.repeat_of))
 
 
 async def _attend(people, operation):

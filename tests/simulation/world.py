@@ -34,10 +34,7 @@ class World:
     def serving(self):
         return [each for each in self.gateways if each.serving]
 
-    def is_whole(self):
-        return len(self.serving()) == self._size
-
-    def replace(self, gateway):
+    def replace_gateway(self):
         self.outside.call_later(self._random.uniform(0.01, 0.8), self._start_gateway)
 
     def _start_gateway(self):
@@ -78,8 +75,6 @@ class World:
             gateway.reload(self.variant)
 
     def roll_out(self, variant):
-        """Returns whether every replica has it."""
         self.variant = variant
         for each in self.serving():
             self._reload(each)
-        return all(each.variant == variant for each in self.serving())
