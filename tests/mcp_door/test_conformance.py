@@ -59,11 +59,15 @@ ONLY_NEW = [
     *("server-stateless", "caching", "server-sse-multiple-streams"),
     *("http-header-validation", "http-custom-header-server-validation"),
 ]
-SCENARIOS = [
-    *((OLD, each) for each in ["server-initialize", "ping", *BOTH]),
-    *((NEW, each) for each in [*ONLY_NEW, *BOTH]),
-]
-NOT_OFFERED = {}
+SCENARIOS = {OLD: ["server-initialize", "ping", *BOTH], NEW: [*ONLY_NEW, *BOTH]}
+# Checks, within those scenarios, of prompts, resources, and a tool that samples from the client.
+NOT_OFFERED = {
+    "sep-2549-prompts-list-caching-hints",
+    "sep-2549-resources-list-caching-hints",
+    "sep-2549-resources-templates-list-caching-hints",
+    "sep-2575-server-rejects-undeclared-capability",
+    "sep-2575-missing-capability-http-400",
+}
 
 
 class WithToken(BaseHTTPRequestHandler):
@@ -110,15 +114,14 @@ def url(tmp_path_factory):
         front.shutdown()
 
 
-@pytest.mark.parametrize(("version", "scenario"), SCENARIOS)
-def test_scenario_passes(url, version, scenario, tmp_path):
+@pytest.mark.parametrize("version", SCENARIOS)
+def test_the_scenarios_for_tools_pass(url, version, tmp_path):
+    # One run of them all costs far less than a run for each.
     suite = [program("node22"), program("mcp-conformance"), "server", "--url", url]
-    options = ["--scenario", scenario, "--spec-version", version, "--output-dir", tmp_path]
+    options = ["--suite", "all", "--spec-version", version, "--output-dir", tmp_path]
     subprocess.run([*suite, *options], capture_output=True, cwd=tmp_path)
-    (report,) = tmp_path.rglob("checks.json")
-    checks = json.loads(report.read_text())
-    failed = {
-        each["id"]: each.get("errorMessage") for each in checks if each["status"] == "FAILURE"
-    }
-    assert failed.keys() == NOT_OFFERED.get(scenario, set()), failed
-    assert any(each["status"] == "SUCCESS" for each in checks)
+    for scenario in SCENARIOS[version]:
+        (report,) = tmp_path.glob(f"server-{scenario}-2*/checks.json")
+        checks = [each for each in json.loads(report.read_text()) if each["id"] not in NOT_OFFERED]
+        assert [each for each in checks if each["status"] == "FAILURE"] == [], scenario
+        assert any(each["status"] == "SUCCESS" for each in checks), scenario

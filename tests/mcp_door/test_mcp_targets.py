@@ -14,7 +14,7 @@ from tests.importing import server as listed_server
 from tests.mcp_door.clients import NEW, OLD, code, listed, operation, over_http, text, wire
 from tests.support.configs import base_config, grant
 from tests.support.gateway import Gateways
-from tests.support.waiting import PATIENCE_S
+from tests.support.waiting import PATIENCE_S, eventually
 
 pytestmark = pytest.mark.anyio
 both = pytest.mark.parametrize("version", [NEW, OLD])
@@ -46,6 +46,7 @@ def gateway(tmp_path_factory):
         tools={
             "refund": None,
             "wait": {"timeout": "3s"},
+            "l_exit": {"timeout": "3s"},
             "l_hiding": {"redact": ["secret"]},
             "crash": own("old", "exit"),
             "old_echo": own("old", "echo"),
@@ -139,8 +140,8 @@ async def test_a_tools_own_error_follows_the_summary(gateway):
 async def test_a_result_with_no_answer_behind_it_never_breaks_the_output_schema(gateway):
     async with over_http(gateway) as client:
         lost = operation(await client.call_tool("l_exit"))
-        resolved = gateway.operator.act(lost, "resolve", finding="applied", evidence="saw it")
-        assert resolved.is_success
+        finding = {"finding": "applied", "evidence": "saw it"}
+        eventually(lambda: gateway.operator.act(lost, "resolve", **finding).is_success)
         gateway.agent.wait_for_state(lost, "closed_unverified")
         replay = await client.call_tool("l_exit")  # the client would raise on a misfit
     assert (replay.is_error, replay.structured_content) == (True, None)
@@ -181,7 +182,7 @@ def test_two_servers_with_one_tool_name_stop_the_start_and_are_both_named(gatewa
         tools_from=[imported("left"), imported("right")],
     )
     gateway = gateways(config, files={"tools.json": json.dumps(PINNED)}, start=False)
-    gateway.run("lock")
+    lock_tools(gateway.config_file)
     ended = gateway.run("mcp", subject="agent")
     assert (ended.returncode, ended.stdout) == (1, "")
     assert "`steady` comes from both `left`" in ended.stderr

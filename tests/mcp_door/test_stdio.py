@@ -151,7 +151,7 @@ def test_a_person_can_approve_and_halt_the_agents_own_gateway(gateways, target, 
     with socket.create_server(("127.0.0.1", 0)) as taken:
         gateway = gateways(base_config(listen=f"127.0.0.1:{taken.getsockname()[1]}"), start=False)
         with started(gateway, tmp_path) as child:
-            gateway.url = re.search(r"To approve or halt, use EFFECTGATE_URL=(\S+)", child.log)[1]
+            gateway.url = re.search(r"use EFFECTGATE_URL=(http://[\d.:]+)", child.log)[1]
             waiting = shown(child.call("refund", refund(1, FREE_LIMIT + 1)))
             assert (waiting["state"], target.effects) == ("awaiting_approval", [])
             gateway.approver.approve(waiting)

@@ -15,7 +15,6 @@ def mcp(config: ConfigFile = DEFAULT_CONFIG) -> None:
 
     from effectgate.client.connection import Connection
     from effectgate.mcp.pipes import Pipes
-    from effectgate.mcp.relay import relay
 
     # Set but empty is a mistake in the client's settings, and must not start a second gateway.
     is_remote = "EFFECTGATE_URL" in os.environ
@@ -26,6 +25,8 @@ def mcp(config: ConfigFile = DEFAULT_CONFIG) -> None:
         say([f"effectgate: {error}"], err=True)
         raise typer.Exit(MISUSED) from None
     if is_remote:
+        from effectgate.mcp.relay import relay
+
         asyncio.run(relay(connection, Pipes()))
     else:
         from effectgate.mcp.embedded import serve_embedded

@@ -5,7 +5,7 @@
     catalogue  the tools as they are listed
     calls      a tool call becomes a proposal
     results    an operation becomes a tool result
-    relay      stdio in front of `/mcp`, with `pipes` beneath it
+    relay      stdio in front of `/mcp`, with `pipes` and `skimming` beneath it
     embedded   the relay and a whole gateway in one process
 
 Nothing is imported here: the gateway starts without the library, and the relay without the engine.

@@ -38,7 +38,8 @@ class Endpoint:
         limits, raw, message = setup.config.input_limits, b"", None
         try:
             if request.method == "POST":
-                raw = (await read_body(request, limits.body_bytes)).removeprefix(codecs.BOM_UTF8)
+                raw = await read_body(request, limits.body_bytes, caller)
+                raw = raw.removeprefix(codecs.BOM_UTF8)
                 # Arguments lie one level deeper here than in a REST body.
                 message = parse_json(raw, limits.nesting + 1)
         except Refused as refusal:

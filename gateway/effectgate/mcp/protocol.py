@@ -12,9 +12,10 @@ from typing import Any
 
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
-from mcp.server._malformed import recover_request_id
+from mcp.server.streamable_http import check_accept_headers
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from mcp.types.methods import serialize_server_result
+from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Send
@@ -23,7 +24,7 @@ from effectgate.api.answers import answer
 from effectgate.engine import listing, statuses
 from effectgate.engine.core import Core
 from effectgate.identity import Principal
-from effectgate.mcp import calls, catalogue
+from effectgate.mcp import calls, catalogue, skimming
 from effectgate_journal.errors import Refused
 from effectgate_journal.operation import Json
 
@@ -51,22 +52,29 @@ class Protocol:
 
     async def answer(self, request: Request, raw: bytes, message: Json, send: Send) -> None:
         """`message` is `raw`, which has been read from the request and found to be strict JSON."""
+        revision = request.headers.get("mcp-protocol-version", "")
+        if revision in HANDSHAKE_PROTOCOL_VERSIONS and (call := _plain_call(request, message)):
+            # For these the library would start a connection, three tasks and their queues.
+            result = await self._perform(request.user, call, for_old_client=True)
+            result = serialize_server_result("tools/call", revision, result)
+            response = answer({"jsonrpc": "2.0", "id": message["id"], "result": result})
+            return await response(request.scope, request.receive, send)
         unread: Iterator[Message] = iter([{"type": "http.request", "body": raw}])
 
         async def receive() -> Message:
             return next(unread, None) or await request.receive()
 
         await self._ready.wait()
-        await self._transport.handle_request(request.scope, receive, send)
+        return await self._transport.handle_request(request.scope, receive, send)
 
     @staticmethod
     def unreadable(raw: bytes, refusal: Refused) -> Response:
         """REST's status and problem, in the envelope that an MCP client can show."""
         problem = statuses.problem(refusal)
         code = types.PARSE_ERROR if raw else types.INVALID_REQUEST
-        error = {"code": code, "message": problem["detail"], "data": problem}
-        reply = {"jsonrpc": "2.0", "id": recover_request_id(raw), "error": error}
-        return answer(reply, problem["status"])
+        error = skimming.error(code, problem["detail"], data=problem)
+        body = skimming.reply_to(skimming.skimmed(raw), error)
+        return Response(body, problem["status"], media_type="application/json")
 
     async def _run(self) -> None:
         async with self._transport.run():
@@ -91,10 +99,28 @@ class Protocol:
 
     async def _call(self, context: _Context, params: types.CallToolRequestParams) -> dict[str, Any]:
         call = calls.Call(params.name, params.arguments or {}, params.meta or {})
-        result = await calls.perform(self._core, _caller(context), call)
-        if _is_old(context) and not isinstance(result.get("structuredContent", {}), dict):
+        return await self._perform(_caller(context), call, _is_old(context))
+
+    async def _perform(
+        self, caller: Principal, call: calls.Call, for_old_client: bool
+    ) -> dict[str, Any]:
+        result = await calls.perform(self._core, caller, call)
+        if for_old_client and not isinstance(result.get("structuredContent", {}), dict):
             del result["structuredContent"]  # the older generation can only carry an object
         return {**result, "resultType": "complete"}
+
+
+def _plain_call(request: Request, message: Json) -> calls.Call | None:
+    """None for anything that the library might refuse, or read differently."""
+    is_json = request.headers.get("content-type") == "application/json"
+    is_json = is_json and check_accept_headers(request)[0]
+    match message:
+        case {"jsonrpc": "2.0", "method": "tools/call", "params": {"name": str(tool), **rest}}:
+            arguments, meta = rest.pop("arguments", {}), rest.pop("_meta", {})
+            is_plain = is_json and not rest and type(message.get("id")) in (int, str)
+            if is_plain and isinstance(arguments, dict) and isinstance(meta, dict):
+                return calls.Call(tool, arguments, meta)
+    return None
 
 
 def _caller(context: _Context) -> Principal:

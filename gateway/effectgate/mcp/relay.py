@@ -7,7 +7,6 @@ gateway may have seen, and a client that cancels or leaves stops only the answer
 import asyncio
 import json
 from contextlib import suppress
-from typing import Any
 
 import httpx2
 from mcp import types
@@ -16,10 +15,9 @@ from mcp.shared import inbound
 from effectgate.client.connection import Connection
 from effectgate.client.exchange import Request
 from effectgate.mcp.pipes import LineTooLong, Pipes
+from effectgate.mcp.skimming import Message, error, part, reply_to, skimmed
 
-Message = dict[str, Any]
-
-_MOST_OPEN_REQUESTS = 256
+_MOST_OPEN_REQUESTS = 128
 _POST = Request("POST", "/mcp", wait_s=60)
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 
@@ -43,9 +41,9 @@ class _Relay:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as requests:
             while line := await self._next_line():
-                message = _skimmed(line)
+                message = skimmed(line)
                 if message.get("method") == "notifications/cancelled":
-                    cancelled = _part(message, "params").get("requestId")
+                    cancelled = part(message, "params").get("requestId")
                     self._open = [each for each in self._open if each.get("id") != cancelled]
                 elif line.strip() and (not message or {"id", "method"} <= message.keys()):
                     await self._room.acquire()
@@ -58,20 +56,16 @@ class _Relay:
         while True:
             try:
                 return await self._pipes.read()
-            except LineTooLong as error:
-                await self._say({}, _error(str(error), types.INVALID_REQUEST))
+            except LineTooLong as fault:
+                await self._pipes.write(reply_to({}, error(types.INVALID_REQUEST, str(fault))))
 
     async def _answer(self, line: bytes, message: Message) -> None:
         reply = await self._upstream.ask(line, message)
         others = [each for each in self._open if each is not message]
         if len(others) < len(self._open):
             self._open = others
-            await self._say(message, reply)
+            await self._pipes.write(reply_to(message, reply))
         self._room.release()
-
-    async def _say(self, request: Message, reply: Message) -> None:
-        request_id = request.get("id") if type(request.get("id")) in (int, str) else None
-        await self._pipes.write(json.dumps({**reply, "jsonrpc": "2.0", "id": request_id}).encode())
 
 
 class _Upstream:
@@ -86,15 +80,16 @@ class _Upstream:
         is_call = message.get("method") == "tools/call"
         try:
             reply = await self._post(line, message)
-            if is_call and _part(reply, "error").get("code") == types.HEADER_MISMATCH:
+            if is_call and part(reply, "error").get("code") == types.HEADER_MISMATCH:
                 # Refused before it was looked at, as the tool wants arguments copied to headers.
                 await self._learn_mirrored_arguments(message)
                 reply = await self._post(line, message)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout):
-            return _trouble("effectgate cannot be reached, so nothing was sent.", is_call)
-        except httpx2.HTTPError as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as fault:
+            told = f"effectgate cannot be reached ({_cause(fault)}), so nothing was sent."
+            return _trouble(told, is_call)
+        except httpx2.HTTPError as fault:
             doubt = " The call may have taken effect: check before making it again." * is_call
-            return _trouble(f"effectgate gave no answer ({type(error).__name__}).{doubt}", is_call)
+            return _trouble(f"effectgate gave no answer ({_cause(fault)}).{doubt}", is_call)
         if message.get("method") == "initialize" and "result" in reply:
             version = reply["result"]["protocolVersion"]
             self._negotiated = {inbound.MCP_PROTOCOL_VERSION_HEADER: version}
@@ -106,16 +101,16 @@ class _Upstream:
         with suppress(UnicodeError):  # a lone surrogate, which the gateway refuses by name
             options["headers"] |= self._routing(message)
         response = await self._http.request(**{**options, "content": line})
-        match reply := _skimmed(response.content):
+        match reply := skimmed(response.content):
             case {"jsonrpc": _}:
                 return reply
             case {"code": str(code), "detail": str(detail)} if response.is_client_error:
-                return _error(f"{code}: {detail}", types.INVALID_REQUEST, data=reply)
-        raise httpx2.DecodingError("the answer is not MCP")
+                return error(types.INVALID_REQUEST, f"{code}: {detail}", data=reply)
+        raise httpx2.DecodingError(f"HTTP {response.status_code}, and not MCP")
 
     def _routing(self, message: Message) -> dict[str, str]:
-        params, encoded = _part(message, "params"), inbound.encode_header_value
-        version = _part(params, "_meta").get(types.PROTOCOL_VERSION_META_KEY)
+        params, encoded = part(message, "params"), inbound.encode_header_value
+        version = part(params, "_meta").get(types.PROTOCOL_VERSION_META_KEY)
         if message.get("method") == "initialize":
             return {}
         if version is None:
@@ -125,39 +120,28 @@ class _Upstream:
             inbound.MCP_PROTOCOL_VERSION_HEADER: encoded(str(version)),
             inbound.MCP_METHOD_HEADER: encoded(str(message["method"])),
             **({inbound.MCP_NAME_HEADER: encoded(name)} if "name" in params else {}),
-            **inbound.mcp_param_headers(self._mirrored.get(name, {}), _part(params, "arguments")),
+            **inbound.mcp_param_headers(self._mirrored.get(name, {}), part(params, "arguments")),
         }
 
     async def _learn_mirrored_arguments(self, call: Message) -> None:
-        params = {"_meta": _part(_part(call, "params"), "_meta")}
+        params = {"_meta": part(part(call, "params"), "_meta")}
         request = {"jsonrpc": "2.0", "id": 0, "method": "tools/list", "params": params}
         reply = await self._post(json.dumps(request).encode(), request)
         self._mirrored = {
             tool["name"]: inbound.x_mcp_header_map(tool["inputSchema"])
-            for tool in _part(reply, "result").get("tools", ())
+            for tool in part(reply, "result").get("tools", ())
             if not inbound.find_invalid_x_mcp_header(tool["inputSchema"])
         }
 
 
-def _skimmed(raw: bytes) -> Message:
-    """Enough to route it by, or nothing. Judging it is the gateway's business."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(message := json.loads(raw.decode("utf-8-sig", "replace")), dict):
-            return message
-    return {}
-
-
-def _part(message: Message, name: str) -> Message:
-    part = message.get(name)
-    return part if isinstance(part, dict) else {}
-
-
-def _error(message: str, code: int, **more: Message) -> Message:
-    return {"error": {"code": code, "message": message, **more}}
+def _cause(fault: httpx2.HTTPError) -> str:
+    """The text of other errors can quote a header."""
+    is_safe = isinstance(fault, httpx2.ConnectError | httpx2.DecodingError)
+    return str(fault) if is_safe else type(fault).__name__
 
 
 def _trouble(text: str, is_call: bool) -> Message:
     if not is_call:
-        return _error(text, types.INTERNAL_ERROR)
+        return error(types.INTERNAL_ERROR, text)
     content = [{"type": "text", "text": text}]
     return {"result": {"content": content, "isError": True, "resultType": "complete"}}

@@ -50,7 +50,8 @@ def of_call(core: Core, op: Operation, by_own_name: bool, replayed: bool) -> dic
 def of_status(core: Core, op: Operation) -> dict[str, Json]:
     """Like a GET, it succeeds in any state."""
     shown = views.operation(core, op)
-    content = [_text(_account(shown, op, statuses.status_of(op))), *_content(shown)]
+    said = _content(shown) or map(_text, _words(shown["result"]))
+    content = [_text(_account(shown, op, statuses.status_of(op))), *said]
     return {"content": content, "isError": False, "_meta": {_OPERATION: shown}}
 
 
@@ -99,8 +100,12 @@ def _mcp_reply(shown: wire.Operation) -> Json:
 def _content(shown: wire.Operation) -> list[Json]:
     if reply := _mcp_reply(shown):
         return [_checked(each) for each in reply["content"]]
-    is_applied = shown["steps"][-1]["applied_by"] is not None
-    return list(map(_text, _words(shown["result"] if is_applied else _last_reply(shown))))
+    if shown["steps"][-1]["applied_by"]:
+        return list(map(_text, _words(shown["result"])))
+    match said := _last_reply(shown):
+        case {"status": status, "text": body}:
+            said = body and f"HTTP {status}: {body}"
+    return list(map(_text, _words(said)))
 
 
 def _words(said: Json) -> Iterator[str]:

@@ -1,0 +1,30 @@
+"""Reading just enough of a JSON-RPC message to route or answer it, however malformed it is."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+Message = dict[str, Any]
+
+
+def skimmed(raw: bytes) -> Message:
+    """Empty if it is not an object. Nothing read this leniently may be acted on."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(message := json.loads(raw.decode("utf-8-sig", "replace")), dict):
+            return message
+    return {}
+
+
+def part(message: Message, name: str) -> Message:
+    value = message.get(name)
+    return value if isinstance(value, dict) else {}
+
+
+def reply_to(request: Message, reply: Message) -> bytes:
+    """One line of ASCII. Its id is null if the request has no valid one."""
+    request_id = request.get("id") if type(request.get("id")) in (int, str) else None
+    return json.dumps({**reply, "jsonrpc": "2.0", "id": request_id}).encode()
+
+
+def error(code: int, message: str, **more: object) -> Message:
+    return {"error": {"code": code, "message": message, **more}}
