@@ -385,6 +385,113 @@ class Task(_Documented):
     updated_at: str
 
 
+class Quarantine(_Documented):
+    cause: str
+    at: str
+    forgotten_from: str | None
+    """The time of the last event that survived. Null if none did."""
+    forgotten_until: str
+    released_by: str | None
+    released_at: str | None
+    evidence: str | None
+    caution_until: str | None
+
+
+class Journal(_Documented):
+    quarantined: bool
+    quarantine: Quarantine | None
+    """The latest, even once it is released."""
+    public_key: str | None
+    """PEM. It checks this gateway's checkpoints and receipts."""
+
+
+class Pruned(_Documented):
+    before: str
+    operations: int
+    tasks: int
+    events: int
+
+
+class Receipt(_Documented):
+    receipt: dict[str, Any]
+    """The manifest, decisions, approvals, attempts with their executors, probes and events."""
+    public_key: str
+    """Base64. It says who signed, and is no reason to trust them."""
+    signature: str
+    """Base64 Ed25519, over `effectgate receipt`, a newline, and the receipt in RFC 8785 form."""
+
+
+class Completion(_Documented):
+    registered: int
+    """Every mutation admitted, however it went."""
+    verified: int
+    rate: float | None
+    handed_off: int
+    """Those that a person was needed for, at any time."""
+    by_state: dict[str, int]
+
+
+class TaskCompletion(_Documented):
+    registered: int
+    accepted: int
+    rate: float | None
+    by_state: dict[str, int]
+
+
+class IntakeFailures(_Documented):
+    """Requests that were denied or refused, and so never registered."""
+
+    count: int
+    by_code: dict[str, int]
+
+
+class Spread(_Documented):
+    """Seconds. Null when there are none."""
+
+    count: int
+    p50_s: float | None
+    p95_s: float | None
+    max_s: float | None
+
+
+class EvidenceCompleteness(_Documented):
+    operations: int
+    """Those that had, or may have had, an effect."""
+    complete: int
+    """Each step is confirmed by a reply or lookup, and each probe has passed or failed."""
+    rate: float | None
+
+
+class Costs(_Documented):
+    """Each figure per outcome is null when there is no such outcome."""
+
+    total: float | None
+    """Of all that had, or may have had, an effect. Null if it could give a redaction away."""
+    per_verified: float | None
+    tokens: int
+    tokens_per_accepted_task: float | None
+    spend: float
+    spend_per_accepted_task: float | None
+
+
+class Report(_Documented):
+    """Measures of the work that began in a period, as it stands now. None is blended."""
+
+    since: str
+    until: str
+    tenant: str | None
+    service: str | None
+    operations: Completion
+    tasks: TaskCompletion
+    intake_failures: IntakeFailures
+    unresolved_age: Spread
+    """Of every mutation that is unsettled now, whenever it began."""
+    evidence: EvidenceCompleteness
+    time_to_verdict: Spread
+    time_to_verdict_without_approval_waits: Spread
+    cost: Costs
+
+
 class Problem(_Documented):
     """A refusal, as RFC 9457 describes."""
 

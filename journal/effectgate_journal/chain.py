@@ -13,8 +13,8 @@ def link(
     tenant: str | None,
     operation_id: str | None,
     state: str | None,
-    data: bytes,
+    data_sha256: str,
 ) -> str:
     # The data enters by its own digest, so that a copy can withhold it and still be checked.
     heading = (previous, seq, at_ms, event_type, tenant, operation_id, state)
-    return sha256(encode((*heading, sha256(data).hexdigest()))).hexdigest()
+    return sha256(encode((*heading, data_sha256))).hexdigest()

@@ -49,6 +49,18 @@ class Database(ABC):
         """Run `work` and commit, or roll back. Raises `JournalUnavailable`."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._commit, work)
 
+    async def rewrite(self, work: Callable[[Connection], T]) -> T:
+        """As `write`, for work that may take minutes. The lock is taken for it."""
+
+        def locked(connection: Connection) -> T:
+            self.lock_for_long(connection)
+            return work(connection)
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._commit, locked)
+
+    def lock_for_long(self, connection: Connection) -> None:
+        self.lock(connection)
+
     def _commit(self, work: Callable[[Connection], T]) -> T:
         committing = False
         try:

@@ -39,5 +39,9 @@ class CannotOpen(JournalError):
     """This journal must not be used by this process. The message says why."""
 
 
+class InUse(CannotOpen):
+    """Another process has this SQLite journal."""
+
+
 class IllegalTransition(JournalError):
     """A bug: a fact would move an operation along an edge that the state table lacks."""

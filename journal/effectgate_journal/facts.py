@@ -23,6 +23,7 @@ from effectgate_journal.operation import (
     Value,
     Wait,
 )
+from effectgate_journal.quarantine import Quarantine
 
 Relation: TypeAlias = Literal["repeat", "compensation"]
 
@@ -162,6 +163,12 @@ class TakenOver(Value, frozen=True, tag="taken_over"):
     owner: int | None
 
 
+class Doubted(Value, frozen=True, tag="doubted"):
+    """The journal was restored: each step left may have been sent, and approvals are void."""
+
+    since_ms: int
+
+
 Change: TypeAlias = (
     Joined
     | ProposerRenewed
@@ -187,6 +194,7 @@ Change: TypeAlias = (
     | Compensated
     | Released
     | TakenOver
+    | Doubted
 )
 
 # Facts that change no operation.
@@ -225,6 +233,8 @@ class RequestRefused(Value, frozen=True, tag="refused"):
     reason: Reason
     tool: str | None = None
     about: str | None = None
+    skipped: int = 0
+    """This subject's refusals since its last one here, which were too many to journal."""
 
 
 class Halted(Value, frozen=True, tag="halted"):
@@ -258,6 +268,22 @@ class ReplicaLeft(Value, frozen=True, tag="replica_left"):
     lease_expired: bool = False
 
 
+class Quarantined(Value, frozen=True, tag="quarantined"):
+    quarantine: Quarantine
+
+
+class QuarantineReleased(Value, frozen=True, tag="quarantine_released"):
+    quarantine: Quarantine
+
+
+class Pruned(Value, frozen=True, tag="pruned"):
+    by: str
+    before_ms: int
+    events: int
+    gaps_digest: str
+    """Of every gap that the journal has now."""
+
+
 Note: TypeAlias = (
     Decided
     | ShadowDisagreed
@@ -269,6 +295,9 @@ Note: TypeAlias = (
     | EffectKeyChanged
     | ReplicaJoined
     | ReplicaLeft
+    | Quarantined
+    | QuarantineReleased
+    | Pruned
 )
 
 Fact: TypeAlias = Proposed | Change | Note | task_facts.Opened | task_facts.Change

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from effectgate_journal import facts
 from effectgate_journal.errors import IllegalTransition
 from effectgate_journal.operation import (
+    Attempt,
     Ending,
     Handoff,
     Json,
@@ -62,7 +63,11 @@ def _changed(op: Operation, fact: facts.Change, at_ms: int) -> Operation:
             return replace(op, refuted=True)
         case facts.LookedUp():
             op = _with_step(op, last_lookup=fact.lookup, lookups=_open(op).lookups + 1)
+            if op.wait and op.wait.on == "lookup":
+                op = replace(op, wait=None)
             return _applied(op, "lookup", fact.result) if fact.lookup.finding == "applied" else op
+        case facts.Waiting() if fact.wait.on == "lookup":
+            return replace(op, wait=fact.wait, turn=True)
         case facts.Waiting():
             return replace(
                 _without_turn(op), wait=fact.wait, approvals_required=fact.approvals_required
@@ -118,6 +123,8 @@ def _changed(op: Operation, fact: facts.Change, at_ms: int) -> Operation:
             if fact.owner is None and (op.turn or (op.wait and op.wait.on == "queue")):
                 op = replace(_without_turn(op), wait=None)
             return replace(op, owner=fact.owner)
+        case facts.Doubted():
+            return _doubted(op, fact.since_ms, at_ms)
         case _:
             assert_never(fact)
 
@@ -185,6 +192,34 @@ def _finished(op: Operation, fact: facts.AttemptFinished, at_ms: int) -> Operati
         return _applied(_with_step(op, attempts=attempts), "reply", fact.result)
     op = _with_step(op, attempts=attempts, not_before_ms=at_ms + fact.pause_ms)
     return _with_step(op, lookups=0, last_lookup=None) if fact.outcome == "unknown" else op
+
+
+def _doubted(op: Operation, since_ms: int, at_ms: int) -> Operation:
+    """Each step left gets an attempt that stands for any made in the forgotten interval."""
+
+    def in_doubt(step: Step) -> Step:
+        forgotten = Attempt(
+            id=f"forgotten_{step.name}_{at_ms}",
+            target="(forgotten)",
+            replica=0,
+            started_ms=since_ms,
+            deadline_ms=at_ms + step.timeout_ms,
+            outcome="unknown",
+            finished_ms=at_ms,
+            detail="the journal was restored, and may have forgotten a send",
+        )
+        attempts = (*step.attempts, forgotten)
+        step = replace(step, attempts=attempts, budget_from=len(attempts), renewed_ms=at_ms)
+        return replace(step, lookups=0, last_lookup=None)
+
+    return replace(
+        op,
+        steps=tuple(step if step.applied_by else in_doubt(step) for step in op.steps),
+        approvals=tuple(replace(a, withdrawn_ms=a.withdrawn_ms or at_ms) for a in op.approvals),
+        wait=None,
+        handoff=None,
+        doubted=True,
+    )
 
 
 def _probed(op: Operation, fact: facts.Probed, at_ms: int) -> Operation:

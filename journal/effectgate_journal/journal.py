@@ -12,16 +12,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
-from effectgate_journal import migrations, schema
+from effectgate_journal import migrations, queries, schema
 from effectgate_journal.commands.command import Command, Refresh
+from effectgate_journal.commands.restoring import quarantine_if_restored
+from effectgate_journal.commands.sealing import MakeCheckpoint
 from effectgate_journal.database import Database
 from effectgate_journal.errors import CannotOpen, Fenced, JournalUnavailable, Refused
 from effectgate_journal.facts import Fact
 from effectgate_journal.ledger import Ledger
 from effectgate_journal.mirror import Mirror
 from effectgate_journal.operation import Operation
+from effectgate_journal.signing import Signer
+from effectgate_journal.witness import Mark, Witness
 
 T = TypeVar("T")
 
@@ -40,6 +44,8 @@ class Changes:
     controls_moved: bool = False
     anything: bool = False
     """The writer lost track, so any operation or halt may have changed."""
+    rewound: bool = False
+    """The journal was restored, so even what it once confirmed may no longer be so."""
 
 
 @dataclass(slots=True)
@@ -54,9 +60,18 @@ class _Ticket(Generic[T]):
 
 class Journal:
     def __init__(
-        self, database: Database, monotonic_s: Callable[[], float] = time.monotonic
+        self,
+        database: Database,
+        monotonic_s: Callable[[], float] = time.monotonic,
+        *,
+        witness: Witness | None = None,
+        signer: Signer | None = None,
     ) -> None:
         self.database = database
+        self.signer = signer
+        self._witness = witness or Witness()
+        self._deployment = ""
+        self._sealed: Mark | None = None
         self.on_commit: Callable[[Changes], None] = lambda changes: None
         self._monotonic_s = monotonic_s
         self._clock_offset_ms = 0
@@ -68,6 +83,8 @@ class Journal:
     async def open(self, deployment: str) -> None:
         """Migrate, and make sure whose journal it is. Raises `CannotOpen`, `JournalUnavailable`."""
         await self.database.write(partial(self._prepare, deployment))
+        self._deployment = deployment
+        self._witness.open(deployment)
 
     def _prepare(self, deployment: str, connection: Connection) -> None:
         if self.database.shared:
@@ -75,12 +92,8 @@ class Journal:
             import alembic.command  # noqa: F401
         self.database.lock(connection)
         migrations.upgrade(connection)
-        settings = schema.settings.c
-        owner = connection.scalar(select(settings.value).where(settings.name == "deployment"))
-        if owner is None:
+        if not belongs_to(deployment, connection):
             self.database.put(connection, schema.settings, [("deployment", deployment)])
-        elif owner != deployment:
-            raise CannotOpen(f"the journal belongs to deployment {owner!r}, not {deployment!r}")
         self._read_clock(connection)
 
     @property
@@ -142,6 +155,8 @@ class Journal:
                 ticket.error = error
         else:
             self._in_touch = True
+            if self._mirror:
+                self._witness.note(self._mirror.seq, self._mirror.hash, self.now_ms())
             self.on_commit(changes)
         for ticket in batch:
             if ticket.future.done():
@@ -152,7 +167,8 @@ class Journal:
                 ticket.future.set_exception(ticket.error)
 
     def _transact(self, batch: list[_Ticket[Any]], connection: Connection) -> Changes:
-        if self._mirror is None or not all(isinstance(each.command, Refresh) for each in batch):
+        only_looks = self._mirror and all(isinstance(each.command, Refresh) for each in batch)
+        if not only_looks:
             self.database.lock(connection)
         changes = Changes()
         if self._mirror and self.database.shared:
@@ -162,8 +178,12 @@ class Journal:
             else:
                 changes.elsewhere, changes.controls_moved = caught_up
         if self._mirror is None:
+            if only_looks:
+                self.database.lock(connection)
             self._mirror, changes.anything = Mirror(connection), True
         ledger = Ledger(self.database, connection, self._mirror, self._read_clock(connection))
+        if changes.anything:
+            changes.rewound = quarantine_if_restored(ledger, self._witness.mark)
         ledger.fetch_claims(digest for each in batch for digest in each.command.claims())
         for ticket in batch:
             # In this order, and the reverse in `_give_up`, one of the two sees the other.
@@ -180,10 +200,26 @@ class Journal:
         changes.controls_moved |= ledger.controls_moved
         return changes
 
+    async def seal(self, timeout_s: float | None = None) -> None:
+        """Sign a checkpoint, if there is a key and anything new. Raises `JournalUnavailable`."""
+        mark = self._witness.mark
+        if self.signer and mark is not self._sealed:
+            await self.submit(MakeCheckpoint(self._deployment, self.signer), timeout_s=timeout_s)
+            self._sealed = mark
+
     async def close(self) -> None:
         if self._writing:
             await self._writing
+        self._witness.close()
         await self.database.close()
+
+
+def belongs_to(deployment: str, connection: Connection, what: str = "the journal") -> bool:
+    """False if it is nobody's yet. Raises `CannotOpen` if it is another deployment's."""
+    owner = queries.setting("deployment", connection)
+    if owner not in (None, deployment):
+        raise CannotOpen(f"{what} belongs to deployment {owner!r}, not {deployment!r}")
+    return owner is not None
 
 
 def _give_up(ticket: _Ticket[Any]) -> None:

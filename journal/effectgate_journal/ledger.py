@@ -4,11 +4,12 @@ Commands read and record here, each seeing the ones before it. Nothing reaches t
 the whole batch is flushed, in one statement per table, so state and events commit together.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
 
 from msgspec.json import Decoder, Encoder
 from msgspec.structs import replace
-from sqlalchemy import Connection, Table, bindparam, select
+from sqlalchemy import Connection, Table, bindparam, delete, select, tuple_
 
 from effectgate_journal import chain, claims, facts, history, queries, schema, task_facts
 from effectgate_journal.database import Database, Row
@@ -18,6 +19,7 @@ from effectgate_journal.holds import Seat, resource_key, seat_of
 from effectgate_journal.limits import Limits, micros
 from effectgate_journal.mirror import Mirror
 from effectgate_journal.operation import Actor, Operation
+from effectgate_journal.quarantine import Quarantine
 from effectgate_journal.rows import operation_row, task_row
 from effectgate_journal.states import TRANSITIONS, State
 from effectgate_journal.tasks import Task, Use
@@ -71,6 +73,10 @@ class Ledger:
             self._tasks[task_id] = stored
         return self._tasks.get(task_id)
 
+    @property
+    def tasks_seen(self) -> set[str]:
+        return set(self._tasks)
+
     def task(self, task_id: str) -> Task:
         task = self.find_task(task_id)
         if task is None:
@@ -94,6 +100,11 @@ class Ledger:
 
     def halt_on(self, operation: Operation) -> Halt | None:
         return next((halt for halt in self.mirror.halts.values() if halt.stops(operation)), None)
+
+    def quarantine(self) -> Quarantine | None:
+        """The one in force."""
+        latest = self.mirror.quarantine
+        return latest if latest and latest.release is None else None
 
     def revocation(self, actor: Actor, operation: Operation) -> Halt | None:
         halts = self.mirror.halts.values()
@@ -159,6 +170,14 @@ class Ledger:
 
     def claim(self, digest: str, operation_id: str) -> None:
         self._claims[digest] = self._new_claims[digest] = operation_id
+
+    def release_claims(self, held: Mapping[str, str]) -> None:
+        """Drop each claim that is still that operation's."""
+        pairs = tuple_(*schema.claims.c).in_(list(held.items()))
+        self.connection.execute(delete(schema.claims).where(pairs))
+        for digest, operation_id in held.items():
+            if self._claims.get(digest) == operation_id:
+                self._claims[digest] = None
 
     def count(self, service: str, more: Totals) -> None:
         self.mirror.usage(service).add(self.connection, more)
@@ -235,7 +254,9 @@ class Ledger:
             (operation.number, operation.id, operation.state.value) if operation else (None,) * 3
         )
         heading = (mirror.seq, self.now_ms, event_type, tenant)
-        mirror.hash = chain.link(mirror.hash, *heading, operation_id, state, data)
+        mirror.hash = chain.link(
+            mirror.hash, *heading, operation_id, state, sha256(data).hexdigest()
+        )
         about = (number, operation_id, task_id, state)
         self._events.append((*heading, *about, data.decode(), mirror.hash))
 

@@ -12,16 +12,18 @@ from effectgate_journal.database import Database, unavailable_on_error
 from effectgate_journal.errors import CannotOpen
 
 
-def open_database(url: str, *, lease_ms: int) -> Database:
+def open_database(url: str, *, lease_ms: int, to_replace: bool = False) -> Database:
     """Raises `CannotOpen`."""
     place = _place(url)
-    return sqlite.Sqlite(place) if isinstance(place, Path) else postgres.Postgres(place, lease_ms)
+    if isinstance(place, Path):
+        return sqlite.Sqlite(place, afresh=to_replace)
+    return postgres.Postgres(place, lease_ms)
 
 
 @contextmanager
-def read_only(url: str) -> Iterator[Connection]:
-    """A connection for tools that run beside a gateway, or without one."""
-    place = _place(url)
+def read_only(url: str | Path) -> Iterator[Connection]:
+    """One snapshot of a journal or a backup, for tools that run beside a gateway or without one."""
+    place = url if isinstance(url, Path) else _place(url)
     if isinstance(place, Path):
         engine = sqlite.read_only_engine(place)
     else:
@@ -31,7 +33,7 @@ def read_only(url: str) -> Iterator[Connection]:
         if version != migrations.HEAD:
             raise CannotOpen(
                 f"the journal has format {version or 'none'}, not {migrations.HEAD}: "
-                "start this release's gateway on it first"
+                "`effectgate journal migrate` brings a journal up to date"
             )
         yield connection
 

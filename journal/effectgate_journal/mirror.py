@@ -9,15 +9,16 @@ from collections import defaultdict
 from msgspec.json import Decoder
 from sqlalchemy import Connection, bindparam, select
 
-from effectgate_journal import schema
+from effectgate_journal import queries, schema
 from effectgate_journal.halts import Halt
 from effectgate_journal.holds import Holds, Seat
 from effectgate_journal.limits import Limits
 from effectgate_journal.operation import Operation
+from effectgate_journal.quarantine import Quarantine
 from effectgate_journal.usage import Usage
 
 _SEAT, _HALT, _LIMITS = Decoder(Seat), Decoder(Halt), Decoder(Limits)
-_CONTROL_EVENTS = ("halted", "halt_lifted", "limits_set")
+CONTROL_EVENTS = ("halted", "halt_lifted", "limits_set", "quarantined", "quarantine_released")
 # Past this many events, reading every unsettled seat is the shorter way.
 _MOST_EVENTS_REPLAYED = 20_000
 
@@ -45,6 +46,8 @@ class Mirror:
         """Whole operations that this writer has seen lately and nobody has changed since."""
         self.halts: dict[str, Halt] = {}
         self.limits: dict[str, tuple[int, Limits]] = {}
+        self.quarantine: Quarantine | None = None
+        """The latest, even once it is released."""
         self._usage: dict[str, Usage] = {}
         unsettled = select(_operations.c.seat).where(_operations.c.seat.is_not(None))
         for document in connection.scalars(unsettled.order_by(_operations.c.number)):
@@ -62,11 +65,13 @@ class Mirror:
             return None
         if len(rows) == 1:
             return set(), False
+        if any(row.type == "pruned" for row in rows[1:]):  # some that it missed may be gone
+            return None
         seats = {row.id: row.seat for row in rows[1:] if row.id is not None}
         for operation_id, document in seats.items():
             self.operations.pop(operation_id, None)
             self.seat(operation_id, _SEAT.decode(document) if document else None)
-        controls_moved = any(row.type in _CONTROL_EVENTS for row in rows[1:])
+        controls_moved = any(row.type in CONTROL_EVENTS for row in rows[1:])
         if controls_moved:
             self._load_controls(connection)
         for usage in self._usage.values():
@@ -97,6 +102,7 @@ class Mirror:
     def _load_controls(self, connection: Connection) -> None:
         halts = map(_HALT.decode, connection.scalars(select(schema.halts.c.document)))
         self.halts = {halt.id: halt for halt in sorted(halts, key=lambda halt: halt.at_ms)}
+        self.quarantine = queries.quarantine(connection)
         self.limits = {
             row.name: (row.version, _LIMITS.decode(row.limits))
             for row in connection.execute(select(schema.services))

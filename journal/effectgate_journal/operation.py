@@ -65,6 +65,7 @@ class Step(Value, frozen=True):
     resend: Literal["never", "always", "within"] = "never"
     resend_within_ms: int | None = None
     absent_after_ms: int | None = None
+    timeout_ms: int = 0
     attempts: tuple[Attempt, ...] = ()
     applied_by: Literal["reply", "lookup", "operator"] | None = None
     result: Json = None
@@ -88,6 +89,10 @@ class Step(Value, frozen=True):
         if self.applied_by:
             return []
         return [each for each in self.attempts[self.ruled_out :] if each.outcome == "unknown"]
+
+    @property
+    def lookup_answered(self) -> bool:
+        return self.last_lookup is not None and self.last_lookup.finding != "inconclusive"
 
     @property
     def counted(self) -> list[Attempt]:
@@ -126,7 +131,7 @@ class Validation(Value, frozen=True):
 class Wait(Value, frozen=True):
     """What stands before the next send. It passes by itself once its cause does."""
 
-    on: Literal["approval", "queue", "predecessor", "blocked"]
+    on: Literal["approval", "queue", "predecessor", "lookup", "blocked"]
     reasons: tuple[Reason, ...]
 
 
@@ -188,6 +193,8 @@ class Operation(Value, frozen=True):
     created_ms: int = 0
     updated_ms: int = 0
     settled_ms: int | None = None
+    key_claim: str | None = None
+    """The claim of the idempotency key that it was admitted under, from which its id derives."""
     earlier_lookalike: str | None = None
     hold_group: str | None = None
     """The operation whose slot and resource this one takes over."""
@@ -204,6 +211,8 @@ class Operation(Value, frozen=True):
     validation: Validation | None = None
     probes: tuple[ProbeResult, ...] = ()
     refuted: bool = False
+    doubted: bool = False
+    """The journal was restored while it was unsettled."""
     handoff: Handoff | None = None
     repeated_by: str | None = None
     compensation: str | None = None
@@ -259,7 +268,10 @@ class Operation(Value, frozen=True):
     def holds_resource(self) -> bool:
         if self.ending or self.released or self.kind == "read":
             return False
-        return self.turn or any(each.outcome != "not_sent" for each in self.steps[0].attempts)
+        first = self.steps[0]
+        if self.turn or first.applied_by:
+            return True
+        return any(each.outcome != "not_sent" for each in first.attempts)
 
     @property
     def holds_slot(self) -> bool:

@@ -57,6 +57,10 @@ class Postgres(Database):
     def lock(self, connection: Connection) -> None:
         connection.exec_driver_sql(self._lock_sql)
 
+    def lock_for_long(self, connection: Connection) -> None:
+        self.lock(connection)
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+
     def now_ms(self, connection: Connection) -> int:
         now = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
         return int(connection.exec_driver_sql(now).scalar_one())
@@ -95,6 +99,7 @@ def read_only_engine(url: URL) -> Engine:
         url.set(drivername="postgresql+psycopg"),
         connect_args=_CONNECT_ARGS,
         poolclass=NullPool,
+        isolation_level="REPEATABLE READ",
         execution_options={"postgresql_readonly": True},
     )
 

@@ -1,15 +1,16 @@
 """Reading the journal beside its writer. Each query takes the connection last."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec.json import Decoder, decode
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, Row, bindparam, func, select
 
 from effectgate_journal import facts, schema
 from effectgate_journal.halts import Halt
 from effectgate_journal.operation import Operation
+from effectgate_journal.quarantine import QUARANTINE_SETTING, Quarantine
 from effectgate_journal.states import TERMINAL, State
 from effectgate_journal.tasks import Task
 
@@ -90,7 +91,7 @@ def claimant(digest: str, connection: Connection) -> str | None:
 
 def events_of(number: int, after: int, limit: int, connection: Connection) -> list[facts.Event]:
     query = select(schema.events).where(_events.operation_number == number, _events.seq > after)
-    return [_event(row) for row in connection.execute(query.order_by(_events.seq).limit(limit))]
+    return [event_of(row) for row in connection.execute(query.order_by(_events.seq).limit(limit))]
 
 
 def events(
@@ -104,7 +105,7 @@ def events(
     numbers = {row.operation_number for row in rows} - {None}
     documents = select(_operations.document).where(_operations.number.in_(numbers))
     known = {each.number: each for each in map(_OPERATION.decode, connection.scalars(documents))}
-    return [(_event(row), known.get(row.operation_number)) for row in rows]
+    return [(event_of(row), known.get(row.operation_number)) for row in rows]
 
 
 def all_events(connection: Connection) -> Iterator[tuple[facts.Event, Operation | None]]:
@@ -120,6 +121,34 @@ def halts(connection: Connection) -> list[Halt]:
     return sorted((decode(each, type=Halt) for each in documents), key=lambda halt: halt.at_ms)
 
 
+def setting(name: str, connection: Connection) -> str | None:
+    settings = schema.settings.c
+    value: str | None = connection.scalar(select(settings.value).where(settings.name == name))
+    return value
+
+
+def quarantine(connection: Connection) -> Quarantine | None:
+    """The latest, even once it is released."""
+    document = setting(QUARANTINE_SETTING, connection)
+    return decode(document, type=Quarantine) if document else None
+
+
+def event_count(connection: Connection) -> int:
+    return connection.scalar(select(func.count()).select_from(schema.events)) or 0
+
+
+def replica_name(number: int, connection: Connection) -> str | None:
+    """A replica's number is the place of the event that announced it."""
+    query = select(_events.data).where(_events.seq == number, _events.type == "replica_joined")
+    data = connection.scalar(query)
+    return decode(data, type=facts.ReplicaJoined).name if data else None
+
+
+def operations_by_id(ids: Iterable[str], connection: Connection) -> dict[str, Operation]:
+    documents = connection.scalars(select(_operations.document).where(_operations.id.in_(ids)))
+    return {each.id: each for each in map(_OPERATION.decode, documents)}
+
+
 def revision(name: str, connection: Connection) -> str | None:
     revisions = schema.revisions.c
     query = select(revisions.document).where(revisions.revision == name)
@@ -127,6 +156,6 @@ def revision(name: str, connection: Connection) -> str | None:
     return document
 
 
-def _event(row: Row[Any]) -> facts.Event:
+def event_of(row: Row[Any]) -> facts.Event:
     fact = _FACT.decode(row.data)
     return facts.Event(row.seq, row.at_ms, row.tenant, row.operation_id, row.state, fact, row.hash)

@@ -4,6 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -13,7 +14,7 @@ from sqlalchemy import URL, Connection, Engine, NullPool, Table, create_engine, 
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from effectgate_journal.database import Database, Row, on_conflict
-from effectgate_journal.errors import CannotOpen, JournalUnavailable
+from effectgate_journal.errors import CannotOpen, InUse, JournalUnavailable
 
 _BUSY_TIMEOUT_S = 1.0
 _ROWS_PER_STATEMENT = 64
@@ -22,9 +23,10 @@ _ROWS_PER_STATEMENT = 64
 class Sqlite(Database):
     shared = False
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, afresh: bool = False) -> None:
+        """`afresh` sets aside what is there, which may be too damaged to open."""
         self._path = path.resolve()
-        self._lock_fd = _lock_out_other_processes(self._path)
+        self._lock_fd = _lock_out_other_processes(self._path, afresh)
         self._inode = self._path.stat().st_ino
         # One writing connection, kept for good: older SQLite can corrupt a WAL that two write to.
         writer = create_engine(
@@ -71,7 +73,9 @@ class Sqlite(Database):
 def read_only_engine(path: Path) -> Engine:
     if not path.exists():
         raise CannotOpen(f"there is no journal at {path}")
-    return create_engine(_read_only_url("sqlite", path.resolve()), poolclass=NullPool)
+    engine = create_engine(_read_only_url("sqlite", path.resolve()), poolclass=NullPool)
+    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    return engine
 
 
 def _read_only_url(driver: str, path: Path) -> URL:
@@ -95,21 +99,30 @@ def _make_durable(connection: Any, _record: object) -> None:
     connection.execute("PRAGMA fullfsync = ON")
 
 
-def _lock_out_other_processes(path: Path) -> int:
+def _lock_out_other_processes(path: Path, afresh: bool) -> int:
     try:
         lock_fd = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise CannotOpen(f"cannot write to {path.parent}: {error.strerror}") from error
     try:
         fcntl.flock(lock_fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if afresh:
+            _set_aside(path)
         if not path.exists():
             path.touch(0o600)  # it holds callers' arguments
     except OSError as error:
         os.close(lock_fd)
         if isinstance(error, BlockingIOError):
-            raise CannotOpen(
+            raise InUse(
                 f"another process is using {path}. "
                 "SQLite serves one gateway; use PostgreSQL for several"
             ) from None
         raise CannotOpen(f"cannot create {path}: {error.strerror}") from error
     return lock_fd
+
+
+def _set_aside(path: Path) -> None:
+    aside = f"{path}.replaced-{time.time_ns() // 1_000_000}"
+    for suffix in ("", "-wal", "-shm"):
+        with suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").rename(f"{aside}{suffix}")

@@ -28,10 +28,11 @@ _WAITING = frozenset({State.AWAITING_APPROVAL, State.DISPATCH_PENDING, State.BLO
 NOTHING_APPLIED = frozenset({State.FAILED, State.DENIED, State.CANCELLED})
 
 # An operator may close a partly applied operation, or find that its last step was done by hand.
+# A restore puts in doubt what was only waiting when the backup was made.
 _FROM_WAITING = (
     _WAITING
     | NOTHING_APPLIED
-    | {State.IN_FLIGHT, State.APPLIED_UNVERIFIED, State.CLOSED_UNVERIFIED}
+    | {State.IN_FLIGHT, State.OUTCOME_UNKNOWN, State.APPLIED_UNVERIFIED, State.CLOSED_UNVERIFIED}
 )
 _STEP_APPLIED = frozenset(
     {State.DISPATCH_PENDING, State.BLOCKED, State.APPLIED_UNVERIFIED, State.CLOSED_UNVERIFIED}

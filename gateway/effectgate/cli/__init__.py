@@ -12,9 +12,12 @@ from effectgate.cli import (
     controls,
     deciding,
     demo,
+    journal,
     looking,
     mcp,
     policy,
+    report,
+    reviewing,
     serve,
     starting,
     tokens,
@@ -64,8 +67,10 @@ app.command(rich_help_panel=CALLING)(calling.call)
 app.command(rich_help_panel=OPERATING)(looking.ops)
 app.command(rich_help_panel=OPERATING)(looking.explain)
 app.command(rich_help_panel=OPERATING)(looking.status)
+app.command(rich_help_panel=OPERATING)(report.report)
 app.command(rich_help_panel=OPERATING)(deciding.approve)
 app.command(rich_help_panel=OPERATING)(deciding.reject)
+app.command(rich_help_panel=OPERATING)(reviewing.review)
 app.command(rich_help_panel=OPERATING)(calling.resume)
 app.command(rich_help_panel=OPERATING)(deciding.cancel)
 app.command(rich_help_panel=OPERATING)(deciding.resolve)
@@ -77,6 +82,7 @@ app.command(rich_help_panel=OPERATING)(controls.unhalt)
 app.add_typer(controls.limits, name="limits", rich_help_panel=OPERATING)
 
 app.add_typer(policy.app, name="policy", rich_help_panel=POLICY)
+app.add_typer(journal.app, name="journal", rich_help_panel=JOURNAL)
 
 
 def main() -> None:

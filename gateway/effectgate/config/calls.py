@@ -61,6 +61,16 @@ class Call:
         by = compile_template(target["by"])
         return cls(document["adapter"], target["one_of"], by, fields, early)
 
+    @property
+    def references(self) -> set[Location]:
+        return {
+            reference
+            for _, leaf in leaves(dict(self.fields))
+            if isinstance(leaf, Template)
+            for expression in leaf.expressions
+            for reference in expression.syntax.references
+        }
+
     def prepare(self, scope: Scope) -> Prepared:
         """Raises `ExpressionError`."""
         return Prepared(self.target(scope), self._request(scope, None))

@@ -116,6 +116,16 @@ def load_config(
     )
 
 
+def load_for_journal(path: Path, env: Mapping[str, str] = os.environ) -> Config:
+    """With no need of any secret but the journal's own. Raises `ConfigError`."""
+    config, root = load_config(path, env, need_secrets=False), Site(read_yaml(path))
+    environment = Environment(env, config.folder, need_secrets=True)
+    journal = read_journal(_sections(root).get("journal", {}), root.at("journal"), environment)
+    if root.problems or journal is None:
+        raise ConfigError(_without_secrets(root.problems, environment.secrets))
+    return replace(config, journal=journal)
+
+
 def load_imported_targets(path: Path, env: Mapping[str, str] = os.environ) -> list[Target]:
     """The targets of `tools_from`, with no need of a lock or of the rest. Raises `ConfigError`."""
     root = Site(read_yaml(path))

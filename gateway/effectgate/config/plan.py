@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
-from effectgate.config.calls import Call
+from effectgate.config.calls import Call, is_known_at_admission
 from effectgate.config.errors import ExpressionError, InvalidArguments
 from effectgate.config.expressions import Condition, Expression, Scope, compile_expression
 from effectgate.config.keys import KeyTemplate, compile_key
@@ -75,6 +75,8 @@ class Step:
     resend_within_ms: int | None
     reconcile: Reconcile | None
     rejections: Mapping[str, Condition]
+    lookup_finds: Literal["nothing", "by_id", "by_content"] = "nothing"
+    """Whether `reconcile` would recognise the same call made under another operation's id."""
 
     def rejected_when(self, target: str) -> Condition | None:
         """The step's own condition, else that target's."""
@@ -202,7 +204,16 @@ def _read(read: Json) -> Read:
     return Read(Call.from_document(read["call"]), read["timeout_ms"], statuses)
 
 
+def _finds(lookup: Reconcile | None) -> Literal["nothing", "by_id", "by_content"]:
+    if lookup is None:
+        return "nothing"
+    read = lookup.read.call.references | lookup.applied_when.expression.syntax.references
+    by_content = all(each[0] == "response" or is_known_at_admission(each) for each in read)
+    return "by_content" if by_content else "by_id"
+
+
 def _step(step: Json) -> Step:
+    reconcile = step["reconcile"] and _reconcile(step["reconcile"])
     return Step(
         name=step["name"],
         call=Call.from_document(step["call"]),
@@ -211,7 +222,8 @@ def _step(step: Json) -> Step:
         result=_optional_expression(step["result"]),
         resend=step["resend"],
         resend_within_ms=step["resend_within_ms"],
-        reconcile=step["reconcile"] and _reconcile(step["reconcile"]),
+        reconcile=reconcile,
+        lookup_finds=_finds(reconcile),
         rejections={target: _condition(source) for target, source in step["rejections"].items()},
     )
 

@@ -11,6 +11,7 @@ from effectgate.engine.core import Core
 from effectgate.engine.manifests import actor_of
 from effectgate.identity import Principal, Role
 from effectgate.identity.principal import EVERY_TENANT
+from effectgate.telemetry.instruments import REFUSALS
 from effectgate_journal import facts, queries
 from effectgate_journal.commands.admission import Refuse
 from effectgate_journal.commands.people import RenewProposer, renews
@@ -21,6 +22,7 @@ from effectgate_journal.tasks import Task
 _OVERSEERS = frozenset({"approver", "operator", "auditor"})
 _REFUSAL_PATIENCE_S = 0.5
 _LONGEST_NAME = 200
+_LONGEST_MESSAGE = 1000
 
 
 def oversees(caller: Principal) -> bool:
@@ -36,6 +38,16 @@ def is_proposer(caller: Principal, operation: Operation) -> bool:
 def require_role(caller: Principal, *roles: Role) -> None:
     if caller.roles.isdisjoint(roles):
         raise Refused("forbidden", f"{caller.subject} needs the role {' or '.join(roles)}")
+
+
+def oversees_fleet(caller: Principal) -> bool:
+    return caller.tenant == EVERY_TENANT and oversees(caller)
+
+
+def require_fleet_operator(caller: Principal, because: str) -> None:
+    require_role(caller, "operator")
+    if caller.tenant != EVERY_TENANT:
+        raise Refused("forbidden", f'{because}, so this takes an operator of "*"')
 
 
 def tenant_meant(caller: Principal, named: str | None) -> str | None:
@@ -120,12 +132,18 @@ async def journal_refusal(
     """A refusal stands whether or not the journal could take it."""
     if refusal.refusal_id:
         return
+    if not core.allowance.has_room(caller, core.now_ms()):
+        core.allowance.skip(caller)
+        REFUSALS.labels(refusal.code).inc()
+        return
+    core.allowance.charge(caller, core.now_ms())
     fact = facts.RequestRefused(
         core.new_id("ref"),
         caller.subject,
-        Reason(refusal.code, str(refusal)),
+        Reason(refusal.code, str(refusal)[:_LONGEST_MESSAGE]),
         tool and tool[:_LONGEST_NAME],
         about.id if about else None,
+        core.allowance.take_skipped(caller),
     )
     command = Refuse(about.tenant if about else caller.tenant, fact, tuple(notes or ()))
     with suppress(JournalUnavailable):

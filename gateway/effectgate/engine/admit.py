@@ -26,6 +26,10 @@ from effectgate_policies import PolicyUnavailable
 
 _MOST_ADMITTING = 1000
 """Proposals being judged at once. More could not be committed before their callers gave up."""
+_DENIED_TOO_OFTEN = (
+    "the policy does not allow this call now; a dry run gives its reasons. "
+    "This caller has been refused too often for each denial to be kept as an operation"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +55,8 @@ async def propose(core: Core, caller: Principal, proposal: Proposal) -> Admissio
         while (admission := await _admit(core, core.setup, caller, proposal)) is None:
             caller = _still(core, caller)
     except Refused as refusal:
+        if refusal.refusal_id:
+            core.allowance.charge(caller, core.now_ms())
         await access.journal_refusal(core, caller, refusal, tool=proposal.tool)
         raise
     finally:
@@ -69,7 +75,11 @@ async def dry_run(core: Core, caller: Principal, proposal: Proposal) -> wire.Dry
     except PolicyUnavailable as error:
         raise policy_unavailable(error) from None
     halts = await core.journal.database.read(queries.halts)
-    return views.dry_run(draft, ruling, [halt.as_reason for halt in halts if halt.stops(draft)])
+    bars = [halt.as_reason for halt in halts if halt.stops(draft)]
+    latest = await core.journal.database.read(queries.quarantine)
+    if latest and latest.release is None and draft.kind == "mutation":
+        bars.append(latest.as_reason)
+    return views.dry_run(draft, ruling, bars)
 
 
 def policy_unavailable(error: PolicyUnavailable) -> Refused:
@@ -101,12 +111,17 @@ async def _admit(
         return None
 
     window_ms, refusal_id = tool.repeat_window_ms, core.new_id("ref")
+    on_record = core.allowance.is_clear(caller, core.now_ms())
     if not ruling.allow:
+        if not on_record:
+            raise Refused("forbidden", _DENIED_TOO_OFTEN)
+        core.allowance.charge(caller, core.now_ms(), len(draft.manifest.encode()))
         denied = replace(draft, id=own_id)
         denial = Deny(denied, key, window_ms, tuple(notes), ruling.reasons, refusal_id)
         return Admission(await core.commit(denial))
     target = prepared.target if prepared else None
-    intent = Intent(core.new_id("att"), target, tool.plan.steps[0].timeout_ms)
+    first = tool.plan.steps[0]
+    intent = Intent(core.new_id("att"), target, first.timeout_ms, lookup_finds=first.lookup_finds)
     command = Admit(
         replace(draft, approvals_required=ruling.approvals_required, trace=current_trace()),
         key,
@@ -114,7 +129,7 @@ async def _admit(
         tuple(notes),
         core.lease,
         intent if may_send else None,
-        refusal_id,
+        refusal_id if on_record else None,
         proposal.reason,
     )
     with (

@@ -11,7 +11,6 @@ from effectgate.identity.principal import EVERY_TENANT
 from effectgate_journal import queries
 from effectgate_journal.commands.controls import ApplyLimits, LiftHalt, SetHalt
 from effectgate_journal.commands.survey import ServiceUse, TakeSurvey
-from effectgate_journal.errors import Refused
 from effectgate_journal.halts import Halt
 from effectgate_journal.holds import Seat, seat_of
 from effectgate_journal.limits import Limits
@@ -68,9 +67,7 @@ async def halts(core: Core, caller: Principal) -> list[wire.Halt]:
 
 async def apply_limits(core: Core, caller: Principal) -> wire.LimitsApplied:
     async with access.refusals_journaled(core, caller):
-        access.require_role(caller, "operator")
-        if caller.tenant != EVERY_TENANT:
-            raise Refused("forbidden", 'limits span tenants, so this takes an operator of "*"')
+        access.require_fleet_operator(caller, "limits span tenants")
         return {"changed": await core.commit(ApplyLimits(core.setup.limits(), actor_of(caller)))}
 
 
@@ -84,7 +81,7 @@ async def services(core: Core, caller: Principal) -> list[wire.Service]:
 
 
 def _service(use: ServiceUse, configured: Limits | None, caller: Principal) -> wire.Service:
-    limits, sees_all = use.limits, caller.tenant == EVERY_TENANT and access.oversees(caller)
+    limits, sees_all = use.limits, access.oversees_fleet(caller)
     seats = [each for each in use.seats if sees_all or _is_theirs(each, caller)]
     return {
         "name": use.name,

@@ -44,6 +44,7 @@ async def dispatch(core: Core, operation: Operation, replica: int, plan: Plan) -
         planned.timeout_ms,
         authority.approvals_required,
         authority.approvers,
+        planned.lookup_finds,
     )
     with core.ticketed(intent.attempt_id, Ticket(setup, prepared)):
         after = await core.record(

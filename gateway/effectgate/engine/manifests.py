@@ -95,6 +95,7 @@ def draft_operation(
                 "always" if plan.kind == "read" else step.resend,
                 step.resend_within_ms,
                 step.reconcile.absent_after_ms if step.reconcile else None,
+                step.timeout_ms,
             )
             for step in plan.steps
         ),

@@ -12,6 +12,7 @@ from effectgate_journal.states import State
 
 _FIRST_LOOKUP_PAUSE_MS = 100
 _LONGEST_LOOKUP_PAUSE_MS = 10_000
+_BLIND_LOOKUP_PAUSE_MS = 500
 
 
 class Do(Enum):
@@ -78,6 +79,9 @@ def _before_a_send(
         return facts.Stopped(Stop(State.CANCELLED, (reason,)))
     if given.now_ms < step.not_before_ms:
         return _rest(step.not_before_ms, expires_ms)
+    if operation.wait and operation.wait.on == "lookup":
+        due_ms = step.last_lookup.ended_ms + _BLIND_LOOKUP_PAUSE_MS if step.last_lookup else 0
+        return Do.LOOK_UP if given.now_ms >= due_ms else Rest(due_ms)
     return Do.DISPATCH if _may_ask(operation, given) else _rest(deadline_ms, expires_ms)
 
 

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _EAGER_POLL_S = 0.05
 _IDLE_POLL_S = 0.25
 _DEADLINE_POLL_S = 1.0
+_CHECKPOINT_S = 10.0
 _RETIREMENT_S = 5.0
 
 
@@ -41,11 +42,14 @@ class Replica:
     async def start(self) -> None:
         """Raises `JournalError`, also for a configuration that the journal will not take."""
         core = self._core
-        await self._register(core.setup)
         core.journal.on_commit = self._on_commit
+        await self._register(core.setup)
         core.stage = Stage.RUNNING
         await self._beat()
         await self._rescan()
+        await core.journal.seal()
+        await self._warn_of_quarantine()
+        self._begin(_regularly(_CHECKPOINT_S, core.journal.seal))
         self._begin(self._follow_journal())
         self._begin(_regularly(_DEADLINE_POLL_S, self._expire_tasks))
         if core.journal.database.shared:
@@ -77,6 +81,7 @@ class Replica:
         core.watches.nudge_all()
         with suppress(JournalUnavailable):
             await core.commit(Leave(core.lease.replica))
+            await core.journal.seal(timeout_s=1)
 
     async def _register(self, setup: Setup) -> None:
         for service in await self._core.journal.submit(setup.registration(), timeout_s=30):
@@ -88,6 +93,10 @@ class Replica:
 
     def _on_commit(self, changes: Changes) -> None:
         self._must_rescan |= changes.anything
+        if changes.rewound and self._core.stage is Stage.RUNNING:
+            self._begin(_surviving(self._warn_of_quarantine()))
+            if not self._core.journal.database.shared:  # nothing else would renew its lease
+                self._begin(_surviving(self._beat()))
         self._core.watches.tell(changes)
         for operation in changes.written:
             if operation.owner == self._core.lease.replica and not operation.ending:
@@ -97,6 +106,11 @@ class Replica:
                 observe(changes)
             except Exception:
                 log.exception("an observer of the journal failed")
+
+    async def _warn_of_quarantine(self) -> None:
+        latest = await self._core.journal.database.read(queries.quarantine)
+        if latest and latest.release is None:
+            log.error("%s", latest.as_reason.message)
 
     def _drive(self, operation_id: str, latest: Operation | None = None) -> None:
         if operation_id in self._drivers or self._core.stage is Stage.STOPPED:

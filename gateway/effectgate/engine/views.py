@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import cast
 
 from msgspec import to_builtins
+from msgspec.json import decode, encode
 
 from effectgate import wire
 from effectgate.config import Config, Tool
@@ -18,6 +19,7 @@ from effectgate_journal import facts, task_facts
 from effectgate_journal.halts import Halt
 from effectgate_journal.holds import Seat
 from effectgate_journal.operation import Handoff, Json, Operation, ProbeResult, Reason, Step
+from effectgate_journal.records import Entry
 from effectgate_journal.states import State
 
 _NOTHING_HIDDEN = Masker(())
@@ -44,12 +46,16 @@ def timestamp_if(unix_ms: int | None) -> str | None:
 def redaction(config: Config | None, op: Operation) -> tuple[wire.Manifest, Masker]:
     """The manifest as it may be shown, and what hides its secrets in any other text."""
     manifest = cast(wire.Manifest, manifest_of(op))
-    tool = config and config.tools.get(op.tool)
-    paths = (*op.redact, *(tool.redact if tool else ()))
+    paths = _redacted_paths(config, op)
     if not paths:
         return manifest, _NOTHING_HIDDEN
     arguments, hide = redacted(manifest["arguments"], paths)
     return {**manifest, "arguments": arguments, "resource": hide(manifest["resource"])}, hide
+
+
+def _redacted_paths(config: Config | None, op: Operation) -> tuple[str, ...]:
+    tool = config and config.tools.get(op.tool)
+    return (*op.redact, *(tool.redact if tool else ()))
 
 
 def operation(core: Core, op: Operation, *, replayed: bool = False) -> wire.Operation:
@@ -128,6 +134,10 @@ def probe(result: ProbeResult, hide: Masker = _NOTHING_HIDDEN) -> wire.Probe:
     }
 
 
+def hides_cost(config: Config, op: Operation) -> bool:
+    return bool(_redacted_paths(config, op)) and _cost(op, redaction(config, op)[1]) is None
+
+
 def _cost(op: Operation, hide: Masker) -> float | None:
     return op.cost if hide(op.cost) == op.cost else None
 
@@ -191,6 +201,23 @@ def event(
         "data": _shown(data, hide, with_claims),
         "hash": stored.hash,
     }
+
+
+def exported(config: Config, entry: Entry, op: Operation | None) -> bytes | None:
+    """An event's whole data less what is redacted, or None if that takes nothing out."""
+    if op is None:
+        if entry.type != "task_charged" or not (data := decode(entry.data)).get("hidden"):
+            return None
+        return encode({**data, "use": {**data["use"], "cost_micros": REDACTED}})
+    if not _redacted_paths(config, op):
+        return None
+    manifest, hide = redaction(config, op)
+    data = decode(entry.data)
+    shown = _shown(data, hide, with_claims=True)
+    if entry.type == "proposed":
+        # An effect key is escaped, so a secret in it might not be recognised.
+        shown["operation"] |= {"manifest": encode(manifest).decode(), "effect_key": REDACTED}
+    return None if shown == data else encode(shown)
 
 
 def _shown(data: Json, hide: Masker, with_claims: bool) -> Json:

@@ -9,11 +9,13 @@ from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.operation import Operation
 
 LONGEST_WAIT_S = 300
+_MOST_WAITING = 10_000
+"""A wait outlasts its connection, so the number of connections does not bound these."""
 
 
 async def outcome(core: Core, operation: Operation, wait_s: float) -> Operation:
     """The operation as it stands when the wait is over. Leaving early changes nothing."""
-    if wait_s <= 0 or operation.ending:
+    if wait_s <= 0 or operation.ending or core.callers_waiting >= _MOST_WAITING:
         return operation
     loop = asyncio.get_running_loop()
     end_s = loop.time() + min(wait_s, LONGEST_WAIT_S)
@@ -47,6 +49,9 @@ async def _needs_a_person(core: Core, operation: Operation) -> bool:
     if wait.reasons[0].code == "halted":  # it may have been lifted a moment ago
         halts = await core.journal.database.read(queries.halts)
         return any(halt.stops(operation) for halt in halts)
+    if wait.reasons[0].code == "quarantined":
+        latest = await core.journal.database.read(queries.quarantine)
+        return latest is not None and latest.release is None
     if wait.reasons[0].code == "credential_expired":  # or renewed
         return (operation.proposer.expires_ms or 0) <= core.now_ms()
     return True

@@ -112,7 +112,7 @@ class Watches:
                 watch.offer(operation)
         for operation_id in self._open if changes.anything else sorted(changes.elsewhere):
             if watch := self._open.get(operation_id):
-                watch.doubt()
+                (watch.forget if changes.rewound else watch.doubt)()
         if changes.controls_moved or changes.anything:
             self.nudge_all()
 

@@ -36,7 +36,8 @@ class Admit(Command[Admission]):
     lease: Lease
     intent: Intent | None
     """None leaves the first attempt to a decision of its own."""
-    refusal_id: str
+    refusal_id: str | None
+    """None leaves a refusal out of the journal."""
     reason: str | None = None
     """Why a compensation was asked for."""
 
@@ -50,7 +51,8 @@ class Admit(Command[Admission]):
         try:
             return self._admit(ledger)
         except Refused as refusal:
-            _journal_refusal(ledger, self.draft, self.refusal_id, refusal)
+            if self.refusal_id:
+                _journal_refusal(ledger, self.draft, self.refusal_id, refusal)
             raise
 
     def _admit(self, ledger: Ledger) -> Admission:
@@ -66,6 +68,8 @@ class Admit(Command[Admission]):
             return Admission(self._replay(ledger, found), replayed=True)
         if halt := ledger.halt_on(draft):
             raise Refused("halted", halt.as_reason.message)
+        if draft.kind == "mutation" and (imposed := ledger.quarantine()):
+            raise Refused("quarantined", imposed.as_reason.message)
         if not self.lease.held(ledger.now_ms):
             raise Fenced("this replica's lease has run out")
         draft = self._linked(ledger, found)
@@ -120,6 +124,7 @@ class Admit(Command[Admission]):
             draft,
             owner=self.lease.replica,
             repeat_of=draft.repeat_of if original else None,
+            key_claim=None if self.key is None else claims.idempotency_key(draft, self.key),
             earlier_lookalike=new.earlier_lookalike,
             hold_group=group,
             approvals_required=required,

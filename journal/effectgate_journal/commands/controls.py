@@ -45,7 +45,7 @@ class LiftHalt(Command[Halt]):
             raise Refused("not_found", f"no halt {self.halt_id} is in force")
         if self.actor.tenant not in ("*", halt.tenant):
             raise Refused("forbidden", 'only an operator of tenant "*" lifts a global halt')
-        _refuse_if_revoked(ledger, self.actor)
+        refuse_if_revoked(ledger, self.actor)
         ledger.connection.execute(delete(schema.halts).where(schema.halts.c.id == halt.id))
         del ledger.mirror.halts[halt.id]
         ledger.announce(facts.HaltLifted(halt.id, self.actor.subject), halt.tenant)
@@ -53,7 +53,7 @@ class LiftHalt(Command[Halt]):
         return halt
 
 
-def _refuse_if_revoked(ledger: Ledger, actor: Actor) -> None:
+def refuse_if_revoked(ledger: Ledger, actor: Actor) -> None:
     for halt in ledger.mirror.halts.values():
         if halt.subject == actor.subject and halt.tenant in (None, actor.tenant):
             raise Refused("halted", f"{halt.as_reason.message}. Another operator must lift it")
@@ -67,7 +67,7 @@ class ApplyLimits(Command[list[str]]):
     actor: Actor
 
     def run(self, ledger: Ledger) -> list[str]:
-        _refuse_if_revoked(ledger, self.actor)
+        refuse_if_revoked(ledger, self.actor)
         return _set_limits(ledger, self.limits, self.actor.subject)
 
 

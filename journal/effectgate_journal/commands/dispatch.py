@@ -8,7 +8,7 @@ is obeyed.
 from dataclasses import dataclass
 
 from effectgate_journal import facts
-from effectgate_journal.commands import budgets
+from effectgate_journal.commands import budgets, caution
 from effectgate_journal.commands.command import Command, Lease, unchanged
 from effectgate_journal.errors import Fenced
 from effectgate_journal.holds import seat_of
@@ -36,6 +36,7 @@ class Intent:
     approvals_required: int = 0
     approvers: frozenset[str] = frozenset()
     """Those whom the policy allows to approve this now."""
+    lookup_finds: caution.Finds = "nothing"
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +89,8 @@ def _next_fact(
         if stopped := budgets.stop_before_attempt(ledger, operation, task_id):
             return stopped
         stale = budgets.wait_for_review(ledger.task(task_id), operation)
-    required = max(intent.approvals_required, _approvals_to_repeat(operation))
+    unrecognisable = caution.needs_approval(ledger, operation, step, intent.lookup_finds)
+    required = max(intent.approvals_required, _approvals_to_repeat(operation), int(unrecognisable))
     approvers = tuple(
         each.approver.subject
         for each in operation.valid_approvals(ledger.now_ms)
@@ -97,17 +99,24 @@ def _next_fact(
     )
     if stale:
         wait: Wait | None = stale
+    elif operation.kind == "mutation" and (imposed := ledger.quarantine()):
+        wait = Wait("blocked", (imposed.as_reason,))
     elif len(approvers) < required:
-        wait = approval_wait(len(approvers), required)
+        wait = approval_wait(len(approvers), required, unrecognisable)
     elif halt := ledger.halt_on(operation):
         wait = Wait("blocked", (halt.as_reason,))
     else:
         wait = _wait_for_holds(ledger, operation) or _wait_for_predecessor(ledger, operation)
+        wait = wait or caution.wait_among_doubted(ledger, operation)
     if wait:
         still_queued = operation.wait is not None and operation.wait.on == wait.on == "queue"
         return None if still_queued or wait == operation.wait else facts.Waiting(wait, required)
+    if needless := _nothing_to_undo(ledger, operation):
+        return facts.Stopped(Stop(State.CANCELLED, (needless,)))
     if intent.target is None:
         return None if operation.turn and not operation.wait else facts.TurnGiven()
+    if wait := caution.wait_for_lookup(ledger, operation, step, intent.lookup_finds):
+        return facts.Waiting(wait, required)
     if _is_retry(step) and (spent := _spent_retry_budget(ledger, operation)):
         return facts.Stopped(Stop(State.FAILED, (spent,), this_step_only=True))
     deadline_ms = ledger.now_ms + intent.timeout_ms
@@ -115,8 +124,10 @@ def _next_fact(
     return facts.AttemptStarted(step.name, attempt, required, approvers)
 
 
-def approval_wait(have: int, required: int) -> Wait:
+def approval_wait(have: int, required: int, after_restore: bool = False) -> Wait:
     message = f"it needs {required} approval{'s' * (required != 1)} and has {have}"
+    if after_restore:
+        message += "; the journal was restored, and nothing can show that this was not sent before"
     return Wait("approval", (Reason("approval_required", message),))
 
 
@@ -151,6 +162,14 @@ def _wait_for_predecessor(ledger: Ledger, operation: Operation) -> Wait | None:
         message = f"the last request of {original.id} may still be running"
         return Wait("predecessor", (Reason("predecessor_live", message),))
     return None
+
+
+def _nothing_to_undo(ledger: Ledger, operation: Operation) -> Reason | None:
+    """The original was in doubt when its compensation was admitted, and may be so no longer."""
+    original = ledger.find(operation.compensates) if operation.compensates else None
+    if original is None or not original.ended_with_nothing or operation.may_have_effect:
+        return None
+    return Reason("nothing_to_undo", f"operation {original.id} turned out to have applied nothing")
 
 
 def _spent_retry_budget(ledger: Ledger, operation: Operation) -> Reason | None:

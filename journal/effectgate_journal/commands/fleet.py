@@ -42,9 +42,10 @@ class Heartbeat(Command[Beat]):
 
     def run(self, ledger: Ledger) -> Beat:
         shared, now_ms = ledger.database.shared, ledger.now_ms
-        rows = ledger.connection.execute(select(_replicas.c.number, _replicas.c.expires_ms))
+        rows = ledger.connection.execute(select(_replicas)).all()
         expiries: dict[int, int] = {row.number: row.expires_ms for row in rows}
-        if self.replica is not None and self.replica in expiries:
+        # After a restore, another replica may have joined under a number that was forgotten.
+        if self.replica and any(row[:2] == (self.replica, self.name) for row in rows):
             replica, lapsed = self.replica, shared and expiries[self.replica] <= now_ms
         else:
             replica, lapsed = ledger.announce(facts.ReplicaJoined(self.name)), False
@@ -53,7 +54,7 @@ class Heartbeat(Command[Beat]):
         for number, expires_ms in list(expiries.items()):
             expired = expires_ms <= now_ms and self.may_expire_others and not lapsed
             if number != replica and (expired or not shared):
-                _remove(ledger, number, lease_expired=True)
+                remove(ledger, number, lease_expired=True)
                 del expiries[number]
 
         takeovers = [
@@ -64,7 +65,7 @@ class Heartbeat(Command[Beat]):
         takeovers = [(seat, owner) for seat, owner in takeovers if owner != seat.owner]
         takeovers.sort(key=lambda pair: pair[0].number)
         for seat, owner in takeovers[:_LARGEST_TAKEOVER]:
-            _take_over(ledger, ledger.operation(seat.id), owner)
+            take_over(ledger, ledger.operation(seat.id), owner)
         lease = Lease(replica, expiries[replica] if shared else None)
         return Beat(lease, lapsed, len(takeovers) > _LARGEST_TAKEOVER)
 
@@ -88,13 +89,14 @@ class ListOwned(Command[list[str]]):
         return [seat.id for seat in ledger.mirror.seats.values() if seat.owner == self.replica]
 
 
-def _take_over(ledger: Ledger, operation: Operation, owner: int | None) -> None:
+def take_over(ledger: Ledger, operation: Operation, owner: int | None) -> Operation:
     step = operation.open_step
     operation = ledger.record(operation, facts.TakenOver(owner))
     if step and step.in_flight:
         detail = "the gateway stopped before it recorded a reply"
         lost = facts.AttemptFinished(step.name, step.attempts[-1].id, "unknown", detail)
-        ledger.record(operation, lost)
+        return ledger.record(operation, lost)
+    return operation
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,10 +106,10 @@ class Leave(Command[None]):
     replica: int
 
     def run(self, ledger: Ledger) -> None:
-        _remove(ledger, self.replica, lease_expired=False)
+        remove(ledger, self.replica, lease_expired=False)
 
 
-def _remove(ledger: Ledger, replica: int, *, lease_expired: bool) -> None:
+def remove(ledger: Ledger, replica: int, *, lease_expired: bool) -> None:
     removed = ledger.connection.execute(delete(_replicas).where(_replicas.c.number == replica))
     if removed.rowcount:
         ledger.announce(facts.ReplicaLeft(replica, lease_expired))

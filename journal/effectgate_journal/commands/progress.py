@@ -39,7 +39,8 @@ class RecordLookup(Command[Operation]):
         step = operation.open_step
         if operation.ending or step is None or step.name != self.looked_up.step:
             return operation
-        if not step.doubts or step.last_lookup == self.looked_up.lookup:
+        awaited = step.doubts or (operation.wait and operation.wait.on == "lookup")
+        if not awaited or step.last_lookup == self.looked_up.lookup:
             return operation
         return ledger.record(operation, self.looked_up)
 

@@ -16,11 +16,14 @@ def stored_version(connection: Connection) -> str | None:
     return version
 
 
-def upgrade(connection: Connection) -> None:
-    """Migrate inside the caller's transaction, which must hold the journal's write lock."""
+def upgrade(connection: Connection) -> str | None:
+    """Migrate inside the caller's transaction, which must hold the journal's write lock.
+
+    Returns the format that it had.
+    """
     version = stored_version(connection)
     if version == HEAD:
-        return
+        return version
     if version is None and (tables := inspect(connection).get_table_names()):
         raise CannotOpen(
             f"the database holds other tables (such as {tables[0]}): "
@@ -38,3 +41,4 @@ def upgrade(connection: Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     command.upgrade(config, HEAD)
+    return version

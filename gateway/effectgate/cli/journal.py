@@ -1,0 +1,242 @@
+"""`effectgate journal`: checking, exporting, backing up, restoring and pruning."""
+
+import os
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from effectgate.cli import journal_text
+from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, OperationId
+from effectgate.cli.progress_bar import ProgressBar
+from effectgate.cli.remote import REFUSED, gateway
+from effectgate.cli.terminal import say, show
+from effectgate.durations import format_duration, parse_duration_ms
+from effectgate.wire import Pruned
+
+if TYPE_CHECKING:
+    from effectgate.client import Client
+    from effectgate.config import Config
+    from effectgate_journal.journal import Journal
+    from effectgate_journal.operation import Actor
+
+T = TypeVar("T")
+
+app = typer.Typer(
+    help="Check, export, back up, restore and prune the journal.", no_args_is_help=True
+)
+
+EitherDoor = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        help="Work on this configuration's journal directly. With a token and without this, "
+        "the gateway is asked.",
+    ),
+]
+
+
+def _milliseconds(text: str) -> int:
+    try:
+        return parse_duration_ms(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _duration(flag: str, about: str) -> Any:
+    return typer.Option(flag, metavar="DURATION", parser=_milliseconds, help=about)
+
+
+@app.command()
+def verify(
+    file: Annotated[
+        Path | None, typer.Argument(help="An export, backup or receipt. Default: the journal.")
+    ] = None,
+    public_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Trusted keys. Default: the configured.")
+    ] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Find any event that was edited, removed or reordered, and any state they do not explain."""
+    from effectgate import archive
+    from effectgate_journal.errors import CannotOpen
+    from effectgate_journal.signing import read_public_keys
+
+    with _working() as bar:
+        if public_key is None and file and not config.exists():
+            raise CannotOpen("give --public-key, or the --config of the gateway that signed it")
+        trusted = read_public_keys(public_key) if public_key else archive.own_keys(_load(config))
+        if file:
+            found = archive.verify_file(file, trusted, bar)
+        else:
+            found = archive.verify_journal(_load(config), trusted, bar)
+    show({"ok": not found.problems, **asdict(found)}, journal_text.findings(found), as_json)
+    raise typer.Exit(REFUSED if found.problems else 0)
+
+
+@app.command()
+def export(
+    file: Annotated[Path | None, typer.Argument(help="A new file. Default: stdout.")] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
+) -> None:
+    """Write every event as JSON lines, redacted and signed."""
+    from effectgate import archive
+
+    with _working() as bar:
+        loaded = _load(config)
+        if file is None or str(file) == "-":
+            archive.export(loaded, sys.stdout.buffer, bar)
+        else:
+            with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
+                archive.export(loaded, out, bar)
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(help="A new file.")],
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Copy the journal, unredacted, while gateways go on using it."""
+    from effectgate import archive
+
+    with _working() as bar:
+        events = archive.backup(_load(config), file, bar)
+    show({"file": str(file), "events": events}, [f"Wrote {events} events to {file}."], as_json)
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="A backup.")],
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Replace the journal with a backup, and put it in quarantine."""
+    from effectgate import archive
+
+    with _working() as bar:
+        status = archive.restore(_load(config), file, bar)
+    show(status, journal_text.quarantine(status), as_json)
+
+
+@app.command()
+def release(
+    evidence: Annotated[str, typer.Option(metavar="TEXT", help="What you checked.")],
+    caution_ms: Annotated[
+        int | None, _duration("--caution", "How long to look before each send. Default: 24h.")
+    ] = None,
+    config: EitherDoor = None,
+    as_json: AsJson = False,
+) -> None:
+    """End the quarantine. It resolves no operation."""
+    from effectgate.engine import upkeep
+
+    if not evidence.strip():
+        raise typer.BadParameter("must say something", param_hint="--evidence")
+    period_ms = upkeep.DEFAULT_CAUTION_MS if caution_ms is None else caution_ms
+    status = _by_either_door(
+        config,
+        as_json,
+        lambda client: client.release_journal(evidence, caution=format_duration(period_ms)),
+        lambda _, __, journal: upkeep.release(journal, _local_user(), evidence, period_ms),
+    )
+    show(status, journal_text.quarantine(status), as_json)
+
+
+@app.command()
+def prune(
+    age_ms: Annotated[int, _duration("--older-than", "Remove what settled longer ago.")],
+    config: EitherDoor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove old settled work. Its keys are refused from then on, never run as new."""
+    from effectgate.engine import upkeep
+
+    def directly(loaded: "Config", bar: ProgressBar, journal: "Journal") -> Awaitable[Pruned]:
+        bar.begin("Pruning", None)
+        return upkeep.prune(journal, loaded, _local_user(), age_ms, bar.advance)
+
+    pruned = _by_either_door(
+        config, as_json, lambda client: client.prune_journal(format_duration(age_ms)), directly
+    )
+    line = "Pruned {operations} operations, {tasks} tasks and {events} events from before {before}."
+    show(pruned, [line.format_map(pruned)], as_json)
+
+
+@app.command()
+def migrate(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """Create the journal's tables, or bring them up to this release. A gateway does so too."""
+    from effectgate import archive
+
+    with _working():
+        had, has = archive.migrate(_load(config))
+    line = f"The journal {'already had' if had == has else 'now has'} format {has}."
+    show({"from": had, "to": has}, [line], as_json)
+
+
+@app.command()
+def receipt(
+    operation_id: OperationId,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
+) -> None:
+    """Print a settled operation's signed receipt, as JSON, from the gateway."""
+    with gateway(as_json) as client:
+        show(client.receipt(operation_id), [], as_json)
+
+
+def _by_either_door(
+    config: Path | None,
+    as_json: bool,
+    remotely: Callable[["Client"], T],
+    directly: Callable[["Config", ProgressBar, "Journal"], Awaitable[T]],
+) -> T:
+    """While a gateway has a SQLite journal, only that gateway can write to it."""
+    from effectgate import archive
+    from effectgate_journal.errors import InUse
+
+    has_token = os.environ.get("EFFECTGATE_TOKEN") or os.environ.get("EFFECTGATE_TOKEN_FILE")
+    if config or not has_token:
+        with _working() as bar:
+            loaded = _load(config or DEFAULT_CONFIG)
+            try:
+                return archive.with_journal(loaded, lambda journal: directly(loaded, bar, journal))
+            except InUse:
+                if not has_token:
+                    advice = "stop it, or set EFFECTGATE_URL and an operator's EFFECTGATE_TOKEN"
+                    raise InUse(f"a gateway is using the journal: {advice}") from None
+    with gateway(as_json) as client:
+        return remotely(client)
+
+
+def _load(config: Path) -> "Config":
+    from effectgate.config.loading import load_for_journal
+
+    return load_for_journal(config)
+
+
+def _local_user() -> "Actor":
+    from effectgate_journal.operation import Actor
+
+    return Actor(f"local uid {os.getuid()}", "*")
+
+
+@contextmanager
+def _working() -> Iterator[ProgressBar]:
+    from effectgate.config import ConfigError
+    from effectgate_journal.errors import JournalError
+
+    try:
+        with ProgressBar() as bar:
+            yield bar
+    except BrokenPipeError:
+        raise
+    except (ConfigError, JournalError, OSError) as error:
+        say(f"effectgate: {error}".splitlines(), err=True)
+        raise typer.Exit(REFUSED) from None

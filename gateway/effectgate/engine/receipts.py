@@ -1,0 +1,86 @@
+"""A receipt: the signed account of one settled operation, which can be checked with nothing else.
+
+It holds no reply and nothing redacted. It lists its events' hashes, to be found in an export.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+
+import rfc8785
+
+from effectgate import wire
+from effectgate.config import Plan
+from effectgate.engine import access, views
+from effectgate.engine.core import Core
+from effectgate.identity import Principal
+from effectgate_journal import facts, queries
+from effectgate_journal.errors import Refused
+from effectgate_journal.operation import Attempt, Json
+
+_PAGE = 500
+_COPIED = frozenset(
+    {"state", "verified", "reasons", "tenant", "tool", "manifest", "manifest_digest", "approvals"}
+    | {"task_id", "repeat_of", "compensates", "compensated_by", "created_at", "settled_at"}
+)
+
+
+async def receipt(core: Core, caller: Principal, operation_id: str) -> wire.Receipt:
+    op, signer = await access.find(core, caller, operation_id), core.journal.signer
+    if not op.ending or signer is None:
+        why = "it is not settled" if signer else "`journal.signing_key_file` is not set"
+        message = f"operation {op.id} has no receipt: {why}"
+        raise Refused("wrong_state", message, operation_id=op.id)
+    events: list[facts.Event] = []
+    while page := await core.journal.database.read(
+        partial(queries.events_of, op.number, events[-1].seq if events else 0, _PAGE)
+    ):
+        events += page
+    shown, plan = views.operation(core, op), await core.plan_of(op)
+    attempts = [each for step in op.steps for each in step.attempts]
+    account = {
+        "deployment": core.setup.config.deployment,
+        "issued_at": views.timestamp(core.now_ms()),
+        "operation_id": op.id,
+        **{name: value for name, value in shown.items() if name in _COPIED},
+        "proposer": {"subject": op.proposer.subject, "issuer": op.proposer.issuer},
+        "decisions": [
+            _decision(each, each.fact) for each in events if isinstance(each.fact, facts.Decided)
+        ],
+        "attempts": [
+            {**_without(seen, "reply"), "executor": await _executor(core, plan, attempt)}
+            for seen, attempt in zip(shown["attempts"], attempts, strict=True)
+        ],
+        "steps": [_without(each, "last_lookup") for each in shown["steps"]],
+        "probes": [_without(each, "observed") for each in shown["probes"]],
+        "events": [
+            {"seq": each.seq, "type": each.fact.__struct_config__.tag, "hash": each.hash}
+            for each in events
+        ],
+    }
+    seal = signer.seal("receipt", rfc8785.dumps(account))
+    return {"receipt": account, "public_key": seal.public_key, "signature": seal.signature}
+
+
+def _without(shown: Mapping[str, object], name: str) -> Json:
+    return {key: value for key, value in shown.items() if key != name}
+
+
+def _decision(event: facts.Event, decided: facts.Decided) -> Json:
+    ruling = decided.ruling
+    return {
+        "seq": event.seq,
+        "at": views.timestamp(event.at_ms),
+        "phase": decided.input["phase"],
+        "subject": decided.input["principal"]["subject"],
+        "allow": ruling.allow,
+        "approvals_required": ruling.approvals_required,
+        "codes": [each.code for each in ruling.reasons],
+        "policy_revision": ruling.policy_revision,
+    }
+
+
+async def _executor(core: Core, plan: Plan, attempt: Attempt) -> Json:
+    """Which gateway sent it, and in whose account at the target."""
+    pin = plan.targets.get(attempt.target)
+    name = await core.journal.database.read(partial(queries.replica_name, attempt.replica))
+    return {"replica": attempt.replica, "name": name, "account": pin.account if pin else None}

@@ -1,0 +1,48 @@
+"""The whole check of a live journal or a backup."""
+
+from collections.abc import Callable, Set
+
+from sqlalchemy import Connection, func, select
+
+from effectgate_journal import queries, records, schema
+from effectgate_journal.audit import state
+from effectgate_journal.audit.events import ChainCheck
+from effectgate_journal.audit.findings import Findings
+from effectgate_journal.commands.restoring import explains
+from effectgate_journal.witness import Mark
+
+
+def size(connection: Connection) -> int:
+    """About how many times `check` will call `advance`."""
+    operations = connection.scalar(select(func.count()).select_from(schema.operations))
+    return queries.event_count(connection) + (operations or 0)
+
+
+def check(
+    connection: Connection,
+    trusted: Set[str],
+    mark: Mark | None,
+    revision_of: Callable[[str], str | None],
+    advance: Callable[[], None],
+) -> Findings:
+    """`mark` must have been read before the connection's snapshot began."""
+    chain = ChainCheck(queries.setting("deployment", connection) or "", trusted)
+    for record in records.stored(connection):
+        chain.take(record)
+        advance()
+    found = chain.finish()
+    state.check_operations(connection, found, advance)
+    state.check_tasks(connection, found)
+    state.check_controls(connection, found)
+    state.check_revisions(connection, found, revision_of)
+    if mark and contradicts(mark, connection):
+        if mark.seq > found.last_seq:
+            where = f"events {found.last_seq + 1} to {mark.seq}"
+            found.add("truncated", where, "the witness saw them, and they are not there")
+        else:
+            found.add("edited", f"event {mark.seq}", "it is not the one that the witness saw")
+    return found
+
+
+def contradicts(mark: Mark, connection: Connection) -> bool:
+    return not mark.is_in(connection) and not explains(queries.quarantine(connection), mark)

@@ -1,0 +1,124 @@
+"""Following the chain, record by record, from a database or from an export alike."""
+
+from collections.abc import Set
+from hashlib import sha256
+
+from msgspec import DecodeError
+from msgspec.json import decode
+
+from effectgate_journal import chain, facts, records
+from effectgate_journal.audit.findings import Findings, Problem
+from effectgate_journal.records import Checkpoint, Entry, Gap, Record
+from effectgate_journal.signing import Purpose, Seal
+
+
+def _span(first: int, last: int) -> str:
+    return f"event {first}" if first == last else f"events {first} to {last}"
+
+
+class ChainCheck:
+    """With no trusted keys, signatures are checked and vouch for nothing."""
+
+    def __init__(self, deployment: str, trusted: Set[str]) -> None:
+        self.found = Findings()
+        self._deployment = deployment
+        self._trusted = trusted
+        self._strangers: set[str] = set()
+        self._agreed_seq = 0
+        self._promised_seq = 0
+        self._gaps_digest = ""
+        self._gaps_vouched = ""
+
+    def take(self, record: Record) -> None:
+        if isinstance(record, Entry):
+            self._entry(record)
+        elif isinstance(record, Gap):
+            self._gap(record)
+        else:
+            self._checkpoint(record)
+
+    def finish(self) -> Findings:
+        found = self.found
+        if self._promised_seq > found.last_seq:
+            where = _span(found.last_seq + 1, self._promised_seq)
+            found.add("truncated", where, "a checkpoint signs them, and they are not there")
+        if self._gaps_digest != self._gaps_vouched:
+            found.add("removed", "gaps", "they are not those that the last pruning recorded")
+        if self._trusted and found.events and not found.signed_through and not found.problems:
+            found.add("signature", "checkpoints", "there is none, so anyone could have written it")
+        return found
+
+    def is_vouched(self, seal: Seal, purpose: Purpose, message: bytes, where: str) -> bool:
+        if not seal.covers(purpose, message):
+            self.found.add("signature", where, "its signature does not match")
+            return False
+        if self._trusted and seal.public_key not in self._trusted:
+            if seal.public_key not in self._strangers and len(self._strangers) < 100:
+                self._strangers.add(seal.public_key)
+                self.found.add("signature", where, f"signed by unknown key {seal.public_key}")
+            return False
+        return bool(self._trusted)
+
+    def _follows(self, seq: int) -> bool:
+        expected = self.found.last_seq + 1
+        if seq > expected:
+            self.found.add("removed", _span(expected, seq - 1), "missing, and not by pruning")
+        return seq == expected
+
+    def _entry(self, entry: Entry) -> None:
+        found = self.found
+        found.events += 1
+        if entry.seq <= found.last_seq:
+            return self._out_of_place(entry.seq)
+        digest = sha256(entry.data).hexdigest()
+        if entry.redacted:
+            found.redacted += 1
+            digest = entry.redacted.data_sha256 if digest == entry.redacted.shown_sha256 else ""
+        heading = (entry.seq, entry.at_ms, entry.type, entry.tenant, entry.operation_id)
+        linked = chain.link(found.last_hash, *heading, entry.state, digest)
+        if self._follows(entry.seq) and linked != entry.hash:
+            cause = "it was changed or moved, or the one before it was"
+            found.add("edited", f"event {entry.seq}", f"its hash does not match: {cause}")
+        found.last_seq, found.last_hash = entry.seq, entry.hash
+        if entry.type == "pruned":
+            try:
+                self._gaps_vouched = decode(entry.data, type=facts.Pruned).gaps_digest
+            except DecodeError:
+                self._gaps_vouched = ""
+        return None
+
+    def _out_of_place(self, seq: int) -> None:
+        found, where = self.found, f"event {seq}"
+        moved = Problem("reordered", where, f"it stands after event {found.last_seq}")
+        for index, each in enumerate(found.problems):
+            if (each.kind, each.where) == ("removed", where):
+                found.problems[index] = moved
+                return
+        found.add(moved.kind, moved.where, moved.message)
+
+    def _gap(self, gap: Gap) -> None:
+        found = self.found
+        self._gaps_digest = records.with_gap(self._gaps_digest, gap)
+        if gap.first_seq <= found.last_seq:
+            found.add("edited", f"event {found.last_seq}", "it stands where all were pruned")
+        elif self._follows(gap.first_seq) and gap.hash_before != found.last_hash:
+            found.add("edited", f"event {found.last_seq}", "its hash is not what pruning recorded")
+        found.pruned += gap.last_seq - gap.first_seq + 1
+        found.last_seq, found.last_hash = gap.last_seq, gap.hash
+
+    def _checkpoint(self, signed: Checkpoint) -> None:
+        found = self.found
+        message = records.checkpoint_message(
+            self._deployment, signed.seq, signed.hash, signed.at_ms
+        )
+        vouched = self.is_vouched(signed.seal, "checkpoint", message, f"checkpoint {signed.seq}")
+        self._promised_seq = max(self._promised_seq, signed.seq)
+        if signed.seq != found.last_seq:
+            return
+        if signed.hash == found.last_hash:
+            self._agreed_seq = signed.seq
+            found.signed_through = signed.seq if vouched else found.signed_through
+        elif self._agreed_seq >= 0:
+            where = _span(self._agreed_seq + 1, signed.seq)
+            found.add("edited", where, "the chain was rewritten: it is not what was signed")
+            self._agreed_seq = -1  # every later checkpoint would only say so again

@@ -1,0 +1,178 @@
+"""Rebuilding each operation, task and control from its events, to compare with what is stored."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+from msgspec import DecodeError
+from msgspec.json import decode, encode
+from sqlalchemy import Connection, Executable, Row, select
+
+from effectgate_journal import claims, facts, history, queries, schema, task_facts
+from effectgate_journal.audit.findings import Findings
+from effectgate_journal.errors import IllegalTransition
+from effectgate_journal.holds import seat_of
+from effectgate_journal.limits import Limits
+from effectgate_journal.mirror import CONTROL_EVENTS
+from effectgate_journal.operation import Operation
+from effectgate_journal.records import PAGE
+from effectgate_journal.rows import operation_row, task_row
+from effectgate_journal.tasks import Task
+
+_events = schema.events.c
+_UNREADABLE = (DecodeError, IllegalTransition, IndexError)
+_UNEXPLAINED = "its events do not explain what is stored"
+_OF_TASKS = [str(each.__struct_config__.tag) for each in task_facts.TaskFact.__subclasses__()]
+
+
+def check_operations(connection: Connection, found: Findings, advance: Callable[[], None]) -> None:
+    keys: dict[str, str] = {}
+    for stored, story in _with_stories(connection):
+        where = f"operation {stored.id if stored else story[0].operation_id}"
+        operation = _rebuilt(story)
+        if stored is None:
+            found.add("state", where, "it has events, and is not stored")
+        elif operation is None or not _is_row(stored, _row_of(operation), operation):
+            found.add("state", where, _UNEXPLAINED)
+        else:
+            keys.update(dict.fromkeys(_keys_held(operation), operation.id))
+        if len(keys) >= PAGE:
+            _check_keys(connection, keys, found)
+        advance()
+    _check_keys(connection, keys, found)
+    detached = _events.operation_id.is_not(None) & _events.operation_number.is_(None)
+    for seq in _streamed(connection, select(_events.seq).where(detached)):
+        found.add("state", f"event {seq[0]}", "it is no longer listed with its operation")
+
+
+def _streamed(connection: Connection, query: Executable) -> Iterator[Row[Any]]:
+    return iter(connection.execute(query.execution_options(yield_per=PAGE)))
+
+
+def _with_stories(connection: Connection) -> Iterator[tuple[Row[Any] | None, list[Row[Any]]]]:
+    """Each operation's row with its events. Either may be missing."""
+    rows = _streamed(connection, select(schema.operations).order_by(schema.operations.c.number))
+    query = select(schema.events).where(_events.operation_number.is_not(None))
+    events = _streamed(connection, query.order_by(_events.operation_number, _events.seq))
+    row = next(rows, None)
+    for number, story in groupby(events, lambda event: event.operation_number):
+        while row and row.number < number:
+            yield row, []
+            row = next(rows, None)
+        if row and row.number == number:
+            yield row, list(story)
+            row = next(rows, None)
+        else:
+            yield None, list(story)
+    while row:
+        yield row, []
+        row = next(rows, None)
+
+
+def _rebuilt(story: list[Row[Any]]) -> Operation | None:
+    try:
+        events = [queries.event_of(each) for each in story]
+        operation = history.rebuild(events)
+    except _UNREADABLE:
+        return None
+    return operation if operation and all(e.operation_id == operation.id for e in events) else None
+
+
+def _row_of(operation: Operation) -> tuple[Any, ...]:
+    return operation_row(operation, None if operation.ending else seat_of(operation))
+
+
+def _is_row(stored: Row[Any], expected: tuple[Any, ...], value: Operation | Task) -> bool:
+    if tuple(stored) == expected:
+        return True
+    try:  # another release may have written the same document in other bytes
+        document = decode(stored[-1], type=type(value))
+    except DecodeError:
+        return False
+    return stored[:-1] == expected[:-1] and document == decode(encode(value), type=type(value))
+
+
+def _keys_held(operation: Operation) -> Iterable[str]:
+    if operation.key_claim:
+        yield operation.key_claim
+    if operation.effect_key is not None and not operation.ended_with_nothing:
+        yield claims.identity(operation)
+
+
+def _check_keys(connection: Connection, keys: dict[str, str], found: Findings) -> None:
+    query = select(schema.claims).where(schema.claims.c.digest.in_(keys))
+    held = {row[0]: row[1] for row in connection.execute(query)}
+    for digest, operation_id in keys.items():
+        if held.get(digest) != operation_id:
+            found.add("state", f"operation {operation_id}", "a key of it is gone: it could recur")
+    keys.clear()
+
+
+def check_tasks(connection: Connection, found: Findings) -> None:
+    for stored in _streamed(connection, select(schema.tasks)):
+        query = select(schema.events).where(_events.task_id == stored.id).order_by(_events.seq)
+        try:
+            task = _rebuilt_task(map(queries.event_of, connection.execute(query)))
+        except DecodeError:
+            task = None
+        if task is None or not _is_row(stored, task_row(task), task):
+            found.add("state", f"task {stored.id}", _UNEXPLAINED)
+    known = select(schema.tasks.c.id).where(schema.tasks.c.id == _events.task_id).exists()
+    for row in _streamed(
+        connection, select(_events.seq).where(_events.type.in_(_OF_TASKS), ~known)
+    ):
+        found.add("state", f"event {row.seq}", "it belongs to no task that is stored")
+
+
+def _rebuilt_task(events: Iterable[facts.Event]) -> Task | None:
+    task = None
+    for event in events:
+        if isinstance(event.fact, task_facts.Opened):
+            task = event.fact.task
+        elif task and isinstance(event.fact, task_facts.Change) and event.fact.task_id == task.id:
+            task = task_facts.apply(task, event.fact, event.at_ms)
+        else:
+            return None
+    return task
+
+
+def check_controls(connection: Connection, found: Findings) -> None:
+    try:
+        told, stored = _controls_told(connection), _controls_stored(connection)
+    except DecodeError:
+        return found.add("state", "halts, limits and quarantine", "one of them cannot be read")
+    for name in sorted(told.keys() | stored.keys()):
+        if told.get(name) != stored.get(name):
+            found.add("state", name, _UNEXPLAINED)
+    return None
+
+
+def _controls_told(connection: Connection) -> dict[str, object]:
+    controls: dict[str, object] = {}
+    query = select(schema.events).where(_events.type.in_(CONTROL_EVENTS)).order_by(_events.seq)
+    for row in _streamed(connection, query):
+        match fact := queries.event_of(row).fact:
+            case facts.Halted():
+                controls[f"halt {fact.halt.id}"] = fact.halt
+            case facts.HaltLifted():
+                controls.pop(f"halt {fact.halt_id}", None)
+            case facts.LimitsSet():
+                controls[f"service {fact.service}"] = (fact.version, fact.limits)
+            case facts.Quarantined() | facts.QuarantineReleased():
+                controls["quarantine"] = fact.quarantine
+    return controls
+
+
+def _controls_stored(connection: Connection) -> dict[str, object]:
+    controls: dict[str, object] = {f"halt {each.id}": each for each in queries.halts(connection)}
+    for row in connection.execute(select(schema.services)):
+        controls[f"service {row.name}"] = (row.version, decode(row.limits, type=Limits))
+    return controls | {"quarantine": queries.quarantine(connection)}
+
+
+def check_revisions(
+    connection: Connection, found: Findings, revision_of: Callable[[str], str | None]
+) -> None:
+    for row in _streamed(connection, select(schema.revisions)):
+        if revision_of(row.document) != row.revision:
+            found.add("state", f"revision {row.revision}", "its plan was changed")

@@ -1,0 +1,174 @@
+"""Removing what is old and settled, a small batch to a transaction.
+
+Removed events leave a gap that keeps the chain's hashes at both ends, and each batch records the
+digest of all gaps as an event. So a pruned journal verifies, and a deletion by other means shows.
+Keys stay behind as tombstones.
+"""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from msgspec.json import decode
+from msgspec.structs import astuple
+from sqlalchemy import ColumnElement, delete, func, select
+
+from effectgate_journal import claims, facts, queries, records, schema
+from effectgate_journal.commands.command import Command
+from effectgate_journal.commands.controls import refuse_if_revoked
+from effectgate_journal.errors import Refused
+from effectgate_journal.ledger import Ledger
+from effectgate_journal.operation import Actor, Operation
+from effectgate_journal.records import Gap
+from effectgate_journal.tasks import Task
+
+_SETTING = "last_pruned_seq"
+_LOOSE_EVENTS = ("refused", "pruned")
+_events, _operations, _tasks = schema.events.c, schema.operations.c, schema.tasks.c
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    removed: int
+    events: int
+    last: int | None
+    """Where the next batch begins. None if this was the last."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prune(Command[Batch]):
+    actor: Actor
+    before_ms: int
+    repeat_windows_ms: Mapping[str, int]
+    after: int = 0
+
+    def run(self, ledger: Ledger) -> Batch:
+        refuse_if_revoked(ledger, self.actor)
+        if imposed := ledger.quarantine():
+            raise Refused("quarantined", imposed.as_reason.message)
+        gaps = list(records.gaps(ledger.connection))
+        if _digest(gaps) != _last_digest(ledger):
+            raise Refused("wrong_state", "the record of earlier pruning was altered: verify first")
+        removed, doomed, last = self.remove(ledger)
+        count = _cut(ledger, doomed, gaps)
+        if count:
+            seq = ledger.announce(
+                facts.Pruned(self.actor.subject, self.before_ms, count, _digest(gaps))
+            )
+            ledger.put(schema.settings, [(_SETTING, str(seq))])
+        return Batch(removed, count, last)
+
+    @abstractmethod
+    def remove(self, ledger: Ledger) -> tuple[int, ColumnElement[bool], int | None]:
+        """How many things were removed, which events go with them, and the last place looked at."""
+
+
+class PruneTasks(Prune):
+    def remove(self, ledger: Ledger) -> tuple[int, ColumnElement[bool], int | None]:
+        query = select(_tasks.document).where(_tasks.number > self.after).order_by(_tasks.number)
+        page = [decode(each, type=Task) for each in ledger.connection.scalars(query.limit(20))]
+        busy = {seat.task_id for seat in ledger.mirror.seats.values()} | ledger.tasks_seen
+        ids = [
+            each.id
+            for each in page
+            if each.state != "open" and each.updated_ms <= self.before_ms and each.id not in busy
+        ]
+        ledger.connection.execute(delete(schema.tasks).where(_tasks.id.in_(ids)))
+        more = page and page[-1].created_ms <= self.before_ms
+        return len(ids), _events.task_id.in_(ids), page[-1].number if more else None
+
+
+class PruneOperations(Prune):
+    def remove(self, ledger: Ledger) -> tuple[int, ColumnElement[bool], int | None]:
+        query = select(_operations.document).where(_operations.number > self.after)
+        documents = ledger.connection.scalars(query.order_by(_operations.number).limit(100))
+        page = [decode(each, type=Operation) for each in documents]
+        unwritten = {operation.id for _, operation in ledger.recorded if operation}
+        old = [each for each in page if each.id not in unwritten and self._may_go(ledger, each)]
+        numbers = [each.number for each in old]
+        ledger.connection.execute(delete(schema.operations).where(_operations.number.in_(numbers)))
+        # An effect key is a tombstone only if the effect may have happened.
+        spent = [each for each in old if each.effect_key is None or each.ended_with_nothing]
+        ledger.release_claims({claims.identity(each): each.id for each in spent})
+        more = page and page[-1].created_ms <= self.before_ms
+        return len(old), _events.operation_number.in_(numbers), page[-1].number if more else None
+
+    def _may_go(self, ledger: Ledger, operation: Operation) -> bool:
+        if operation.settled_ms is None or operation.settled_ms > self.before_ms:
+            return False
+        if {operation.repeated_by, operation.compensation} & ledger.mirror.seats.keys():
+            return False
+        if operation.task_id and ledger.find_task(operation.task_id):
+            return False
+        if operation.key_claim or operation.effect_key or not operation.may_have_effect:
+            return True
+        # With no key to leave behind, it alone recognises a repeat.
+        return operation.settled_ms + self.repeat_windows_ms.get(operation.tool, 0) <= ledger.now_ms
+
+
+class PruneRefusals(Prune):
+    """Also the running totals that no window reaches back to, but the last of each service."""
+
+    def remove(self, ledger: Ledger) -> tuple[int, ColumnElement[bool], int | None]:
+        query = select(_events.seq, _events.at_ms).where(_events.seq > self.after)
+        page = ledger.connection.execute(query.order_by(_events.seq).limit(2000)).all()
+        last = page[-1].seq if page else self.after
+        loose = _events.type.in_(_LOOSE_EVENTS) & _events.operation_id.is_(None)
+        doomed = loose & _events.seq.between(self.after, last) & (_events.at_ms < self.before_ms)
+        if page:
+            _forget_usage(ledger, min(page[-1].at_ms, self.before_ms))
+        return 0, doomed, last if page and page[-1].at_ms < self.before_ms else None
+
+
+def _forget_usage(ledger: Ledger, before_ms: int) -> None:
+    usage, touches = schema.usage.c, schema.touches.c
+    for service, (_, limits) in ledger.mirror.limits.items():
+        spans_ms = [each.per_ms for each in limits.windows]
+        spans_ms += [each.per_ms for each in limits.retry_budgets]
+        edge_ms = min(before_ms, ledger.now_ms - max(spans_ms, default=0))
+        old = (usage.service == service) & (usage.at_ms <= edge_ms)
+        if floor_ms := ledger.connection.scalar(select(func.max(usage.at_ms)).where(old)):
+            ledger.connection.execute(delete(schema.usage).where(old, usage.at_ms < floor_ms))
+            stale = (touches.service == service) & (touches.at_ms <= edge_ms)
+            ledger.connection.execute(delete(schema.touches).where(stale))
+
+
+def _digest(gaps: Sequence[Gap]) -> str:
+    return reduce(records.with_gap, gaps, "")
+
+
+def _last_digest(ledger: Ledger) -> str:
+    """From the chain itself, so that pruning cannot vouch for a gap that someone else made."""
+    for fact, _ in reversed(ledger.recorded):
+        if isinstance(fact, facts.Pruned):
+            return fact.gaps_digest
+    seq = int(queries.setting(_SETTING, ledger.connection) or 0)
+    query = select(_events.data).where(_events.seq == seq, _events.type == "pruned")
+    data = ledger.connection.scalar(query)
+    return decode(data, type=facts.Pruned).gaps_digest if data else ""
+
+
+def _cut(ledger: Ledger, doomed: ColumnElement[bool], gaps: list[Gap]) -> int:
+    """Delete events, and bring `gaps` up to date, in the database too. Returns how many."""
+    connection, previous = ledger.connection, schema.events.alias()
+    query = select(_events.seq, previous.c.hash, _events.hash).where(doomed)
+    rows = connection.execute(query.outerjoin(previous, previous.c.seq == _events.seq - 1)).all()
+    if not rows:
+        return 0
+    checkpoints = schema.checkpoints
+    sealed = checkpoints.c.seq.in_(select(_events.seq).where(doomed))
+    connection.execute(delete(checkpoints).where(sealed))
+    connection.execute(delete(schema.events).where(doomed))
+    former = set(gaps)
+    pieces = [*gaps, *(Gap(seq, seq, before or "", own) for seq, before, own in rows)]
+    gaps.clear()
+    for piece in sorted(pieces, key=lambda gap: gap.first_seq):
+        if gaps and gaps[-1].last_seq + 1 == piece.first_seq:
+            gaps[-1] = Gap(gaps[-1].first_seq, piece.last_seq, gaps[-1].hash_before, piece.hash)
+        else:
+            gaps.append(piece)
+    merged = [each.first_seq for each in former - set(gaps)]
+    connection.execute(delete(schema.gaps).where(schema.gaps.c.first_seq.in_(merged)))
+    ledger.put(schema.gaps, [astuple(each) for each in gaps if each not in former])
+    return len(rows)
