@@ -84,8 +84,6 @@ async def act(visit: Visiting, id: str) -> Response:
         operation = await _act(visit, id)
     except Refused as refusal:
         return await _story(visit, id, None, refusal)
-    if visit.form.get("from") == "approvals":
-        return go_to("/console/approvals")
     return go_to(f"/console/operations/{operation.id}")
 
 

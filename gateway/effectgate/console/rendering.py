@@ -75,7 +75,7 @@ def _age(since: str | int, now_ms: int) -> str:
     since_s = datetime.fromisoformat(since).timestamp() if isinstance(since, str) else since / 1000
     age_s = now_ms / 1000 - since_s
     ages = (f"{age_s // unit_s:.0f} {unit}" for unit, unit_s in _UNITS_S.items() if age_s >= unit_s)
-    return next(ages, "under 1 min")
+    return next(ages, "<1 min")
 
 
 def _number(value: float) -> str:

@@ -1,0 +1,155 @@
+"""Notifications, counted at the receiver."""
+
+import threading
+from collections import Counter
+
+from effectgate.lab.messages import Reply
+from effectgate_journal.commands.outbox import MOST_PENDING
+from tests.console import scenes
+from tests.support.callers import at_once
+from tests.support.configs import merged, refund
+from tests.support.waiting import PATIENCE_S, eventually
+from tests.telemetry.scraping import scrape
+
+
+def reason_of(payload):
+    return payload["data"]["event"]["data"]["halt"]["reason"]
+
+
+def test_each_receiver_is_told_what_it_asked_for(gateways, target, inbox):
+    link = {"gateway_url": "https://gateway.example/"}
+    notify = {
+        "all": inbox.receiver(**link),
+        "globex": inbox.receiver("/globex", tenant="globex"),
+        "chat": inbox.receiver("/chat", format="slack", events=["halt"], **link),
+    }
+    gateway = gateways(scenes.config(notify=notify))
+    gateway.agent.propose("refund", refund(9))
+    waiting = scenes.awaiting_approval(gateway, return_id="an-argument")
+    stuck = scenes.unknown(gateway, target)
+    wrong = scenes.refuted(gateway, target)
+    task = gateway.agent.request("POST", "/v1/tasks", json={"budget": {"tokens": 1}}).json()
+    gateway.agent.request("POST", f"/v1/tasks/{task['id']}/usage", json={"tokens": 2})
+    gateway.fleet_operator.halt("<!channel> & <https://x.example|click>")
+
+    told = inbox.wait_for(6)
+
+    pages = "https://gateway.example/console"
+    assert [(each["type"], each["data"]["url"]) for each in told] == [
+        ("approval_needed", f"{pages}/operations/{waiting['id']}"),
+        ("handoff", f"{pages}/operations/{stuck['id']}"),
+        ("validation_failed", f"{pages}/operations/{wrong['id']}"),
+        ("handoff", f"{pages}/operations/{wrong['id']}"),
+        ("handoff", f"{pages}/tasks/{task['id']}"),
+        ("halt", pages),
+    ]
+    assert told[1]["data"]["event"] in gateway.auditor.events(stuck)
+    assert [each["type"] for each in inbox.wait_for(1, "/globex")] == ["halt"]
+    assert [each["text"] for each in inbox.wait_for(1, "/chat")] == [
+        "[test] Halted. fleet-operator halted everything: "
+        f"&lt;!channel&gt; &amp; &lt;https://x.example|click&gt;. <{pages}|Open>"
+    ]
+    assert all(b"an-argument" not in each.body for each in inbox.requests)
+
+    gateway.reload(merged(gateway.config, {"notify": {"late": inbox.receiver("/late")}}))
+    gateway.operator.halt("after the reload")
+    assert [reason_of(each) for each in inbox.wait_for(1, "/late")] == ["after the reload"]
+
+
+def test_a_kill_between_commit_and_notification_loses_nothing(gateways, inbox):
+    gateway = gateways(scenes.config(notify={"pager": inbox.receiver()}))
+    killed = threading.Event()
+    inbox.answer = lambda request: killed.wait(PATIENCE_S) and None
+    gateway.operator.halt("on its way")
+    eventually(lambda: inbox.requests, "the first try")
+    gateway.operator.halt("never tried")
+
+    gateway.kill()
+    killed.set()
+    assert (len(inbox.requests), inbox.taken) == (1, [])
+    inbox.answer = lambda request: Reply(204)
+    gateway.start()
+
+    assert [reason_of(each) for each in inbox.wait_for(2)] == ["on its way", "never tried"]
+    first, again, other = (each.headers["webhook-id"] for each in inbox.requests)
+    assert first == again != other
+
+
+def test_one_that_is_always_refused_holds_up_no_other_and_is_given_up(gateways, inbox):
+    inbox.answer = lambda request: Reply(400 if b"poison" in request.body else 200, "ok")
+    gateway = gateways(scenes.config(notify={"pager": inbox.receiver(give_up_after="4s")}))
+    gateway.operator.halt("poison")
+    gateway.operator.halt("fine")
+
+    gateway.wait_for_log("abandoned: HTTP 400")
+
+    assert [reason_of(each) for each in inbox.wait_for(1)] == ["fine"]
+    assert b"poison" in inbox.requests[-1].body
+    eventually(lambda: scrape(gateway)["notifications_oldest_seconds", "pager"] == 0, "no backlog")
+    assert scrape(gateway)["notifications_total", "abandoned", "pager"] == 1
+
+
+def test_a_backlog_larger_than_the_outbox_waits_in_the_events(gateways, inbox):
+    inbox.answer = lambda request: Reply(503)
+    gateway = gateways(scenes.config(notify={"pager": inbox.receiver()}))
+    reasons = [f"halt {number}" for number in range(MOST_PENDING + 5)]
+    for reason in reasons:
+        gateway.operator.halt(reason)
+    eventually(lambda: len({each.body for each in inbox.requests}) == MOST_PENDING, "a full outbox")
+
+    inbox.answer = lambda request: Reply(204)
+
+    assert sorted(map(reason_of, inbox.wait_for(len(reasons)))) == sorted(reasons)
+
+
+def test_a_journal_that_was_lost_with_its_cursors_still_announces_its_quarantine(gateways, inbox):
+    gateway = gateways(scenes.config(notify={"pager": inbox.receiver()}))
+    gateway.agent.propose("refund", refund())
+    gateway.stop()
+    for file in gateway.folder.glob("effectgate.db*"):
+        file.unlink()
+
+    gateway.start()
+
+    assert [each["type"] for each in inbox.wait_for(1)] == ["quarantine"]
+    assert scrape(gateway)["quarantined",] == 1
+
+
+def test_replicas_skip_no_event_in_the_feed_and_notify_once(gateways, inbox, postgres_url):
+    journal = {"url": postgres_url, "lease": "60s"}
+    fleet = gateways.fleet(3, scenes.config(journal=journal, notify={"pager": inbox.receiver()}))
+    followed, writers_done = [], threading.Event()
+
+    def follow():
+        cursor = "0"
+        while True:
+            last_round = writers_done.is_set()
+            replica = fleet[len(followed) % 3]
+            page = replica.fleet_operator.read("/v1/events", cursor=cursor, limit=7)
+            followed.extend(page["items"])
+            cursor = page["next_cursor"]
+            if last_round and not page["items"]:
+                return
+
+    def write(number):
+        replica = fleet[number % 3]
+        assert replica.agent.propose("refund", refund(100 + number)).status_code == 200
+        return scenes.awaiting_approval(replica, number)["id"]
+
+    follower = threading.Thread(target=follow)
+    follower.start()
+    try:
+        waiting = at_once(write, range(18))
+    finally:
+        writers_done.set()
+        follower.join()
+
+    at_rest = fleet[0].fleet_operator.read("/v1/events", limit=500)["items"]
+    assert followed == at_rest
+    assert [each["seq"] for each in followed] == list(range(1, len(followed) + 1))
+    assert Counter(each["type"] for each in followed)["verified"] == 18
+    inbox.wait_for(18)
+    fleet[0].operator.halt("the last")
+    told = inbox.wait_for(19)
+    assert sorted(each["data"]["event"]["operation_id"] for each in told[:-1]) == sorted(waiting)
+    assert reason_of(told[-1]) == "the last"
