@@ -10,6 +10,7 @@ metadata = MetaData()
 # SQLite only treats a primary key as the row's own id if it is spelled INTEGER.
 _Serial = BigInteger().with_variant(Integer, "sqlite")
 _UNSETTLED = text("seat IS NOT NULL")
+_SETTLED = text("seat IS NULL")
 _OF_TASK = text("task_id IS NOT NULL")
 
 events = Table(
@@ -45,6 +46,13 @@ operations = Table(
     Column("seat", Text),
     Column("document", Text, nullable=False),
     Index("operations_by_id", "id", unique=True),
+    *(
+        Index(f"operations_by_{name}", name, "number")
+        for name in ("tenant", "subject", "tool", "service")
+    ),
+    Index(
+        "operations_settled", "state", "number", sqlite_where=_SETTLED, postgresql_where=_SETTLED
+    ),
     Index("operations_unsettled", "number", sqlite_where=_UNSETTLED, postgresql_where=_UNSETTLED),
     Index(
         "operations_of_task", "task_id", "number", sqlite_where=_OF_TASK, postgresql_where=_OF_TASK

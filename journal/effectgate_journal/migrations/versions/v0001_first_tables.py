@@ -60,6 +60,16 @@ def upgrade() -> None:
         _text("document"),
     )
     op.create_index("operations_by_id", "operations", ["id"], unique=True)
+    for name in ("tenant", "subject", "tool", "service"):
+        op.create_index(f"operations_by_{name}", "operations", [name, "number"])
+    settled = sa.text("seat IS NULL")
+    op.create_index(
+        "operations_settled",
+        "operations",
+        ["state", "number"],
+        sqlite_where=settled,
+        postgresql_where=settled,
+    )
     _partial_index("operations_unsettled", "operations", ["number"], having="seat")
     _partial_index("operations_of_task", "operations", ["task_id", "number"], having="task_id")
     _partial_index("events_of_task", "events", ["task_id", "seq"], having="task_id")
