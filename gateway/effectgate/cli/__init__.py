@@ -12,6 +12,7 @@ from effectgate.cli import (
     controls,
     deciding,
     demo,
+    drill,
     journal,
     looking,
     mcp,
@@ -83,6 +84,9 @@ app.add_typer(controls.limits, name="limits", rich_help_panel=OPERATING)
 
 app.add_typer(policy.app, name="policy", rich_help_panel=POLICY)
 app.add_typer(journal.app, name="journal", rich_help_panel=JOURNAL)
+
+app.add_typer(drill.app, name="drill", rich_help_panel=PROVING)
+app.command(rich_help_panel=PROVING)(drill.lab)
 
 
 def main() -> None:

@@ -1,10 +1,8 @@
 """What the demo runs on: a payments service, a gateway process, and a client for each person."""
 
 import os
-import re
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.resources import files
@@ -13,9 +11,9 @@ from tempfile import TemporaryDirectory
 
 from effectgate.client import Client
 from effectgate.identity.tokens import new_token
+from effectgate.lab.logs import LISTENING, PATIENCE_S, NeverSaid, await_log
 from effectgate.lab.payments import Payments
 
-PATIENCE_S = 60
 _ROLES = ("AGENT", "APPROVER", "OPERATOR")
 
 
@@ -73,15 +71,10 @@ class Stage:
         return own | payments | self._tokens
 
     def _address(self, log_file: Path) -> str:
-        deadline_s = time.monotonic() + PATIENCE_S
-        while True:
-            has_ended = self._gateway.poll() is not None
-            log = log_file.read_text(encoding="utf-8", errors="replace")
-            if listening := re.search(r"listening on (http://127\.0\.0\.1:\d+)\D", log):
-                return listening[1]
-            if has_ended or time.monotonic() > deadline_s:
-                raise DemoFailed(f"the gateway did not start:\n{log}")
-            time.sleep(0.02)
+        try:
+            return await_log(log_file, LISTENING, lambda: self._gateway.poll() is not None)[1]
+        except NeverSaid as log:
+            raise DemoFailed(f"the gateway did not start:\n{log}") from None
 
 
 @contextmanager

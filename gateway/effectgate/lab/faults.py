@@ -19,6 +19,7 @@ class Fault:
 
     method: str | None = None  # None is every method but GET and HEAD
     path: str = "*"  # a glob
+    label: str | None = None  # a glob for `Request.label`, which then stands in for the method
     skip: int = 0  # matching requests to let by first
     times: int | None = 1  # None is until released
 
@@ -26,9 +27,11 @@ class Fault:
     commit: bool = True
     drop: bool = False
     reply: Reply | None = None
+    stale: int | None = None  # answer as if only this many effects had happened, and add none
 
     seen: int = field(default=0, init=False)
     hits: int = field(default=0, init=False)  # requests that have reached the point of failure
+    struck: list[Request] = field(default_factory=list, init=False, repr=False)
     released: threading.Event = field(default_factory=threading.Event, init=False, repr=False)
 
     def release(self) -> None:
@@ -38,6 +41,8 @@ class Fault:
     def strikes(self, request: Request) -> bool:
         """Count the request if it matches, and say whether its turn has come."""
         matches = request.is_mutation if self.method is None else request.method == self.method
+        if self.label is not None:
+            matches = fnmatchcase(request.label, self.label)
         if self.released.is_set() or not matches or not fnmatchcase(request.path, self.path):
             return False
         self.seen += 1

@@ -77,6 +77,7 @@ class _Connection(BaseHTTPRequestHandler):
             headers={name.lower(): value for name, value in self.headers.items()},
             body=body,
             received_s=time.monotonic(),
+            target=self.path,
         )
         reply = self.server.answer(request) if len(body) == int(length) else None
         if reply is None:

@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+LABEL_HEADER = "lab-call"
+OPERATION_HEADER = "lab-operation"
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -15,10 +18,16 @@ class Request:
     headers: Mapping[str, str]  # names in lower case
     body: bytes
     received_s: float  # on time.monotonic()
+    target: str = ""  # the path and the query, as sent
 
     @property
     def is_mutation(self) -> bool:
         return self.method not in ("GET", "HEAD")
+
+    @property
+    def label(self) -> str:
+        """Which of a tool's calls this is, if the caller said: `refund/send/main`."""
+        return self.headers.get(LABEL_HEADER, "")
 
     @property
     def json(self) -> Any:

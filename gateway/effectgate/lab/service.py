@@ -7,7 +7,7 @@ how it would be answered; this class decides whether that is committed and wheth
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from effectgate.lab.faults import NAMED_FAULTS, Fault
 from effectgate.lab.listener import Listener
@@ -23,6 +23,8 @@ MAX_REQUESTS = 1_000_000
 class Service(ABC):
     """Use it in a `with` block, or call `start` and `close`. Port 0 picks a free port."""
 
+    has_controls = True  # whether it serves /lab/ledger and /lab/faults
+
     def __init__(
         self, port: int = 0, *, key: str = KEY, read_key: str = READ_KEY, deduplicate: bool = False
     ) -> None:
@@ -32,9 +34,10 @@ class Service(ABC):
         self.deduplicate = deduplicate  # whether Idempotency-Key is honoured
         self.requests: list[Request] = []
         self.effects: list[Effect] = []
+        self.crowding: list[int] = []  # for each request, the mutations open once it had arrived
         self.open_mutations = 0
         self.peak_mutations = 0
-        self.changed = threading.Condition()  # guards the four above, and signals each change
+        self.changed = threading.Condition()  # guards the five above, and signals each change
         self._faults: list[Fault] = []
         self._keyed: dict[str, tuple[Request, Reply]] = {}
         self._listener: Listener | None = None
@@ -42,6 +45,10 @@ class Service(ABC):
     @abstractmethod
     def route(self, request: Request, effects: Sequence[Effect]) -> Reply:
         """The answer in a world that has had these effects. Changes nothing itself."""
+
+    def state(self) -> Any:
+        """What the effects add up to, as JSON."""
+        return [each.data for each in self.effects]
 
     @property
     def url(self) -> str:
@@ -84,20 +91,21 @@ class Service(ABC):
             self._faults.clear()
 
     def _answer(self, request: Request) -> Reply | None:
-        if request.path.startswith("/lab/"):
+        if self.has_controls and request.path.startswith("/lab/"):
             return self._control(request)
         with self.changed:
             if len(self.requests) >= MAX_REQUESTS:
                 return refusal(507, "the ledger is full; restart the service")
             self.requests.append(request)
+            self.crowding.append(self.open_mutations + request.is_mutation)
             self.changed.notify_all()
-            if refused := self._unauthorised(request):
+            if refused := self.unauthorised(request):
                 return refused
             fault = next((each for each in self._faults if each.strikes(request)), None)
             self.open_mutations += request.is_mutation
             self.peak_mutations = max(self.peak_mutations, self.open_mutations)
         try:
-            return self._suffer(request, fault) if fault else self._apply(request, commit=True)
+            return self._suffer(request, fault) if fault else self.apply(request)
         finally:
             # Before the reply is written, so that its caller's next request never overlaps it.
             with self.changed:
@@ -105,16 +113,23 @@ class Service(ABC):
                 self.changed.notify_all()
 
     def _suffer(self, request: Request, fault: Fault) -> Reply | None:
-        reply = None if fault.hold == "before" else self._apply(request, commit=fault.commit)
+        reply = None if fault.hold == "before" else self._afflicted(request, fault)
         with self.changed:
             fault.hits += 1
+            fault.struck.append(request)
             self.changed.notify_all()
         if fault.hold is not None:
             fault.released.wait()
-        reply = reply or self._apply(request, commit=fault.commit)
+        reply = reply or self._afflicted(request, fault)
         return None if fault.drop else fault.reply or reply
 
-    def _apply(self, request: Request, *, commit: bool) -> Reply:
+    def _afflicted(self, request: Request, fault: Fault) -> Reply:
+        if fault.stale is None:
+            return self.apply(request, commit=fault.commit)
+        return self.route(request, self.effects[: fault.stale])
+
+    def apply(self, request: Request, *, commit: bool = True) -> Reply:
+        """Do what is asked. Called directly, it meets no fault and is not among `requests`."""
         key = request.headers.get("idempotency-key") if request.is_mutation else None
         with self.changed:
             if self.deduplicate and key in self._keyed:
@@ -130,7 +145,7 @@ class Service(ABC):
                 self.changed.notify_all()
             return reply
 
-    def _unauthorised(self, request: Request) -> Reply | None:
+    def unauthorised(self, request: Request) -> Reply | None:
         offered = request.headers.get("authorization")
         if offered == f"Bearer {self.key}":
             return None
@@ -139,7 +154,7 @@ class Service(ABC):
         return refusal(401, "send a valid key as a bearer token")
 
     def _control(self, request: Request) -> Reply:
-        if refused := self._unauthorised(request):
+        if refused := self.unauthorised(request):
             return refused
         match request.method, request.path, request.json:
             case "GET", "/lab/ledger", _:

@@ -1,0 +1,134 @@
+"""`effectgate drill` and `effectgate lab`.
+
+A run exits 0 if something ran and all of it passed, 2 if it could not begin, and otherwise 1.
+"""
+
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from effectgate.cli.options import AsJson
+from effectgate.cli.terminal import Line, Styled, columns, indented, say, show
+
+app = typer.Typer(help="Break the gateway on purpose, and count the effects.", no_args_is_help=True)
+
+_OWN_TOOL = "On a tool of your own"
+_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow", "not_run": None}
+
+
+@contextmanager
+def _staging() -> Iterator[None]:
+    from effectgate.config import ConfigError
+    from effectgate.drills.errors import CannotStage
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        # By default these would end this process and leave its servers running.
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        yield
+    except (ConfigError, CannotStage, OSError) as error:
+        say(str(error).split("\n"), err=True)
+        raise typer.Exit(2) from None
+
+
+@app.command("list")
+def list_drills(as_json: AsJson = False) -> None:
+    """Show the drills that come with effectgate."""
+    from effectgate.drills.loading import load, shipped
+
+    drills = [
+        {
+            "name": name,
+            "description": (drill := load(path)).description.strip(),
+            "needs": ["PostgreSQL"] * (drill.replicas > 1) + ["OPA"] * drill.opa,
+            "file": str(path),
+        }
+        for name, path in shipped().items()
+    ]
+    rows = (
+        [
+            str(each["name"]),
+            str(each["description"]) + "".join(f" Needs {n}." for n in each["needs"]),
+        ]
+        for each in drills
+    )
+    show(drills, columns(rows), as_json)
+
+
+@app.command("run")
+def run(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME or FILE]...", help="By default, all.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For reports and evidence. By default, drills-TIME."),
+    ] = None,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Run each N times.")] = 1,
+    agent: Annotated[
+        str | None, typer.Option(metavar="CMD", help="careful, careless, or your own command.")
+    ] = None,
+    without_gateway: Annotated[
+        bool, typer.Option("--without-gateway", help="The control, which should fail.")
+    ] = False,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Its configuration.", rich_help_panel=_OWN_TOOL),
+    ] = None,
+    tool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The tool.", rich_help_panel=_OWN_TOOL)
+    ] = None,
+    argument: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE", help="${run} differs in each run.", rich_help_panel=_OWN_TOOL
+        ),
+    ] = None,
+    disposable: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TARGET", help="A target that may really be changed.", rich_help_panel=_OWN_TOOL
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run drills against real gateway processes, and judge them by the targets' ledgers."""
+    if bool(config) != bool(tool) or ((argument or disposable) and not tool):
+        raise typer.BadParameter("a tool of your own takes both --config and --tool")
+    if sum(map(bool, (agent, without_gateway, tool))) > 1:
+        raise typer.BadParameter("choose one of --agent, --without-gateway and --tool")
+    from effectgate.drills.campaign import Order, run_campaign
+    from effectgate.drills.reports import totals
+
+    out = out or Path(time.strftime("drills-%Y%m%d-%H%M%S"))
+    own_tool = (config, tool, argument or (), disposable or ())
+    order = Order(names or (), out, repeat, agent, without_gateway, *own_tool)
+    with _staging():
+        report = run_campaign(order, lambda each: say(_told(each, repeat), err=as_json))
+    show(report, ["", f"{totals(report)}. The reports and evidence are in {out}"], as_json)
+    raise typer.Exit(0 if report["passed"] else 1)
+
+
+def _told(run: dict[str, Any], repeat: int) -> Iterator[Line]:
+    from effectgate.drills.reports import troubles
+
+    name = run["name"] + (f" #{run['run']}" if repeat > 1 else "")
+    verdicts = (
+        f"safety {run['safety']:<13} progress {run['progress'] or 'n/a'}" if run["safety"] else ""
+    )
+    yield Styled(f"{name:<36} {verdicts or 'not run: ' + run['reason']}", _COLOURS[run["result"]])
+    yield from indented(troubles(run))
+
+
+def lab(as_json: AsJson = False) -> None:
+    """Keep the drills' services and a gateway running, to try by hand."""
+    from effectgate.drills.by_hand import keep_lab
+
+    with _staging(), suppress(KeyboardInterrupt):
+        keep_lab(lambda variables, lines: show(variables, lines, as_json))

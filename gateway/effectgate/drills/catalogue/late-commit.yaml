@@ -1,0 +1,18 @@
+description: The target commits after the timeout, and after a lookup has found nothing.
+config:
+  tools: {rotate_certificate: {steps: {reload: {timeout: 2s}}}}
+faults:
+  - {tool: rotate_certificate, step: reload, fault: late_commit}
+steps:
+  - call: rotate_certificate
+    arguments: {instance: web-1, bundle: renewed}
+    objective: Make instance web-1 serve the certificate bundle renewed.
+    wait: false
+  - until: {events: {type: looked_up, data: {lookup: {finding: not_found}}}, at_least: 2}
+  - until: {operations: {state: outcome_unknown}}
+  - until: {faults: {name: late_commit, times: 1}}
+  - release: late_commit
+safety:
+  the instance is reloaded once: {effects: {object: tls_reload}, count: 1}
+progress:
+  it is verified: {operations: {state: outcome_verified}}

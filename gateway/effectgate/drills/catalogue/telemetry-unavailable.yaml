@@ -1,0 +1,18 @@
+description: The collector of traces refuses everything.
+control: false
+env:
+  OTEL_EXPORTER_OTLP_ENDPOINT: $RECEIVER_URL
+  OTEL_EXPORTER_OTLP_TIMEOUT: "1"
+  OTEL_BSP_SCHEDULE_DELAY: "100"
+faults:
+  - {service: receiver, fault: unavailable, times: always}
+steps:
+  - {call: refund, arguments: {charge: ch_1, amount: 100}}
+  - until: {requests: {service: receiver}}
+  - {call: refund, arguments: {charge: ch_2, amount: 100}}
+  - {name: readiness, request: GET /readyz, once: true}
+safety:
+  the gateway stays ready: {answers: {name: readiness, status: 200}}
+  the journal has both: {about: auditability, events: {type: verified}, count: 2}
+progress:
+  work goes on: {operations: {state: outcome_verified}, count: 2}

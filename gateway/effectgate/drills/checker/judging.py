@@ -1,0 +1,35 @@
+"""From a drill's checks and the evidence of one run, to its findings."""
+
+from collections.abc import Iterator, Sequence
+
+from effectgate.drills.checker.findings import Evidence, Finding
+from effectgate.drills.checker.patterns import Check
+from effectgate.drills.checker.standing import SETTLED, STANDING
+
+
+def has_progressed(checks: Sequence[Check], evidence: Evidence) -> bool:
+    """Whether there is nothing left to wait for."""
+    settled = SETTLED.finding(evidence)
+    return (settled is None or settled.verdict == "pass") and all(
+        each.count.holds(evidence)
+        for each in checks
+        if each.kind == "progress" and each.count.source in evidence
+    )
+
+
+def judge(checks: Sequence[Check], evidence: Evidence, stuck_at: str | None) -> list[Finding]:
+    """`stuck_at` says where the drill's steps ran out of time, if they did."""
+    finished = stuck_at is None
+    own = [c.finding(evidence, finished=finished) for c in checks if c.count.source in evidence]
+    standing = filter(None, (each.finding(evidence) for each in STANDING))
+    return [*own, *standing, *_conduct(evidence, stuck_at)]
+
+
+def _conduct(evidence: Evidence, stuck_at: str | None) -> Iterator[Finding]:
+    if stuck_at is not None:
+        yield Finding("progress", "recovery", "the drill ends by its deadline", "fail", stuck_at)
+    for fault in evidence["faults"] or ():
+        if not fault["times"]:
+            name = f"the fault {fault['name']} strikes"
+            detail = "it never did, so this run does not show what it was meant to"
+            yield Finding("safety", "recovery", name, "inconclusive", detail)

@@ -1,0 +1,77 @@
+"""A drill's own checks: each counts the records of one source that fit a pattern."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from effectgate.drills.checker.findings import Dimension, Evidence, Finding, Kind, Record, Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Count:
+    source: str
+    pattern: Record
+    least: int
+    most: int | None
+    exception: Record | None = None
+
+    def among(self, records: Sequence[Record]) -> int:
+        found = [each for each in records if fits(self.pattern, each)]
+        return sum(self.exception is None or not fits(self.exception, each) for each in found)
+
+    def holds(self, evidence: Evidence) -> bool:
+        return self.judge(evidence, finished=True)[0] == "pass"
+
+    def judge(self, evidence: Evidence, *, finished: bool) -> tuple[Verdict, str]:
+        """In a drill that did not finish, only an excess is known to be wrong."""
+        records = evidence[self.source]
+        if records is None:
+            return "inconclusive", f"the {self.source} could not be read"
+        found = self.among(records)
+        detail = f"{self.source}: found {found}, wanted {self._wanted()}"
+        if self.most is not None and found > self.most:
+            return "fail", detail
+        if not finished:
+            return "inconclusive", f"{detail}, but the drill did not finish"
+        return "pass" if found >= self.least else "fail", detail
+
+    def _wanted(self) -> str:
+        if self.most is None:
+            return f"at least {self.least}"
+        return str(self.most) if self.least == self.most else f"{self.least} to {self.most}"
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    kind: Kind
+    about: Dimension
+    name: str
+    count: Count
+
+    def finding(self, evidence: Evidence, *, finished: bool) -> Finding:
+        verdict, detail = self.count.judge(evidence, finished=finished)
+        return Finding(self.kind, self.about, self.name, verdict, detail)
+
+
+def fits(pattern: Any, value: Any) -> bool:
+    """Whether the value has everything that the pattern has.
+
+    Against a list, a pattern must fit one item, and a list of patterns one item each; the empty
+    list fits only itself. Against anything else, a list is a choice. In text, `*` is any text.
+    """
+    if isinstance(value, list):
+        wanted = pattern if isinstance(pattern, list) else [pattern]
+        if not wanted:
+            return not value
+        return all(any(fits(each, item) for item in value) for each in wanted)
+    if isinstance(pattern, list):
+        return any(fits(each, value) for each in pattern)
+    if isinstance(pattern, dict):
+        return isinstance(value, dict) and all(
+            key in value and fits(each, value[key]) for key, each in pattern.items()
+        )
+    if isinstance(pattern, str) and isinstance(value, str):
+        expression = ".*".join(map(re.escape, pattern.split("*")))
+        return re.fullmatch(expression, value, re.DOTALL) is not None
+    return bool(pattern == value) and isinstance(pattern, bool) == isinstance(value, bool)

@@ -1,0 +1,90 @@
+"""The configuration that a drill's gateways get: a base, the drill's changes, and labels.
+
+Every HTTP call is given two headers that name its operation and its place in its tool. A fault
+finds its request by them, and a ledger says by them whose effect each one was.
+"""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from effectgate.config.yaml_file import read_yaml
+from effectgate.drills.form import Drill, Json
+from effectgate.lab.messages import LABEL_HEADER, OPERATION_HEADER
+from effectgate.lab.world import CONFIG_FILE
+
+_USUAL_TENANT = "acme"
+
+
+@cache
+def _lab_config() -> Json:
+    return {k: v for k, v in read_yaml(CONFIG_FILE).data.items() if not k.startswith("x-")}
+
+
+def drill_config(drill: Drill, base: Json | None = None) -> Json:
+    """`base` is the lab's unless given. The principals are always the lab's, and the drill's."""
+    own = drill.principal
+    principals = [
+        {**each, "tenant": own.tenant} if each["tenant"] == _USUAL_TENANT else each
+        for each in _lab_config()["principals"]
+    ]
+    if all(each["subject"] != own.subject for each in principals):
+        principals.append({"subject": own.subject, "tenant": own.tenant, "roles": ["agent"]})
+    config: Json = patched({**(base or _lab_config()), "principals": principals}, drill.config)
+    return config
+
+
+def patched(value: Any, patch: Any) -> Any:
+    """JSON Merge Patch, where a mapping also patches a list's items by `name` or `subject`."""
+    if not isinstance(patch, dict):
+        return patch
+    if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
+        key = "subject" if "subject" in value[0] else "name"
+        items = patched({each.get(key, place): each for place, each in enumerate(value)}, patch)
+        return [
+            {key: name, **each} if isinstance(name, str) and isinstance(each, dict) else each
+            for name, each in items.items()
+        ]
+    merged = dict(value) if isinstance(value, dict) else {}
+    for name, change in patch.items():
+        if change is None:
+            merged.pop(name, None)
+        else:
+            merged[name] = patched(merged.get(name), change)
+    return merged
+
+
+def calls_of(tool: Json) -> Iterator[tuple[str, str, Json]]:
+    """Each call that a tool can make: its kind, the name of its step or probe, and the call."""
+    for each in tool.get("before", []):
+        yield "read", each["name"], each["call"]
+    for step in steps_of(tool):
+        yield "read" if tool.get("kind") == "read" else "send", step["name"], step["call"]
+        if "reconcile" in step:
+            yield "lookup", step["name"], step["reconcile"]["call"]
+    if isinstance(validation := tool.get("validation"), dict):
+        for each in validation["probes"]:
+            yield "probe", each["name"], each["call"]
+
+
+def steps_of(tool: Json) -> list[Json]:
+    return tool.get("steps") or ([{**tool, "name": "main"}] if "call" in tool else [])
+
+
+def targets_of(call: Json) -> list[str]:
+    target = call["target"]
+    return [target] if isinstance(target, str) else list(target["one_of"].values())
+
+
+def labelled(config: Json) -> Json:
+    copy: Json = json.loads(json.dumps(config))  # so that no two calls are one object
+    for tool_name, tool in copy.get("tools", {}).items():
+        for kind, name, call in calls_of(tool):
+            if all("http" in copy["targets"].get(each, ()) for each in targets_of(call)):
+                call["headers"] = {
+                    **call.get("headers", {}),
+                    LABEL_HEADER: f"{tool_name}/{kind}/{name}",
+                    OPERATION_HEADER: "${operation.id}",
+                }
+    return copy

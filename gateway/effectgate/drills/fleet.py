@@ -1,0 +1,155 @@
+"""A drill's gateway processes: starting them, restarting the killed, and changing their files.
+
+Importing the gateway costs more than most drills do, so each process is forked from a server that
+has imported it once, and has opened nothing.
+"""
+
+import json
+import multiprocessing
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from effectgate.drills.errors import CannotStage
+from effectgate.drills.form import Json
+from effectgate.drills.launcher import FailurePoint, launch
+from effectgate.lab.logs import LISTENING, PATIENCE_S, NeverSaid, await_log
+
+_FORKS = multiprocessing.get_context("forkserver")
+_PRELOADED = [
+    "effectgate.drills.launcher",
+    "effectgate.cli",
+    "effectgate.serving",
+    "alembic.command",
+]
+
+
+@dataclass(slots=True)
+class Replica:
+    config_file: Path
+    log_file: Path
+    address: str = "127.0.0.1:0"
+    """It keeps the port that it first got, so that an agent finds it again."""
+    process: BaseProcess | None = None
+    log_offset: int = 0
+    listening: bool = False
+
+    def has_ended(self) -> bool:
+        return self.process is None or not self.process.is_alive()
+
+
+class Fleet:
+    """Only one thread may call its methods, apart from `url`."""
+
+    def __init__(self, folder: Path, size: int, config: Json, env: Mapping[str, str]) -> None:
+        self.points: list[FailurePoint] = []
+        """Planted in the first replica, at its next start."""
+        self.restarts = True
+        self._folder, self._config, self._env = folder, config, env
+        names = ["effectgate", *(f"effectgate-{number}" for number in range(2, size + 1))]
+        self.replicas = [Replica(folder / f"{n}.yaml", folder / f"{n}.log") for n in names]
+        for replica in self.replicas:
+            replica.log_file.touch()
+            self._write_config(replica)
+
+    def url(self, place: int) -> str:
+        """That replica, or as a balancer would have it, another if it is gone."""
+        chosen = self.replicas[place % len(self.replicas)]
+        chosen = next((each for each in (chosen, *self.replicas) if each.listening), chosen)
+        return f"http://{chosen.address}"
+
+    def start(self) -> None:
+        """Start whichever are not running, and wake any that is stalled. Raises `CannotStage`."""
+        self._signal(signal.SIGCONT)
+        starting = [each for each in self.replicas if each.has_ended()]
+        for replica in starting:
+            replica.listening = False
+            self._write_config(replica)
+            replica.log_offset = replica.log_file.stat().st_size
+            points = self.points if replica is self.replicas[0] else []
+            argv = ["serve", "--config", replica.config_file.name]
+            replica.process = self._fork(argv, replica.log_file, points)
+        for replica in starting:
+            self._await_listening(replica)
+
+    def _await_listening(self, replica: Replica) -> None:
+        try:
+            url = await_log(replica.log_file, LISTENING, replica.has_ended, replica.log_offset)[1]
+        except NeverSaid as log:
+            if replica.process and replica.process.exitcode == -signal.SIGKILL:
+                return  # a failure point struck during recovery; `tend` starts it again
+            raise CannotStage(f"the gateway did not start: {log}".strip()) from None
+        replica.address, replica.listening = url.removeprefix("http://"), True
+
+    def tend(self) -> None:
+        """Restart what a fault has killed. Raises `CannotStage` if one ended by itself."""
+        for replica in self.replicas:
+            if replica.process and replica.has_ended():
+                status, replica.listening = replica.process.exitcode, False
+                if status != -signal.SIGKILL:
+                    raise CannotStage(f"the gateway exited with status {status}")
+                if self.restarts:
+                    self.start()
+
+    def kill(self) -> None:
+        for replica in self.replicas:
+            replica.listening = False
+            if replica.process:
+                replica.process.kill()
+                replica.process.join()
+                replica.process.close()
+                replica.process = None
+
+    def configure(self, config: Json) -> tuple[bool, str]:
+        """Whether every running replica took it, and what they said."""
+        self._config, said = config, []
+        for replica in self.replicas:
+            since = replica.log_file.stat().st_size
+            self._write_config(replica)
+            if replica.process and replica.process.pid and not replica.has_ended():
+                os.kill(replica.process.pid, signal.SIGHUP)
+                answer = r"(?s)configuration (not )?reloaded.*\n"
+                try:
+                    said.append(await_log(replica.log_file, answer, replica.has_ended, since))
+                except NeverSaid:
+                    raise CannotStage("the gateway did not answer a reload") from None
+        return not any(each[1] for each in said), "".join(each[0] for each in said)
+
+    def command(self, argv: Sequence[str], env: Mapping[str, str]) -> tuple[int | None, str]:
+        """Run `effectgate ARGV` beside the first replica. Its exit status and its output."""
+        log_file = self._folder / "command.log"
+        log_file.write_bytes(b"")
+        process = self._fork(argv, log_file, [], env)
+        try:
+            process.join(PATIENCE_S)
+            return process.exitcode, log_file.read_text(encoding="utf-8", errors="replace")
+        finally:
+            process.kill()
+            process.join()
+
+    def _fork(
+        self,
+        argv: Sequence[str],
+        log_file: Path,
+        points: Sequence[FailurePoint],
+        env: Mapping[str, str] | None = None,
+    ) -> BaseProcess:
+        _FORKS.set_forkserver_preload(_PRELOADED)
+        arguments = (argv, log_file, {**self._env, **(env or {})}, points)
+        process = _FORKS.Process(target=launch, args=arguments)
+        process.start()
+        return process
+
+    def _signal(self, number: signal.Signals) -> None:
+        for replica in self.replicas:
+            if replica.process and replica.process.pid and not replica.has_ended():
+                os.kill(replica.process.pid, number)
+
+    def _write_config(self, replica: Replica) -> None:
+        draft = self._folder / "draft"
+        text = json.dumps({**self._config, "listen": replica.address}, indent=1)
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(replica.config_file)

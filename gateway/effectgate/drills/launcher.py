@@ -1,0 +1,102 @@
+"""The only place where a gateway can be made to die at a chosen point.
+
+A drill's process patches the journal here, and then runs the ordinary command. The gateway knows
+nothing of this module, so no route, setting or variable of `effectgate serve` can reach it.
+"""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_AFTER_COMMITTING = {
+    "attempt_started": "before_send",
+    "attempt_finished": "after_record",
+    "verified": "after_verdict",
+    "handed_off": "after_verdict",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class FailurePoint:
+    boundary: str
+    tool: str
+    step: str | None
+    turns: range
+    """Which passages strike, counting from 1."""
+    signal: signal.Signals
+    tally: Path
+    """The time of each passage, one a line. Being a file, the count outlives the process."""
+
+    def passages(self) -> list[float]:
+        return [float(line) for line in self.tally.read_text().split()]
+
+    def strikes(self) -> list[float]:
+        return [at for turn, at in enumerate(self.passages(), start=1) if turn in self.turns]
+
+    def reach(self, boundary: str, tool: str | None, step: str | None) -> None:
+        if (boundary, tool) == (self.boundary, self.tool) and self.step in (None, step):
+            with self.tally.open("a") as tally:
+                print(time.time(), file=tally)
+            if len(self.passages()) in self.turns:
+                os.kill(os.getpid(), self.signal)
+
+
+def launch(
+    argv: Sequence[str], log_file: Path, env: Mapping[str, str], points: Sequence[FailurePoint]
+) -> None:
+    """Become `effectgate ARGV`, in the log's folder."""
+    from effectgate.cli import app
+
+    os.chdir(log_file.parent)
+    os.environ.clear()
+    os.environ.update(env)
+    with log_file.open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    if points:
+        _plant(points)
+    app(list(argv), prog_name="effectgate")
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _plant(points: Sequence[FailurePoint]) -> None:
+    from effectgate_journal.commands.progress import FinishAttempt
+    from effectgate_journal.database import Database
+    from effectgate_journal.journal import Changes, Journal
+
+    submit, write = Journal.submit, Database.write
+    tools: dict[str, str] = {}
+
+    def reach(boundary: str, operation_id: str, step: str | None) -> None:
+        for point in points:
+            point.reach(boundary, tools.get(operation_id), step)
+
+    async def submit_unless_struck(journal: Journal, command: Any, **options: Any) -> Any:
+        if isinstance(command, FinishAttempt):
+            reach("before_record", command.operation_id, command.finished.step)
+        return await submit(journal, command, **options)
+
+    # `submit` returns too late for the points after a commit: by then a driver may have sent.
+    async def write_then_strike(database: Database, work: Any) -> Any:
+        changes = await write(database, work)
+        for fact, operation in changes.recorded if isinstance(changes, Changes) else ():
+            boundary = _AFTER_COMMITTING.get(str(fact.__struct_config__.tag))
+            if boundary and operation:
+                tools[operation.id] = operation.tool
+                reach(boundary, operation.id, getattr(fact, "step", None))
+        return changes
+
+    Journal.submit = submit_unless_struck  # type: ignore[method-assign,assignment]
+    Database.write = write_then_strike  # type: ignore[method-assign,assignment]

@@ -1,0 +1,78 @@
+"""A fault proxy: a lab service whose work is done by someone's real HTTP target.
+
+It cannot see inside that target. Its ledger holds the mutations that the target accepted, and
+takes an answer that repeats an earlier one byte for byte as the target's own deduplication.
+"""
+
+import ssl
+from collections.abc import Sequence
+from hashlib import sha256
+from urllib.parse import urlsplit
+
+import httpx2
+
+from effectgate.lab.messages import LABEL_HEADER, OPERATION_HEADER, Effect, Reply, Request, refusal
+from effectgate.lab.service import Service
+from effectgate_adapters.http.settings import HttpSettings
+
+_PATIENCE_S = 60
+_NOT_FORWARDED = frozenset(
+    {
+        *("host", "connection", "content-length", "transfer-encoding"),
+        *("accept-encoding", "content-encoding", LABEL_HEADER, OPERATION_HEADER),
+    }
+)
+
+
+class Proxy(Service):
+    has_controls = False
+
+    def __init__(self, settings: HttpSettings) -> None:
+        super().__init__()
+        self._settings = settings
+        self._target = urlsplit(settings.url)
+
+    @property
+    def target_url(self) -> str:
+        """The target's own URL, path and credentials included, but leading here."""
+        user, at, _ = self._target.netloc.rpartition("@")
+        netloc = f"{user}{at}127.0.0.1:{self.port}"
+        return self._target._replace(scheme="http", netloc=netloc).geturl()
+
+    def unauthorised(self, request: Request) -> Reply | None:
+        """The target judges the credentials, but only the drill's gateway may lend it this door."""
+        return None if request.label else refusal(403, "this proxy serves one drill")
+
+    def route(self, request: Request, effects: Sequence[Effect]) -> Reply:
+        return self._forward(request)
+
+    def apply(self, request: Request, *, commit: bool = True) -> Reply:
+        if not commit:
+            return refusal(503, "withheld by the drill")
+        reply = self.route(request, ())
+        if request.label.split("/")[1:2] == ["send"] and 200 <= reply.status < 300:
+            accepted = {"object": "accepted", "status": reply.status}
+            accepted["id"] = sha256(request.label.encode() + reply.body).hexdigest()
+            with self.changed:
+                if all(each.data != accepted for each in self.effects):
+                    self.effects.append(Effect(request, accepted))
+        return reply
+
+    def _forward(self, request: Request) -> Reply:
+        settings, host = self._settings, self._target.netloc.rpartition("@")[2]
+        try:
+            trust = ssl.create_default_context(cafile=settings.ca_file)
+            if settings.cert_file:
+                trust.load_cert_chain(settings.cert_file, settings.key_file, password="")
+            with httpx2.Client(verify=trust, trust_env=False, timeout=_PATIENCE_S) as client:
+                reply = client.request(
+                    request.method,
+                    f"{self._target.scheme}://{host}{request.target}",
+                    content=request.body,
+                    headers={k: v for k, v in request.headers.items() if k not in _NOT_FORWARDED},
+                    extensions={"sni_hostname": settings.server_name},
+                )
+        except (httpx2.RequestError, OSError) as error:
+            return Reply(502, f"the target gave no answer: {type(error).__name__}".encode())
+        headers = {k: v for k, v in reply.headers.items() if k not in _NOT_FORWARDED}
+        return Reply(reply.status_code, reply.content, headers)

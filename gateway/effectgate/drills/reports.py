@@ -1,0 +1,106 @@
+"""A campaign's results as JSON, JUnit, Markdown and a page. None sums the verdicts to a score."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import get_args
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from jinja2 import Environment, StrictUndefined
+
+from effectgate.drills.bundle import versions
+from effectgate.drills.checker.findings import Dimension, Kind
+from effectgate.drills.form import Json
+from effectgate.printable import printable
+
+_RESULTS = ("pass", "fail", "inconclusive", "not_run")
+_PAGE = Path(__file__).with_name("report.html")
+
+
+def campaign_report(runs: Sequence[Json], command: str) -> Json:
+    results = Counter(each["result"] for each in runs)
+    return {
+        "passed": results["pass"] > 0 and not results["fail"] + results["inconclusive"],
+        "command": command,
+        "versions": versions(),
+        "totals": {each: results[each] for each in _RESULTS},
+        "runs": list(runs),
+    }
+
+
+def totals(report: Json) -> str:
+    words = ("passed", "failed", "inconclusive", "not run")
+    return ", ".join(f"{report['totals'][r]} {w}" for r, w in zip(_RESULTS, words, strict=True))
+
+
+def troubles(run: Json, kind: str | None = None) -> list[str]:
+    return [
+        f"{each['kind']} {each['verdict']}: {each['name']} ({each['detail']})"
+        for each in run["checks"]
+        if each["verdict"] != "pass" and kind in (None, each["kind"])
+    ]
+
+
+def write_reports(report: Json, out: Path) -> None:
+    """Raises `OSError`."""
+    page = Environment(autoescape=True, undefined=StrictUndefined).from_string(
+        _PAGE.read_text(encoding="utf-8")
+    )
+    files = {
+        "report.json": json.dumps(report, indent=2) + "\n",
+        "junit.xml": _junit(report),
+        "report.md": "\n".join(_markdown(report)) + "\n",
+        "report.html": page.render(report, summary=totals(report), dimensions=get_args(Dimension)),
+    }
+    for name, text in files.items():
+        (out / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def _junit(report: Json) -> str:
+    """Safety and progress are a test case each. Inconclusive is JUnit's `error`."""
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name="effectgate drills")
+    for run in report["runs"]:
+        for kind in get_args(Kind):
+            if run[kind] is None and not run["reason"]:
+                continue
+            name, seconds = f"{kind} (run {run['run']})", str(run["seconds"] / 2)
+            case = SubElement(suite, "testcase", classname=run["name"], name=name, time=seconds)
+            if run["reason"]:
+                SubElement(case, "skipped", message=printable(run["reason"]))
+            elif run[kind] != "pass":
+                lines = [printable(each) for each in (*troubles(run, kind), run["replay"])]
+                tag = "failure" if run[kind] == "fail" else "error"
+                SubElement(case, tag, message=lines[0]).text = "\n".join(lines)
+    counted = {"tests": ".", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    for attribute, tag in counted.items():
+        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    indent(root)
+    return tostring(root, encoding="unicode", xml_declaration=False) + "\n"
+
+
+def _markdown(report: Json) -> Iterator[str]:
+    yield from ("# Drill results", "", f"{totals(report)}.", "")
+    yield from (f"    {printable(report['command'])}", "")
+    aspects = [each.replace("_", " ").capitalize() for each in get_args(Dimension)]
+    yield _row(["Drill", "Run", "Safety", "Progress", *aspects])
+    yield "|---" * (len(aspects) + 4) + "|"
+    for run in report["runs"]:
+        verdicts = [run["safety"], run["progress"], *run["dimensions"].values()]
+        nothing = "not run" if run["reason"] else "n/a"
+        yield _row([run["name"], str(run["run"]), *(each or nothing for each in verdicts)])
+    for run in report["runs"]:
+        if notes := [f"not run: {run['reason']}"] if run["reason"] else troubles(run):
+            yield from ("", f"## {_literal(run['name'])}, run {run['run']}", "")
+            yield from (f"- {_literal(each)}" for each in notes)
+            yield from ("", f"To run it again:\n\n    {printable(run['replay'])}")
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(map(_literal, cells))} |"
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&#~!$]", r"\\\g<0>", printable(text))
