@@ -82,6 +82,10 @@ class Pod(contextlib.ExitStack):
         except httpx2.TransportError:
             return False
 
+    def read(self, name, path):
+        self._prepare(name)
+        return Path(self.local(name, path)).read_text()
+
     def visible_to(self, name):
         """The text of every variable and file that a container has."""
         env = self._prepare(name)["env"]

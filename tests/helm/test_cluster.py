@@ -1,10 +1,7 @@
 """The chart on a real API server that enforces the restricted profile, and its pods at work."""
 
-import contextlib
-import itertools
 import json
 import ssl
-from pathlib import Path
 
 import httpx2
 import pytest
@@ -13,8 +10,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from effectgate_journal.signing import Signer
-from tests.helm.charts import AGENT, CHART, FLEET, NAME, SIDECAR, Helm, Refusal, config, values
-from tests.helm.pods import Pod
+from tests.helm.charts import AGENT, FLEET, NAME, SIDECAR, Refusal
+from tests.helm.namespaces import Namespace
 from tests.support.configs import merged, refund, token_of
 from tests.support.kubernetes import Cluster
 from tests.support.waiting import eventually
@@ -26,46 +23,6 @@ REGO = """package effectgate.custom
 deny contains "not this charge" if input.manifest.arguments.charge == "ch_2"
 """
 NO_TRUST = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-_numbers = itertools.count(1)
-
-
-class Namespace(contextlib.ExitStack):
-    def __init__(self, cluster, folder):
-        super().__init__()
-        self.cluster, self.name, self._folder = cluster, f"team-{next(_numbers)}", folder
-        self.helm = Helm(folder, cluster.kubeconfig)
-        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-        metadata = {"name": self.name, "labels": labels}
-        cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
-        # A controller that is not running here puts this in every namespace.
-        self.add("ConfigMap", "kube-root-ca.crt", data={"ca.crt": cluster.ca_file.read_text()})
-
-    def add(self, kind, name, **fields):
-        metadata = {"name": name, "namespace": self.name}
-        self.cluster.apply({"apiVersion": "v1", "kind": kind, "metadata": metadata, **fields})
-
-    def items(self, group, plural):
-        return self.cluster.read(f"/{group}/v1/namespaces/{self.name}/{plural}")["items"]
-
-    def values(self, *layers, **overrides):
-        identity = {"issuer": "https://kubernetes.default.svc", "apiServer": self.cluster.url}
-        return values({"identity": identity}, config(self.name, **overrides), *layers)
-
-    def install(self, values, chart=CHART):
-        self.helm.install(self.name, values, chart)
-
-    def pods(self, label, count=1):
-        """Those that the cluster made, and so admitted."""
-
-        def made():
-            pods = self.items("api", "pods")
-            pods = [
-                each for each in pods if f"effectgate.dev/{label}" in each["metadata"]["labels"]
-            ]
-            return len(pods) == count and pods
-
-        found = eventually(made, lambda: self.items("apis/apps", "replicasets"))
-        return [self.enter_context(Pod(self.cluster, each, self._folder)) for each in found]
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +38,7 @@ def namespace(cluster, tmp_path):
 
 
 def agent_token(pod):
-    return Path(pod.local("agent", "/run/effectgate/agent/token")).read_text()
+    return pod.read("agent", "/run/effectgate/agent/token")
 
 
 def ask(pod, path, token, body=None, trust=None):
@@ -166,7 +123,7 @@ def test_replicas_share_a_journal_and_a_key_and_serve_tls(
     for replica in replicas:
         assert replica.passes("effectgate", "readinessProbe")
         journal = ask(replica, "/v1/journal", token_of("fleet-operator"), trust=trust).json()
-        assert journal["public_key"] in (Signer(key).public_key, Signer(key).public_pem)
+        assert journal["public_key"] == Signer(key).public_pem
     seen = agent.visible_to("agent")
     assert f"https://{NAME}.{namespace.name}.svc:8080" in seen
     assert not any(each in seen for each in (target.key, postgres_url, "PRIVATE KEY"))
@@ -190,7 +147,7 @@ def test_a_parent_charts_agent_gets_a_sidecar_and_an_opa_that_obeys_only_it(name
     trust = ssl.create_default_context(
         cafile=pod.local("effectgate", "/run/effectgate/opa/tls.crt")
     )
-    token = Path(pod.local("effectgate", "/run/effectgate/opa/token")).read_text()
+    token = pod.read("effectgate", "/run/effectgate/opa/token")
     for port, scheme in (8181, "https"), (8282, "http"):
         for headers in {}, {"Authorization": f"Bearer {token}"}:
             url = f"{scheme}://127.0.0.1:{pod.ports[port]}/v1/policies/mine"
@@ -228,3 +185,40 @@ def test_a_journal_is_neither_swapped_nor_deleted_unasked(namespace):
     (claim,) = namespace.items("api", "persistentvolumeclaims")
     assert "deletionTimestamp" not in claim["metadata"]
     assert not namespace.items("apis/apps", "deployments")
+
+
+def test_a_pod_with_every_option_is_admitted_and_finds_its_files(namespace):
+    namespace.add("Secret", "payments", stringData={"key": "from-a-file"})
+    claim = {
+        "name": "notes",
+        "mountPath": "/notes",
+        "persistentVolumeClaim": {"claimName": "notes"},
+    }
+    shared = {
+        "replicas": 1,
+        "podLabels": {"team": "support"},
+        "podAnnotations": {"owner": "support"},
+        "serviceAccountAnnotations": {"role": "refunds"},
+        "nodeSelector": {"disk": "ssd"},
+        "tolerations": [{"operator": "Exists"}],
+    }
+    own = {
+        "image": {"pullSecrets": ["registry"]},
+        "secrets": {"files": ["payments"]},
+        "files": {"pièces/a b.txt": "beside"},
+        "journal": {"volume": {"persistentVolumeClaim": {"claimName": "mine"}}},
+        "gateway": {"env": [{"name": "TZ", "value": "UTC"}], "volumes": [claim]},
+        "opa": {"enabled": True},
+        "shared": shared,
+    }
+    namespace.install(namespace.values(own, journal={"witness_file": "/notes/witness"}))
+    (pod,) = namespace.pods("gateway")
+
+    files = "/run/effectgate/secrets/payments/key", "/etc/effectgate/pièces/a b.txt"
+    assert [pod.read("effectgate", each) for each in files] == ["from-a-file", "beside"]
+    claims = [
+        each.get("persistentVolumeClaim", {}).get("claimName") for each in pod.spec["volumes"]
+    ]
+    assert list(filter(None, claims)) == ["mine", "notes"]
+    assert not namespace.items("api", "persistentvolumeclaims")
+    assert pod.spec["nodeSelector"] == shared["nodeSelector"]
