@@ -55,13 +55,15 @@ def described(
     headers: Iterable[dict[str, Any]] = (),
     outcomes: bool = False,
     status: int = 200,
+    repeatable: bool = False,
 ) -> dict[str, Any]:
     """A route's options. With `outcomes`, its status tells how the operation ended."""
+    plain = {status: "Done.", **({200: "It had been done before."} if repeatable else {})}
     responses: dict[int, dict[str, Any]] = {
         code: {"description": text, "content": {"application/json": _schema(reply)}}
-        for code, text in (_OUTCOMES if outcomes else {status: "Done."}).items()
+        for code, text in (_OUTCOMES if outcomes else plain).items()
     }
-    codes = {*_ANY_ROUTE, *problems, *(["too_large"] if body else [])}
+    codes = {*_ANY_ROUTE, *problems, *(["too_large", "queue_full"] if body else [])}
     for code in sorted({PROBLEMS[each] for each in codes}):
         names = ", ".join(f"`{each}`" for each in sorted(codes) if PROBLEMS[each] == code)
         response = responses.setdefault(code, {"description": ""})

@@ -24,7 +24,9 @@ _AT_OPENING = (*_ANY_ACT, "invalid_arguments", "idempotency_key_reused", "key_ex
 
 @router.post(
     "/tasks",
-    **described(wire.Task, *_AT_OPENING, body=bodies.TaskOpening, headers=[KEY], status=201),
+    **described(
+        wire.Task, *_AT_OPENING, body=bodies.TaskOpening, headers=[KEY], status=201, repeatable=True
+    ),
 )
 async def open_task(visit: Visiting) -> Response:
     """Open a task. The same key gives the same task, with what is left of its budget, and 200."""
@@ -67,7 +69,12 @@ async def report_usage(visit: Visiting, id: str) -> Response:
 @router.post(
     "/tasks/{id}/observations",
     **described(
-        wire.NewObservation, *_ANY_ACT, "limit_exceeded", body=bodies.ObservationReport, status=201
+        wire.NewObservation,
+        *_ANY_ACT,
+        "limit_exceeded",
+        body=bodies.ObservationReport,
+        status=201,
+        repeatable=True,
     ),
 )
 async def observe(visit: Visiting, id: str) -> Response:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Annotated, TypeVar
 
@@ -19,9 +20,14 @@ from effectgate_journal.errors import Refused
 
 B = TypeVar("B", bound=Body)
 
-_BODY_TIMEOUT_S = 30
+BODY_TIMEOUT_S = 30
+_BODIES_AT_ONCE = 32
+"""One caller's unfinished bodies may hold this many times the largest body."""
+_SMALL_BODY_BYTES = 16 * 2**10
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,12}(?:\.[0-9]+)?)', re.IGNORECASE)
 _QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
+
+_arriving_bytes: Counter[tuple[str, str] | None] = Counter()
 
 
 async def authenticate(core: Core, request: Request) -> Principal:
@@ -36,21 +42,31 @@ async def authenticate(core: Core, request: Request) -> Principal:
         raise Refused("unauthenticated", str(error)) from None
 
 
-async def read_body(request: Request, most_bytes: int) -> bytes:
+async def read_body(request: Request, most_bytes: int, caller: Principal | None = None) -> bytes:
     """Stops reading as soon as it is too large or too slow. Raises `Refused`."""
     too_large = f"the body is larger than {most_bytes} bytes"
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise Refused("too_large", too_large)
-    body = bytearray()
+    body, sender = bytearray(), caller and (caller.tenant, caller.subject)
     try:
-        async with asyncio.timeout(_BODY_TIMEOUT_S):
+        async with asyncio.timeout(BODY_TIMEOUT_S):
             async for chunk in request.stream():
                 body += chunk
+                _arriving_bytes[sender] += len(chunk)
                 if len(body) > most_bytes:
                     raise Refused("too_large", too_large)
+                crowded = _arriving_bytes[sender] > _BODIES_AT_ONCE * most_bytes
+                if crowded and len(body) > _SMALL_BODY_BYTES:
+                    message = "too many large bodies are arriving from this caller at once"
+                    raise Refused("queue_full", message, retry_after_ms=1000)
+        return bytes(body)
     except (TimeoutError, ClientDisconnect):
-        raise malformed(f"the whole body did not arrive within {_BODY_TIMEOUT_S}s") from None
-    return bytes(body)
+        raise malformed(f"the whole body did not arrive within {BODY_TIMEOUT_S}s") from None
+    finally:
+        _arriving_bytes[sender] -= len(body)
+        body.clear()  # a refusal's traceback would keep it
+        if not _arriving_bytes[sender]:
+            del _arriving_bytes[sender]
 
 
 @dataclass(slots=True)
@@ -64,7 +80,7 @@ class Visit:
         setup = self.core.setup
         limits = setup.config.input_limits
         try:
-            raw = await read_body(self.request, limits.body_bytes)
+            raw = await read_body(self.request, limits.body_bytes, self.caller)
             parsed = _validated(model, parse_json(raw or b"{}", limits.nesting))
         except Refused as refusal:
             await access.journal_refusal(self.core, self.caller, refusal)

@@ -9,6 +9,7 @@ from random import Random
 from typing import TypeVar
 
 from effectgate.config import Plan, Prepared
+from effectgate.engine.allowance import Allowance
 from effectgate.engine.setup import Setup
 from effectgate.engine.tracing import span
 from effectgate.engine.watching import Watches
@@ -52,6 +53,7 @@ class Core:
         self.reload_failed = False
         self.observers: list[Callable[[Changes], None]] = []
         """Told of each commit. Their faults are logged, and change nothing."""
+        self.allowance = Allowance()
         self.admitting = 0
         self.judging: set[str] = set()
         """The tasks whose probes are running for a claim."""

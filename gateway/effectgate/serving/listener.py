@@ -10,12 +10,12 @@ import uvicorn
 from fastapi import FastAPI
 
 from effectgate.config import Config, Listen
+from effectgate.serving import connections
 
 log = logging.getLogger(__name__)
 
 _BACKLOG = 2048
-_KEEP_ALIVE_S = 75
-"""Longer than clients and proxies keep an idle connection, so that they close it first."""
+_TICKS_PER_S = 10
 
 
 class CannotListen(Exception):
@@ -28,18 +28,20 @@ class Listener(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 app,
-                http="httptools",
+                http=connections.Connection,
                 ws="none",
                 log_config=None,
                 access_log=False,
                 server_header=False,
                 proxy_headers=False,
                 backlog=_BACKLOG,
-                timeout_keep_alive=_KEEP_ALIVE_S,
+                timeout_keep_alive=connections.IDLE_TIMEOUT_S,
                 timeout_graceful_shutdown=2,
             )
         )
         self.config.load()
+        # It warns of every malformed request, so anyone could fill the log.
+        logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
         self._tls = _tls_context(listen)
         self.config.ssl = self._tls and _tls_context(listen)
         if self.config.ssl:
@@ -47,6 +49,11 @@ class Listener(uvicorn.Server):
         self.socket = _bind(listen)
         host = f"[{listen.host}]" if ":" in listen.host else listen.host
         self.url = f"http{'s' * bool(self._tls)}://{host}:{self.socket.getsockname()[1]}"
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_PER_S == 0:
+            connections.drop_overdue(self.server_state.connections)
+        return await super().on_tick(counter)
 
     def reload_certificate(self, config: Config) -> None:
         try:

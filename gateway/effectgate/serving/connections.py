@@ -1,0 +1,142 @@
+"""One HTTP connection, with the bounds that uvicorn leaves to a proxy.
+
+A gateway often has no proxy in front, and all of this happens before a caller shows a token. So
+nothing that a client sends, or fails to send or read, may hold memory or a descriptor for good.
+"""
+
+import asyncio
+import resource
+from collections.abc import Iterable
+from functools import cache
+from typing import cast
+
+from msgspec.json import encode
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from effectgate.engine import statuses
+from effectgate_journal.errors import Refused
+
+HEAD_TIMEOUT_S = 10
+IDLE_TIMEOUT_S = 75
+"""Longer than clients and proxies keep an idle connection, so that they close it first."""
+
+_MOST_CONNECTIONS = 4096
+_MOST_HEAD_BYTES = 32 * 2**10
+_MOST_HEADERS = 100
+_MOST_DISCARDED_BYTES = 16 * 2**20
+"""Of a body that was refused. Many clients read no reply until they have sent all of it."""
+
+
+class _StopParsing(Exception):
+    """The parser has no other way to be stopped from one of its callbacks."""
+
+
+class Connection(HttpToolsProtocol):
+    _deaf = False
+    _head_bytes = 0
+    """Read since the last whole head or piece of body, so chunk sizes and trailers count too."""
+    _discarded_bytes = 0
+    _since_s = 0.0
+    _patience_s = 0.0
+
+    @property
+    def _is_clients_turn(self) -> bool:
+        return self.cycle is None or self.cycle.response_complete or self.flow.write_paused
+
+    def _allow(self, patience_s: float) -> None:
+        self._since_s, self._patience_s = self.loop.time(), patience_s
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._allow(HEAD_TIMEOUT_S)
+        if len(self.connections) > most_connections():
+            _make_room(self.connections)
+
+    def data_received(self, data: bytes) -> None:
+        while data and not self._deaf:
+            room = _MOST_HEAD_BYTES - self._head_bytes
+            piece, data = data[:room], data[room:]
+            self._head_bytes += len(piece)
+            super().data_received(piece)
+            if self._head_bytes >= _MOST_HEAD_BYTES:
+                self._refuse("too_large", f"the headers are larger than {_MOST_HEAD_BYTES} bytes")
+
+    def on_message_begin(self) -> None:
+        if self.cycle and not self.cycle.response_complete:
+            # Pipelined requests would queue without limit. HTTP lets a server answer one and close.
+            self.cycle.keep_alive, self._deaf = False, True
+            self.flow.pause_reading()
+            raise _StopParsing
+        self._allow(HEAD_TIMEOUT_S)
+        super().on_message_begin()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if len(self.headers) >= _MOST_HEADERS:
+            self._refuse("too_large", f"there are more than {_MOST_HEADERS} headers")
+            raise _StopParsing
+        super().on_header(name, value)
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = self._discarded_bytes = 0
+        self._allow(IDLE_TIMEOUT_S)
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        if self.cycle.response_complete:
+            self._discarded_bytes += len(body)
+            if self._discarded_bytes > _MOST_DISCARDED_BYTES:
+                self._drop()
+                raise _StopParsing
+        super().on_body(body)
+
+    def on_response_complete(self) -> None:
+        self.cycle.body.clear()
+        self._allow(IDLE_TIMEOUT_S)
+        super().on_response_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse("malformed_request", "this is not an HTTP/1.1 request")
+
+    def _refuse(self, code: str, message: str) -> None:
+        if self._deaf:
+            return
+        problem = statuses.problem(Refused(code, message))
+        body = encode(problem)
+        self.transport.write(
+            b"%bcontent-type: application/problem+json\r\ncontent-length: %d\r\n"
+            b"connection: close\r\n\r\n%b" % (STATUS_LINE[problem["status"]], len(body), body)
+        )
+        self._deaf = True
+        self.transport.close()
+
+    def _drop(self) -> None:
+        """Unlike `close`, this does not wait for the client to read what was written."""
+        self._deaf = True
+        self.connections.discard(self)
+        self.transport.abort()
+
+
+@cache
+def most_connections() -> int:
+    """At most half of the process's descriptors. The rest are for the journal and targets."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = max(soft, min(2 * _MOST_CONNECTIONS, hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return min(_MOST_CONNECTIONS, soft // 2)
+
+
+def drop_overdue(connections: Iterable[object]) -> None:
+    now_s = asyncio.get_running_loop().time()
+    for each in cast(list[Connection], list(connections)):
+        if now_s > each._since_s + each._patience_s and each._is_clients_turn:
+            each._drop()
+
+
+def _make_room(connections: Iterable[object]) -> None:
+    """The newcomer may bring a halt, so it is the oldest that go: idle or busy, as is commoner."""
+    by_age = sorted(cast(Iterable[Connection], connections), key=lambda each: each._since_s)
+    idle = [each for each in by_age if each._is_clients_turn]
+    busy = [each for each in by_age if not each._is_clients_turn]
+    for each in max(idle, busy, key=len)[: len(by_age) // 16]:
+        each._drop()
