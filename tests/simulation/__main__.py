@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tests.simulation import configs
 from tests.simulation.run import simulate
 
 
@@ -29,6 +30,7 @@ def main(
             f"{ran} seeds, {failed} failed; {operations} operations, {requests} requests; "
             f"{time.process_time():.0f} CPU-seconds"
         )
+    configs.close()
     raise typer.Exit(bool(failed))
 
 

@@ -1,7 +1,6 @@
 """The configurations that replicas reload between, and the same facts as the checker knows them."""
 
 import asyncio
-import atexit
 import json
 from dataclasses import dataclass
 from functools import cache
@@ -76,18 +75,24 @@ def is_principal(variant, subject):
 @cache
 def real_loop():
     """The embedded policy may hand a slow question to a thread, which takes a real loop."""
-    loop = asyncio.new_event_loop()
-    atexit.register(loop.close)
-    return loop
+    return asyncio.new_event_loop()
 
 
 @cache
 def opened(variant):
-    """A real `Setup`, kept for the life of the process. Its own adapters are never used."""
+    """A real `Setup`, shared by every seed. Its own adapters are never used."""
     with TemporaryDirectory() as folder:
         path = Path(folder, "effectgate.yaml")
         path.write_text(json.dumps(_config(variant)))
         return real_loop().run_until_complete(open_setup(load_config(path)))
+
+
+def close():
+    for variant in VARIANTS:
+        real_loop().run_until_complete(opened(variant).close())
+    real_loop().close()
+    opened.cache_clear()
+    real_loop.cache_clear()
 
 
 def _config(variant):

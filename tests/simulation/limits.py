@@ -44,7 +44,7 @@ def _slots_and_resources(story, sends):
         slots = {_family(story, e): e.tenant for e in holders if not _gave_up_slot(e, attempt.seq)}
         if family in slots:
             continue
-        if len(slots) >= _most_slots(story, life, attempt):
+        if len(slots) >= _most_slots(story, story.lives[family], attempt):
             yield f"{life.id} was sent while {len(slots)} others held every slot"
         if Counter(slots.values())[life.tenant] >= configs.TENANT_SLOTS:
             yield f"{life.id} was sent while others held every slot of its tenant"

@@ -43,10 +43,12 @@ class People:
         self._tools = random.sample(list(TOOLS), random.randint(1, 4))
         self._names = "abcdefgh"[: random.choice([2, 4, 8])]
         self._proposals = []
+        self._careless = False
         self._eagerness = random.choice([0.2, 0.6, 0.9])
 
     def schedule(self, within_s):
         random, outside = self._random, self._world.outside
+        self._careless = random.random() < 0.5
         deeds = [self._propose] * random.randint(5, 10) + [self._meddle] * random.randint(2, 8)
         deeds += [self._halt] * random.choice([0, 0, 1, 2])
         for deed in deeds:
@@ -67,13 +69,16 @@ class People:
         await asyncio.wait([handler], timeout=_PATIENCE_S)
         return call.answer
 
+    async def propose(self, who, proposal, wait_s=0):
+        request = partial(_propose, proposal=proposal, wait_s=wait_s)
+        return await self.ask(who, "propose", proposal, request)
+
     async def _propose(self):
         random = self._random
         who, proposal = self._next_call()
         self._proposals.append((who, proposal))
         for _ in range(3):
-            request = partial(_propose, proposal=proposal, wait_s=0.3 * (random.random() < 0.15))
-            admission = await self.ask(who, "propose", proposal, request)
+            admission = await self.propose(who, proposal, wait_s=0.3 * (random.random() < 0.15))
             if admission:
                 self._world.outside.create_task(self._follow(admission.operation.id))
             if random.random() < (0.85 if admission else 0.4):
@@ -150,19 +155,19 @@ class People:
         if action == "repeat":
             arguments = views.redaction(None, operation)[0]["arguments"]
             proposal = admit.Proposal(operation.tool, arguments, repeat_of=operation.id)
-            return await self.ask(who, "propose", proposal, partial(_propose, proposal=proposal))
+            return await self.propose(who, proposal)
         request = partial(self._request(action, operation), operation_id=operation.id)
         return await self.ask(who, action, operation, request)
 
     def _request(self, action, operation):
         random = self._random
         if action in ("approve", "reject"):
-            careless = not self._world.chance.calm and random.random() < 0.1
+            careless = self._careless and not self._world.chance.calm and random.random() < 0.3
             return partial(
                 acts.approve,
                 manifest_digest=f"sha256:{'0' * 64}" if careless else operation.manifest_digest,
                 decision=action,
-                lifetime_ms=random.choice([150, 1000, 60_000, 60_000]),
+                lifetime_ms=random.choice([150, 1000, 60_000]) if self._careless else 60_000,
             )
         if action in ("resolve", "close"):
             step = operation.open_step or operation.steps[-1]
@@ -187,7 +192,7 @@ class People:
         await self.ask(ROOT, "unhalt", halt_id, partial(controls.unhalt, halt_id=halt_id))
 
 
-async def _propose(core, caller, proposal, wait_s=0):
+async def _propose(core, caller, proposal, wait_s):
     admission = await admit.propose(core, caller, proposal)
     await waiting.outcome(core, admission.operation, wait_s)
     return admission

@@ -6,7 +6,6 @@ import logging
 import traceback
 from collections import Counter
 from dataclasses import dataclass
-from hashlib import sha256
 from logging.handlers import BufferingHandler
 from unittest.mock import patch
 
@@ -30,23 +29,25 @@ class Run:
     """Faults that struck, and the events and states that were reached."""
     story: Story
 
-    @property
-    def fingerprint(self):
-        return sha256("\n".join(self.story.lines()).encode()).hexdigest()
-
     def __str__(self):
         lines = [f"seed {self.seed}: {promise}: {how}" for promise, how in self.violations]
         return "\n".join([*lines, f"replay: python -m tests.simulation {self.seed} --trace"])
 
 
-def simulate(seed):
+async def _storm(world, people):
+    people.schedule(_STORM_S)
+    world.schedule_upheavals(_STORM_S)
+    await asyncio.sleep(_STORM_S)
+
+
+def simulate(seed, script=_storm):
     for variant in configs.VARIANTS:
         configs.opened(variant)
     world, errors = World(seed), BufferingHandler(capacity=10**9)
     errors.setLevel(logging.ERROR)
     with patch.multiple(logging.getLogger("effectgate"), handlers=[errors], propagate=False):
         try:
-            violations = _play(world)
+            violations = _play(world, script)
             violations += [("no fault", logging.Formatter().format(e)) for e in errors.buffer[:1]]
             story = Story(world)
             violations = [*invariants.broken(story), *violations]
@@ -58,9 +59,9 @@ def simulate(seed):
     return Run(seed, violations, seen, story)
 
 
-def _play(world):
+def _play(world, script):
     try:
-        stuck = world.clock.run_until(world.outside.create_task(_direct(world)))
+        stuck = world.clock.run_until(world.outside.create_task(_direct(world, script)))
     except Spinning as spinning:
         return [("no spinning", str(spinning))]
     failed = [t for t in world.clock.tasks if t.done() and not t.cancelled() and t.exception()]
@@ -69,13 +70,11 @@ def _play(world):
     ]
 
 
-async def _direct(world):
+async def _direct(world, script):
     people = People(world)
     world.start()
     await asyncio.sleep(0.3)
-    people.schedule(_STORM_S)
-    world.schedule_upheavals(_STORM_S)
-    await asyncio.sleep(_STORM_S)
+    await script(world, people)
     world.chance.calm = True
 
     async def unattended():

@@ -162,6 +162,7 @@ async def resolve(
                 finding=finding,
                 evidence=evidence,
                 step_index=act.operation.open_index,
+                attempts_ended=people.attempts_ended(act.operation),
                 result=result,
             )
         )

@@ -1,5 +1,7 @@
 """Before each send: a fresh decision, any pre-reads, then the commit of the attempt."""
 
+from msgspec.structs import replace
+
 from effectgate.config import ExpressionError, Plan
 from effectgate.engine.authority import Barred, current_authority
 from effectgate.engine.core import Core, Ticket
@@ -28,7 +30,9 @@ async def dispatch(core: Core, operation: Operation, replica: int, plan: Plan) -
 
     if isinstance(authority, Barred):
         fact = _barred(operation, authority)
-        return await conclude(operation, fact) if fact else operation
+        if fact is None:  # nothing new to record, but the driver must know to ask again
+            return replace(operation, wait=Wait("blocked", authority.reasons))
+        return await conclude(operation, fact)
 
     planned = plan.steps[operation.open_index]
     prepared = None
@@ -67,7 +71,7 @@ def _barred(operation: Operation, barred: Barred) -> facts.Stopped | facts.Waiti
         return facts.Stopped(Stop(State.DENIED, barred.reasons))
     wait, former = Wait("blocked", barred.reasons), operation.wait
     if former and former.on == "approval" and not barred.is_denial:
-        return None  # it still waits for a person, and is judged again when one answers
+        return None  # it still waits for a person, as far as anyone can tell
     if former and _codes(former) == _codes(wait):
         return None
     return facts.Waiting(wait, operation.approvals_required)

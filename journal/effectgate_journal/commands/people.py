@@ -185,6 +185,8 @@ class Resolve(Act):
     evidence: str
     step_index: int
     """The step that was open when the operator's request arrived."""
+    attempts_ended: int
+    """How many attempts had ended by then. The evidence cannot be about a later one."""
     result: Json = None
 
     def act(self, ledger: Ledger, operation: Operation) -> Operation:
@@ -207,8 +209,14 @@ class Resolve(Act):
                 raise _wrong_state(operation, "nothing was applied; cancel it instead")
             if self.finding == "not_applied" and not step.doubts:
                 raise _wrong_state(operation, f"step {step.name} is not in doubt")
+            if self.finding == "not_applied" and attempts_ended(operation) != self.attempts_ended:
+                raise _wrong_state(operation, f"step {step.name} was sent meanwhile; look again")
         finding = facts.Resolved(self.actor.subject, self.finding, self.evidence, self.result)
         return ledger.record(operation, finding)
+
+
+def attempts_ended(operation: Operation) -> int:
+    return sum(each.outcome is not None for step in operation.steps for each in step.attempts)
 
 
 @dataclass(frozen=True, slots=True)

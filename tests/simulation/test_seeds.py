@@ -1,0 +1,48 @@
+"""Under any seed every promise holds, and a seed is the same run in any process."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from effectgate_journal.states import State
+from tests.simulation.chance import FAULTS
+from tests.simulation.run import simulate
+from tests.simulation.world import UPHEAVALS
+
+# Each once failed. `test_races` holds the same faults in a form that does not depend on timing.
+ONCE_FAILED = (205, 941, 1467, 1905, 1925, 2182, 2382, 2739, 2868, 2876)
+RARE_EVENTS = ("taken_over", "approval_withdrawn", "compensated", "holds_released", "joined")
+
+
+@pytest.mark.timeout(900)
+def test_two_hundred_seeds_break_no_promise_and_reach_every_state():
+    seen = Counter()
+    for run in map(simulate, range(200)):
+        assert not run.violations, str(run)
+        seen += run.seen
+    assert [each for each in (*FAULTS, *UPHEAVALS, *State, *RARE_EVENTS) if not seen[each]] == []
+
+
+@pytest.mark.parametrize("seed", ONCE_FAILED)
+def test_seed_that_once_failed_passes(seed):
+    run = simulate(seed)
+    assert not run.violations, str(run)
+
+
+def test_printed_command_replays_a_seed_exactly_in_another_process():
+    # Backwards here, so that no seed can lean on the one before it.
+    runs = [simulate(seed) for seed in reversed(range(10))][::-1]
+    _, _, *arguments = str(runs[0]).splitlines()[-1].split()
+    replay = subprocess.run(
+        [sys.executable, *arguments, "--count", "10"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "random", "PYTHONUTF8": "1"},
+        capture_output=True,
+        encoding="utf-8",
+        check=True,
+    )
+    assert replay.stdout.split("\n")[:-2] == [line for run in runs for line in run.story.lines()]
