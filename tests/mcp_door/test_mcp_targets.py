@@ -24,6 +24,27 @@ PINNED = [
     {"name": name, "inputSchema": {"type": "object"}, "outputSchema": COUNT}
     for name in ("announce", "drifting", "steady", "hiding", "exit")
 ]
+ROWS_SERVER = """
+from mcp import types
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
+import asyncio
+
+async def list_tools(context, params):
+    tool = types.Tool(name="rows", input_schema={"type": "object"}, output_schema={"type": "array"})
+    return types.ListToolsResult(tools=[tool])
+
+async def call_tool(context, params):
+    content = [types.TextContent(text="[1, 2]")]
+    return types.CallToolResult(content=content, structured_content=[1, 2])
+
+async def main():
+    server = Server("rows", on_list_tools=list_tools, on_call_tool=call_tool)
+    async with stdio_server() as streams:
+        await server.run(*streams, server.create_initialization_options())
+
+asyncio.run(main())
+"""
 
 
 def target(server, *arguments):
@@ -48,16 +69,18 @@ def gateway(tmp_path_factory):
             "wait": {"timeout": "3s"},
             "l_exit": {"timeout": "3s"},
             "l_hiding": {"redact": ["secret"]},
+            "rows": {"kind": "read"},
             "crash": own("old", "exit"),
             "old_echo": own("old", "echo"),
             "raw": own("old", "raw", redact=["secret"]),
         },
-        tools_from=[imported("new"), imported("listed", prefix="l_")],
+        tools_from=[imported("new"), imported("listed", prefix="l_"), imported("rows")],
         grants=[grant("*")],
     )
     config["targets"] = {
         "new": target(mcp_server, "stdio"),
         "old": target(old_mcp_server),
+        "rows": {"mcp": {"command": [sys.executable, "-c", ROWS_SERVER]}},
         "listed": target(listed_server, "tools.json", "circular"),
     }
     with closing(Gateways(tmp_path_factory.mktemp("targets"), {})) as gateways:
@@ -100,6 +123,14 @@ async def test_an_image_and_structured_content_are_intact_on_replay(gateway, tmp
     assert (first.is_error, replay.is_error) == (False, False)
     assert "This is a replay" in replay.content[-1].text
     assert lines(tmp_path / "ledger") == 1
+
+
+@pytest.mark.parametrize(("version", "structured"), [(NEW, [1, 2]), (OLD, None)])
+async def test_an_old_client_is_spared_structure_that_it_cannot_carry(gateway, version, structured):
+    async with over_http(gateway, version=version) as client:
+        assert ("outputSchema" in (await listed(client))["rows"]) == bool(structured)
+        result = await client.call_tool("rows")
+    assert (text(result), result.structured_content) == ("[1, 2]", structured)
 
 
 async def test_a_server_that_commits_and_exits_is_restarted_with_nothing_resent(gateway, tmp_path):
