@@ -48,15 +48,18 @@ def operations(
 ) -> list[Operation]:
     """Newest first, from just below the operation number `before`."""
     query = select(_operations.document).order_by(_operations.number.desc()).limit(limit)
-    for name in ("tenant", "subject", "state", "tool", "service", "task_id"):
+    has_index = bool(wanted.unresolved or (wanted.state and wanted.state not in TERMINAL))
+    if has_index:
+        query = query.where(_operations.seat.is_not(None))
+    # Likely the rarest first. SQLite has no statistics to choose by, so the others' are hidden.
+    for name in ("task_id", "state", "subject", "tool", "service", "tenant"):
         value = getattr(wanted, name)
         if value is not None:
             if "\0" in value:
                 return []
-            query = query.where(_operations[name] == str(value))
-    if wanted.unresolved or (wanted.state and wanted.state not in TERMINAL):
-        query = query.where(_operations.seat.is_not(None))
-    if wanted.unresolved is False:
+            column = _operations[name].concat("") if has_index else _operations[name]
+            query, has_index = query.where(column == str(value)), True
+    if wanted.unresolved is False or wanted.state in TERMINAL:
         query = query.where(_operations.seat.is_(None))
     if before is not None:
         query = query.where(_operations.number < before)
@@ -131,6 +134,10 @@ def quarantine(connection: Connection) -> Quarantine | None:
     """The latest, even once it is released."""
     document = setting(QUARANTINE_SETTING, connection)
     return decode(document, type=Quarantine) if document else None
+
+
+def last_seq(connection: Connection) -> int:
+    return connection.scalar(select(func.max(_events.seq))) or 0
 
 
 def event_count(connection: Connection) -> int:

@@ -100,7 +100,7 @@ def gaps(connection: Connection) -> Iterator[Gap]:
 
 def _entries(connection: Connection) -> Iterator[Entry]:
     names = ("seq", "at_ms", "type", "tenant", "operation_id", "state", "data", "hash")
-    query = select(schema.events.c[names]).order_by(schema.events.c.seq)
+    query = select(*schema.events.c[names]).order_by(schema.events.c.seq)
     for row in connection.execute(query.execution_options(yield_per=PAGE)):
         yield Entry(row[0], row[1], row[2], row[3], row[4], row[5], Raw(row[6]), row[7])
 

@@ -30,7 +30,7 @@ def quarantine(status: wire.Journal) -> Iterator[Line]:
     if status["quarantined"]:
         yield Styled(f"The journal is in quarantine, since {latest['cause']}.", "yellow")
     else:
-        yield f"Released. Until {latest['caution_until']}, new work is looked for before it is sent."
+        yield f"Released. Until {latest['caution_until']}, each new send is looked for first."
     since = latest["forgotten_from"] or "its beginning"
     yield f"It has forgotten what happened from {since} to {latest['forgotten_until']}."
     yield "Set again any halt from that time. `effectgate ops --unresolved` lists what is in doubt."

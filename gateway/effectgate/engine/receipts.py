@@ -37,7 +37,7 @@ async def receipt(core: Core, caller: Principal, operation_id: str) -> wire.Rece
         events += page
     shown, plan = views.operation(core, op), await core.plan_of(op)
     attempts = [each for step in op.steps for each in step.attempts]
-    account = {
+    account: dict[str, Json] = {
         "deployment": core.setup.config.deployment,
         "issued_at": views.timestamp(core.now_ms()),
         "operation_id": op.id,
