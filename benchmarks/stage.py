@@ -103,7 +103,9 @@ class Stage(ExitStack):
                     statements += re.findall(r"LOG:  (?:statement|execute)", server.log[start:])
 
     def gateway(self, name: str, config: Any) -> Server:
-        gateway = Gateway(self.folder / name, config, env=self._env)
+        gateway = Gateway(
+            self.folder / name, config, env=self._env, command=[sys.executable, "-m", "effectgate"]
+        )
         self.callback(gateway.close)
         return restarted(gateway)
 

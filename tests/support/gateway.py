@@ -84,8 +84,13 @@ class Gateway(Process):
 
     def launch(self, env=None):
         """Start the process without waiting for it. `env` is added for this run alone."""
-        argv = [*self.command, "serve", "--config", self.config_file]
-        self.spawn(argv, cwd=self.folder, env={**self.env, **(env or {})})
+        arguments, env = ["serve", "--config", self.config_file], {**self.env, **(env or {})}
+        # Python's and the loader's own variables are read only as a program starts.
+        read_at_start = {name for name in env if name.startswith(("PYTHON", "LD_"))}
+        if self.command is EFFECTGATE and read_at_start <= os.environ.keys():
+            self.fork_effectgate(arguments, cwd=self.folder, env=env)
+        else:
+            self.spawn([*self.command, *arguments], cwd=self.folder, env=env)
         return self
 
     def wait_until_ready(self):

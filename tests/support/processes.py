@@ -3,6 +3,7 @@
 import signal
 import subprocess
 
+from tests.support.forks import Fork
 from tests.support.waiting import PATIENCE_S, eventually
 
 
@@ -29,13 +30,20 @@ class Process:
         return self.log_file.read_text(encoding="utf-8", errors="replace")
 
     def spawn(self, argv, **options):
-        if self.running:
-            raise RuntimeError("the process is already running")
-        self._run_offset = len(self.log)
+        self._begin_run()
         with self.log_file.open("ab") as log:
             self._child = subprocess.Popen(
                 argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options
             )
+
+    def fork_effectgate(self, arguments, *, cwd, env):
+        self._begin_run()
+        self._child = Fork(arguments, self.log_file, cwd, env)
+
+    def _begin_run(self):
+        if self.running:
+            raise RuntimeError("the process is already running")
+        self._run_offset = len(self.log)
 
     def wait_for_log(self, *texts, since=None, timeout_s=PATIENCE_S):
         """The first whole line of this run holding any of `texts`. Fails if the process ends first.
