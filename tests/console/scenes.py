@@ -71,7 +71,10 @@ def every_page(gateway, target):
     gateway.agent.request("POST", f"/v1/tasks/{task['id']}/claims", json=claim)
     return {
         "overview": "/console",
-        **{name: f"/console/{name}" for name in ("approvals", "operations", "tasks", "sign-in")},
+        **{
+            name: f"/console/{name}"
+            for name in ("approvals", "operations", "tasks", "report", "sign-in")
+        },
         **{name: f"/console/operations/{each['id']}" for name, each in operations.items()},
         "task": f"/console/tasks/{task['id']}",
         "missing": "/console/operations/op_0",

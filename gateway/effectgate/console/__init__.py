@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from effectgate.console import controls, entrance, operations, tasks
+from effectgate.console import controls, entrance, operations, report, tasks
 
 router = APIRouter(include_in_schema=False)
-for _module in (entrance, controls, operations, tasks):
+for _module in (entrance, controls, operations, tasks, report):
     router.include_router(_module.router, prefix="/console")
 
 __all__ = ["router"]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from msgspec.json import Decoder, encode
 from msgspec.structs import replace
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from effectgate_journal import facts, queries, schema
 from effectgate_journal.commands.command import Command
@@ -68,7 +68,8 @@ def unread(receiver: str, types: Collection[str], connection: Connection) -> Unr
     cursor = cursors(connection).get(receiver)
     if cursor is None:
         return None
-    through = min(queries.last_seq(connection), cursor.seq + _EVENTS_SCANNED)
+    tip = connection.scalar(select(func.max(_events.seq))) or 0
+    through = min(tip, cursor.seq + _EVENTS_SCANNED)
     begins_waiting = (_events.type == "proposed") & (_events.state == State.AWAITING_APPROVAL.value)
     query = select(_events.seq, _events.at_ms, _events.tenant, _events.data).where(
         _events.seq > cursor.seq, _events.seq <= through, _events.type.in_(types) | begins_waiting

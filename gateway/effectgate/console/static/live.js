@@ -3,7 +3,7 @@
 // its place once it is over, so that another's button never slides under the pointer.
 "use strict";
 
-const PERIOD_MS = 2000;
+const PERIOD_MS = Number(document.currentScript.dataset.periodMs);
 const PATIENCE_MS = 8000;
 const FOCUSABLE = "a, button, summary";
 
