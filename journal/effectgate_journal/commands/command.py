@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
 from effectgate_journal.errors import Fenced
+from effectgate_journal import schema
 from effectgate_journal.ledger import Ledger
 from effectgate_journal.operation import Operation
 
@@ -33,10 +34,10 @@ class Refresh(Command[None]):
 
 
 class Ping(Command[None]):
-    """Take the write lock and let it go."""
+    """Write the time. Taking the lock alone would succeed on a full disk."""
 
     def run(self, ledger: Ledger) -> None:
-        return None
+        ledger.put(schema.settings, [("pinged_s", str(ledger.now_ms // 1000))])
 
 
 @dataclass(frozen=True, slots=True)
