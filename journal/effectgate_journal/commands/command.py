@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
-from effectgate_journal.errors import Fenced
 from effectgate_journal import schema
+from effectgate_journal.errors import Fenced
 from effectgate_journal.ledger import Ledger
 from effectgate_journal.operation import Operation
 
