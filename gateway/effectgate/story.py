@@ -53,6 +53,8 @@ def next_commands(operation: Operation) -> list[str]:
     if operation["approvals_required"] > sum(each["valid"] for each in operation["approvals"]):
         # A resend or a later step can need an approval in a state that does not say so.
         commands = list(dict.fromkeys(["approve {}", *commands]))
+    if any(reason["code"] == "stale_evidence" for reason in operation["reasons"]):
+        commands = ["review {}", "cancel {}"]
     return [f"effectgate {each.format(operation['id'])}" for each in commands]
 
 

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from effectgate import wire
@@ -9,6 +10,8 @@ from effectgate.client.binding import planned
 from effectgate.client.exchange import Plan, Request, exchange
 from effectgate.client.paging import every_item, pages
 from effectgate.client.settling import Progress, look_at, path_of, settle
+
+_SLOW_ANSWER_S = 900
 
 
 class Routes:
@@ -204,6 +207,95 @@ class Routes:
         """Make the limits in this gateway's file the fleet's, even where they are looser."""
         return _body(Request("POST", "/v1/limits/apply"))
 
+    @planned
+    def open_task(
+        self,
+        kind: str | None = None,
+        input: Mapping[str, Any] | None = None,
+        *,
+        objective: str | None = None,
+        budget: Mapping[str, Any] | None = None,
+        questions: list[str] | None = None,
+        agents: list[str] | None = None,
+        key: str | None = None,
+    ) -> Plan[wire.Task]:
+        """The same `key` gives the same task again, with what is left of its budget."""
+        given = {"objective": objective, "questions": questions, "agents": agents}
+        body = _given(kind=kind, input=input and dict(input), budget=budget and dict(budget))
+        return _body(Request("POST", "/v1/tasks", body | _given(**given), key=_key(key)))
+
+    @planned
+    def task(self, task_id: str) -> Plan[wire.Task]:
+        """A task as it is now."""
+        return _body(Request("GET", path_of("tasks", task_id), changes_nothing=True))
+
+    @planned
+    def tasks(
+        self, *, state: str | None = None, cursor: str | None = None, limit: int = 100
+    ) -> Plan[wire.Page[wire.Task]]:
+        """Up to `limit` tasks."""
+        return pages("/v1/tasks", _given(state=state), cursor, limit)
+
+    @planned
+    def report_usage(
+        self, task_id: str, *, tokens: int = 0, spend: float = 0, id: str | None = None
+    ) -> Plan[wire.Task]:
+        """Add what the model has used. The same `id` counts once."""
+        return _body(_of_task(task_id, "usage", tokens=tokens, spend=spend, id=id))
+
+    @planned
+    def observe(self, task_id: str, statement: str, **fields: Any) -> Plan[wire.NewObservation]:
+        """Add evidence. `fields` are the route's: `id`, `source`, `contradicts` and so on."""
+        return _body(_of_task(task_id, "observations", statement=statement, **fields))
+
+    @planned
+    def answer(self, task_id: str, question: str, answer: str) -> Plan[wire.Task]:
+        """Settle one of a task's questions."""
+        return _body(_of_task(task_id, "answers", question=question, answer=answer))
+
+    @planned
+    def claim(self, task_id: str, statement: str | None = None) -> Plan[wire.Claim]:
+        """Say that a task is done. It is only if the answer is `supported`."""
+        request = _of_task(task_id, "claims", statement=statement)
+        return _body(replace(request, wait_s=_SLOW_ANSWER_S))
+
+    @planned
+    def cancel_task(self, task_id: str, *, reason: str | None = None) -> Plan[wire.Task]:
+        """Cancel a task and its unsettled operations. Nothing is undone."""
+        return _body(_of_task(task_id, "cancel", reason=reason))
+
+    @planned
+    def review(
+        self, operation_id: str, evidence_revision: int, *, comment: str | None = None
+    ) -> Plan[wire.Operation]:
+        """Let a proposal go on, having read its task's evidence at this revision."""
+        given = {"evidence_revision": evidence_revision, "comment": comment}
+        return _body(_act(operation_id, "review", **given))
+
+    @planned
+    def receipt(self, operation_id: str) -> Plan[wire.Receipt]:
+        """The signed account of a settled operation."""
+        path = f"{path_of('operations', operation_id)}/receipt"
+        return _body(Request("GET", path, changes_nothing=True))
+
+    @planned
+    def report(self, **period: str | None) -> Plan[wire.Report]:
+        """Outcome measures, narrowed by any of `since`, `until`, `service` and `tenant`."""
+        request = Request("GET", "/v1/report", query=_given(**period), changes_nothing=True)
+        return _body(replace(request, wait_s=_SLOW_ANSWER_S))
+
+    @planned
+    def release_journal(self, evidence: str, *, caution: str | None = None) -> Plan[wire.Journal]:
+        """End the journal's quarantine. `caution` is a duration, such as `24h`."""
+        body = _given(evidence=evidence, caution=caution)
+        return _body(Request("POST", "/v1/journal/release", body))
+
+    @planned
+    def prune_journal(self, older_than: str) -> Plan[wire.Pruned]:
+        """Remove what settled longer ago than a duration, such as `90d`."""
+        body = {"older_than": older_than}
+        return _body(Request("POST", "/v1/journal/prune", body, wait_s=_SLOW_ANSWER_S))
+
 
 def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
@@ -221,6 +313,10 @@ def _key(key: str | Literal[False] | None) -> str | None:
 
 def _act(operation_id: str, action: str, **fields: Any) -> Request:
     return Request("POST", f"{path_of('operations', operation_id)}/{action}", _given(**fields))
+
+
+def _of_task(task_id: str, action: str, **fields: Any) -> Request:
+    return Request("POST", f"{path_of('tasks', task_id)}/{action}", _given(**fields))
 
 
 def _body(request: Request) -> Plan[Any]:

@@ -81,7 +81,7 @@ async def _judge(core: Core, task: Task, made: Claim) -> Claim:
         found.unconfirmed.append(f"target {moved} is gone or has another address or account")
     elif plan.validation and not task.cancelled:
         results = [found.add_probe(each) for each in await _rounds(core, task, plan.validation)]
-    elif not (found.confirmed or plan.validation):
+    elif not (found.confirmed or found.unconfirmed or plan.validation):
         found.unconfirmed.append("its kind has no probes, and none of its operations is verified")
     return replace(
         made,

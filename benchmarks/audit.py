@@ -1,0 +1,102 @@
+"""Peak memory and CPU time of `journal export` and `journal verify`, as the journal grows.
+
+    python -m benchmarks.audit [EVENTS ...]
+
+Each journal is written by the real ledger, from the six events of a verified refund.
+"""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+EXAMPLE = Path(__file__).parents[1] / "examples/refunds/effectgate.yaml"
+COMMANDS = (
+    ("export", "export.jsonl"),
+    ("verify", "export.jsonl"),
+    ("verify",),
+    ("backup", "backup.db"),
+)
+
+
+def _fill(config_file: Path, events: int) -> None:
+    # Imported here, in a process of its own: a child's peak memory starts from its parent's.
+    from effectgate.config.loading import load_for_journal
+    from effectgate.engine.custody import new_journal
+    from effectgate.engine.manifests import draft_operation
+    from effectgate.engine.questions import question
+    from effectgate.identity import Principal
+    from effectgate_journal import claims, facts
+    from effectgate_journal.commands.command import Command
+    from effectgate_journal.ledger import Ledger
+    from effectgate_journal.operation import Attempt, ProbeResult
+
+    config = load_for_journal(config_file)
+    tool, agent = config.tools["refund"], Principal("agent", "acme", frozenset({"agent"}))
+
+    @dataclass
+    class Refunds(Command[None]):
+        numbers: range
+
+        def run(self, ledger: Ledger) -> None:
+            for n in self.numbers:
+                arguments = {"charge": f"ch_{n}", "return_id": f"ret_{n}", "amount": 500}
+                op = ledger.begin(draft_operation(f"op_{n:032x}", tool, arguments, agent, "acme"))
+                ledger.claim(claims.identity(op), op.id)
+                asked = dict(question("propose", agent, op, ledger.now_ms))
+                del asked["manifest"]
+                ledger.note(op, [facts.Decided(asked, facts.Ruling(True, 0, (), "builtin"))])
+                step, reply = op.steps[0].name, {"id": f"re_{n}", "status": "succeeded"}
+                attempt = Attempt(f"att_{n:032x}", "payments", 1, ledger.now_ms, ledger.now_ms)
+                probe = ProbeResult(op.probe_names[0], "pass", ledger.now_ms, observed=reply)
+                for fact in (
+                    facts.AttemptStarted(step, attempt),
+                    facts.AttemptFinished(step, attempt.id, "applied", "HTTP 200", reply, reply),
+                    facts.Probed((probe,)),
+                    facts.Verified(),
+                ):
+                    op = ledger.record(op, fact)
+
+    async def write() -> None:
+        journal, operations = new_journal(config.journal), -(-events // 6)
+        await journal.open(config.deployment)
+        for first in range(0, operations, 1000):
+            await journal.submit(Refunds(range(first, min(first + 1000, operations))))
+            await journal.seal()
+        await journal.close()
+
+    asyncio.run(write())
+
+
+def _measure(folder: Path, arguments: tuple[str, ...]) -> str:
+    argv = [sys.executable, "-m", "effectgate", "journal", *arguments]
+    with subprocess.Popen(argv, cwd=folder, stdout=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"journal {' '.join(arguments)} failed")
+    return f"{usage.ru_maxrss / 1024:.0f} MiB, {usage.ru_utime + usage.ru_stime:.0f} s"
+
+
+def main() -> None:
+    print("| Events |", " | ".join(f"`{' '.join(each)}`" for each in COMMANDS), "|")
+    print("|--:" * (1 + len(COMMANDS)) + "|")
+    for events in map(int, sys.argv[1:] or ("10000", "1000000")):
+        with TemporaryDirectory() as name:
+            folder = Path(name)
+            config_file = Path(shutil.copy(EXAMPLE, folder))
+            writer = get_context("spawn").Process(target=_fill, args=(config_file, events))
+            writer.start()
+            writer.join()
+            if writer.exitcode:
+                raise SystemExit("the journal could not be written")
+            figures = " | ".join(_measure(folder, each) for each in COMMANDS)
+            print(f"| {events:,} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Pruning keeps the journal verifiable, and lets no old request run as new."""
+
+from tests.support.configs import FREE_LIMIT, base_config, refund, resource_tool
+from tests.tasks.calls import claim, look, open_task, refusal
+
+
+def test_pruned_journal_verifies_and_its_keys_are_gone_for_good(
+    gateways, target, journal, command, tmp_path
+):
+    limits = {"payments-api": {"limits": [{"count": 7, "per": "1h"}]}}
+    gateway = gateways(
+        base_config(journal=journal, tools={"put": resource_tool()}, services=limits)
+    )
+    agent, put = gateway.agent, {"name": "a", "value": "1"}
+
+    def prune():
+        body = {"older_than": "0s"}
+        reply = gateway.fleet_operator.request("POST", "/v1/journal/prune", json=body).json()
+        assert command(gateway, "verify")["ok"]
+        return reply["operations"], reply["tasks"]
+
+    finished, unfinished = open_task(agent, "run-1"), open_task(agent)
+    old = agent.propose("refund", refund(1), key="k1", task_id=finished).json()
+    waiting = agent.propose("refund", refund(2, FREE_LIMIT + 1)).json()
+    kept = agent.propose("refund", refund(3), task_id=unfinished).json()
+    target.answer(400)
+    assert agent.propose("refund", refund(4)).json()["state"] == "failed"
+    agent.propose("put", put)
+    agent.propose("nothing", {})
+    assert claim(agent, finished)["supported"]
+    assert command(gateway, "backup", tmp_path / "before")["events"] > 30
+
+    assert prune() == (2, 1)
+    assert agent.request("GET", f"/v1/operations/{old['id']}").status_code == 404
+    assert refusal(agent.propose("refund", refund(1), key="k1")) == (410, "key_expired")
+    assert refusal(agent.propose("refund", refund(1))) == (410, "key_expired")
+    reopened = agent.request("POST", "/v1/tasks", headers={"Idempotency-Key": "run-1"})
+    assert refusal(reopened) == (410, "key_expired")
+    assert agent.propose("put", put).json()["replayed"]
+    assert agent.get(kept)["verified"] and look(agent, unfinished)["used"]["operations"] == 1
+    assert agent.propose("refund", refund(4)).status_code == 200
+
+    gateway.restart(kill=True)
+    gateway.approver.approve(waiting)
+    agent.wait_for_state(waiting, "outcome_verified")
+    assert prune() == (2, 0)
+    statuses = [agent.propose("refund", refund(n)).status_code for n in (5, 6, 7)]
+    assert (statuses, len(target.effects)) == ([200, 200, 429], 7)
+
+    gateway.stop()
+    assert command(gateway, "prune", "--older-than", "1h")["events"] == 0
+    assert command(gateway, "prune", "--older-than", "0s")["operations"] == 2
+    command(gateway, "export", tmp_path / "export")
+    assert command(gateway, "verify", tmp_path / "export")["pruned"] > 40

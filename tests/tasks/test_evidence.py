@@ -1,0 +1,82 @@
+"""Counterevidence holds back what was planned without it, and repetition adds no weight."""
+
+from effectgate.lab.faults import Fault
+from effectgate_journal.evidence import is_news, weights
+from effectgate_journal.tasks import Observation
+from tests.support.configs import FREE_LIMIT, base_config, refund, refund_tool
+from tests.tasks.calls import codes, look, open_task, post, refusal
+
+
+def test_proposal_made_before_a_contradiction_is_reviewed_before_dispatch(gateways, target):
+    tool = refund_tool(step={"resend": {"within": "24h"}, "reconcile": None})
+    gateway = gateways(base_config(tools={"refund": tool}))
+    agent, approver = gateway.agent, gateway.approver
+    task = open_task(agent)
+    planned = agent.propose("refund", refund(1, FREE_LIMIT + 1), task_id=task).json()
+    assert planned["manifest"]["evidence_revision"] == 0
+
+    against = {"id": "o1", "source": "ledger", "contradicts": "overcharged"}
+    first, again = (post(agent, task, "observations", **against) for _ in range(2))
+    assert (first.status_code, again.status_code) == (201, 200)
+    assert (again.json()["duplicate"], again.json()["evidence_revision"]) == (True, 1)
+    assert refusal(post(agent, task, "observations", id="o1")) == (409, "wrong_state")
+    assert refusal(post(agent, task, "observations", material=True)) == (403, "forbidden")
+    assert post(agent, task, "observations", observed_at="noon").status_code == 400
+
+    approver.approve(planned)
+    gateway.restart(kill=True)
+    assert codes(agent.act(planned, "resume", wait=1).json()) == ["stale_evidence"]
+    assert agent.act(planned, "review", evidence_revision=1).status_code == 403
+    post(gateway.operator, task, "observations", statement="a dispute is open", material=True)
+    assert refusal(approver.act(planned, "review", evidence_revision=1)) == (409, "wrong_state")
+    assert (agent.get(planned)["state"], target.mutations) == ("blocked", [])
+    assert approver.act(planned, "review", evidence_revision=2).status_code == 200
+    done = agent.wait_for_state(planned, "outcome_verified")
+    assert (done["manifest_digest"], len(target.refunds)) == (planned["manifest_digest"], 1)
+
+    # One that arrives while an attempt is out holds back the next attempt.
+    held = target.inject(Fault(hold="before", drop=True, commit=False))
+    recovering = agent.propose("refund", refund(2), task_id=task, wait=0).json()
+    assert recovering["manifest"]["evidence_revision"] == 2
+    target.wait_for_fault(held)
+    post(agent, task, "observations", source="bank", contradicts=["overcharged"])
+    held.release()
+    stuck = agent.wait_until(recovering, lambda op: "stale_evidence" in codes(op))
+    assert (stuck["state"], len(target.mutations)) == ("outcome_unknown", 2)
+    gateway.operator.act(recovering, "review", evidence_revision=3)
+    agent.wait_for_state(recovering, "outcome_verified")
+    assert look(agent, task)["evidence"][0]["contradicting"] == 2
+
+
+def seen(name, source="model", **fields):
+    return Observation(name, "agent", source, statement=f"about {name}", **fields)
+
+
+def test_summaries_of_one_source_count_once_and_a_lone_contradiction_stays():
+    log = seen("log", "logs", supports=("expired",))
+    summaries = [
+        seen(f"s{n}", f"model-{n}", supports=("expired",), derived_from=(parent,))
+        for n, parent in enumerate(["log", "s0", "s1", "logs", "log"])
+    ]
+    lone = seen("probe", "tls", contradicts=("expired",))
+
+    for order in ([log, *summaries, lone], [lone, *reversed(summaries), log]):
+        weight = weights(order)["expired"]
+        assert (weight.supporting, weight.contradicting) == ({"logs"}, {"tls"})
+        assert len(weight.observations) == 7
+
+
+def test_observations_that_derive_from_each_other_add_no_source():
+    circle = [seen(a, supports=("x",), derived_from=(b,)) for a, b in ("ab", "ba")]
+    assert weights(circle)["x"].supporting == set()
+
+
+def test_only_a_new_contradiction_moves_the_revision():
+    first = seen("a", contradicts=("x",))
+    alias = Observation("b", "other", "model", statement="about a", contradicts=("x",))
+    assert is_news(first, [])
+    assert not is_news(alias, [first])
+    assert not is_news(seen("c", supports=("x",)), [first])
+    assert not is_news(seen("d", contradicts=("x",), derived_from=("a",)), [first])
+    assert is_news(seen("e", contradicts=("y",), derived_from=("a",)), [first])
+    assert is_news(seen("f", contradicts=("x",), derived_from=("a", "unseen")), [first])
