@@ -6,7 +6,7 @@ hop however many statements it has. Reads use SQLAlchemy's asyncio engine.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -44,6 +44,10 @@ class Database(ABC):
     @abstractmethod
     def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
         """Write whole rows, in few statements. Any with the same key are replaced, but events."""
+
+    def put_all(self, connection: Connection, tables: Mapping[Table, Sequence[Row]]) -> None:
+        for table, rows in tables.items():
+            self.put(connection, table, rows)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         """Run `work` and commit, or roll back. Raises `JournalUnavailable`."""

@@ -30,6 +30,7 @@ from effectgate_journal.witness import Mark, Witness
 T = TypeVar("T")
 
 _LARGEST_BATCH = 256
+_SLOW_READING_MS = 250
 
 
 @dataclass(slots=True)
@@ -107,8 +108,12 @@ class Journal:
 
     def _read_clock(self, connection: Connection) -> int:
         # Noting the local time first errs late: a pause in between cannot stretch a lease.
-        local_ms = int(self._monotonic_s() * 1000)
-        now_ms = self.database.now_ms(connection)
+        # It could make a lookup seem later than it was, so a slow reading is taken again.
+        for _ in range(3):
+            local_ms = int(self._monotonic_s() * 1000)
+            now_ms = self.database.now_ms(connection)
+            if self._monotonic_s() * 1000 - local_ms < _SLOW_READING_MS:
+                break
         self._clock_offset_ms = now_ms - local_ms
         return now_ms
 

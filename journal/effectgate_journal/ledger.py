@@ -262,13 +262,6 @@ class Ledger:
 
     def flush(self) -> None:
         seats = self.mirror.seats
-        self.put(schema.events, self._events)
-        self.put(
-            schema.operations,
-            [operation_row(each, seats.get(each.id)) for each in self.changed.values()],
-        )
-        self.put(schema.tasks, [task_row(self._tasks[each]) for each in self._changed_tasks])
-        self.put(schema.claims, list(self._new_claims.items()))
         totals: list[Row] = []
         touches: list[Row] = []
         for service in sorted(self._used_services):
@@ -278,8 +271,18 @@ class Ledger:
             totals.append((service, now.at_ms, now.settled, cost, now.first_attempts, now.retries))
             touches += [(service, each, now.at_ms) for each in sorted(usage.unwritten_touches)]
             usage.unwritten_touches.clear()
-        self.put(schema.usage, totals)
-        self.put(schema.touches, touches)
+        tables: dict[Table, list[Row]] = {
+            schema.events: self._events,
+            schema.operations: [
+                operation_row(op, seats.get(op.id)) for op in self.changed.values()
+            ],
+            schema.tasks: [task_row(self._tasks[each]) for each in self._changed_tasks],
+            schema.claims: list(self._new_claims.items()),
+            schema.usage: totals,
+            schema.touches: touches,
+        }
+        if written := {table: rows for table, rows in tables.items() if rows}:
+            self.database.put_all(self.connection, written)
 
 
 def _use(before: Operation, fact: facts.Change, after: Operation) -> Use | None:

@@ -8,7 +8,7 @@ transaction, so it works behind PgBouncer in transaction mode.
 import asyncio
 import os
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -66,10 +66,12 @@ class Postgres(Database):
         return int(connection.exec_driver_sql(now).scalar_one())
 
     def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+        self.put_all(connection, {table: rows})
+
+    def put_all(self, connection: Connection, tables: Mapping[Table, Sequence[Row]]) -> None:
         # `executemany` pipelines, and the server's idle timeout does not run inside a pipeline.
-        names = table.columns.keys()
-        document = encode([dict(zip(names, row, strict=True)) for row in rows])
-        connection.exec_driver_sql(_insert(table), (document.decode(),))
+        documents = tuple(_document(table, rows) for table, rows in tables.items())
+        connection.exec_driver_sql(_inserts(*tables), documents)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         watchdog = asyncio.get_running_loop().call_later(_SILENCE_S, self._hang_up)
@@ -104,7 +106,17 @@ def read_only_engine(url: URL) -> Engine:
     )
 
 
+def _document(table: Table, rows: Sequence[Row]) -> str:
+    names = table.columns.keys()
+    return encode([dict(zip(names, row, strict=True)) for row in rows]).decode()
+
+
 @cache
+def _inserts(*tables: Table) -> str:
+    """One statement for them all, so one round trip while the fleet's lock is held."""
+    return f"WITH {', '.join(f'put_{each.name} AS ({_insert(each)})' for each in tables)} SELECT"
+
+
 def _insert(table: Table) -> str:
     rows = f"json_populate_recordset(NULL::{table.name}, %s::json)"
     return f"INSERT INTO {table.name} SELECT * FROM {rows} {on_conflict(table)}"

@@ -1,4 +1,4 @@
-"""Real Chromium, and a gateway with something on every page."""
+"""Real Chromium, and signing in with it."""
 
 import pytest
 from playwright.sync_api import expect, sync_playwright

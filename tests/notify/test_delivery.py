@@ -6,6 +6,7 @@ from collections import Counter
 from effectgate.lab.messages import Reply
 from effectgate_journal.commands.outbox import MOST_PENDING
 from tests.console import scenes
+from tests.console.visitor import Visitor
 from tests.support.callers import at_once
 from tests.support.configs import merged, refund
 from tests.support.waiting import PATIENCE_S, eventually
@@ -75,6 +76,23 @@ def test_a_kill_between_commit_and_notification_loses_nothing(gateways, inbox):
     assert first == again != other
 
 
+def test_another_replica_delivers_what_a_dead_one_had_claimed(gateways, inbox, postgres_url):
+    journal = {"url": postgres_url, "lease": "2s"}
+    config = scenes.config(journal=journal, notify={"pager": inbox.receiver()})
+    doomed, killed = gateways(config), threading.Event()
+    inbox.answer = lambda request: killed.wait(PATIENCE_S) and None
+    doomed.operator.halt("on its way")
+    eventually(lambda: inbox.requests, "the first try")
+    survivor = gateways(config)
+    survivor.operator.halt("behind it")
+
+    doomed.kill()
+    inbox.answer = lambda request: Reply(204)
+    killed.set()
+
+    assert sorted(map(reason_of, inbox.wait_for(2))) == ["behind it", "on its way"]
+
+
 def test_one_that_is_always_refused_holds_up_no_other_and_is_given_up(gateways, inbox):
     inbox.answer = lambda request: Reply(400 if b"poison" in request.body else 200, "ok")
     gateway = gateways(scenes.config(notify={"pager": inbox.receiver(give_up_after="4s")}))
@@ -113,6 +131,9 @@ def test_a_journal_that_was_lost_with_its_cursors_still_announces_its_quarantine
 
     assert [each["type"] for each in inbox.wait_for(1)] == ["quarantine"]
     assert scrape(gateway)["quarantined",] == 1
+    assert "in quarantine" in Visitor(gateway, "operator").get("/console").text
+    gateway.reload(merged(gateway.config, {"notify": {"late": inbox.receiver("/late")}}))
+    assert [each["type"] for each in inbox.wait_for(1, "/late")] == ["quarantine"]
 
 
 def test_replicas_skip_no_event_in_the_feed_and_notify_once(gateways, inbox, postgres_url):

@@ -2,9 +2,11 @@
 
 import re
 import subprocess
+from contextlib import closing
 
 from tests.console import scenes
 from tests.support.configs import base_config, refund
+from tests.support.ports import Port
 from tests.support.programs import program
 from tests.support.waiting import eventually
 from tests.telemetry.scraping import scrape
@@ -24,10 +26,10 @@ def test_metrics_tell_what_happened_and_only_to_those_who_see_every_tenant(gatew
     scenes.awaiting_approval(gateway)
     gateway.agent.propose("refund", refund(8), wait=0)
     gateway.operator.halt(tool="deploy")
-    series_before = None
-    for number in range(3):
-        series_before = number and set(scrape(gateway))
-        gateway.agent.propose(f"made-up-{number}", {})
+    gateway.agent.propose("made-up", {})
+    series_before = set(scrape(gateway))
+    for name in ("another", "a-third"):
+        gateway.agent.propose(name, {})
 
     seen = scrape(gateway)
 
@@ -66,6 +68,17 @@ def test_metrics_tell_what_happened_and_only_to_those_who_see_every_tenant(gatew
     assert [name for name in served if f"`{name.removeprefix('effectgate_')}`" not in manual] == []
     lint = [program("promtool"), "check", "metrics"]
     assert subprocess.run(lint, input=text, text=True).returncode == 0
+
+
+def test_a_policy_outage_and_a_refused_reload_show(gateways):
+    with closing(Port()) as unanswered:
+        gateway = gateways(base_config(policy={"server": f"http://127.0.0.1:{unanswered.number}"}))
+        assert scrape(gateway)["policy_outages_total",] == 0
+        assert gateway.agent.propose("refund", refund()).json()["code"] == "policy_unavailable"
+        assert not gateway.reload("tools: [")
+
+        eventually(lambda: scrape(gateway)["policy_outages_total",] == 1, "the refusal's count")
+        assert scrape(gateway)["reload_failed",] == 1
 
 
 def test_a_lost_journal_is_reported_by_a_scrape_that_still_works(gateways, postgres, postgres_url):

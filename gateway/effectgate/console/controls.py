@@ -6,7 +6,7 @@ from effectgate.api.bodies import HaltOrder
 from effectgate.console.operations import shown
 from effectgate.console.visit import ConsoleRoute, Visit, Visiting, filled, go_to
 from effectgate.engine import controls, listing
-from effectgate_journal.errors import Refused
+from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.queries import Filter
 
 router = APIRouter(route_class=ConsoleRoute)
@@ -24,16 +24,20 @@ async def overview(visit: Visiting) -> Response:
 
 async def _overview(visit: Visit, refusal: Refused | None = None) -> Response:
     core, caller = visit.core, visit.caller
-    services = await controls.services(core, caller)
-    services.sort(key=lambda each: -len(each["holding"]) - len(each["waiting"]))
+    try:
+        services = await controls.services(core, caller)
+    except JournalUnavailable:  # this read waits behind any backlog, and a halt does not
+        services = None
+    busiest = sorted(services or (), key=lambda each: -len(each["holding"]) - len(each["waiting"]))
     recent = await listing.operations(core, caller, Filter(), None, _RECENT_SHOWN)
     oldest = (await visit.needs())[:_NEEDS_SHOWN]
     return await visit.page(
         "overview",
         refusal,
         stuck=[(need, await shown(visit, need.operation_id)) for need in oldest],
-        services=services[:_SERVICES_SHOWN],
-        service_names=[each["name"] for each in services],
+        limits_known=services is not None,
+        services=busiest[:_SERVICES_SHOWN],
+        service_names=[each["name"] for each in busiest],
         recent=recent["items"],
     )
 

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from effectgate import story
 from effectgate.console import choices
+from effectgate.durations import format_duration
 from effectgate.engine import statuses
 from effectgate.printable import printable
 from effectgate_journal.errors import Refused
@@ -56,7 +57,14 @@ def _templates() -> Environment:
         "task_states": _TASK_STATES,
         "choices": choices.offered,
     }
-    templates.filters |= {"json": _json, "age": _age, "number": _number, "scope": story.halt_scope}
+    templates.filters |= {
+        "json": _json,
+        "record": _record,
+        "seconds": _seconds,
+        "age": _age,
+        "number": _number,
+        "scope": story.halt_scope,
+    }
     return templates
 
 
@@ -69,6 +77,24 @@ def _visible(value: object) -> object:
 
 def _json(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _record(value: object) -> str:
+    """What a target said, with its text as it was sent and not quoted a second time."""
+    if not isinstance(value, dict):
+        return _json(value)
+    lines = (
+        f"{key}: {item if isinstance(item, str) else _json(item)}" for key, item in value.items()
+    )
+    return "\n".join(line.replace("\n", "\n  ") for line in lines)
+
+
+def _seconds(span_s: float | None) -> str:
+    if span_s is None:
+        return "\N{EN DASH}"
+    precision_ms = 60_000 if span_s >= 3600 else 1000 if span_s >= 60 else 1
+    span_ms = round(span_s * 1000 / precision_ms) * precision_ms
+    return f"{span_s:.3g}s" if 1 <= span_s < 60 else format_duration(span_ms)
 
 
 def _age(since: str | int, now_ms: int) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from msgspec.json import Decoder, encode
 from msgspec.structs import replace
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from effectgate_journal import facts, queries, schema
 from effectgate_journal.commands.command import Command
@@ -68,8 +68,7 @@ def unread(receiver: str, types: Collection[str], connection: Connection) -> Unr
     cursor = cursors(connection).get(receiver)
     if cursor is None:
         return None
-    tip = connection.scalar(select(func.max(_events.seq))) or 0
-    through = min(tip, cursor.seq + _EVENTS_SCANNED)
+    through = min(queries.last_seq(connection), cursor.seq + _EVENTS_SCANNED)
     begins_waiting = (_events.type == "proposed") & (_events.state == State.AWAITING_APPROVAL.value)
     query = select(_events.seq, _events.at_ms, _events.tenant, _events.data).where(
         _events.seq > cursor.seq, _events.seq <= through, _events.type.in_(types) | begins_waiting
@@ -90,7 +89,9 @@ class Subscribe(Command[None]):
 
     def run(self, ledger: Ledger) -> None:
         for receiver in sorted(self.receivers - cursors(ledger.connection).keys()):
-            _save(ledger, receiver, Cursor(ledger.mirror.seq, _quarantine(ledger.connection)))
+            # From before this transaction, which may itself be imposing a quarantine.
+            start = queries.last_seq(ledger.connection)
+            _save(ledger, receiver, Cursor(start, _quarantine(ledger.connection)))
 
 
 def _quarantine(connection: Connection) -> tuple[Pending, ...]:
@@ -98,7 +99,7 @@ def _quarantine(connection: Connection) -> tuple[Pending, ...]:
     if latest is None or latest.release:
         return ()
     query = select(_events.seq, _events.at_ms).where(_events.type == "quarantined")
-    rows = connection.execute(query.order_by(_events.seq.desc()).limit(1))
+    rows = connection.execute(query.where(_events.at_ms == latest.at_ms))
     return tuple(Pending(row.seq, row.at_ms) for row in rows)
 
 
