@@ -57,6 +57,13 @@ def contested_task(gateway, statement="Errors began an hour before the deploy.")
     return task
 
 
+def exhausted_task(gateway):
+    opening = {"objective": "Reconcile last month's invoices", "budget": {"tokens": 20_000}}
+    task = gateway.agent.request("POST", "/v1/tasks", json=opening).json()
+    gateway.agent.request("POST", f"/v1/tasks/{task['id']}/usage", json={"tokens": 20_480})
+    return task
+
+
 def every_page(gateway, target):
     """The address of each kind of page, with something on it."""
     task = contested_task(gateway)
@@ -69,6 +76,7 @@ def every_page(gateway, target):
         "awaiting": awaiting_approval(gateway),
     }
     gateway.agent.request("POST", f"/v1/tasks/{task['id']}/claims", json=claim)
+    spent = exhausted_task(gateway)
     return {
         "overview": "/console",
         **{
@@ -77,5 +85,6 @@ def every_page(gateway, target):
         },
         **{name: f"/console/operations/{each['id']}" for name, each in operations.items()},
         "task": f"/console/tasks/{task['id']}",
+        "exhausted": f"/console/tasks/{spent['id']}",
         "missing": "/console/operations/op_0",
     }

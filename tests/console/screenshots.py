@@ -27,6 +27,16 @@ def test_take_screenshots(gateways, target, sign_in):
     page.goto("/console")
     page.get_by_label("Stop all mutations").fill("Refunds are going to the wrong cards")
     page.get_by_role("button", name="Halt").click()
-    page.screenshot(path=folder / "halted-phone.png")
-    page.set_viewport_size(DESKTOP)
-    page.screenshot(path=folder / "halted-desktop.png")
+    page.get_by_text("The halt is in force").wait_for()
+    at_both_widths(page, folder, "halted")
+
+    gateway.stop()
+    gateway.run("journal", "backup", "copy.db")
+    gateway.run("journal", "restore", "copy.db")
+    at_both_widths(sign_in(gateway.start(), "operator"), folder, "quarantined")
+
+
+def at_both_widths(page, folder, name):
+    for device, viewport in ("desktop", DESKTOP), ("phone", PHONE):
+        page.set_viewport_size(viewport)
+        page.screenshot(path=folder / f"{name}-{device}.png", full_page=True)

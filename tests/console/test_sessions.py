@@ -49,16 +49,21 @@ def test_a_session_has_its_principals_powers_and_no_more(gateways, target):
 
 def test_cookie_headers_and_bad_input(gateways):
     gateway = gateways(scenes.config())
-    operator = Visitor(gateway, "operator")
+    operator, newcomer = Visitor(gateway, "operator"), Visitor(gateway, "nobody")
     token = token_of("operator")
 
     cookie = operator.welcome.headers["set-cookie"]
     assert all(each in cookie for each in ("HttpOnly", "Max-Age=28800", "SameSite=lax"))
     assert token not in cookie and "Secure" not in cookie
     proxied = {"Origin": "https://gateway.example", "Sec-Fetch-Site": "same-origin"}
-    assert "Secure" in operator.post("/console/sign-in", proxied, token=token).headers["set-cookie"]
-    for wanted in ("//gateway.example", "/console/../v1", "https://gateway.example/console"):
-        reply = operator.post("/console/sign-in", token=token, next=wanted)
+    assert "Secure" in newcomer.post("/console/sign-in", proxied, token=token).headers["set-cookie"]
+    for wanted in (
+        "//gateway.example",
+        "/console/../v1",
+        "https://a.example/console",
+        "/console/sign-out",
+    ):
+        reply = newcomer.post("/console/sign-in", token=token, next=wanted)
         assert reply.headers["location"] == "/console"
 
     replies = [
@@ -67,6 +72,7 @@ def test_cookie_headers_and_bad_input(gateways):
         (400, operator.get("/console/operations?cursor=x")),
         (400, operator.get("/console/report?since=never")),
         (404, operator.get("/console/tasks/%00")),
+        (404, operator.get("/console/no/such/page")),
         (404, operator.get("/console/static/sessions.py")),
         (400, operator.post("/console", reason="  ")),
         (413, operator.post("/console", reason="x" * 300_000)),
@@ -83,8 +89,33 @@ def test_cookie_headers_and_bad_input(gateways):
     )
 
     for _ in range(20):
-        operator.post("/console/sign-in", token=token)
+        newcomer.post("/console/sign-in", token=token)
     assert not operator.is_signed_in()
+
+
+def test_a_session_that_cannot_act_says_so_and_can_still_be_ended(gateways):
+    gateway = gateways(scenes.config())
+    first, operator = gateway.config, Visitor(gateway, "operator")
+    rotated = [
+        {**each, "token_sha256": "5" * 64} if each["subject"] == "operator" else each
+        for each in first["principals"]
+    ]
+    assert gateway.reload(merged(first, {"principals": rotated}))
+    expired = Visitor(gateway, "nobody")  # a browser drops the cookie once its time is up
+
+    for visitor in operator, expired:
+        too_late = visitor.post("/console", reason="stop it all")
+        assert "was not done" in visitor.get(too_late.headers["location"]).text
+    assert gateway.fleet_operator.read("/v1/halts")["items"] == []
+
+    # As on a replica that does not know the token, while the others do.
+    assert "Max-Age=0" in operator.post("/console/sign-out").headers["set-cookie"]
+    assert gateway.reload(first)
+    assert not operator.is_signed_in()
+
+    shared_browser = Visitor(gateway, "approver")
+    shared_browser.post("/console/sign-in", token=token_of("auditor"))
+    assert not shared_browser.is_signed_in()  # by the cookie that was replaced
 
 
 def test_a_session_follows_its_principal_across_replicas(gateways, postgres, postgres_url):
@@ -100,9 +131,11 @@ def test_a_session_follows_its_principal_across_replicas(gateways, postgres, pos
     postgres.stop()
     try:
         during = leaver.get("/console")
+        leaving = leaver.post("/console/sign-out")
     finally:
         postgres.start()
     assert during.status_code == 503 and "journal is unavailable" in during.text
+    assert leaving.status_code == 503 and "Max-Age=0" in leaving.headers["set-cookie"]
 
     assert eventually(lambda: leaver.post("/console/sign-out").status_code == 303)
     assert not leaver.is_signed_in()  # though it still offers the cookie

@@ -21,6 +21,10 @@ class Visitor:
         form = {"form_token": self.form_token, **fields}
         return self._request("POST", path, headers or {}, data=form)
 
+    def hidden_fields(self, path):
+        """What the page's forms would send besides what is typed."""
+        return dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', self.get(path).text))
+
     def is_signed_in(self):
         reply = self.get("/console")
         assert reply.status_code == 200 or reply.headers["location"].startswith("/console/sign-in")

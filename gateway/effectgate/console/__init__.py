@@ -5,7 +5,7 @@ from fastapi import APIRouter
 from effectgate.console import controls, entrance, operations, report, tasks
 
 router = APIRouter(include_in_schema=False)
-for _module in (entrance, controls, operations, tasks, report):
+for _module in (controls, operations, tasks, report, entrance):  # the last catches what is left
     router.include_router(_module.router, prefix="/console")
 
 __all__ = ["router"]

@@ -3,7 +3,11 @@
 from effectgate import story, wire
 from effectgate.identity import Principal
 
-_OPERATORS = frozenset({"accept", "resume", "cancel", "revalidate", "compensate"})
+_OPERATORS = frozenset({"accept", "resolve", "resume", "cancel", "revalidate", "compensate"})
+_IN_ORDER = (
+    *("approve", "reject", "review", "accept", "revalidate"),
+    *("resolve", "resume", "compensate", "cancel"),
+)
 
 
 def offered(operation: wire.Operation, person: Principal) -> set[str]:
@@ -24,5 +28,21 @@ def offered(operation: wire.Operation, person: Principal) -> set[str]:
         acts.add("withdraw")
     may_approve = "approver" in person.roles and person.subject != operation["subject"]
     if "approve" in verbs and may_approve and not approved:
-        acts.add("approve")
+        acts |= {"approve", "reject"}
+    may_review = not person.roles.isdisjoint({"approver", "operator"})
+    if "review" in verbs and may_review and person.subject != operation["subject"]:
+        acts.add("review")
     return acts
+
+
+def in_words(acts: set[str]) -> str:
+    """Such as `approve, reject or cancel`."""
+    named = [each for each in _IN_ORDER if each in acts]
+    return " or ".join(filter(None, (", ".join(named[:-1]), *named[-1:])))
+
+
+def standing(operation: wire.Operation) -> str:
+    """Changes whenever an act would come to mean something else, as when another step opens."""
+    steps = [each["status"] for each in operation["steps"]]
+    causes = [each["code"] for each in operation["reasons"]]
+    return " ".join([operation["state"], str(len(operation["attempts"])), *steps, *causes])

@@ -8,6 +8,7 @@ from effectgate import story, wire
 from effectgate.api.bodies import Note, Resolution, Verdict
 from effectgate.api.paging import Cursor
 from effectgate.api.task_bodies import Review
+from effectgate.console import choices
 from effectgate.console.visit import ConsoleRoute, Visit, Visiting, filled, go_to
 from effectgate.engine import access, acts, listing, task_views, views
 from effectgate.intake import malformed, parse_json
@@ -20,6 +21,8 @@ router = APIRouter(route_class=ConsoleRoute)
 
 _PAGE = 50
 _EVENTS_ON_A_PAGE = 500
+_ONLY_AS_SEEN = ("resolve", "resume", "compensate")
+"""An approval names its digest and a review its revision. These name nothing by themselves."""
 _WITH_A_NOTE = {
     "accept": acts.accept_handoff,
     "resume": acts.resume,
@@ -32,11 +35,20 @@ async def shown(visit: Visit, operation_id: str) -> wire.Operation:
     return views.operation(visit.core, await access.find(visit.core, visit.caller, operation_id))
 
 
+async def _open_task(visit: Visit, operation: wire.Operation) -> wire.Task | None:
+    """The task whose evidence bears on what is still to be decided."""
+    if operation["task_id"] is None or operation["terminal"]:
+        return None
+    task = await access.find_task(visit.core, visit.caller, operation["task_id"])
+    return task_views.task(task, visit.caller)
+
+
 @router.get("/approvals")
 async def inbox(visit: Visiting) -> Response:
     waiting = [need for need in await visit.needs() if need.kind == "approval"]
     oldest = [await shown(visit, need.operation_id) for need in waiting[:_PAGE]]
-    return await visit.page("approvals", operations=oldest, total=len(waiting))
+    calls = [(each, await _open_task(visit, each)) for each in oldest]
+    return await visit.page("approvals", calls=calls, total=len(waiting))
 
 
 @router.get("/operations")
@@ -62,16 +74,12 @@ async def _story(
 ) -> Response:
     core, caller = visit.core, visit.caller
     events = await listing.events_of(core, caller, operation_id, cursor, _EVENTS_ON_A_PAGE)
-    operation, task = await shown(visit, operation_id), None
-    if operation["task_id"] and any(
-        each["code"] == "stale_evidence" for each in operation["reasons"]
-    ):
-        task = task_views.task(await access.find_task(core, caller, operation["task_id"]), caller)
+    operation = await shown(visit, operation_id)
     return await visit.page(
         "operation",
         refusal,
         op=operation,
-        task_to_review=task,
+        task=await _open_task(visit, operation),
         timeline=[(text, list(same)) for text, same in groupby(events["items"], story.sentence)],
         later=events["next_cursor"],
     )
@@ -89,7 +97,12 @@ async def act(visit: Visiting, id: str) -> Response:
 
 async def _act(visit: Visit, operation_id: str) -> Operation:
     on, form = (visit.core, visit.caller, operation_id), visit.form
-    match name := form.get("act", ""):
+    name = form.get("act", "")
+    if name in _ONLY_AS_SEEN:
+        standing = choices.standing(await shown(visit, operation_id))
+        if form.get("standing") != standing:
+            raise Refused("wrong_state", "it has changed since that page was shown: read it again")
+    match name:
         case "approve" | "reject":
             verdict = filled(Verdict, form, decision=name, expires_in=None)
             return await acts.approve(*on, **verdict.model_dump(exclude={"expires_in"}))

@@ -1,12 +1,12 @@
 """Filling the templates. What goes into a page is escaped, and cannot hide or disguise text."""
 
-import json
 from datetime import datetime
 from functools import cache
 
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from msgspec import json
 
 from effectgate import story
 from effectgate.console import choices
@@ -34,6 +34,7 @@ _STATES = {
 }
 _TASK_STATES = {"open": "waiting", "accepted": "good", "exhausted": "doubt", "cancelled": "plain"}
 _UNITS_S = {"d": 86_400, "h": 3600, "min": 60}
+_LONGEST_LAID_OUT = 20_000
 
 
 def page(name: str, refusal: Refused | None = None, **shown: object) -> HTMLResponse:
@@ -56,8 +57,10 @@ def _templates() -> Environment:
         "states": _STATES,
         "task_states": _TASK_STATES,
         "choices": choices.offered,
+        "standing": choices.standing,
     }
     templates.filters |= {
+        "in_words": choices.in_words,
         "json": _json,
         "record": _record,
         "seconds": _seconds,
@@ -70,13 +73,21 @@ def _templates() -> Environment:
 
 def _visible(value: object) -> object:
     """Spell out characters that have no shape, such as one that reverses the text after it."""
-    if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
+    if isinstance(value, Markup) or not isinstance(value, str):
         return value
-    return "\n".join(map(printable, value.split("\n")))
+    lines = value.split("\n")
+    return "\n".join(
+        each if each.isascii() and each.isprintable() else printable(each) for each in lines
+    )
 
 
 def _json(value: object) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
+    """Always whole, but a large value stays on one line: indenting can multiply its size."""
+    compact = json.encode(value).decode()
+    if len(compact) > _LONGEST_LAID_OUT:
+        return compact
+    laid_out = json.format(compact, indent=2)
+    return laid_out if len(laid_out) <= _LONGEST_LAID_OUT else compact
 
 
 def _record(value: object) -> str:

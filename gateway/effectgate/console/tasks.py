@@ -9,6 +9,7 @@ from effectgate.console.visit import ConsoleRoute, Visit, Visiting, filled, go_t
 from effectgate.engine import access, listing, task_views, tasks
 from effectgate_journal.errors import Refused
 from effectgate_journal.queries import Filter
+from effectgate_journal.tasks import TaskState
 
 router = APIRouter(route_class=ConsoleRoute)
 
@@ -16,9 +17,12 @@ _PAGE = 50
 
 
 @router.get("/tasks")
-async def list_tasks(visit: Visiting, cursor: Cursor = None) -> Response:
-    found = await listing.tasks(visit.core, visit.caller, {"tenant": None}, cursor, _PAGE)
-    return await visit.page("tasks", found=found)
+async def list_tasks(
+    visit: Visiting, state: TaskState | None = None, cursor: Cursor = None
+) -> Response:
+    wanted = {"tenant": None, "state": state}
+    found = await listing.tasks(visit.core, visit.caller, wanted, cursor, _PAGE)
+    return await visit.page("tasks", found=found, state=state)
 
 
 @router.get("/tasks/{id}")

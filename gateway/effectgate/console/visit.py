@@ -1,5 +1,6 @@
 """One request from a browser: who is signed in, what they typed, and the page that answers."""
 
+import asyncio
 import hmac
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
@@ -64,9 +65,12 @@ class ConsoleRoute(APIRoute):
 def _refused(request: Request, refusal: Refused) -> Response:
     if refusal.code != "unauthenticated":
         return page("refused", refusal=refusal)
-    wanted = {"next": request.url.path} if request.method == "GET" else {}
-    ended = {"ended": "1"} if COOKIE in request.cookies else {}
-    return go_to(f"/console/sign-in?{urlencode(wanted | ended)}")
+    query = {"next": request.url.path}
+    if request.method == "POST":
+        query["after"] = "act"
+    elif COOKIE in request.cookies:
+        query["after"] = "session"
+    return go_to(f"/console/sign-in?{urlencode(query)}")
 
 
 def go_to(path: str) -> Response:
@@ -116,7 +120,8 @@ class Visit:
     async def page(self, name: str, refusal: Refused | None = None, **shown: object) -> Response:
         """With what every page carries: what is stopped, and how many need a person."""
         quarantine = await self.core.journal.database.read(queries.quarantine)
-        return page(
+        return await asyncio.to_thread(  # a large page must not hold up operations
+            page,
             name,
             refusal,
             me=self.caller,
@@ -131,14 +136,20 @@ class Visit:
         )
 
 
+async def key_and_form(request: Request) -> tuple[sessions.Key, Form]:
+    """Raises `Refused`, also for a form that did not come from this session's own page."""
+    key = sessions.Key.offered(request.cookies.get(COOKIE, ""))
+    if request.method != "POST":
+        return key, {}
+    form = await read_form(request)
+    if not hmac.compare_digest(form.get("form_token", "").encode(), key.form_token.encode()):
+        raise Refused("forbidden", "this form is from an earlier session: reload its page")
+    return key, form
+
+
 async def _visit(request: Request) -> Visit:
     core: Core = request.app.state.core
-    key = sessions.Key.offered(request.cookies.get(COOKIE, ""))
-    form: Form = {}
-    if request.method == "POST":
-        form = await read_form(request)
-        if not hmac.compare_digest(form.get("form_token", "").encode(), key.form_token.encode()):
-            raise Refused("forbidden", "this form is from an earlier session: reload its page")
+    key, form = await key_and_form(request)
     return Visit(core, await sessions.signed_in(core, key), key, form)
 
 

@@ -56,6 +56,7 @@ class OpenSession(Command[None]):
 
 @dataclass(frozen=True, slots=True)
 class CloseSession(Command[None]):
+    urgent = True
     id: str
 
     def run(self, ledger: Ledger) -> None:
