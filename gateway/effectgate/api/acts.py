@@ -95,12 +95,5 @@ async def accept_handoff(visit: Visiting, id: str) -> Response:
 async def resolve(visit: Visiting, id: str) -> Response:
     """For operators: say what became of the open step. Only probes can verify it afterwards."""
     body = await visit.body(Resolution)
-    operation = await acts.resolve(
-        visit.core,
-        visit.caller,
-        id,
-        finding=body.finding,
-        evidence=body.evidence,
-        result=body.result,
-    )
+    operation = await acts.resolve(visit.core, visit.caller, id, **dict(body))
     return await operation_answer(visit, operation)

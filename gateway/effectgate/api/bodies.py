@@ -68,6 +68,9 @@ class Resolution(Body):
     """How you know. Kept in the journal."""
     result: Any = None
     """With `applied`: the step's result, for later steps and probes."""
+    attempt_id: Name | None = None
+    """The open step's last attempt that you saw. The finding is refused if the step has been sent
+    since, or is no longer open."""
 
     @model_validator(mode="after")
     def _result_needs_an_effect(self) -> Self:
