@@ -129,6 +129,7 @@ class Tool:
 class TaskKind:
     name: str
     tenants: frozenset[str] | None
+    opened_by: tuple[Literal["agent", "operator"], ...]
     input_schema: ArgumentSchema
     budget: BudgetSettings
     questions: tuple[str, ...]

@@ -41,6 +41,7 @@ def _build(
     return TaskKind(
         name=name,
         tenants=None if settings.tenants is None else frozenset(settings.tenants),
+        opened_by=tuple(settings.opened_by),
         input_schema=schema,
         budget=settings.budget,
         questions=tuple(settings.questions),

@@ -1,6 +1,6 @@
 """One entry of `task_kinds`, as it is written. Docstrings here are the editor schema's help."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -55,6 +55,10 @@ class TaskKindSettings(Section):
     """What it is for."""
     tenants: Annotated[list[Name], Field(min_length=1)] | None = None
     """The tenants that may open one. Default: all."""
+    opened_by: Annotated[list[Literal["agent", "operator"]], Field(min_length=1)] = Field(
+        default=["agent", "operator"]
+    )
+    """The roles that may open one. An agent that may can always start over with a new budget."""
     input_schema: dict[str, Any] = Field(default={"type": "object"})
     """A JSON Schema for the task's input, which expressions see as `args`."""
     budget: BudgetSettings = BudgetSettings()
