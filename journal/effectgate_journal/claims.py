@@ -26,6 +26,10 @@ def identity(operation: Operation) -> str:
     """The business identity if the tool declares one, else the call as this subject made it."""
     if operation.effect_key is not None:
         return digest("effect", operation.tenant, operation.tool, operation.effect_key)
+    return lookalike(operation)
+
+
+def lookalike(operation: Operation) -> str:
     return digest("lookalike", operation.tenant, operation.proposer.subject, operation.call_digest)
 
 

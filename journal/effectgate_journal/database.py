@@ -45,6 +45,10 @@ class Database(ABC):
     def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
         """Write whole rows, in few statements. Any with the same key are replaced, but events."""
 
+    def others_may_have_written(self, connection: Connection) -> bool:
+        """Since this was last asked."""
+        return True
+
     def put_all(self, connection: Connection, tables: Mapping[Table, Sequence[Row]]) -> None:
         for table, rows in tables.items():
             self.put(connection, table, rows)

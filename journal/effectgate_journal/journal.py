@@ -176,7 +176,7 @@ class Journal:
         if not only_looks:
             self.database.lock(connection)
         changes = Changes()
-        if self._mirror and self.database.shared:
+        if self._mirror and self.database.others_may_have_written(connection):
             caught_up = self._mirror.catch_up(connection)
             if caught_up is None:
                 self._mirror = None

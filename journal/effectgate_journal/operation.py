@@ -47,7 +47,7 @@ class Attempt(Value, frozen=True):
     detail: str = ""
     record: Json = None
     answered: bool = False
-    """A whole reply came, so the request is no longer running at the target."""
+    """A whole reply came from the target itself, so the request is no longer running there."""
     withheld: bool = False
     """The gateway itself held it back after committing it, which costs no retry."""
 

@@ -56,6 +56,12 @@ class Sqlite(Database):
             raise JournalUnavailable("the journal's file was removed or replaced")
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
+    def others_may_have_written(self, connection: Connection) -> bool:
+        # No other gateway can have, but a person can restore a backup into the open file.
+        version = connection.exec_driver_sql("PRAGMA data_version").scalar_one()
+        former, connection.info["data_version"] = connection.info.get("data_version"), version
+        return bool(version != former)
+
     def now_ms(self, connection: Connection) -> int:
         return time.time_ns() // 1_000_000
 

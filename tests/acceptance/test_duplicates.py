@@ -132,3 +132,15 @@ def test_changed_effect_key_loads_only_when_acknowledged(gateways):
     assert "effect_key_changed_from" in gateway.log
     changed["effect_key_changed_from"] = refund_tool()["effect_key"]
     assert gateway.reload(base_config(tools={"refund": changed}))
+
+
+def test_added_effect_key_does_not_forget_an_unsettled_call(gateways, target):
+    blind = {"reconcile": None}
+    keyless = refund_tool(blind, effect_key=None, resource=None)
+    gateway = gateways(base_config(tools={"refund": keyless}))
+    target.answer(500, commit=True)
+    unknown = gateway.agent.propose("refund", refund()).json()
+    assert gateway.reload(base_config(tools={"refund": refund_tool(blind, resource=None)}))
+    assert gateway.agent.propose("refund", refund()).json()["id"] == unknown["id"]
+    assert gist(gateway.agent.propose("refund", refund(), key="k")) == (409, "possible_duplicate")
+    assert len(target.effects) == 1

@@ -49,11 +49,15 @@ def test_recovery_goes_on_at_the_open_step_with_the_operators_result(gateways, t
 def test_finding_is_refused_while_the_request_may_still_be_running(gateways, target):
     gateway = gateways(base_config(tools=two_steps()))
     finding = {"finding": "not_applied", "evidence": "not in the dashboard"}
+    # A proxy that gives up on the target says nothing of what the target is still doing.
+    target.answer(502)
+    target.answer(504)
     target.drop_request()
-    silent = gateway.agent.propose("both", CALL)
-    early = gateway.operator.act(silent, "resolve", **finding)
-    assert gist(early) == (409, "wrong_state")
-    assert int(early.headers["Retry-After"]) > 0
+    for name in "xyz":
+        silent = gateway.agent.propose("both", {"name": name, "value": "v"})
+        early = gateway.operator.act(silent, "resolve", **finding)
+        assert gist(early) == (409, "wrong_state")
+        assert int(early.headers["Retry-After"]) > 0
 
     target.answer(500)
     answered = gateway.agent.propose("both", {"name": "b", "value": "v"})

@@ -83,6 +83,9 @@ class Link(Sqlite):
     def lock(self, connection):
         """Nothing else runs meanwhile."""
 
+    def others_may_have_written(self, connection):
+        return self.shared
+
     def now_ms(self, connection):
         return self._world.clock.now_ms
 

@@ -60,9 +60,12 @@ class Gateway:
 
         self.process.create_task(adopt())
 
-    def stop(self):
+    def stop(self, grace_s=None, exit_s=0):
+        """`exit_s` is how long the process lives on once its engine has stopped."""
+
         async def drain():
-            await self._replica.stop(self.world.chance.random.choice([0.02, 1.0]))
+            await self._replica.stop(grace_s or self.world.chance.random.choice([0.02, 1.0]))
+            await asyncio.sleep(exit_s)
             self.crash()
 
         self.serving = False

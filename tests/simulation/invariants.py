@@ -111,7 +111,7 @@ def silence_is_not_failure(story):
                 yield f"{life.id} was resolved while its request could still be running"
     for life in story.lives.values():
         if life.end and life.end.state in NOTHING_APPLIED and life.tool != "peek":
-            if life.effects and not story.is_beyond_promise(life):
+            if life.effects and not life.is_beyond_promise:
                 yield f"{life.id} is {life.end.state}, and had an effect"
             if not life.of("resolved") and not all(each.harmless for each in life.requests):
                 yield f"{life.id} is {life.end.state}, though a request may have arrived"

@@ -173,7 +173,10 @@ class People:
             step = operation.open_step or operation.steps[-1]
             applied = self._world.target.effects_of(operation.id, step.name)
             finding = "close" if action == "close" else "applied" if applied else "not_applied"
-            return partial(acts.resolve, finding=finding, evidence="the ledger", result={"id": 1})
+            # The ledger says nothing of a request that had not ended when it was read.
+            seen = [each.id for each in step.attempts if each.outcome or applied]
+            said = {"evidence": "the ledger", "result": {"id": 1}}
+            return partial(acts.resolve, finding=finding, attempt_id=["none", *seen][-1], **said)
         if action in ("view", "withdraw"):
             return access.find if action == "view" else acts.withdraw
         return partial(getattr(acts, action.replace("accept", "accept_handoff")), reason=None)

@@ -15,7 +15,7 @@ def no_blind_repeat(story):
         yield from _resend(story, life, attempt, request)
         if life.predecessor and not life.of("attempt_started", before=attempt.seq):
             yield from _takeover(story.lives[life.predecessor], life, attempt)
-    trusted = [each for each in story.lives.values() if not story.is_beyond_promise(each)]
+    trusted = [each for each in story.lives.values() if not each.is_beyond_promise]
     for life in trusted:
         for step, times in Counter(each.request.step for each in life.effects).items():
             if times > 1 and configs.TOOLS[life.tool].steps[step] != "always":

@@ -34,6 +34,11 @@ class Life:
         return [each for each in self.events if each.type in types and each.seq < before]
 
     @property
+    def is_beyond_promise(self):
+        """A process froze on the way to its socket."""
+        return any(each.stalled for each in self.requests)
+
+    @property
     def end(self):
         return next((each for each in self.events if each.state in ENDED), None)
 
@@ -82,23 +87,6 @@ class Story:
         for request in self.requests:
             if attempt := self.attempt_behind(request):
                 yield self.lives[request.operation], attempt, request
-
-    def is_beyond_promise(self, life):
-        """A process froze on the way to its socket, or an operator's finding was out of date.
-
-        That is a finding which an attempt overtook before the gateway had begun to judge it.
-        """
-        for finding in life.of("resolved"):
-            judged = life.of("decided", before=finding.seq)[-1].data["input"]["time"]["unix_ms"]
-            begun = sum(each.at_ms <= judged for each in life.of("attempt_started"))
-            if finding.data["finding"] == "not_applied" and any(
-                sum(a.outcome is not None for step in call.about.steps for a in step.attempts)
-                < begun
-                for call in self.calls
-                if call.action == "resolve" and call.about.id == life.id and call.at_ms <= judged
-            ):
-                return True
-        return any(each.stalled for each in life.requests)
 
     def lines(self):
         """Everything, in order of time."""

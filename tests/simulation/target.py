@@ -150,7 +150,8 @@ class Wire:
         reply = await self._await(*world.target.receive(request, timeout_s), timeout_s)
         status = reply.response and reply.response["status"]
         request.harmless = reply.detail == "connection refused" or status in _REFUSALS.values()
-        request.answered, request.acknowledged = request.harmless or bool(status), status == 200
+        request.answered = request.harmless or status not in (None, 502)
+        request.acknowledged = status == 200
         return reply
 
     async def _await(self, reply, after_s, timeout_s):

@@ -5,11 +5,15 @@ Each script takes the storm's place. The calm and every check follow as for any 
 
 import asyncio
 from collections import defaultdict
+from functools import partial
+from math import inf
 
 import pytest
 
-from effectgate.engine import acts
+from effectgate.engine import acts, admit, controls, driver
 from effectgate.engine.admit import Proposal
+from effectgate.engine.moves import Rest
+from tests.simulation import configs
 from tests.simulation.people import ROOT
 from tests.simulation.run import simulate
 
@@ -33,6 +37,16 @@ async def until(world, operation, holds):
         while not holds(operation := world.store.operation(operation.id)):
             await asyncio.sleep(0.001)
     return operation
+
+
+def slow_down(monkeypatch, module):
+    """Each decision that the module asks for takes a second."""
+
+    async def slowly(*arguments, real=module.decide):
+        await asyncio.sleep(1)
+        return await real(*arguments)
+
+    monkeypatch.setattr(module, "decide", slowly)
 
 
 def play(script):
@@ -68,23 +82,116 @@ def test_compensation_is_not_sent_once_the_request_in_flight_is_refused():
 
 
 @pytest.mark.parametrize("tool", ["flag", "ship"])
-def test_finding_of_not_applied_is_refused_if_an_attempt_overtook_it(tool, monkeypatch):
-    async def slowly(*arguments, real=acts.decide):
-        await asyncio.sleep(1)
-        return await real(*arguments)
-
-    monkeypatch.setattr(acts, "decide", slowly)
+@pytest.mark.parametrize("when", ["before it arrived", "while it was judged"])
+def test_finding_of_not_applied_is_refused_if_an_attempt_overtook_it(tool, when, monkeypatch):
+    slow_down(monkeypatch, acts)
 
     async def script(world, people):
         operation = await call(world, people, tool, 10, "error before the commit")
         operation = await until(world, operation, lambda op: op.state == "outcome_unknown")
         world.policy_down_until_s = world.clock.now_s + 0.4  # so that the resend comes second
         always(world, "error after the commit")
-        await people.act(ROOT, "resolve", operation)
+        finding = {"finding": "not_applied", "evidence": "the ledger"}
+        if when == "before it arrived":
+            finding["attempt_id"] = operation.steps[0].attempts[-1].id
+            await until(world, operation, lambda op: op.handoff)
+        request = partial(acts.resolve, operation_id=operation.id, **finding)
+        await people.ask(ROOT, "resolve", operation, request)
         assert world.calls[-1].refusal == "wrong_state"
 
     (life,) = play(script)
     assert life.effects
+
+
+@pytest.mark.parametrize("next_step", ["in doubt", "halted"])
+def test_finding_of_applied_that_is_sent_twice_passes_over_no_step(next_step):
+    async def script(world, people):
+        operation = await call(world, people, "ship", 10, "error after the commit")
+        operation = await until(world, operation, lambda op: op.handoff)
+        await asyncio.sleep(configs.TIMEOUT_MS / 1000)
+        always(world, "error before the commit")
+        finding = {"finding": "applied", "evidence": "the ledger", "result": 1}
+        if next_step == "halted":
+            await people.ask(ROOT, "halt", {}, partial(controls.halt, reason="a test"))
+        else:
+            finding["attempt_id"] = operation.steps[0].attempts[-1].id
+        request = partial(acts.resolve, operation_id=operation.id, **finding)
+        for refusal in (None, "wrong_state"):
+            await people.ask(ROOT, "resolve", operation, request)
+            assert world.calls[-1].refusal == refusal
+            await asyncio.sleep(1)
+
+    (life,) = play(script)
+    assert [each.data["finding"] for each in life.of("resolved")].count("applied") == 1
+
+
+def test_resume_does_not_lift_a_cancel_that_overtook_it(monkeypatch):
+    slow_down(monkeypatch, acts)
+
+    async def script(world, people):
+        operation = await call(world, people, "flag", 10, "error before the commit")
+        operation = await until(world, operation, lambda op: op.handoff)
+        always(world)
+        resuming = asyncio.ensure_future(people.act(ROOT, "resume", operation))
+        await asyncio.sleep(0.5)
+        assert (await people.act(BOT, "cancel", operation)).stop
+        await resuming
+
+    (life,) = play(script)
+    assert life.effects == []
+
+
+def test_failed_probe_is_not_forgotten_when_its_commit_fails():
+    async def script(world, people):
+        operation = await call(world, people, "order", 10)
+        await until(world, operation, lambda op: op.probes)
+        (effect,), readings = world.target.effects, len(world.target.readings)
+        effect.shows_s, world.store.down_until_s = inf, inf
+        async with asyncio.timeout(20):
+            while len(world.target.readings) == readings:
+                await asyncio.sleep(0.001)
+        effect.shows_s, world.store.down_until_s = 0, world.clock.now_s + 0.15
+
+    (life,) = play(script)
+    rounds = [each.data["results"][0] for each in life.of("probed")]
+    assert [each["verdict"] for each in rounds[:3]] == ["pass", "fail", "pass"]
+    assert life.end.at_ms - rounds[2]["at_ms"] >= configs.HOLD_FOR_MS
+
+
+def test_pause_before_a_rest_does_not_lose_the_time_to_ask_again(monkeypatch):
+    async def script(world, people):
+        def pausing(*arguments, real=driver.next_move):
+            move = real(*arguments)
+            if isinstance(move, Rest) and arguments[0].wait:
+                world.clock.now_s += 0.25
+                monkeypatch.setattr(driver, "next_move", real)
+            return move
+
+        monkeypatch.setattr(driver, "next_move", pausing)
+        operation = await call(world, people, "ship", 10)
+        world.policy_down_until_s = inf
+        await until(world, operation, lambda op: op.wait)
+        world.policy_down_until_s = world.clock.now_s + 0.1
+
+    (life,) = play(script)
+    assert life.end.state == "outcome_verified"
+
+
+def test_call_still_being_judged_when_its_gateway_stops_commits_no_attempt(monkeypatch):
+    slow_down(monkeypatch, admit)
+
+    async def script(world, people):
+        always(world)
+        await asyncio.sleep(3)
+        proposal = Proposal("mail", {"name": "a", "amount": 10, "region": "eu"})
+        proposing = asyncio.ensure_future(people.propose(BOT, proposal))
+        await asyncio.sleep(0.1)
+        gateway = next(each for each in world.serving() if each.core.admitting)
+        gateway.stop(grace_s=0.1, exit_s=3)
+        await proposing
+        assert world.calls[-1].refusal == "journal_unavailable"
+
+    assert play(script) == []
 
 
 def test_approval_that_a_reload_made_needless_is_noticed_after_a_policy_outage():

@@ -116,9 +116,14 @@ async def resume(core: Core, caller: Principal, operation_id: str, reason: str |
         if act.operation.state is State.DENIED:
             return act.operation
         await act.authorise("resume")
-        as_operator = "operator" in caller.roles
-        command = people.Resume(**act.heading(), as_operator=as_operator, reason=reason)
-        return await core.commit(command)
+        return await core.commit(
+            people.Resume(
+                **act.heading(),
+                as_operator="operator" in caller.roles,
+                seen_stop=act.operation.stop,
+                reason=reason,
+            )
+        )
 
 
 async def cancel(core: Core, caller: Principal, operation_id: str, reason: str | None) -> Operation:
@@ -151,7 +156,9 @@ async def resolve(
     finding: Literal["applied", "not_applied", "close"],
     evidence: str,
     result: Json = None,
+    attempt_id: str | None = None,
 ) -> Operation:
+    """Without `attempt_id`, the finding is about the operation as it is when this is called."""
     async with _acting(core, caller, operation_id) as act:
         access.require_role(caller, "operator")
         if finding != "close":
@@ -162,7 +169,7 @@ async def resolve(
                 finding=finding,
                 evidence=evidence,
                 step_index=act.operation.open_index,
-                attempts_ended=people.attempts_ended(act.operation),
+                attempt_id=attempt_id or people.attempt_in_doubt(act.operation),
                 result=result,
             )
         )

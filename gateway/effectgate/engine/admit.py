@@ -26,6 +26,7 @@ from effectgate_policies import PolicyUnavailable
 
 _MOST_ADMITTING = 1000
 """Proposals being judged at once. More could not be committed before their callers gave up."""
+_SHUTTING_DOWN = "this gateway is shutting down"
 _DENIED_TOO_OFTEN = (
     "the policy does not allow this call now; a dry run gives its reasons. "
     "This caller has been refused too often for each denial to be kept as an operation"
@@ -47,7 +48,7 @@ class Proposal:
 async def propose(core: Core, caller: Principal, proposal: Proposal) -> Admission:
     """The operation, new, replayed or denied. Raises `Refused`, `Fenced`, `JournalUnavailable`."""
     if core.stage is not Stage.RUNNING:
-        raise JournalUnavailable("this gateway is shutting down")
+        raise JournalUnavailable(_SHUTTING_DOWN)
     if core.admitting >= _MOST_ADMITTING:
         raise Refused("queue_full", "this gateway is overloaded", retry_after_ms=1000)
     core.admitting += 1
@@ -107,6 +108,8 @@ async def _admit(
             may_send = second.allow and not second.approvals_required
     except PolicyUnavailable as error:
         raise policy_unavailable(error) from None
+    if core.stage is Stage.STOPPED:  # nobody would send it, and it would be left in doubt
+        raise JournalUnavailable(_SHUTTING_DOWN)
     if setup is not core.setup:
         return None
 

@@ -1,7 +1,8 @@
 """What every part of the engine shares. The journal, targets and randomness are all passed in."""
 
+import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
@@ -15,13 +16,14 @@ from effectgate.engine.tracing import span
 from effectgate.engine.watching import Watches
 from effectgate_journal import queries
 from effectgate_journal.commands.command import Command, Lease
-from effectgate_journal.errors import Fenced, Refused
+from effectgate_journal.errors import Fenced, JournalUnavailable, Refused
 from effectgate_journal.journal import Changes, Journal
 from effectgate_journal.operation import Operation
 
 T = TypeVar("T")
 
 _CALLERS_PATIENCE_S = 1.7
+_INSISTING_PAUSE_S = 0.2
 _MOST_TICKETS_IN_DOUBT = 10_000
 
 
@@ -75,6 +77,17 @@ class Core:
         """Submit for a driver, which waits as long as the journal takes."""
         with span("commit", operation, command=type(command).__name__):
             return await self.journal.submit(command)
+
+    async def insist(self, operation: Operation, command: Command[object]) -> None:
+        """Offer what a target said, which exists nowhere else, until the journal answers.
+
+        The command must be harmless if it runs twice.
+        """
+        while True:
+            with suppress(JournalUnavailable):
+                await self.record(operation, command)
+                return
+            await asyncio.sleep(_INSISTING_PAUSE_S)
 
     @contextmanager
     def ticketed(self, attempt_id: str, ticket: Ticket) -> Iterator[None]:

@@ -66,7 +66,8 @@ class Driver:
         if operation is None or operation.ending or operation.owner != replica:
             return watch.ticks != ticks or core.lease.replica != replica
         plan = await core.plan_of(operation)
-        move = next_move(operation, plan, self._circumstances(operation, plan))
+        given = self._circumstances(operation, plan)
+        move = next_move(operation, plan, given)
         if core.stage is not Stage.RUNNING and (move is Do.DISPATCH or isinstance(move, Rest)):
             return False
         match move:
@@ -83,7 +84,7 @@ class Driver:
             case Do():
                 raise RuntimeError(f"the plan has nothing to {move.name} with")
             case Rest(until_ms):
-                await watch.news(ticks, self._seconds_until(until_ms))
+                await watch.news(ticks, self._seconds_until(until_ms, given.now_ms))
             case _:
                 await core.record(operation, Conclude(operation, replica, (move,)))
         return True
@@ -111,8 +112,9 @@ class Driver:
         again_ms = None if pause_ms is None else self._core.now_ms() + pause_ms
         self._asked = _LastAsked(after.version, nudges, times, again_ms)
 
-    def _seconds_until(self, until_ms: int | None) -> float | None:
-        now_ms, again_ms = self._core.now_ms(), self._asked.again_ms
+    def _seconds_until(self, until_ms: int | None, now_ms: int) -> float | None:
+        """`now_ms` is when the move was chosen. A later reading could skip a time to ask again."""
+        again_ms = self._asked.again_ms
         if again_ms is not None and again_ms >= now_ms:
             until_ms = min(again_ms, until_ms or again_ms)
         return None if until_ms is None else (max(until_ms - now_ms, 0) + 1) / 1000

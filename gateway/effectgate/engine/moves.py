@@ -80,6 +80,8 @@ def _before_a_send(
     if given.now_ms < step.not_before_ms:
         return _rest(step.not_before_ms, expires_ms)
     if operation.wait and operation.wait.on == "lookup":
+        if given.moved_target:
+            return Do.DISPATCH  # to be denied: another account's answer would prove nothing
         due_ms = step.last_lookup.ended_ms + _BLIND_LOOKUP_PAUSE_MS if step.last_lookup else 0
         return Do.LOOK_UP if given.now_ms >= due_ms else Rest(due_ms)
     return Do.DISPATCH if _may_ask(operation, given) else _rest(deadline_ms, expires_ms)

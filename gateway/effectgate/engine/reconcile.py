@@ -26,7 +26,7 @@ async def look_up(core: Core, operation: Operation, replica: int, lookup: Reconc
         finding, result, detail, observed = "inconclusive", None, str(doubt), doubt.observed
     found = Lookup(finding, began_ms, core.now_ms(), detail, observed)
     step = operation.steps[operation.open_index].name
-    await core.record(
+    await core.insist(
         operation, RecordLookup(operation.id, replica, facts.LookedUp(step, found, result))
     )
 

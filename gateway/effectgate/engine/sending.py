@@ -17,7 +17,8 @@ from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.operation import Attempt, Operation, Stop
 
 _WITHHELD_PAUSE_MS = 20
-_RECORDING_PAUSE_S = 0.2
+_PROXY_GAVE_UP = (502, 504)
+"""These come from in front of the target, which may still be at work."""
 
 
 async def send(core: Core, watch: Watch, operation: Operation, plan: Plan) -> None:
@@ -42,7 +43,7 @@ async def send(core: Core, watch: Watch, operation: Operation, plan: Plan) -> No
         with span("attempt", operation, step=step.name, target=attempt.target):
             reply = await _exchange(line, ticket.prepared, left_ms / 1000, watch)
         finished, stop = _outcome(core, operation, plan, line, reply)
-    await _record(core, operation, FinishAttempt(operation.id, attempt.replica, finished, stop))
+    await core.insist(operation, FinishAttempt(operation.id, attempt.replica, finished, stop))
 
 
 def _cause_to_withhold(
@@ -101,16 +102,7 @@ def _outcome(
         detail,
         record,
         result,
-        answered=reply.response is not None,
+        answered=reply.response is not None and reply.response.get("status") not in _PROXY_GAVE_UP,
         pause_ms=pause_ms(reply, step, plan.retry, core.random),
     )
     return finished, stop_after(reply, operation, detail)
-
-
-async def _record(core: Core, operation: Operation, command: FinishAttempt) -> None:
-    """The reply exists nowhere else, so it is offered until the journal takes or refuses it."""
-    while True:
-        with suppress(JournalUnavailable):
-            await core.record(operation, command)
-            return
-        await asyncio.sleep(_RECORDING_PAUSE_S)

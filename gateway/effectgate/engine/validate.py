@@ -28,7 +28,8 @@ async def probe(
 
     verified, handoff = False, None
     failed = [each for each in results if each.verdict == "fail"]
-    if all(each.verdict == "pass" for each in results):
+    passed = all(each.verdict == "pass" for each in results)
+    if passed:
         since_ms = None if probed.after_gap else run.passing_since_ms
         verified = (0 if since_ms is None else began_ms - since_ms) >= plan.hold_for_ms
     elif any(final for _, final in outcomes) or _is_over(run, plan, core.now_ms()):
@@ -36,9 +37,9 @@ async def probe(
         code, verb = ("validation_failed", "failed") if failed else ("unverified", "could not tell")
         handoff = Reason(code, f"probe {first.name} {verb}: {first.detail}")
     refuted = bool(handoff and failed)
-    await core.record(
-        operation, RecordProbes(operation, replica, probed, verified, refuted, handoff)
-    )
+    # Counterevidence must not be lost. A pass that was recorded late would hide a gap instead.
+    record = core.record if passed else core.insist
+    await record(operation, RecordProbes(operation, replica, probed, verified, refuted, handoff))
 
 
 def _is_over(run: Validation, plan: config.Validation, now_ms: int) -> bool:

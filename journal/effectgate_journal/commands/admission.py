@@ -42,6 +42,11 @@ class Admit(Command[Admission]):
     """Why a compensation was asked for."""
 
     def claims(self) -> Iterable[str]:
+        yield from self._own_claims()
+        if self.draft.effect_key is not None:
+            yield claims.lookalike(self.draft)
+
+    def _own_claims(self) -> Iterable[str]:
         if self.draft.kind == "mutation":
             yield claims.identity(self.draft)
             if self.key is not None:
@@ -79,7 +84,7 @@ class Admit(Command[Admission]):
             _check_room(ledger, draft)
         operation = ledger.begin(draft)
         ledger.note(operation, self.notes)
-        for digest in self.claims():
+        for digest in self._own_claims():
             ledger.claim(digest, operation.id)
         if found.predecessor:
             relation: facts.Relation = "compensation" if draft.compensates else "repeat"

@@ -43,8 +43,9 @@ def by_content(ledger: Ledger, draft: Operation, keyed: bool, window_ms: int) ->
             return Same(successor, "compensation" if draft.compensates else "repeat")
         if draft.repeat_of and predecessor.ended_with_nothing:
             predecessor = None  # there is no effect to repeat, so it is a call like any other
-    if draft.effect_key is not None:
-        return _by_effect_key(ledger, draft) or New(predecessor)
+    if draft.effect_key is not None and (same := _by_effect_key(ledger, draft)):
+        return same
+    # Under an effect key, this finds only a call that was made before the tool had one.
     earlier = _lookalike(ledger, draft)
     new = New(predecessor, earlier.id if earlier else None)
     if earlier is None or draft.compensates:
@@ -113,7 +114,7 @@ def _by_effect_key(ledger: Ledger, draft: Operation) -> Same | None:
 
 def _lookalike(ledger: Ledger, draft: Operation) -> Operation | None:
     """The latest same call that had, or may yet have, an effect."""
-    operation_id = ledger.claimant(claims.identity(draft))
+    operation_id = ledger.claimant(claims.lookalike(draft))
     operation = ledger.find(operation_id) if operation_id else None
     while operation and operation.ended_with_nothing:
         earlier_id = operation.earlier_lookalike

@@ -137,13 +137,15 @@ class Resume(Act):
     """Look again. Only an operator's resume lifts a stop or renews the attempts."""
 
     as_operator: bool
+    seen_stop: Stop | None
+    """The stop when the request arrived. A cancel or rejection that came later is not lifted."""
     reason: str | None = None
 
     def act(self, ledger: Ledger, operation: Operation) -> Operation:
         if operation.ending:
             return operation
-        step = operation.open_step
-        given_up = operation.handoff is not None or operation.stop is not None
+        step, stop = operation.open_step, operation.stop
+        given_up = operation.handoff is not None or stop is not None
         renews = (
             self.as_operator
             and given_up
@@ -151,6 +153,8 @@ class Resume(Act):
             and not step.in_flight
             and not _taken_over(ledger, operation)
         )
+        if renews and stop and stop != self.seen_stop and not stop.this_step_only:
+            raise _wrong_state(operation, "it was stopped meanwhile; look again")
         return ledger.record(operation, facts.Resumed(self.actor.subject, self.reason, renews))
 
 
@@ -185,8 +189,8 @@ class Resolve(Act):
     evidence: str
     step_index: int
     """The step that was open when the operator's request arrived."""
-    attempts_ended: int
-    """How many attempts had ended by then. The evidence cannot be about a later one."""
+    attempt_id: str | None
+    """The last attempt that the operator knew of. The evidence cannot be about a later one."""
     result: Json = None
 
     def act(self, ledger: Ledger, operation: Operation) -> Operation:
@@ -200,23 +204,37 @@ class Resolve(Act):
                 f"its request may still be running for {max(left_ms, 0) / 1000:.1f}s",
                 retry_after_ms=max(left_ms, 1),
             )
-        if self.finding != "close":
-            if step is None:
-                raise _wrong_state(operation, "every step has applied; revalidate or close it")
-            if operation.open_index != self.step_index:
-                raise _wrong_state(operation, f"it has moved on to step {step.name}")
-            if not operation.may_have_effect:
-                raise _wrong_state(operation, "nothing was applied; cancel it instead")
-            if self.finding == "not_applied" and not step.doubts:
-                raise _wrong_state(operation, f"step {step.name} is not in doubt")
-            if self.finding == "not_applied" and attempts_ended(operation) != self.attempts_ended:
-                raise _wrong_state(operation, f"step {step.name} was sent meanwhile; look again")
+        if self.finding != "close" and (why := self._misfit(operation)):
+            raise _wrong_state(operation, why)
         finding = facts.Resolved(self.actor.subject, self.finding, self.evidence, self.result)
         return ledger.record(operation, finding)
 
+    def _misfit(self, operation: Operation) -> str | None:
+        step = operation.open_step
+        if step is None:
+            return "every step has applied; revalidate or close it"
+        if operation.open_index != self.step_index:
+            return f"it has moved on to step {step.name}"
+        if not operation.may_have_effect:
+            return "nothing was applied; cancel it instead"
+        ids = [each.id for each in step.attempts]
+        if self.attempt_id is not None and self.attempt_id not in ids:
+            return f"that is not an attempt of its open step, {step.name}"
+        if self.finding == "applied":
+            # Or a finding that is sent twice would pass over the next step as well.
+            if not (step.doubts or operation.stop or operation.handoff):
+                return f"step {step.name} is still to be sent; if it was done by hand, cancel first"
+        elif not step.doubts:
+            return f"step {step.name} is not in doubt"
+        elif self.attempt_id not in ids[ids.index(step.doubts[-1].id) :]:
+            return f"step {step.name} was sent meanwhile, as {step.doubts[-1].id}; look again"
+        return None
 
-def attempts_ended(operation: Operation) -> int:
-    return sum(each.outcome is not None for step in operation.steps for each in step.attempts)
+
+def attempt_in_doubt(operation: Operation) -> str | None:
+    """The id of the open step's latest attempt whose effect is unknown."""
+    step = operation.open_step
+    return step.doubts[-1].id if step and step.doubts else None
 
 
 @dataclass(frozen=True, slots=True)
