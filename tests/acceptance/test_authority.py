@@ -157,6 +157,21 @@ def test_approvals_are_distinct_people_and_bound_to_one_operation(gateways, targ
     assert [each["amount"] for each in target.refunds] == [10]
 
 
+def test_approved_read_lends_nothing_to_a_delete_under_the_same_key(gateways, target):
+    tools = {"put": resource_tool(), "get": read_tool(), "delete": resource_tool("DELETE")}
+    grants = [grant("put"), grant("get", "delete", approvals=1)]
+    gateway = gateways(base_config(tools=tools, grants=grants))
+    gateway.agent.propose("put", {"name": "a", "value": "v"})
+    read = gateway.agent.propose("get", {"name": "a"}, key="call-1")
+    assert gist(read) == WAITING
+    gateway.approver.approve(read)
+    gateway.agent.wait_for_state(read, "answered")
+    delete = gateway.agent.propose("delete", {"name": "a", "value": "v"}, key="call-1")
+    assert gist(delete) == WAITING
+    assert (delete.json()["approvals"], delete.json()["result"]) == ([], None)
+    assert [each.method for each in target.mutations] == ["PUT"]
+
+
 def test_dry_run_holds_nothing_and_its_digest_pins_the_call(gateways, target):
     agent = gateways().agent
 

@@ -50,6 +50,19 @@ def test_keys_name_one_call(gateways, target, journal):
     assert len(target.mutations) == 2
 
 
+def test_reworded_call_after_a_timeout_names_the_first_and_advises_no_new_key(gateways, target):
+    tool = resource_tool(step={"reconcile": None, "timeout": "2s"})
+    agent = gateways(base_config(tools={"put": tool})).agent
+    target.hold_reply()
+    first = agent.propose("put", {"name": "a", "value": "For the lamp"}, key="k")
+    assert gist(first) == (202, "outcome_unknown")
+    reworded = agent.propose("put", {"name": "a", "value": "Lamp refund"}, key="k")
+    assert gist(reworded) == (422, "idempotency_key_reused")
+    assert reworded.json()["operation_id"] == first.json()["id"]
+    assert "new key" not in first.text + reworded.text
+    assert len(target.mutations) == 1
+
+
 def test_effect_key_holds_whoever_calls_and_whatever_they_say(gateways, target, journal):
     gateway = gateways(base_config(journal=journal))
     first = gateway.agent.propose("refund", refund(), key="one").json()

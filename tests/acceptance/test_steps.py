@@ -61,7 +61,9 @@ def test_finding_is_refused_while_the_request_may_still_be_running(gateways, tar
 
     target.answer(500)
     answered = gateway.agent.propose("both", {"name": "b", "value": "v"})
-    assert gist(gateway.operator.act(answered, "resolve", **finding)) == (200, "failed")
+    for about, expected in ((silent, (409, "wrong_state")), (answered, (200, "failed"))):
+        named = {**finding, "attempt_id": about.json()["attempts"][-1]["id"]}
+        assert gist(gateway.operator.act(answered, "resolve", **named)) == expected
 
     assert gateway.reload(base_config())
     closed = gateway.operator.act(silent, "resolve", finding="close", evidence="the tool is gone")

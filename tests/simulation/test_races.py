@@ -1,10 +1,6 @@
-"""Faults found here, scripted: a seed stops meeting its race when the engine's timing changes.
-
-Each script takes the storm's place. The calm and every check follow as for any seed.
-"""
+"""Faults found here, scripted: a seed stops meeting its race when the engine's timing changes."""
 
 import asyncio
-from collections import defaultdict
 from functools import partial
 from math import inf
 
@@ -15,28 +11,7 @@ from effectgate.engine.admit import Proposal
 from effectgate.engine.moves import Rest
 from tests.simulation import configs
 from tests.simulation.people import ROOT
-from tests.simulation.run import simulate
-
-BOT, VAL = ("bot", "acme"), ("val", "acme")
-
-
-def always(world, *faults):
-    world.chance.rates = defaultdict(float, dict.fromkeys(faults, 1.0))
-
-
-async def call(world, people, tool, amount, *faults):
-    always(world)
-    await asyncio.sleep(3)  # for any replica that failed to start
-    always(world, *faults)
-    proposal = Proposal(tool, {"name": "a", "amount": amount, "region": "eu"})
-    return (await people.propose(BOT, proposal)).operation
-
-
-async def until(world, operation, holds):
-    async with asyncio.timeout(20):
-        while not holds(operation := world.store.operation(operation.id)):
-            await asyncio.sleep(0.001)
-    return operation
+from tests.simulation.scripts import BOT, VAL, always, call, play, until
 
 
 def slow_down(monkeypatch, module):
@@ -47,12 +22,6 @@ def slow_down(monkeypatch, module):
         return await real(*arguments)
 
     monkeypatch.setattr(module, "decide", slowly)
-
-
-def play(script):
-    run = simulate(0, script)
-    assert not run.violations, str(run)
-    return list(run.story.lives.values())
 
 
 def test_compensation_is_not_sent_once_the_original_is_found_not_applied():
