@@ -22,7 +22,7 @@ def call(request_id, name, arguments):
             print(json.dumps(arguments), file=file)
     match name:
         case "exit":
-            print("leaving, with", os.environ.get("KEY"), file=sys.stderr, flush=True)
+            print("leaving, with", arguments, file=sys.stderr, flush=True)
             os._exit(1)
         case "wait":
             with socket.create_connection(("127.0.0.1", arguments["port"])) as sock:

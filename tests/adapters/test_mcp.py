@@ -165,6 +165,14 @@ async def test_a_server_that_cannot_start_says_why_without_its_secrets(target, c
     assert "hunter2" not in caplog.text
 
 
+async def test_what_a_server_says_as_it_dies_of_a_call_is_not_logged(target, caplog):
+    server = target("mcp", command=OLD)
+    await server.send(tool="exit", arguments={"card": supplied("4242-4242")})
+    await server.adapter.close()
+    assert "ended (the server exited)" in caplog.text
+    assert "4242" not in caplog.text
+
+
 async def test_a_call_that_times_out_while_the_server_starts_is_never_sent(target, bell, ledger):
     script = (
         f"import runpy, socket; socket.create_connection(('127.0.0.1', {bell.port})).recv(1);"

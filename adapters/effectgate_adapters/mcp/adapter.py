@@ -52,7 +52,7 @@ class McpAdapter:
         except Exception as error:
             return Reply(Outcome.NOT_SENT, f"no connection: {described(error)}")
 
-        trip = Journey(timeout_s)
+        trip, link.has_carried_a_call = Journey(timeout_s), True
         # In a task of its own, so that telling the server of a timeout cannot delay the reply.
         call = asyncio.create_task(_call(session, request, trip))
         self._calls.add(call)

@@ -58,6 +58,8 @@ class Link:
         self.ended: str | None = None
         """Why this link takes no more calls."""
         self.last_words = ""
+        self.has_carried_a_call = False
+        """If so the server's last words are dropped: they may quote any tenant's arguments."""
         self.task = asyncio.create_task(self._run(), context=Context())
         self.task.add_done_callback(lambda _: self.end("the connection was closed"))
 
@@ -108,12 +110,13 @@ class Link:
             reason = f"HTTP {status}" if status and status >= 300 else described(error)
         else:
             reason = "the connection was closed"
-        if self._server is not None:
+        if self._server is not None and not self.has_carried_a_call:
             self.last_words = self._server.last_words()
         self.end(reason)
         if self._server is not None and self.ended != CLOSED:
             program = self._settings.command[0]
-            _log.warning("MCP server %s ended (%s): %s", program, self.ended, self.last_words)
+            said = self.last_words and f": {self.last_words}"
+            _log.warning("MCP server %s ended (%s)%s", program, self.ended, said)
 
     async def _serve(self, mode: Literal["auto", "legacy"]) -> None:
         client = Client(
