@@ -73,6 +73,7 @@ async def test_the_built_in_pack_needs_no_opa(opened, monkeypatch):
         ("a", {"pattern": "x"}, {"a": "x"}, {"a": "x\0y"}),
         ("a", {"pattern": "(?i)ü+"}, {"a": "Üü"}, {"a": "Üü\n"}),
         ("a", {"prefix": "/x/"}, {"a": "/x/y"}, {"a": "/x/\0/../.."}),
+        ("a", {"prefix": "/x/"}, {"a": "/x/.\ty"}, {"a": "/x/.\t./y"}),
     ],
 )
 async def test_a_constraint_tells_these_apart(opened, path, check, good, bad):

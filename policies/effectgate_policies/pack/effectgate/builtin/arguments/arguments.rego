@@ -80,6 +80,9 @@ _prefixed(constraint, value) if {
 	is_string(value)
 	startswith(value, constraint.prefix)
 	_never_climbs(value)
+
+	# A URL parser drops these wherever they stand, which can bring two dots together.
+	_never_climbs(replace(replace(replace(value, "\t", ""), "\r", ""), "\n", ""))
 }
 
 _patterned(constraint, value) if {

@@ -63,6 +63,11 @@ test_a_prefix_cannot_be_climbed_out_of[rest] if {
 	not _accepts({"prefix": "/srv/"}, concat("", ["/srv/", rest]))
 }
 
+test_dots_parted_by_what_a_url_parser_drops_still_climb[rest] if {
+	some rest in [".\t./etc", "\n../etc", "%2\re./etc", "..\nb"]
+	not _accepts({"prefix": "/srv/"}, concat("", ["/srv/", rest]))
+}
+
 test_a_pattern_must_match_the_whole_value[value] if {
 	some value in ["ax", "xb", "a\n", "x\na"]
 	not _accepts({"pattern": "(?m)a$|b"}, value)
