@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from decimal import Decimal
 from itertools import accumulate
 from typing import Any, NoReturn
 
@@ -63,6 +64,9 @@ def _fraction(digits: str) -> float:
     number = float(digits)
     if not math.isfinite(number):
         raise malformed("a number is too large to be represented")
+    # Out here every number is an integer, however it is written, and 1e30 is one that survives.
+    if abs(number) > _LARGEST_INTEGER and Decimal(digits) != Decimal(repr(number)):
+        raise malformed("a number beyond ±(2^53-1) would be rounded; send it as a string")
     return number
 
 

@@ -122,6 +122,8 @@ def test_lists_hold_only_what_the_caller_may_see(gateways):
         assert [each["id"] for each in listed] == [own[each] for each in owners]
     assert gateway.agent.operations(subject="agent-2") == []
     assert gateway.auditor.request("GET", "/v1/operations?tenant=globex").status_code == 403
+    twice = gateway.fleet_operator.request("GET", "/v1/operations?tenant=acme&tenant=globex")
+    assert (twice.status_code, twice.json()["code"]) == (400, "malformed_request")
     assert [each["name"] for each in gateway.agent.read("/v1/tools")["items"]] == ["refund"]
     assert gateway.approver.read("/v1/tools")["items"] == []
     assert gateway.operator.read("/v1/services")["items"][0]["slots_used"] is None

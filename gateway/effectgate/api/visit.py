@@ -129,7 +129,13 @@ def _validated(model: type[B], value: object) -> B:
 
 async def _visit(request: Request) -> Visit:
     core: Core = request.app.state.core
-    return Visit(core, await authenticate(core, request), request)
+    caller = await authenticate(core, request)
+    if request.scope["query_string"]:
+        # The framework would take the last, and a list would look complete without the others.
+        for name, count in Counter(name for name, _ in request.query_params.multi_items()).items():
+            if count > 1:
+                raise malformed(f"{name[:80]}: takes one value, and was given {count}")
+    return Visit(core, caller, request)
 
 
 Visiting = Annotated[Visit, Depends(_visit)]

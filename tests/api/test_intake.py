@@ -1,0 +1,19 @@
+"""A caller's numbers arrive as they were written, or not at all."""
+
+import pytest
+
+from effectgate.intake import parse_json
+from effectgate_journal.errors import Refused
+
+
+@pytest.mark.parametrize(
+    "number", [b"9007199254740993.0", b"-9007199254740993e0", b"1.2345678901234567891e19"]
+)
+def test_a_large_integer_is_not_rounded_however_it_is_written(number):
+    with pytest.raises(Refused, match="would be rounded"):
+        parse_json(number, 2)
+
+
+def test_numbers_that_survive_are_taken():
+    written = b"[9007199254740991.0, 1e30, -1.5E+300, 0.1, 0.30000000000000004441]"
+    assert parse_json(written, 2) == [2**53 - 1, 1e30, -1.5e300, 0.1, 0.1 + 0.2]
