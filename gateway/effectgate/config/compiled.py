@@ -107,6 +107,8 @@ class Tool:
     expires_after_ms: int
     release_slot: Literal["settled", "applied"]
     redact: tuple[str, ...]
+    redacts_cost: bool
+    """Whether its cost is made from an argument that it redacts."""
     compensate: Compensation | None
     previous_effect_key: str | None
     """The `Plan.effect_key_source` whose effects the owner has agreed to forget."""

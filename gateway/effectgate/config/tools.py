@@ -59,6 +59,7 @@ def build_tool(
         expires_after_ms=settings.expires_after,
         release_slot=settings.release_slot,
         redact=tuple(settings.redact),
+        redacts_cost=any(_shows(document["cost"], path) for path in settings.redact),
         compensate=Compensation(undo.tool, compile_tree(undo.arguments)) if undo else None,
         previous_effect_key=previous_effect_key,
     )
@@ -99,24 +100,27 @@ def _check_kind(settings: ToolSettings, site: Site) -> None:
 def _check_redact(
     paths: list[str], resource: str | None, arguments: ArgumentSchema, site: Site
 ) -> None:
-    shown = [
-        reference[1:]
-        for expression in (compile_template(resource).expressions if resource else ())
-        if tokens(expression.source)[0] != "sha256"
-        for reference in expression.syntax.references
-        if reference[0] == "args"
-    ]
     for index, text in enumerate(paths):
         path, place = tuple(text.split(".")), site.at("redact", index)
         if "" in path or "[" in text or "${" in text:
             place.report("must be keys joined by dots, such as card.number")
         elif fault := arguments.undeclared(path):
             place.report(fault)
-        elif any(_overlap(path, reference) for reference in shown):
+        elif _shows(resource, text):
             place.report("would still show in `resource`; use ${sha256(...)} there")
 
 
-def _overlap(path: tuple[str, ...], reference: tuple[str | int, ...]) -> bool:
+def _shows(template: object, path: str) -> bool:
+    """Whether a template's value is made from the argument at a path, other than by a digest."""
+    return isinstance(template, str) and any(
+        reference[0] == "args" and _overlap(path.split("."), reference[1:])
+        for expression in compile_template(template).expressions
+        if tokens(expression.source)[0] != "sha256"
+        for reference in expression.syntax.references
+    )
+
+
+def _overlap(path: list[str], reference: tuple[str | int, ...]) -> bool:
     keys = [key for key in path if key != "*"]
     read = [key for key in reference if isinstance(key, str)]
     return all(key == other for key, other in zip(keys, read, strict=False))

@@ -16,6 +16,7 @@ from effectgate_journal import facts, queries
 from effectgate_journal.commands.admission import Refuse
 from effectgate_journal.commands.people import RenewProposer, renews
 from effectgate_journal.errors import JournalUnavailable, Refused
+from effectgate_journal.halts import Halt
 from effectgate_journal.operation import Operation, Reason
 from effectgate_journal.tasks import Task
 
@@ -95,6 +96,23 @@ def require_part_in(caller: Principal, task: Task, *or_roles: Role) -> None:
 def _works_on(caller: Principal, task: Task) -> bool:
     is_agent = "agent" in caller.roles and caller.tenant == task.tenant
     return is_agent and task.is_worked_by(caller.subject)
+
+
+def may_see_halt(core: Core, caller: Principal, halt: Halt) -> bool:
+    """A halt on a subject in every tenant is shown only where that subject is known to be."""
+    if caller.tenant not in (EVERY_TENANT, halt.tenant or caller.tenant):
+        return False
+    if halt.subject is None or halt.subject == caller.subject:
+        return True
+    if caller.tenant in (EVERY_TENANT, halt.tenant):
+        return oversees(caller)
+    return oversees(caller) and names_a_principal(core, halt.subject, caller.tenant)
+
+
+def names_a_principal(core: Core, subject: str, tenant: str | None) -> bool:
+    """Whether a static principal of this name can act in the tenant. None means any tenant."""
+    known = core.setup.config.directory.find(subject)
+    return any(tenant is None or each.tenant in (tenant, EVERY_TENANT) for each in known)
 
 
 async def renew_proposer(core: Core, caller: Principal, operation: Operation) -> Operation:

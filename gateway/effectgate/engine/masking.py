@@ -17,13 +17,17 @@ _DISTINCTIVE = 8
 
 class Masker:
     def __init__(self, values: Iterable[str]) -> None:
-        spellings = {each for value in values if value for each in _spellings(value)}
+        self._values = frozenset(values)
+        spellings = {each for value in self._values if value for each in _spellings(value)}
         self._spellings = sorted(spellings, key=lambda each: (-len(each), each))
         self._signs = {encode(each[:_DISTINCTIVE])[1:-1] for each in spellings}
 
     @property
     def hides_anything(self) -> bool:
         return bool(self._signs)
+
+    def with_also(self, value: str) -> "Masker":
+        return Masker((*self._values, value))
 
     def __call__(self, value: Json) -> Json:
         if not self._signs:
@@ -73,6 +77,15 @@ def redacted(arguments: Json, paths: Iterable[str]) -> tuple[Json, Masker]:
     for path in paths:
         arguments = _without(arguments, path.split("."), hidden)
     return arguments, Masker(text for text in _leaves(hidden) if text != REDACTED)
+
+
+def paths_to_hidden(value: Json, hide: Masker, path: tuple[str, ...] = ()) -> Iterator[str]:
+    """The paths that would redact every part of a value in which the masker finds something."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from paths_to_hidden(item, hide, (*path, "*" if "." in str(key) else str(key)))
+    elif hide(value) != value:
+        yield ".".join(path)
 
 
 def _without(value: Json, path: list[str], hidden: list[Json]) -> Json:

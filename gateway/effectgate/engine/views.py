@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import cast
+from urllib.parse import unquote
 
 from msgspec import to_builtins
 from msgspec.json import decode, encode
@@ -13,7 +14,7 @@ from effectgate.config import Config, Tool
 from effectgate.engine import handoff
 from effectgate.engine.core import Core
 from effectgate.engine.manifests import manifest_of
-from effectgate.engine.masking import REDACTED, Masker, redacted
+from effectgate.engine.masking import REDACTED, Masker, paths_to_hidden, redacted
 from effectgate.engine.summary import reasons, summary
 from effectgate_journal import facts, task_facts
 from effectgate_journal.halts import Halt
@@ -50,7 +51,18 @@ def redaction(config: Config | None, op: Operation) -> tuple[wire.Manifest, Mask
     if not paths:
         return manifest, _NOTHING_HIDDEN
     arguments, hide = redacted(manifest["arguments"], paths)
+    # A resource is escaped in its own way, and a cost is computed, so neither is a plain echo.
+    if op.resource and hide(unescaped := unquote(op.resource)) != unescaped:
+        hide = hide.with_also(op.resource)
+    if (tool := config and config.tools.get(op.tool)) and tool.redacts_cost:
+        hide = hide.with_also(str(op.cost))
     return {**manifest, "arguments": arguments, "resource": hide(manifest["resource"])}, hide
+
+
+def redaction_inherited(config: Config, original: Operation, draft: Operation) -> tuple[str, ...]:
+    """What a compensation redacts: its tool's paths, and wherever the original's secrets went."""
+    found = paths_to_hidden(manifest_of(draft)["arguments"], redaction(config, original)[1])
+    return tuple(dict.fromkeys((*draft.redact, *found)))
 
 
 def _redacted_paths(config: Config | None, op: Operation) -> tuple[str, ...]:
