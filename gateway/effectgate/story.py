@@ -5,6 +5,7 @@ The sentences quote what callers, people and targets wrote. Whoever shows them e
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, TypeAlias
@@ -45,6 +46,7 @@ def next_commands(operation: Operation) -> list[str]:
         return operation["handoff"]["next"]
     if operation["terminal"]:
         return []
+    causes = {reason["code"] for reason in operation["reasons"]}
     commands = {
         "awaiting_approval": ["approve {}", "reject {}", "cancel {}"],
         "blocked": ["status", "resume {}", "cancel {}"],
@@ -53,8 +55,10 @@ def next_commands(operation: Operation) -> list[str]:
     if operation["approvals_required"] > sum(each["valid"] for each in operation["approvals"]):
         # A resend or a later step can need an approval in a state that does not say so.
         commands = list(dict.fromkeys(["approve {}", *commands]))
-    if any(reason["code"] == "stale_evidence" for reason in operation["reasons"]):
+    if "stale_evidence" in causes:
         commands = ["review {}", "cancel {}"]
+    if "quarantined" in causes:
+        commands = ["journal release --evidence TEXT", "cancel {}"]
     return [f"effectgate {each.format(operation['id'])}" for each in commands]
 
 
@@ -128,8 +132,32 @@ def _probe(result: Data) -> str:
     words = {"pass": "passed", "fail": "failed", "inconclusive": "was inconclusive"}
     text = f"Probe {result['name']} {words[result['verdict']]}"
     if result["verdict"] == "fail" and result.get("observed") is not None:
-        return f"{text}, on seeing {_quoted(result['observed'])}"
+        return f"{text}, on seeing {_quoted(_unwrapped(result['observed']))}"
     return _with(text, result.get("detail"))
+
+
+def _unwrapped(observed: Any) -> Any:
+    """A short reply that is itself JSON reads better when it is not quoted a second time."""
+    with suppress(KeyError, TypeError, ValueError):
+        if len(observed["text"]) <= _LONGEST_QUOTE:
+            return {**observed, "text": json.loads(observed["text"])}
+    return observed
+
+
+def _observed(data: Data) -> str:
+    seen = data["observation"]
+    sides = {"against": seen.get("contradicts"), "for": seen.get("supports")}
+    bearing = " and".join(f" {side} {', '.join(names)}" for side, names in sides.items() if names)
+    text = f"{seen['by']} gave task {data['task_id']} evidence from {seen['source']}{bearing}"
+    return _with(text, seen.get("statement"))
+
+
+def _claimed(data: Data) -> str:
+    claim = data["claim"]
+    doubts = "; ".join(claim.get("unconfirmed", ()))
+    verdict = "bore that out" if claim.get("confirmed") and not doubts else "did not bear that out"
+    text = f"{claim['by']} claimed that task {data['task_id']} is done, and the checks {verdict}"
+    return _with(text, doubts)
 
 
 def _approval_given(data: Data) -> str:
@@ -218,12 +246,10 @@ _TELLERS: Mapping[str, Callable[[Data], str]] = {
     "task_opened": "{task[subject]} opened task {task_id}, of kind {task[kind]}".format_map,
     "task_charged": "The budget of task {task_id} was adjusted for {operation_id}".format_map,
     "usage_reported": "{by} reported what task {task_id} had used".format_map,
-    "observed": lambda data: _with(
-        f"{data['observation']['by']} made an observation", data["observation"].get("statement")
-    ),
+    "observed": _observed,
     "question_answered": "{answer[by]} answered {question}: {answer[text]}".format_map,
-    "claimed": "{claim[by]} claimed that task {task_id} is done".format_map,
-    "task_exhausted": "Task {task_id} ran out of budget: {reason[message]}".format_map,
+    "claimed": _claimed,
+    "task_exhausted": "A budget ran out: {reason[message]}".format_map,
     "task_cancelled": "Task {task_id} was stopped: {reason[message]}".format_map,
     "replica_joined": "Replica {name} started".format_map,
     "replica_left": lambda data: (

@@ -63,12 +63,12 @@ def test_approve_by_keyboard_then_halt_and_lift(gateways, target, sign_in):
 
 def test_resolve_an_unknown_outcome_on_a_phone_with_markup_as_text(gateways, target, sign_in):
     gateway = gateways(scenes.config())
-    stuck = scenes.unknown(gateway, target, body=f"said {MARKUP}", value=f"{MARKUP}\u202e")
+    stuck = scenes.unknown(gateway, target, body=f"said {MARKUP}", value=f"{MARKUP}\u202e\ufe01")
     page = sign_in(gateway, "operator", viewport=PHONE)
     expect(page.locator("#needs")).to_contain_text("Holds a slot of service payments-api")
     page.locator("#needs").get_by_role("link", name="deploy").click()
 
-    expect(page.locator(".manifest")).to_contain_text("<script>alert(2)</script>\\u202e")
+    expect(page.locator(".manifest")).to_contain_text("<script>alert(2)</script>\\u202e\\ufe01")
     expect(page.locator("#observed")).to_contain_text("said <img src=x")
     assert page.locator("main img, main script, .good").count() == 0
 

@@ -1,14 +1,21 @@
 """Notifications, counted at the receiver."""
 
+import json
 import threading
 from collections import Counter
 
+import anyio
+import pytest
+
+from effectgate.engine import controls
 from effectgate.lab.messages import Reply
+from effectgate.notify import messages
+from effectgate.serving.gateway import running_gateway
 from effectgate_journal.commands.outbox import MOST_PENDING
 from tests.console import scenes
 from tests.console.visitor import Visitor
 from tests.support.callers import at_once
-from tests.support.configs import merged, refund
+from tests.support.configs import merged, principal, refund, token_of
 from tests.support.waiting import PATIENCE_S, eventually
 from tests.telemetry.scraping import scrape
 
@@ -31,7 +38,7 @@ def test_each_receiver_is_told_what_it_asked_for(gateways, target, inbox):
     wrong = scenes.refuted(gateway, target)
     task = gateway.agent.request("POST", "/v1/tasks", json={"budget": {"tokens": 1}}).json()
     gateway.agent.request("POST", f"/v1/tasks/{task['id']}/usage", json={"tokens": 2})
-    gateway.fleet_operator.halt("<!channel> & <https://x.example|click>")
+    gateway.fleet_operator.halt("<!channel> & <https://x.example|click> *now* @here")
 
     told = inbox.wait_for(6)
 
@@ -46,15 +53,84 @@ def test_each_receiver_is_told_what_it_asked_for(gateways, target, inbox):
     ]
     assert told[1]["data"]["event"] in gateway.auditor.events(stuck)
     assert [each["type"] for each in inbox.wait_for(1, "/globex")] == ["halt"]
-    assert [each["text"] for each in inbox.wait_for(1, "/chat")] == [
+    [chat] = inbox.wait_for(1, "/chat")
+    said = (
         "[test] Halted. fleet-operator halted everything: "
-        f"&lt;!channel&gt; &amp; &lt;https://x.example|click&gt;. <{pages}|Open>"
+        "&lt;!channel&gt; &amp; &lt;https://x.example|click&gt; *now* @\u200bhere."
+    )
+    assert chat["text"] == f"{said} <{pages}|Open>"
+    assert [each["text"] for each in chat["blocks"]] == [
+        {"type": "plain_text", "text": said, "emoji": False},
+        {"type": "mrkdwn", "text": f"<{pages}|Open>"},
     ]
     assert all(b"an-argument" not in each.body for each in inbox.requests)
 
     gateway.reload(merged(gateway.config, {"notify": {"late": inbox.receiver("/late")}}))
     gateway.operator.halt("after the reload")
     assert [reason_of(each) for each in inbox.wait_for(1, "/late")] == ["after the reload"]
+
+
+def test_a_call_that_waits_for_a_review_is_announced(gateways, inbox):
+    gateway = gateways(scenes.config(notify={"pager": inbox.receiver()}))
+    task = scenes.contested_task(gateway)
+    proposal = gateway.agent.propose("refund", refund(1, 20_000), task_id=task["id"]).json()
+    news = {"statement": "It was refunded by hand.", "material": True}
+    gateway.operator.request("POST", f"/v1/tasks/{task['id']}/observations", json=news)
+    gateway.approver.approve(proposal)
+    gateway.agent.wait_for_state(proposal, "blocked")
+    gateway.operator.halt()
+
+    eventually(lambda: inbox.taken and inbox.taken[-1].json["type"] == "halt", "the halt's")
+
+    assert [(each["type"], each["data"]["text"].split()[0]) for each in inbox.wait_for(1)] == [
+        ("approval_needed", "Approval"),
+        ("approval_needed", "Review"),
+        ("halt", "Halted."),
+    ]
+
+
+def test_a_silent_receiver_holds_up_nothing_and_no_url_is_logged(gateways, target, inbox):
+    over = threading.Event()
+    inbox.answer = lambda request: (
+        over.wait(PATIENCE_S) and None if request.path == "/silent" else Reply(500, request.target)
+    )
+    secret_place = "/services/planted-path?sig=planted-query"
+    notify = {"silent": inbox.receiver("/silent"), "failing": inbox.receiver(secret_place)}
+    gateway = gateways(scenes.config(notify=notify))
+    gateway.operator.halt(tool="deploy")
+    eventually(lambda: any(each.path == "/silent" for each in inbox.requests), "its first try")
+
+    assert gateway.agent.propose("refund", refund()).json()["verified"]
+    gateway.wait_for_log("notifying failing of event")
+
+    assert scrape(gateway)["notifications_total", "failed", "silent"] == 0  # it is still waiting
+    over.set()
+    gateway.wait_for_log("notifying silent of event")
+    assert {each.target for each in inbox.requests} == {"/silent", secret_place}
+    assert "planted" not in gateway.log
+
+
+@pytest.mark.anyio
+async def test_one_that_cannot_be_composed_holds_up_no_other(tmp_path, inbox, monkeypatch):
+    compose = messages.compose
+
+    def faulty(config, receiver, stored, operation):
+        if stored.fact.halt.reason == "poison":
+            raise ValueError
+        return compose(config, receiver, stored, operation)
+
+    monkeypatch.setattr(messages, "compose", faulty)
+    people = [principal("operator", roles=["operator"])]
+    config = {"principals": people, "notify": {"pager": inbox.receiver()}}
+    (tmp_path / "effectgate.yaml").write_text(json.dumps(config))
+    async with running_gateway(tmp_path / "effectgate.yaml") as gateway:
+        operator = await gateway.core.setup.config.directory.authenticate(token_of("operator"))
+        for reason in ("poison", "fine"):
+            await controls.halt(gateway.core, operator, reason)
+
+        told = await anyio.to_thread.run_sync(inbox.wait_for, 1)
+
+    assert list(map(reason_of, told)) == ["fine"]
 
 
 def test_a_kill_between_commit_and_notification_loses_nothing(gateways, inbox):

@@ -16,7 +16,7 @@ def offered(operation: wire.Operation, person: Principal) -> set[str]:
     verbs, acts = {words[1] for words in commands}, set()
     if "operator" in person.roles:
         acts |= verbs & _OPERATORS
-        acts |= {words[4] for words in commands if words[1] == "resolve"}
+        acts |= {words[words.index("--finding") + 1] for words in commands if "--finding" in words}
         if not operation["terminal"] and any(
             each["status"] != "applied" for each in operation["steps"]
         ):

@@ -12,6 +12,7 @@ from effectgate.console import choices
 from effectgate.console.visit import ConsoleRoute, Visit, Visiting, filled, go_to
 from effectgate.engine import access, acts, listing, task_views, views
 from effectgate.intake import malformed, parse_json
+from effectgate_journal.commands.people import attempt_in_doubt
 from effectgate_journal.errors import Refused
 from effectgate_journal.operation import Operation
 from effectgate_journal.queries import Filter
@@ -98,10 +99,10 @@ async def act(visit: Visiting, id: str) -> Response:
 async def _act(visit: Visit, operation_id: str) -> Operation:
     on, form = (visit.core, visit.caller, operation_id), visit.form
     name = form.get("act", "")
-    if name in _ONLY_AS_SEEN:
-        standing = choices.standing(await shown(visit, operation_id))
-        if form.get("standing") != standing:
-            raise Refused("wrong_state", "it has changed since that page was shown: read it again")
+    operation = await access.find(*on)
+    standing = choices.standing(views.operation(visit.core, operation))
+    if name in _ONLY_AS_SEEN and form.get("standing") != standing:
+        raise Refused("wrong_state", "it has changed since that page was shown: read it again")
     match name:
         case "approve" | "reject":
             verdict = filled(Verdict, form, decision=name, expires_in=None)
@@ -111,7 +112,8 @@ async def _act(visit: Visit, operation_id: str) -> Operation:
         case "resolve":
             nesting = visit.core.setup.config.input_limits.nesting
             result = parse_json(form.get("result", "null").encode(), nesting)
-            return await acts.resolve(*on, **filled(Resolution, form, result=result).model_dump())
+            found = filled(Resolution, form, result=result).model_dump()
+            return await acts.resolve(*on, **{**found, "attempt_id": attempt_in_doubt(operation)})
         case "review":
             read = parse_json(form.get("evidence_revision", "null").encode(), 1)
             review = filled(Review, form, evidence_revision=read)

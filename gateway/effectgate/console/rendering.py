@@ -75,10 +75,7 @@ def _visible(value: object) -> object:
     """Spell out characters that have no shape, such as one that reverses the text after it."""
     if isinstance(value, Markup) or not isinstance(value, str):
         return value
-    lines = value.split("\n")
-    return "\n".join(
-        each if each.isascii() and each.isprintable() else printable(each) for each in lines
-    )
+    return "\n".join(map(printable, value.split("\n")))
 
 
 def _json(value: object) -> str:

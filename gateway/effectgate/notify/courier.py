@@ -82,8 +82,12 @@ class Courier:
             return None
         if not _is_wanted(receiver, found[0][0].tenant, found[0][0].fact):
             return None
-        message = messages.compose(config, receiver, *found[0])
-        failure = await webhook.post(receiver, config.folder, message, core.now_ms())
+        try:
+            message = messages.compose(config, receiver, *found[0])
+            failure = await webhook.post(receiver, config.folder, message, core.now_ms())
+        except Exception:  # it must count as a try, or it would stay first in line for good
+            log.exception("a fault in notifying %s", self._name)
+            failure = webhook.Failure("a fault in the gateway")
         if failure is None:
             NOTIFICATIONS.labels(self._name, "delivered").inc()
             return None

@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,7 @@ _HEADLINES: dict[Topic, str] = {
     "quarantine": "Journal quarantined",
 }
 _LONGEST_TEXT = 2000
+_CROWDS = re.compile(r"@(?=all|channel|everyone|here)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +43,14 @@ class Message:
 def topic_of(fact: facts.Fact) -> Topic | None:
     if isinstance(fact, facts.Proposed | facts.Waiting):
         wait = fact.operation.wait if isinstance(fact, facts.Proposed) else fact.wait
-        return "approval_needed" if wait and wait.on == "approval" else None
+        needs_one = wait and (wait.on == "approval" or _needs_review(fact))
+        return "approval_needed" if needs_one else None
     return _TOPICS.get(str(fact.__struct_config__.tag))
+
+
+def _needs_review(fact: facts.Fact) -> bool:
+    reasons = fact.wait.reasons if isinstance(fact, facts.Waiting) else ()
+    return any(each.code == "stale_evidence" for each in reasons)
 
 
 def compose(
@@ -50,16 +58,16 @@ def compose(
 ) -> Message:
     event = views.event(config, stored, operation, with_claims=False)
     topic = _TOPICS.get(event["type"], "approval_needed")
-    text = _text(topic, event, operation)
+    headline = "Review needed" if _needs_review(stored.fact) else _HEADLINES[topic]
+    detail = "" if topic == "approval_needed" else story.sentence(event)
+    text = printable(f"{headline}{_about(event, operation)}. {detail}".strip())[:_LONGEST_TEXT]
     page = f"/operations/{operation.id}" if operation else ""
     if task_id := event["data"].get("task_id"):
         page = f"/tasks/{task_id}"
     link = receiver.gateway_url and f"{receiver.gateway_url.rstrip('/')}/console{page}"
     body: dict[str, Any]
     if receiver.format == "slack":
-        # Escaping these three is what keeps someone's words from becoming a link or a mention.
-        said = html.escape(f"[{config.deployment}] {text}", quote=False)
-        body = {"text": f"{said} <{link}|Open>" if link else said, "unfurl_links": False}
+        body = _for_slack(f"[{config.deployment}] {text}", link)
     else:
         about = {"deployment": config.deployment, "text": text, "url": link}
         names = {key: operation and getattr(operation, key) for key in ("tool", "service")}
@@ -68,12 +76,25 @@ def compose(
     return Message(f"evt_{stored.hash[-32:]}", json.dumps(body))
 
 
-def _text(topic: Topic, event: wire.Event, operation: Operation | None) -> str:
-    text = _HEADLINES[topic]
+def _about(event: wire.Event, operation: Operation | None) -> str:
     if operation:
         who = f"{operation.proposer.subject} of {operation.tenant}"
-        text += f": {operation.tool} by {who} ({operation.id})"
-    elif task_id := event["data"].get("task_id"):
-        text += f": task {task_id} of {event['tenant']}"
-    detail = "" if topic == "approval_needed" else story.sentence(event)
-    return printable(f"{text}. {detail}".strip())[:_LONGEST_TEXT]
+        return f": {operation.tool} by {who} ({operation.id})"
+    task_id = event["data"].get("task_id")
+    return f": task {task_id} of {event['tenant']}" if task_id else ""
+
+
+def _for_slack(text: str, link: str | None) -> dict[str, Any]:
+    """Someone's words become no link, mention or emphasis.
+
+    Slack shows `blocks`. Services that imitate it may read only `text`, and ping on a bare @here.
+    """
+    said = _CROWDS.sub("@\N{ZERO WIDTH SPACE}", html.escape(text, quote=False))[:_LONGEST_TEXT]
+    parts: list[dict[str, Any]] = [{"type": "plain_text", "text": said, "emoji": False}]
+    if link:
+        parts.append({"type": "mrkdwn", "text": f"<{link}|Open>"})
+    return {
+        "text": " ".join(each["text"] for each in parts),
+        "blocks": [{"type": "section", "text": each} for each in parts],
+        "unfurl_links": False,
+    }
