@@ -171,7 +171,8 @@ async def _draft(
             "its arguments differ, or the tool or the task's evidence has changed since",
         )
     if original:
-        return tool, replace(draft, compensates=original.id)
+        redact = views.redaction_inherited(setup.config, original, draft)
+        return tool, replace(draft, compensates=original.id, redact=redact)
     if proposal.repeat_of is not None and draft.kind == "mutation":
         earlier = await access.find(core, caller, proposal.repeat_of)
         return tool, replace(draft, repeat_of=earlier.id)

@@ -7,7 +7,6 @@ from effectgate.engine import access, views
 from effectgate.engine.core import Core
 from effectgate.engine.manifests import actor_of
 from effectgate.identity import Principal
-from effectgate.identity.principal import EVERY_TENANT
 from effectgate_journal import queries
 from effectgate_journal.commands.controls import ApplyLimits, LiftHalt, SetHalt
 from effectgate_journal.commands.survey import ServiceUse, TakeSurvey
@@ -43,7 +42,7 @@ async def halt(
         )
         if name is not None and name not in known
     ]
-    if subject is not None and not config.directory.find(subject):
+    if subject is not None and not access.names_a_principal(core, subject, tenant):
         warnings.append(f"`{subject}` is not under `principals`; it must match a token's subject")
     flying = [views.seat(seat_of(each)) for each in in_flight]
     return {**views.halt(made), "in_flight": flying, "warnings": warnings}
@@ -60,8 +59,7 @@ async def halts(core: Core, caller: Principal) -> list[wire.Halt]:
     return [
         views.halt(each)
         for each in await core.journal.database.read(queries.halts)
-        if caller.tenant in (EVERY_TENANT, each.tenant or caller.tenant)
-        and (access.oversees(caller) or each.subject in (None, caller.subject))
+        if access.may_see_halt(core, caller, each)
     ]
 
 
