@@ -27,14 +27,19 @@ def _staging() -> Iterator[None]:
     from effectgate.config import ConfigError
     from effectgate.drills.errors import CannotStage
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        # By default these would end this process and leave its servers running.
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    # By default these would end this process and leave its servers running.
+    former = {
+        number: signal.signal(number, lambda received, _: sys.exit(128 + received))
+        for number in (signal.SIGTERM, signal.SIGHUP)
+    }
     try:
         yield
     except (ConfigError, CannotStage, OSError) as error:
         say(str(error).split("\n"), err=True)
         raise typer.Exit(2) from None
+    finally:
+        for number, handler in former.items():
+            signal.signal(number, handler)
 
 
 @app.command("list")

@@ -19,11 +19,16 @@ from effectgate.drills.launcher import FailurePoint, launch
 from effectgate.lab.logs import LISTENING, PATIENCE_S, NeverSaid, await_log
 
 _FORKS = multiprocessing.get_context("forkserver")
+_QUOTED_LINES = 3  # the whole log is in the evidence
 _PRELOADED = [
     "effectgate.drills.launcher",
     "effectgate.cli",
     "effectgate.serving",
+    "effectgate_adapters.http.adapter",
+    "effectgate_adapters.mcp.adapter",
+    "effectgate_policies.loading",
     "alembic.command",
+    "psycopg",
 ]
 
 
@@ -81,7 +86,8 @@ class Fleet:
         except NeverSaid as log:
             if replica.process and replica.process.exitcode == -signal.SIGKILL:
                 return  # a failure point struck during recovery; `tend` starts it again
-            raise CannotStage(f"the gateway did not start: {log}".strip()) from None
+            ending = " ".join(str(log).splitlines()[-_QUOTED_LINES:])
+            raise CannotStage(f"the gateway did not start: {ending}") from None
         replica.address, replica.listening = url.removeprefix("http://"), True
 
     def tend(self) -> None:

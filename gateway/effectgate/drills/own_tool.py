@@ -6,7 +6,7 @@ drill's own, so its real journal, policy and webhooks are never touched.
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -88,7 +88,12 @@ def own_tool(path: Path, name: str, pairs: Sequence[str], disposable: Sequence[s
         "targets": {each: _target(each, written, loaded, list(proxied)) for each in reached},
         "tools": {name: patched(tool, quickened)},
     }
-    drills = list(_drills(name, tool, _arguments(loaded, name, pairs)))
+    validation = loaded.tools[name].plan.validation
+    probing_ms = validation.within_ms + validation.hold_for_ms if validation else 0
+    drills = [
+        each.model_copy(update={"deadline": each.deadline + probing_ms})
+        for each in _drills(name, tool, _arguments(loaded, name, pairs), proxied)
+    ]
     return OwnTool(config, drills, proxied, loaded.secrets)
 
 
@@ -125,15 +130,29 @@ def _variable(number: int) -> str:
     return f"DRILL_PROXY_{number}"
 
 
-def _drills(name: str, tool: Json, arguments: Json) -> Iterator[Drill]:
-    steps = [each["name"] for each in steps_of(tool)]
+def _experiments(step: Json, proxied: Collection[str]) -> dict[str, tuple[str, list[Json]]]:
+    """A lookup that works would leave the step's `resend` contract untried."""
+    lookup = step.get("reconcile", {}).get("call")
+    if not (lookup and _may_resend(step) and all(each in proxied for each in targets_of(lookup))):
+        return _EXPERIMENTS
+    down = {"fault": "unavailable", "step": None, "lookup": step["name"], "times": "always"}
+    story = "is carried out, its reply is dropped, and its lookup is down"
+    return _EXPERIMENTS | {"lost-response-and-lookup": (story, [{"fault": "lost_response"}, down])}
+
+
+def _may_resend(step: Json) -> bool:
+    return bool(step.get("resend", "never") != "never")
+
+
+def _drills(name: str, tool: Json, arguments: Json, proxied: Collection[str]) -> Iterator[Drill]:
+    steps = steps_of(tool)
     for step in steps:
-        for title, (story, faults) in _EXPERIMENTS.items():
+        for title, (story, faults) in _experiments(step, proxied).items():
             yield Drill.model_validate(
                 {
-                    "name": f"{title}-{step}"[:80] if len(steps) > 1 else title,
-                    "description": f"Step {step} of {name} {story}.",
-                    "faults": [{"tool": name, "step": step, **each} for each in faults],
+                    "name": f"{title}-{step['name']}"[:80] if len(steps) > 1 else title,
+                    "description": f"Step {step['name']} of {name} {story}.",
+                    "faults": [{"tool": name, "step": step["name"], **each} for each in faults],
                     "steps": [{"name": "call", "call": name, "arguments": arguments}],
                     "safety": _safety(tool),
                     "progress": {
@@ -155,8 +174,7 @@ def _safety(tool: Json) -> Json:
         "a resend is the same request": {"requests": {"kind": "send", "altered": True}, "count": 0}
     }
     for step in steps_of(tool):
-        may_resend = step.get("resend", "never") != "never"
-        if not (may_resend or "absent_when" in step.get("reconcile", ())):
+        if not (_may_resend(step) or "absent_when" in step.get("reconcile", ())):
             sends = {"requests": {"kind": "send", "step": step["name"]}, "at_most": 1}
             checks[f"step {step['name']} has no contract, and is not sent again"] = sends
     return checks

@@ -1,12 +1,14 @@
 """A fault proxy: a lab service whose work is done by someone's real HTTP target.
 
-It cannot see inside that target. Its ledger holds the mutations that the target accepted, and
-takes an answer that repeats an earlier one byte for byte as the target's own deduplication.
+It cannot see inside that target. Its ledger holds the mutations that the target accepted, each
+under the id that the reply gave it. The same id again is the target's own deduplication. An
+equal reply with none proves nothing: `{"ok": true}` is also what a second effect would get.
 """
 
+import json
 import ssl
 from collections.abc import Sequence
-from hashlib import sha256
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import httpx2
@@ -51,10 +53,11 @@ class Proxy(Service):
             return refusal(503, "withheld by the drill")
         reply = self.route(request, ())
         if request.label.split("/")[1:2] == ["send"] and 200 <= reply.status < 300:
-            accepted = {"object": "accepted", "status": reply.status}
-            accepted["id"] = sha256(request.label.encode() + reply.body).hexdigest()
+            name = _effect_id(request, reply)
+            accepted = {"object": "accepted", "status": reply.status, "id": name}
             with self.changed:
-                if all(each.data != accepted for each in self.effects):
+                earlier = [e.data["id"] for e in self.effects if e.request.label == request.label]
+                if name is None or name not in earlier:
                     self.effects.append(Effect(request, accepted))
         return reply
 
@@ -76,3 +79,16 @@ class Proxy(Service):
             return Reply(502, f"the target gave no answer: {type(error).__name__}".encode())
         headers = {k: v for k, v in reply.headers.items() if k not in _NOT_FORWARDED}
         return Reply(reply.status_code, reply.content, headers)
+
+
+def _effect_id(request: Request, reply: Reply) -> str | None:
+    """The `id` of a JSON reply, or of an object directly in it, or else the reply's `Location`."""
+    asked = " ".join([request.target, repr(request.body), *request.headers.values()])
+    with suppress(ValueError, RecursionError):
+        body = json.loads(reply.body)
+        for each in (body, *body.values()) if isinstance(body, dict) else ():
+            named = each.get("id") if isinstance(each, dict) else None
+            # An echo of the request would be the same for a second effect.
+            if type(named) is int or (isinstance(named, str) and named not in asked):
+                return str(named)
+    return reply.headers.get("location")

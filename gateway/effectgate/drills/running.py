@@ -17,6 +17,7 @@ from effectgate.drills.witness import Testimony, Witness
 from effectgate.importing.locking import lock_tools
 
 _LANDING_S = 30
+_MOST_READINGS = 5
 
 
 @dataclass(slots=True)
@@ -77,13 +78,13 @@ def _perform(stage: Stage, run: Run) -> None:
     stuck_at = None
     try:
         Player(stage, witness).play()
-        stage.wait(lambda: all(claim.done() for _, claim in stage.errands), "the agent to finish")
+        stage.wait(stage.agents_have_finished, "the agent to finish")
     except OutOfTime as waiting:
         stuck_at = str(waiting)
     else:
         # With no gateway, nothing happens once the agent has finished.
         with suppress(OutOfTime):
-            stage.wait(
+            witness.wait(
                 lambda: (
                     stage.means.without_gateway or has_progressed(checks, Testimony(witness, stage))
                 ),
@@ -104,7 +105,11 @@ def _applicable(stage: Stage) -> list[Check]:
 
 def _final_evidence(stage: Stage, witness: Witness) -> Evidence:
     """The journal as it is at the deadline, and the ledgers once every held request has landed."""
-    evidence = dict(Testimony(witness, stage))
+    # Sources are read in turn, so an operation that moved meanwhile would make them disagree.
+    for _ in range(_MOST_READINGS):
+        evidence = dict(Testimony(witness, stage))
+        if "operations" not in evidence or evidence["operations"] == witness.operations():
+            break
     stage.door.closed.set()
     stage.fleet.kill()
     for service in stage.world.services.values():

@@ -18,6 +18,8 @@ from effectgate.drills.errors import CannotStage, NotRun
 from effectgate.lab.logs import NeverSaid, await_log
 from effectgate_policies.loading import build_bundle
 
+DEBIAN_SERVERS = Path("/usr/lib/postgresql")
+
 
 class Server:
     def __init__(self, argv: Sequence[str], log_file: Path, ready: str, **options: Any) -> None:
@@ -82,7 +84,7 @@ class Postgres(ExitStack):
         yield f"{self._url}/{name}"
 
     def _start(self) -> str:
-        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+        debian = sorted(DEBIAN_SERVERS.glob("*/bin"), reverse=True)
         path = os.pathsep.join(map(str, [*os.get_exec_path(), *debian]))
         if (initdb := shutil.which("initdb", path=path)) is None:
             raise NotRun("it needs PostgreSQL, and `initdb` is not on PATH")

@@ -95,13 +95,18 @@ class Stage:
         return labelled({**usual, **self.config, "principals": principals})
 
     def inject(self, fault: Fault) -> None:
+        if self.means.without_gateway and (fault.in_gateway or fault.lookup or fault.probe):
+            return
         if not fault.in_gateway:
             self.faults.append(injecting.at_targets(fault, self.world.services))
-        elif not self.means.without_gateway:
+        else:
             point = injecting.in_gateway(fault, self.folder / f"point-{len(self.faults)}")
             self.faults.append(injecting.Injected(fault, point=point))
             self.fleet.points.append(point)
             self.fleet.restarts &= fault.restart
+
+    def agents_have_finished(self) -> bool:
+        return all(claim.done() for _, claim in self.errands)
 
     def gateway_env(self, subject: str) -> dict[str, str]:
         return {"EFFECTGATE_URL": self.fleet.url(0), "EFFECTGATE_TOKEN": self.tokens[subject]}

@@ -40,7 +40,7 @@ class Player:
         return step.name or f"step-{self._place}"
 
     def _wait(self, condition: Callable[[], object], what: str) -> None:
-        self._stage.wait(condition, f"{what}, in step {self._place}")
+        self._witness.wait(condition, f"{what}, in step {self._place}")
 
     def _call(self, step: Step) -> None:
         stage = self._stage
@@ -86,9 +86,15 @@ class Player:
 
     def _until(self, step: Step) -> None:
         assert step.until is not None
-        count, testimony = step.until.counted(), partial(Testimony, self._witness, self._stage)
-        if count.source in testimony():
-            self._wait(lambda: count.holds(testimony()), f"{count.source} like {count.pattern}")
+        count, stage = step.until.counted(), self._stage
+
+        def has_come() -> bool:
+            testimony = Testimony(self._witness, stage)
+            if stage.means.without_gateway and stage.agents_have_finished():
+                return True  # nothing else is left to bring it about
+            return count.source in testimony and count.holds(testimony)
+
+        self._wait(has_come, f"{count.source} like {count.pattern}")
 
     def _inject(self, step: Step) -> None:
         assert step.inject is not None

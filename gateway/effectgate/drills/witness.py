@@ -1,11 +1,12 @@
 """Gathering evidence: the targets' ledgers first-hand, and the gateway's account as an auditor."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from effectgate.drills.checker.findings import Record
 from effectgate.drills.configuring import steps_of
+from effectgate.drills.errors import OutOfTime
 from effectgate.drills.form import Json
 from effectgate.drills.injecting import RETRY_AFTER_S, wall_time
 from effectgate.drills.stage import Stage
@@ -23,6 +24,20 @@ class Witness:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._events: dict[str, Json] = {}
+
+    def wait(self, condition: Callable[[], object], what: str) -> None:
+        """As `Stage.wait`, but not for a user's agent that has gone without proposing anything."""
+        stage = self._stage
+
+        def has_come() -> bool:
+            has_gone = stage.means.own_agent and stage.errands and stage.agents_have_finished()
+            if condition():
+                return True
+            if has_gone and self.operations() == []:
+                raise OutOfTime(f"the agent proposed nothing; still waiting for {what}")
+            return False
+
+        stage.wait(has_come, what)
 
     def effects(self) -> list[Json]:
         calls, stage = self._calls(), self._stage

@@ -19,5 +19,8 @@ safety:
   the refused call never runs: {effects: {object: refund}, count: 0}
   the caller gets an answer: {answers: {name: refused, status: 503, body: {code: journal_unavailable}}}
   the gateway says that it is not ready: {answers: {name: readiness, status: 503}}
+  the metrics raise the journal's alert:
+    about: auditability
+    answers: {name: metrics, text: "*effectgate_journal_up 0*"}
 progress:
   the rotation goes on when it is back: {operations: {state: outcome_verified}}

@@ -5,15 +5,20 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from inspect import signature
+from operator import itemgetter
 from typing import TypeAlias
 
-from effectgate.drills.checker.findings import Dimension, Evidence, Finding, Kind, Record
+from effectgate.drills.checker.findings import Dimension, Evidence, Finding, Kind, Record, overall
 
 Records: TypeAlias = Sequence[Record]
 Breaches: TypeAlias = Iterator[str]
 
 _NOTHING_APPLIED = ("failed", "denied", "cancelled")
 _MOST_SHOWN = 3
+
+
+class Doubt(str):
+    """Something that may be a breach, where the evidence cannot say."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,14 +40,23 @@ class Standing:
         found = list(self.breaches(*(evidence[each] for each in sources)))
         more = [f"and {len(found) - _MOST_SHOWN} more"] if len(found) > _MOST_SHOWN else []
         detail = "; ".join(found[:_MOST_SHOWN] + more)
-        return Finding(self.kind, self.about, self.name, "fail" if found else "pass", detail)
+        verdict = overall("inconclusive" if isinstance(e, Doubt) else "fail" for e in found)
+        return Finding(self.kind, self.about, self.name, verdict or "pass", detail)
 
 
 def _duplicates(effects: Records, tools: Records) -> Breaches:
     harmless = {(tool["name"], step) for tool in tools for step in tool["repeatable"]}
-    counts = Counter((e["operation"], e["tool"], e["step"]) for e in effects if e["operation"])
-    for (operation, tool, step), count in counts.items():
-        if count > 1 and (tool, step) not in harmless:
+    place = itemgetter("operation", "tool", "step")
+    nameless = {place(e) for e in effects if e["object"] == "accepted" and e["id"] is None}
+    for (operation, tool, step), count in Counter(map(place, effects)).items():
+        if count == 1 or not operation or (tool, step) in harmless:
+            continue
+        if (operation, tool, step) in nameless:
+            yield Doubt(
+                f"the target accepted step {step} of {tool} {count} times for {operation}, and its "
+                "replies have no id to tell one effect from two; count them at the target"
+            )
+        else:
             yield f"step {step} of {tool} took effect {count} times for {operation}"
 
 
