@@ -29,9 +29,9 @@ def awaiting_approval(gateway, number=1, **arguments):
     return reply.json()
 
 
-def unknown(gateway, target, name="checkout", body="upstream timed out", value="v42"):
-    """It took effect, and the target answered 502."""
-    target.answer(502, body, commit=True)
+def unknown(gateway, target, name="checkout", body="internal error", value="v42"):
+    """It took effect, and the target answered 500."""
+    target.answer(500, body, commit=True)
     reply = gateway.agent.propose("deploy", {"name": name, "value": value})
     return gateway.agent.wait_for_handoff(reply)
 

@@ -55,8 +55,9 @@ def test_an_act_from_an_outdated_page_is_not_applied_to_what_came_after(gateways
     stuck = scenes.unknown(gateway, target)
     operator, path = Visitor(gateway, "operator"), f"/console/operations/{stuck['id']}"
     outdated = operator.hidden_fields(path)
-    target.answer(502)
-    gateway.fleet_operator.act(stuck, "resolve", finding="applied", evidence="saw the first")
+    target.answer(500)
+    first = gateway.fleet_operator.act(stuck, "resolve", finding="applied", evidence="saw it")
+    assert first.is_success, first.text
     gateway.agent.wait_until(stuck, lambda op: op["handoff"] and len(op["attempts"]) == 2)
     finding = {"act": "resolve", "finding": "applied", "evidence": "I saw the first too"}
 

@@ -70,6 +70,15 @@ def test_each_receiver_is_told_what_it_asked_for(gateways, target, inbox):
     assert [reason_of(each) for each in inbox.wait_for(1, "/late")] == ["after the reload"]
 
 
+def test_a_tenant_is_not_told_of_a_halt_on_another_tenants_subject(gateways, inbox):
+    gateway = gateways(scenes.config(notify={"globex": inbox.receiver(tenant="globex")}))
+    gateway.operator.halt("all of acme")
+    for subject in ("agent", "globex-agent"):
+        gateway.fleet_operator.halt(subject, subject=subject)
+
+    assert reason_of(inbox.wait_for(1)[0]) == "globex-agent"
+
+
 def test_a_call_that_waits_for_a_review_is_announced(gateways, inbox):
     gateway = gateways(scenes.config(notify={"pager": inbox.receiver()}))
     task = scenes.contested_task(gateway)

@@ -1,9 +1,11 @@
 """Secrets planted wherever one can enter, and looked for wherever anything comes out."""
 
+import json
 from contextlib import closing
 
 from tests.console import scenes
 from tests.console.visitor import Visitor
+from tests.mcp_door import clients
 from tests.notify.inbox import SECRET, Inbox
 from tests.support.configs import FREE_LIMIT, merged, refund, token_of
 
@@ -16,12 +18,14 @@ def test_a_planted_secret_is_in_no_log_span_metric_page_export_or_reply(
     gateways, target, collector
 ):
     with closing(Inbox()) as inbox:
-        config = scenes.config(notify={"pager": inbox.receiver()})
+        notify = {"pager": inbox.receiver(), "chat": inbox.receiver("/chat", format="slack")}
+        config = scenes.config(notify=notify)
         config = merged(config, {"tools": {"deploy": {"redact": ["value"]}}})
         headers = {"OTEL_EXPORTER_OTLP_HEADERS": f"x-key={COLLECTORS_KEY},{COLLECTORS_KEY}"}
         gateway = gateways(config, env={**collector.env, **headers})
         outputs = exercise(gateway, target)
         inbox.wait_for(2)
+        inbox.wait_for(2, "/chat")
         gateway.stop()
     outputs["log"] = gateway.log
     outputs["spans"] = b"".join(collector.bodies).decode("latin-1")
@@ -48,6 +52,7 @@ def exercise(gateway, target):
     gateway.operator.act(stuck, "resolve", finding="applied", evidence="seen at the target")
     gateway.agent.wait_for_state(stuck, "outcome_verified")
     agent, path = gateway.agent, f"/v1/operations/{stuck['id']}"
+    status_of = json.dumps({"operation_id": stuck["id"]}).encode()
     replies = [
         agent.propose("refund", refund(amount=FREE_LIMIT + 1, return_id=PLAIN)),
         agent.propose("deploy", {"name": "a", "value": [REDACTED]}),
@@ -56,11 +61,17 @@ def exercise(gateway, target):
         agent.request("GET", f"/{PLAIN}"),
         *(agent.request("GET", path + part) for part in ("", "/events", "/receipt")),
         gateway.fleet_operator.request("GET", "/v1/events"),
+        clients.post(agent, clients.call_message("effectgate_status", status_of)),
+        clients.post(
+            agent, clients.call_message("deploy", b'{"value": ["%s"]}' % REDACTED.encode())
+        ),
     ]
+    assert "outcome_verified" in replies[-2].text
     visitor = Visitor(gateway, "on-call")
     pages = ["", "/approvals", "/operations", f"/operations/{stuck['id']}", "/report"]
     return {
         "replies": "".join(f"{each.headers.raw}{each.text}" for each in replies),
         "pages": visitor.cookie + "".join(visitor.get(f"/console{each}").text for each in pages),
+        "explain": gateway.run("explain", stuck["id"], subject="operator").stdout,
         "metrics": gateway.fleet_operator.request("GET", "/metrics").text,
     }

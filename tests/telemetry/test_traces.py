@@ -2,6 +2,9 @@
 
 import sys
 
+import pytest
+
+from tests.mcp_door import clients
 from tests.support.configs import FREE_LIMIT, refund
 from tests.support.waiting import eventually
 from tests.telemetry.collector import attributes
@@ -41,6 +44,24 @@ def test_an_operation_is_one_connected_trace_even_across_a_restart(gateways, tar
     assert f'"trace_id": "{TRACE}"' in gateway.log
     assert b"from-the-caller" not in b"".join(collector.bodies)
     assert all(CONTEXT.keys().isdisjoint(request.headers) for request in target.requests)
+
+
+@pytest.mark.anyio
+async def test_a_library_that_would_trace_by_itself_exports_nothing(gateways, collector):
+    """The MCP library does, quoting its input, as soon as a tracer provider is made global."""
+    gateway = gateways(env=collector.env)
+    async with clients.over_http(gateway) as client:
+        made = clients.operation(await client.call_tool("refund", refund()))
+    gateway.stop()
+
+    scopes = {each.scope.name for batch in collector.batches for each in batch.scope_spans}
+    assert scopes == {"effectgate", "opentelemetry.instrumentation.fastapi"}
+    own = [
+        span
+        for span in collector.spans
+        if attributes(span).get("effectgate.operation_id") == made["id"]
+    ]
+    assert len({span.trace_id for span in own}) == 1
 
 
 def test_operations_go_on_with_the_collector_dead(gateways, target, collector):

@@ -6,7 +6,9 @@ from contextlib import suppress
 from functools import partial
 
 from effectgate.config.notify import Receiver
+from effectgate.engine import access
 from effectgate.engine.core import Core, Stage
+from effectgate.identity.principal import EVERY_TENANT
 from effectgate.notify import messages, webhook
 from effectgate.telemetry.instruments import NOTIFICATIONS
 from effectgate_journal import facts, queries
@@ -59,7 +61,9 @@ class Courier:
             raise JournalUnavailable("the journal has lost the receiver's cursor")
         cursor = unread.cursor
         wanted = tuple(
-            pending for pending, tenant, fact in unread.events if _is_wanted(receiver, tenant, fact)
+            pending
+            for pending, tenant, fact in unread.events
+            if self._is_wanted(receiver, tenant, fact)
         )
         has_room = len(cursor.pending) < outbox.MOST_PENDING
         can_move = has_room and (wanted or unread.through - cursor.seq > _MOST_EVENTS_REREAD)
@@ -80,7 +84,7 @@ class Courier:
         if not found or found[0][0].seq != pending.seq:
             self._report("abandoned", pending, "its event has been pruned")
             return None
-        if not _is_wanted(receiver, found[0][0].tenant, found[0][0].fact):
+        if not self._is_wanted(receiver, found[0][0].tenant, found[0][0].fact):
             return None
         try:
             message = messages.compose(config, receiver, *found[0])
@@ -104,7 +108,11 @@ class Courier:
         level = logging.WARNING if result == "failed" else logging.ERROR
         log.log(level, "notifying %s of event %d %s: %s", self._name, pending.seq, result, cause)
 
-
-def _is_wanted(receiver: Receiver, tenant: str | None, fact: facts.Fact) -> bool:
-    concerns_it = tenant is None or receiver.tenant in ("*", tenant)
-    return concerns_it and messages.topic_of(fact) in receiver.events
+    def _is_wanted(self, receiver: Receiver, tenant: str | None, fact: facts.Fact) -> bool:
+        if messages.topic_of(fact) not in receiver.events:
+            return False
+        if receiver.tenant in (EVERY_TENANT, tenant):
+            return True
+        if tenant is None and isinstance(fact, facts.Halted) and fact.halt.subject:
+            return access.names_a_principal(self._core, fact.halt.subject, receiver.tenant)
+        return tenant is None
