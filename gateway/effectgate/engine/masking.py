@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
@@ -11,6 +12,7 @@ from effectgate_journal.operation import Json
 
 REDACTED = "[redacted]"
 
+_MARKUP_ESCAPES = {ord(mark): f"\\u{ord(mark):04x}" for mark in "<>&"}
 _DISTINCTIVE = 8
 """From this length a value is taken out wherever it stands; a shorter one only as a whole word."""
 
@@ -54,9 +56,18 @@ class Masker:
 
 
 def _spellings(value: str) -> set[str]:
-    in_json = {json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False)}
-    slashes_escaped = {each.replace("/", "\\/") for each in in_json}
-    return {value, quote(value), quote(value, ""), quote_plus(value)} | in_json | slashes_escaped
+    once = _in_json(value)
+    # A reply may hold JSON inside a string, and an excerpt is itself JSON kept as text.
+    twice = {spelling for each in once - {value} for spelling in _in_json(each)}
+    in_url = {quote(value), quote(value, ""), quote_plus(value)}
+    return {value, b64encode(value.encode()).decode()} | in_url | once | twice
+
+
+def _in_json(text: str) -> set[str]:
+    """As most encoders write it, as PHP does, and as Go does."""
+    escaped, plain = (json.dumps(text, ensure_ascii=each)[1:-1] for each in (True, False))
+    slashes_escaped = (each.replace("/", "\\/") for each in (escaped, plain))
+    return {escaped, plain, *slashes_escaped, plain.translate(_MARKUP_ESCAPES)}
 
 
 def _without_cut_off(text: str, spelling: str) -> str:
