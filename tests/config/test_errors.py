@@ -123,6 +123,14 @@ def test_a_grant_for_no_tool_is_a_warning(load):
     assert "did you mean `refund`" in warning.cause
 
 
+@pytest.mark.parametrize("slip", ["Acme", "acme."])
+def test_a_grant_in_a_tenant_that_nobody_has_is_a_warning(load, slip):
+    config = load(REFUNDS.replace("    tenant: acme\n", f"    tenant: {slip}\n", 1), ENV)
+
+    (warning,) = config.warnings
+    assert "did you mean `acme`" in warning.cause
+
+
 def test_a_missing_file_is_a_problem(tmp_path):
     with pytest.raises(ConfigError, match=r"absent\.yaml:1: cannot read the file"):
         load_config(tmp_path / "absent.yaml")

@@ -51,6 +51,7 @@ def test_only_what_looks_like_a_number_or_a_boolean_is_one(tmp_path):
         ('x-a: "\\ud800"', "lone surrogate"),
         ("x-a: " + "[" * 200 + "]" * 200, "nested more than"),
         ("version:\u00a01\ndeployment: a", "no-break space"),
+        ("```yaml\nversion: 1\n```", "code fence"),
         ("version: 2", "must be 1"),
     ],
     ids=lambda value: ascii(value)[:24],

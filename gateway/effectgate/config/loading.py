@@ -112,7 +112,11 @@ def load_config(
         secrets=frozenset(environment.secrets),
         sources=(path, *rules, *([lock_path(path)] if imports else [])),
         shutdown_grace_ms=rest.shutdown_grace,
-        warnings=(*_idle_grants(rest.grants, tools, root), *likely_reads(entries)),
+        warnings=(
+            *_idle_grants(rest.grants, tools, root),
+            *_grants_to_nobody(rest, root),
+            *likely_reads(entries),
+        ),
     )
 
 
@@ -246,6 +250,18 @@ def _idle_grants(
         for index, grant in enumerate(grants)
         for pattern in grant.tools
         if pattern not in tools and not any(fnmatchcase(name, pattern) for name in tools)
+    )
+
+
+def _grants_to_nobody(file: ConfigSettings, root: Site) -> tuple[Problem, ...]:
+    """A misspelt tenant would otherwise show only as denials."""
+    tenants = {each.tenant for each in file.principals}.union(*(each.tenants for each in file.oidc))
+    return tuple(
+        root.at("grants", index, "tenant").problem(
+            f"no principal or issuer has tenant `{grant.tenant}`{suggestion(grant.tenant, tenants)}"
+        )
+        for index, grant in enumerate(file.grants)
+        if tenants and grant.tenant not in (*tenants, "*")
     )
 
 

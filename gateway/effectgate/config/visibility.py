@@ -18,7 +18,7 @@ Shape = Mapping[str, "Shape"] | None
 """The names under a variable, and under those. None where anything may follow."""
 
 _WHY_NOT = {
-    "env": "only targets, journal, policy and listen can read the environment",
+    "env": "only targets, journal, policy, listen and notify can read the environment",
     "steps": "a step sees the steps before it, and a probe sees them only in its call",
     "response": "there is no reply yet",
     "item": "only a task's probe with `for_each` has one",

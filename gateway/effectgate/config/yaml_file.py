@@ -117,6 +117,8 @@ def _syntax_problem(path: Path, text: str, error: MarkedYAMLError) -> Problem:
         cause += f" ({error.context}, begun on line {error.context_mark.line + 1})"
     if source and "\t" in source[0][: mark.column + 1]:
         cause = "not valid YAML: a tab; use spaces"
+    elif source and source[0].startswith("```"):
+        cause = "not valid YAML: a Markdown code fence; remove the lines that start with ```"
     elif any("\u00a0" in line for line in text.splitlines()[max(mark.line - 1, 0) : mark.line + 1]):
         cause += "; this line or the one above has a no-break space (U+00A0)"
     elif source and "${" in source[0] and "flow" in (error.context or ""):
