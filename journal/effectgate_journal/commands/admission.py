@@ -81,7 +81,13 @@ class Admit(Command[Admission]):
         if draft.task_id:
             budgets.check_admission(ledger, draft, draft.task_id)
         if draft.kind == "mutation":
-            _check_room(ledger, draft)
+            _check_windows(ledger, draft)
+        if _too_many_wait(ledger, draft, may_go=self.intent is not None and not draft.wait):
+            raise Refused(
+                "queue_full",
+                f"too many operations are already waiting for service {draft.service}",
+                retry_after_ms=1000,
+            )
         operation = ledger.begin(draft)
         ledger.note(operation, self.notes)
         for digest in self._own_claims():
@@ -213,7 +219,7 @@ def _journal_refusal(ledger: Ledger, draft: Operation, refusal_id: str, refusal:
     refusal.refusal_id = refusal_id
 
 
-def _check_room(ledger: Ledger, draft: Operation) -> None:
+def _check_windows(ledger: Ledger, draft: Operation) -> None:
     service, seat = draft.service, seat_of(draft)
     limits, holds = ledger.limits(service), ledger.mirror.holds[service]
     usage = ledger.mirror.usage(service)
@@ -225,13 +231,16 @@ def _check_room(ledger: Ledger, draft: Operation) -> None:
                 f"{window.limit} per {window.per_ms / 1000:g}s",
                 retry_after_ms=usage.frees_in_ms(ledger.connection, window, ledger.now_ms),
             )
-    if draft.wait:
-        full = holds.count - holds.holding >= MOST_WAITING + len(holds.queue)
-    else:
-        full = len(holds.queue) >= limits.max_queued and bool(holds.obstacle(seat, limits))
-    if full:
-        raise Refused(
-            "queue_full",
-            f"too many operations are already waiting for service {service}",
-            retry_after_ms=1000,
-        )
+
+
+def _too_many_wait(ledger: Ledger, draft: Operation, *, may_go: bool) -> bool:
+    """One that may not go yet waits outside the queue, and may join it later."""
+    if draft.kind == "read":
+        reads = (e for e in ledger.mirror.seats.values() if e.read and e.service == draft.service)
+        return not may_go and sum(1 for _ in reads) >= MOST_WAITING
+    limits, holds = ledger.limits(draft.service), ledger.mirror.holds[draft.service]
+    if not may_go and holds.count - holds.holding >= MOST_WAITING + len(holds.queue):
+        return True
+    if draft.wait or len(holds.queue) < limits.max_queued:
+        return False
+    return holds.obstacle(seat_of(draft), limits) is not None
