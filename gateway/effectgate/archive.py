@@ -4,7 +4,10 @@ Each raises `JournalError`, `ConfigError` or `OSError`, whose text is for the op
 """
 
 import asyncio
+import glob
 import json
+import re
+import time
 from collections.abc import Awaitable, Callable, Set
 from contextlib import suppress
 from functools import partial
@@ -17,7 +20,7 @@ from effectgate import wire
 from effectgate.config import Config
 from effectgate.config.revision import revision_of
 from effectgate.engine import upkeep, views
-from effectgate.engine.custody import new_journal
+from effectgate.engine.custody import new_journal, own_keys
 from effectgate.intake import parse_json
 from effectgate_journal import backups, exports, migrations, queries, signing
 from effectgate_journal.audit import database as audit
@@ -32,6 +35,7 @@ from effectgate_journal.witness import Mark, read_mark
 T = TypeVar("T")
 
 _SQLITE = b"SQLite format 3\0"
+_RECEIPT = re.compile(rb'"receipt"\s*:')
 _DEEPEST_RECEIPT = 300
 
 
@@ -87,31 +91,54 @@ def backup(config: Config, file: Path, progress: Progress) -> int:
         count = queries.event_count(source)
         progress.begin("Copying", count)
         backups.write(source, file, progress.advance)
+    if damage := _damage(file, progress):  # better known now than on the day it is needed
+        raise CannotOpen(
+            f"wrote {file}, but it cannot be restored, as the journal is damaged: {damage}"
+        )
     return count
 
 
-def restore(config: Config, file: Path, progress: Progress) -> wire.Journal:
+def _damage(backup: Path, progress: Progress) -> str | None:
+    """Whose keys signed it is not asked: they may have been lost with the journal."""
+    problems = _verify_database(backup, frozenset(), None, progress).problems
+    return f"{problems[0].where}: {problems[0].message}" if problems else None
+
+
+def restore(config: Config, file: Path, progress: Progress) -> tuple[wire.Journal, Path | None]:
+    """The journal as it is now, and the file that keeps what it held before, if anything."""
     if _start_of(file) != _SQLITE:
         raise CannotOpen(f"{file} is not a backup made by `effectgate journal backup`")
+    own_file = backups.sqlite_file(config.journal.url)
+    if own_file == file.resolve():
+        raise CannotOpen(f"{file} is the journal itself")
     with read_only(file) as source:
         belongs_to(config.deployment, source, "the backup")
-    if problems := _verify_database(file, frozenset(), None, progress).problems:
-        raise CannotOpen(f"the backup is damaged: {problems[0].where}: {problems[0].message}")
+    if damage := _damage(file, progress):
+        raise CannotOpen(f"the backup is damaged: {damage}")
     owner = None
     with suppress(JournalError), read_only(config.journal.url) as present:  # it may be ruined
         owner = queries.setting("deployment", present)
     if owner not in (None, config.deployment):
         raise CannotOpen(f"the journal to be replaced belongs to deployment {owner!r}")
+    # SQLite's file is renamed, since it may be too damaged to read. PostgreSQL's rows are copied.
+    beside = own_file or file
+    earlier = _set_aside(beside)
+    aside = beside.with_name(f"{beside.name}.replaced-{time.time_ns() // 1_000_000}")
     journal = new_journal(config.journal, to_replace=True)
 
     async def copy() -> None:
         await journal.database.rewrite(
-            partial(backups.replace_with, file, journal.database, progress.advance)
+            partial(backups.replace_with, file, aside, journal.database, progress.advance)
         )
 
     with read_only(file) as source:
         progress.begin("Restoring", queries.event_count(source))
-    return asyncio.run(_opened(config, journal, upkeep.status, copy))
+    status = asyncio.run(_opened(config, journal, upkeep.status, copy))
+    return status, max(_set_aside(beside) - earlier, default=None)
+
+
+def _set_aside(beside: Path) -> set[Path]:
+    return set(beside.parent.glob(f"{glob.escape(beside.name)}.replaced-*[0-9]"))
 
 
 def export(config: Config, out: BinaryIO, progress: Progress) -> None:
@@ -122,19 +149,10 @@ def export(config: Config, out: BinaryIO, progress: Progress) -> None:
         if mark and audit.contradicts(mark, source):
             raise CannotOpen(f"the journal lacks event {mark.seq}, which its witness saw")
         progress.begin("Exporting", queries.event_count(source))
-        for line in exports.lines(source, signer, partial(views.exported, config)):
+        redact = partial(views.exported, config)
+        for line in exports.lines(source, signer, own_keys(config.journal), redact):
             out.write(line)
             progress.advance()
-
-
-def own_keys(config: Config) -> frozenset[str]:
-    """The signing key's public half, and those of the keys before it."""
-    key_file, keys = config.journal.signing_key_file, frozenset[str]()
-    if key_file and signing.public_file(key_file).exists():
-        keys |= signing.read_public_keys(signing.public_file(key_file))
-    if key_file and (key_file.exists() or not keys):
-        keys |= {signing.Signer(key_file).public_key}
-    return keys
 
 
 def verify_journal(config: Config, trusted: Set[str], progress: Progress) -> Findings:
@@ -148,7 +166,7 @@ def verify_file(file: Path, trusted: Set[str], progress: Progress) -> Findings:
     if _start_of(file) == _SQLITE:
         return _verify_database(file, trusted, None, progress)
     with file.open("rb") as lines:
-        if b'"receipt"' in lines.read(256):
+        if _RECEIPT.search(lines.read(1024).partition(b'"record"')[0]):
             return _verify_receipt(file, trusted)
         lines.seek(0)
         progress.begin("Verifying", file.stat().st_size)
@@ -169,12 +187,15 @@ def _verify_database(
 
 
 def _verify_receipt(file: Path, trusted: Set[str]) -> Findings:
-    try:
+    if not trusted:
+        raise CannotOpen("a receipt is only as good as its signature: give --public-key")
+    whole = None
+    with suppress(Refused):
         whole = parse_json(file.read_bytes(), _DEEPEST_RECEIPT)
-        seal = signing.Seal(str(whole["public_key"]), str(whole["signature"]))
-        account = rfc8785.dumps(whole["receipt"])
-    except (Refused, LookupError, TypeError):
-        raise CannotOpen(f"{file} cannot be read as a receipt") from None
+    if not isinstance(whole, dict) or whole.keys() != {"receipt", "public_key", "signature"}:
+        raise CannotOpen(f"{file} cannot be read as a receipt")
+    seal = signing.Seal(str(whole["public_key"]), str(whole["signature"]))
+    account = rfc8785.dumps(whole["receipt"])
     check = ChainCheck("", trusted)
     if check.is_vouched(seal, "receipt", account, "the receipt"):
         events = whole["receipt"]["events"]

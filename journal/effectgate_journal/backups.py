@@ -5,11 +5,22 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from sqlalchemy import URL, Connection, NullPool, Table, create_engine, delete, insert, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    NullPool,
+    Table,
+    create_engine,
+    delete,
+    insert,
+    make_url,
+    select,
+)
 
 from effectgate_journal import migrations, queries, schema
 from effectgate_journal.commands.restoring import impose
 from effectgate_journal.database import Database, Row, unavailable_on_error
+from effectgate_journal.errors import CannotOpen
 from effectgate_journal.journal import belongs_to
 from effectgate_journal.ledger import Ledger
 from effectgate_journal.locations import read_only
@@ -29,15 +40,33 @@ def write(source: Connection, file: Path, advance: Callable[[int], None]) -> Non
                 copy.execute(insert(table), [dict(zip(names, row, strict=True)) for row in rows])
             copy.execute(insert(schema.settings).values(name=BACKUP_SETTING, value=""))
         os.link(draft.name, file)
+    folder = os.open(file.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def sqlite_file(url: str) -> Path | None:
+    return Path(make_url(url).database or "").resolve() if url.startswith("sqlite") else None
 
 
 def replace_with(
-    file: Path, database: Database, advance: Callable[[int], None], journal: Connection
+    file: Path, aside: Path, database: Database, advance: Callable[[int], None], journal: Connection
 ) -> None:
-    """For `Database.rewrite`: no replica can see the old rows without their quarantine."""
+    """For `Database.rewrite`: no replica can see the old rows without their quarantine.
+
+    Any events that the journal has go to `aside` first. They may be the only record of an effect.
+    """
     migrations.upgrade(journal)
     with read_only(file) as source:
         belongs_to(queries.setting("deployment", source) or "", journal)
+        if queries.last_seq(journal):
+            try:
+                write(journal, aside, lambda events: None)
+            except OSError as error:
+                message = f"cannot keep the present journal as {aside}: {error.strerror}"
+                raise CannotOpen(f"{message}. Put the backup in a writable folder") from None
         for table in schema.metadata.sorted_tables:
             journal.execute(delete(table))
         for table, rows in _pages(source, advance):

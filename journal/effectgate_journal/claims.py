@@ -33,6 +33,14 @@ def lookalike(operation: Operation) -> str:
     return digest("lookalike", operation.tenant, operation.proposer.subject, operation.call_digest)
 
 
+def held_for_good(operation: Operation) -> list[str]:
+    """An effect key is among them only if the effect may have happened."""
+    held = [operation.key_claim] if operation.key_claim else []
+    if operation.effect_key is not None and not operation.ended_with_nothing:
+        held.append(identity(operation))
+    return held
+
+
 def last_mutation(operation: Operation, resource: str) -> str:
     return digest("mutated", operation.proposer.subject, operation.service, resource)
 

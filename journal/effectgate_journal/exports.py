@@ -26,11 +26,13 @@ _encode = Encoder().encode
 _LINE: Decoder[Header | Record | Trailer] = Decoder(Header | Record | Trailer)
 
 
-def lines(connection: Connection, signer: Signer | None, redact: Redact) -> Iterator[bytes]:
+def lines(
+    connection: Connection, signer: Signer | None, trusted: Set[str], redact: Redact
+) -> Iterator[bytes]:
     """Raises `CannotOpen` before the trailer if the chain is broken: it would vouch for that."""
     deployment = queries.setting("deployment", connection) or ""
     header = _encode(Header(records.FORMAT, deployment)) + b"\n"
-    digest, chain = sha256(header), ChainCheck(deployment, frozenset())
+    digest, chain = sha256(header), ChainCheck(deployment, trusted)
     yield header
     for record in _redacted(connection, redact):
         chain.take(record)

@@ -24,6 +24,7 @@ from effectgate_journal.operation import (
     Wait,
 )
 from effectgate_journal.quarantine import Quarantine
+from effectgate_journal.signing import Seal
 
 Relation: TypeAlias = Literal["repeat", "compensation"]
 
@@ -282,6 +283,9 @@ class Pruned(Value, frozen=True, tag="pruned"):
     events: int
     gaps_digest: str
     """Of every gap that the journal has now."""
+    tombstones_digest: str = ""
+    seal: Seal | None = None
+    """Over both digests. A gateway signs whatever chain it finds, so a checkpoint would not do."""
 
 
 Note: TypeAlias = (

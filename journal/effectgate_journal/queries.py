@@ -87,7 +87,7 @@ def overdue_tasks(now_ms: int, connection: Connection) -> tuple[str, ...]:
 
 
 def claimant(digest: str, connection: Connection) -> str | None:
-    query = select(schema.claims.c.operation_id).where(schema.claims.c.digest == digest)
+    query = select(schema.claims.c.holder_id).where(schema.claims.c.digest == digest)
     holder: str | None = connection.scalar(query)
     return holder
 

@@ -77,6 +77,14 @@ def checkpoint_message(deployment: str, seq: int, event_hash: str, at_ms: int) -
     return encode((deployment, seq, event_hash, at_ms))
 
 
+def pruning_message(gaps_digest: str, tombstones_digest: str) -> bytes:
+    return encode((gaps_digest, tombstones_digest))
+
+
+def with_tombstone(digest: str, claim: str, holder_id: str) -> str:
+    return sha256(encode((digest, claim, holder_id))).hexdigest()
+
+
 def with_gap(digest: str, gap: Gap) -> str:
     """The digest of the gaps so far, which starts as the empty text, and one more."""
     parts = (digest, gap.first_seq, gap.last_seq, gap.hash_before, gap.hash)

@@ -71,6 +71,7 @@ tasks = Table(
     Column("due_ms", BigInteger),
     Column("document", Text, nullable=False),
     Index("tasks_by_id", "id", unique=True),
+    Index("tasks_by_state", "state", "number"),
     Index("tasks_by_deadline", "due_ms"),
 )
 
@@ -91,12 +92,22 @@ gaps = Table(
     Column("hash", Text, nullable=False),
 )
 
+# Who holds each idempotency key, effect key and the like: an operation, or a task.
 claims = Table(
     "claims",
     metadata,
     Column("digest", Text, primary_key=True),
-    Column("operation_id", Text, nullable=False),
+    Column("holder_id", Text, nullable=False),
     sqlite_with_rowid=False,
+)
+
+# The claims that must outlast their pruned holders, listed so that the loss of one can be seen.
+tombstones = Table(
+    "tombstones",
+    metadata,
+    Column("number", _Serial, primary_key=True, autoincrement=False),
+    Column("digest", Text, nullable=False),
+    Column("holder_id", Text, nullable=False),
 )
 
 # Running totals since the journal began. What a window holds is the difference of two rows.

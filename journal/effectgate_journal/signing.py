@@ -1,4 +1,4 @@
-"""Ed25519 signatures over checkpoints, exports and receipts, and the files that hold the keys."""
+"""Ed25519 signatures over checkpoints, prunings, exports and receipts, and their keys' files."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from effectgate_journal.errors import CannotOpen
 from effectgate_journal.operation import Value
 
-Purpose: TypeAlias = Literal["checkpoint", "export", "receipt"]
+Purpose: TypeAlias = Literal["checkpoint", "export", "pruning", "receipt"]
 
 _PUBLIC_PEM = re.compile(rb"-----BEGIN PUBLIC KEY-----.*?-----END PUBLIC KEY-----", re.DOTALL)
 

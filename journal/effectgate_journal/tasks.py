@@ -65,6 +65,8 @@ class Claim(Value, frozen=True):
     unconfirmed: tuple[str, ...] = ()
     probes: tuple[ProbeResult, ...] = ()
     at_ms: int = 0
+    operations: int = 0
+    """How many the task had. Only a compensation can follow a supported claim, and it voids it."""
 
     @property
     def supported(self) -> bool:
@@ -86,6 +88,7 @@ class Task(Value, frozen=True):
     questions: tuple[str, ...] = ()
     before: dict[str, Json] = field(default_factory=dict)
 
+    key_claim: str | None = None
     number: int = 0
     created_ms: int = 0
     updated_ms: int = 0
@@ -106,8 +109,10 @@ class Task(Value, frozen=True):
         if self.handoff:
             return "exhausted"
         claim = self.claim
-        stands = claim and claim.supported and claim.evidence_revision == self.evidence_revision
-        return "accepted" if stands else "open"
+        if claim is None or not claim.supported:
+            return "open"
+        judged = (claim.evidence_revision, claim.operations)
+        return "accepted" if judged == (self.evidence_revision, self.used.operations) else "open"
 
     @property
     def due_ms(self) -> int | None:

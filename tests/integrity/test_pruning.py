@@ -52,3 +52,46 @@ def test_pruned_journal_verifies_and_its_keys_are_gone_for_good(
     assert command(gateway, "prune", "--older-than", "0s")["operations"] == 2
     command(gateway, "export", tmp_path / "export")
     assert command(gateway, "verify", tmp_path / "export")["pruned"] > 40
+
+
+def test_pruning_forgets_no_call_that_a_repeat_is_known_by(gateways, target, command):
+    tools = {"put": resource_tool(), "bare": resource_tool(step={"reconcile": None}, resource=None)}
+    gateway = gateways(base_config(tools=tools))
+    agent, recent, doubtful = (
+        gateway.agent,
+        {"name": "a", "value": "1"},
+        {"name": "b", "value": "1"},
+    )
+    assert agent.propose("put", recent, key="k1").status_code == 200
+    target.drop_reply()
+    unknown = agent.wait_for_handoff(agent.propose("bare", doubtful))
+    repeat = agent.propose("bare", doubtful, repeat_of=unknown["id"])
+    assert agent.act(repeat, "cancel").json()["state"] == "cancelled"
+
+    gateway.fleet_operator.request("POST", "/v1/journal/prune", json={"older_than": "0s"})
+
+    again = [agent.propose("put", recent, key="k2"), agent.propose("bare", doubtful, key="k3")]
+    assert len(target.mutations) == 2
+    assert [refusal(each) for each in again] == [(409, "possible_duplicate")] * 2
+    meant = agent.propose("bare", doubtful, repeat_of=unknown["id"])
+    assert meant.json()["state"] == "awaiting_approval"
+
+
+def test_key_that_comes_after_a_pruning_signs_for_it_only_when_told(
+    gateways, postgres_url, command
+):
+    gateway = gateways(base_config(journal={"url": postgres_url}))
+    gateway.agent.propose("refund", refund())
+    gateway.stop()
+    prune = ("prune", "--older-than", "0s")
+    assert command(gateway, *prune)["operations"] == 1
+
+    gateway.write_config(base_config(journal={"url": postgres_url, "signing_key_file": "key"}))
+    assert "--sign-earlier" in command(gateway, *prune, status=1)
+    assert not command(gateway, "verify", status=1)["ok"]
+    command(gateway, *prune, "--sign-earlier")
+    assert command(gateway, "verify")["ok"]
+
+    (gateway.folder / "key").unlink()  # its public half stays, beside that of the next
+    command(gateway, *prune)
+    assert command(gateway, "verify")["ok"]

@@ -1,6 +1,8 @@
 """A restored journal has forgotten sends, and must cause none of them again."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 from tests.support.configs import (
     FREE_LIMIT,
@@ -34,7 +36,10 @@ def test_replays_after_a_restore_have_no_second_effect(gateways, target, journal
         assert "another process" in command(gateway, "restore", backup, status=1)
     gateway.stop()
 
-    assert command(gateway, "restore", backup)["quarantined"]
+    before = command(gateway, "verify")
+    restored = command(gateway, "restore", backup)
+    assert restored["quarantined"]
+    assert command(gateway, "verify", restored["replaced"])["last_hash"] == before["last_hash"]
     gateway.start()
     for n in range(3):
         assert refusal(agent.propose("refund", refund(n), key=f"k{n}")) == QUARANTINED
@@ -58,7 +63,7 @@ def test_replays_after_a_restore_have_no_second_effect(gateways, target, journal
         "quarantined",
         "quarantine_released",
     ]
-    assert command(gateway, "verify")["ok"]
+    assert command(gateway, "verify")["restores"] == 1
 
 
 def test_old_file_copied_into_place_is_caught_by_the_witness(gateways, target, command):
@@ -95,6 +100,20 @@ def test_old_file_copied_into_place_is_caught_by_the_witness(gateways, target, c
     new = agent.propose("bare", {"name": "c", "value": "1"})
     gateway.approver.approve(new)
     agent.wait_for_state(new, "outcome_verified")
+
+
+def test_restore_into_a_running_sqlite_journal_is_noticed(gateways, target):
+    gateway = gateways()
+    with (
+        closing(sqlite3.connect(gateway.folder / "effectgate.db")) as live,
+        closing(sqlite3.connect(":memory:")) as saved,
+    ):
+        live.backup(saved)
+        assert gateway.agent.propose("refund", refund(), key="k").status_code == 200
+        saved.backup(live)
+
+    replays = [gateway.agent.propose("refund", refund(), key="k") for _ in range(2)]
+    assert (len(target.mutations), refusal(replays[1])) == (1, QUARANTINED)
 
 
 def test_no_crash_causes_a_false_quarantine(gateways, target):
@@ -165,6 +184,7 @@ def test_foreign_or_damaged_backup_changes_nothing(gateways, command, tmp_path):
     assert "'elsewhere'" in command(ours, "restore", tmp_path / "theirs", status=1)
     assert "malformed" in command(ours, "restore", tmp_path / "cut", status=1)
     assert "not a backup" in command(ours, "restore", ours.config_file, status=1)
+    assert "the journal itself" in command(ours, "restore", database, status=1)
     assert database.read_bytes() == before
 
     database.write_bytes(b"ruined" * 1000)

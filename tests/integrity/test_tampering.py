@@ -8,13 +8,16 @@ from hashlib import sha256
 from types import SimpleNamespace
 
 import pytest
+from msgspec.json import encode
+from msgspec.structs import astuple
 
-from effectgate_journal import chain
+from effectgate_journal import chain, facts
+from effectgate_journal.records import Gap, with_gap
 from effectgate_journal.signing import make_key_if_missing
 from tests.support.configs import FREE_LIMIT, base_config, refund, resource_tool
 from tests.support.gateway import Gateways
 from tests.support.target import Target
-from tests.tasks.calls import open_task, post
+from tests.tasks.calls import open_task, post, refusal
 
 SECRET = 'hunter2 "pass/word"'
 
@@ -22,17 +25,25 @@ SECRET = 'hunter2 "pass/word"'
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
     """A stopped gateway's folder, with its target still listening."""
+
     secret = resource_tool(redact=["value"], effect_key="${args.name}/${args.value}")
     with Target() as target, closing(Gateways(tmp_path_factory.mktemp("h"), target.env)) as make:
-        gateway = make(base_config(tools={"put": secret}, targets={"payments": {"account": "eu"}}))
+        limits = [{"count": 99, "per": "1h"}, {"resources": 99, "per": "1h"}]
+        config = base_config(
+            tools={"put": secret},
+            targets={"payments": {"account": "eu"}},
+            services={"payments-api": {"limits": limits}},
+        )
+        gateway = make(config)
         agent = gateway.agent
-        task = open_task(agent)
+        task = open_task(agent, "run-1")
         done = agent.propose("refund", refund(1, FREE_LIMIT + 1), key="k", task_id=task).json()
         assert agent.request("GET", f"/v1/operations/{done['id']}/receipt").status_code == 409
         gateway.approver.approve(done)
         agent.wait_for_state(done, "outcome_verified")
         hidden = agent.propose("put", {"name": "a", "value": SECRET}, task_id=task).json()
-        post(agent, task, "claims")
+        agent.propose("put", {"name": "a", "value": [SECRET]})
+        post(agent, task, "claims", statement=f"I set it to {SECRET}")
         gateway.operator.halt()
         receipts = [agent.read(f"/v1/operations/{op['id']}/receipt") for op in (done, hidden)]
         gateway.stop()
@@ -101,8 +112,13 @@ def test_rebuilding_history_calls_no_target(history, copy, command):
         ("DELETE FROM operations", "state operation {done}"),
         ("DELETE FROM claims", "state operation {done}"),
         ("UPDATE tasks SET document = replace(document, '10001', '1')", "state task {task}"),
+        ("DELETE FROM claims WHERE holder_id LIKE 'task%'", "state task {task}"),
         ("DELETE FROM tasks", "state event"),
         ("DELETE FROM halts", "state halt"),
+        ("DELETE FROM usage", "state service payments-api"),
+        ("UPDATE usage SET at_ms = at_ms - 7200000", "state service payments-api"),
+        ("DELETE FROM touches", "state service payments-api"),
+        ("UPDATE events SET at_ms = 'noon' WHERE type = 'attempt_finished'", "edited event"),
         ("UPDATE services SET limits = replace(limits, '64', '65')", "state service payments-api"),
         ("UPDATE revisions SET document = replace(document, '== 1', '>= 0')", "state revision"),
     ],
@@ -124,6 +140,46 @@ def test_rewritten_chain_fails_its_checkpoint_and_is_not_exported(copy, command)
 
     assert "rewritten" in command(copy, "verify", status=1)["problems"][0]["message"]
     assert "unsigned" in command(copy, "export", copy.folder / "export", status=1)
+
+
+def test_chain_with_no_checkpoint_left_is_not_exported_as_signed(copy, command):
+    alter(copy, "DELETE FROM checkpoints")
+    assert "unsigned" in command(copy, "export", copy.folder / "export", status=1)
+
+
+def test_removal_dressed_up_as_pruning_is_found(copy, command):
+    with closing(sqlite3.connect(copy.folder / "effectgate.db")) as database, database:
+        hashes = dict(database.execute("SELECT seq, hash FROM events"))
+        (seq,) = database.execute("SELECT seq FROM events WHERE type = 'decided'").fetchone()
+        gap, last = Gap(seq, seq, hashes[seq - 1], hashes[seq]), max(hashes)
+        database.execute("DELETE FROM events WHERE seq = ?", (seq,))
+        database.execute("INSERT INTO gaps VALUES (?, ?, ?, ?)", astuple(gap))
+        data = encode(facts.Pruned("operator", 0, 1, with_gap("", gap)))
+        heading = (last + 1, 0, "pruned")
+        linked = chain.link(hashes[last], *heading, None, None, None, sha256(data).hexdigest())
+        database.execute(
+            "INSERT INTO events (seq, at_ms, type, data, hash) VALUES (?, ?, ?, ?, ?)",
+            (*heading, data.decode(), linked),
+        )
+        database.execute("INSERT INTO settings VALUES ('last_pruned_seq', ?)", (last + 1,))
+
+    # Neither a real pruning nor the checkpoint of the next start may vouch for it.
+    assert "verify" in command(copy, "prune", "--older-than", "0s", status=1)
+    command(copy, "migrate")
+    assert located(command(copy, "verify", status=1)) == [f"signature event {last + 1}"]
+
+
+@pytest.mark.parametrize("tables", [["claims"], ["claims", "tombstones"]])
+def test_removed_tombstone_is_found(copy, command, tables):
+    assert command(copy, "prune", "--older-than", "0s")["operations"] == 2
+    assert command(copy, "verify")["ok"]
+    alter(copy, "".join(f"DELETE FROM {each};" for each in tables))
+    assert located(command(copy, "verify", status=1)) == ["state tombstones"]
+
+
+def test_backup_of_a_damaged_journal_says_so(copy, command):
+    alter(copy, "DELETE FROM events WHERE seq = 6")
+    assert "cannot be restored" in command(copy, "backup", copy.folder / "backup", status=1)
 
 
 def test_export_is_redacted_and_verifies_offline(copy, command, tmp_path):
@@ -171,3 +227,28 @@ def test_receipt_links_decision_approval_executor_and_probes(history, copy, comm
     assert command(None, "verify", file, *copy.key)["ok"]
     file.write_text(json.dumps(signed).replace(str(FREE_LIMIT + 1), "1"))
     assert located(command(None, "verify", file, *copy.key, status=1)) == ["signature the receipt"]
+    file.write_text(json.dumps({**signed, "verified": True}))
+    assert "cannot be read" in command(None, "verify", file, *copy.key, status=1)
+
+
+def test_receipt_is_not_called_intact_with_no_key_to_trust(history, gateways, command, tmp_path):
+    keyless = gateways(base_config(journal={"url": "postgresql:///unused"}), start=False)
+    (tmp_path / "receipt").write_text(json.dumps(history.receipts[0]))
+    assert "--public-key" in command(keyless, "verify", tmp_path / "receipt", status=1)
+
+
+def test_receipt_is_issued_only_for_what_the_chain_holds(gateways):
+    tool = resource_tool(input_schema={"properties": {"size": {"type": "number"}}})
+    gateway = gateways(base_config(tools={"put": tool}))
+    agent = gateway.agent
+    calls = [("refund", refund(n, 7771 + n)) for n in (0, 1)]
+    calls.append(("put", {"name": "a", "value": "1", "size": 1e20}))
+    paths = [f"/v1/operations/{agent.propose(*call).json()['id']}/receipt" for call in calls]
+    lie = "UPDATE {0} SET {1} = replace({1}, '\":{2}', '\":1');"
+    in_row = "".join(lie.format("operations", "document", amount) for amount in (7771, 7772))
+    alter(gateway, in_row + lie.format("events", "data", 7772))
+
+    assert agent.read(paths[0])["receipt"]["manifest"]["arguments"]["amount"] == 7771
+    assert refusal(agent.request("GET", paths[1])) == (409, "wrong_state")
+    (gateway.folder / "receipt").write_text(agent.request("GET", paths[2]).text)
+    assert gateway.run("journal", "verify", "receipt").returncode == 0

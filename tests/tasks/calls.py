@@ -28,3 +28,7 @@ def refusal(reply):
 
 def codes(operation):
     return [reason["code"] for reason in operation["reasons"]]
+
+
+def verdicts(judged):
+    return {each["name"]: each["verdict"] for each in judged["probes"] if each["verdict"] != "pass"}

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support.callers import at_once
-from tests.support.configs import FREE_LIMIT, base_config, grant, refund, refund_tool
+from tests.support.configs import FREE_LIMIT, base_config, grant, refund, refund_tool, resource_tool
 from tests.support.waiting import eventually
 from tests.tasks.calls import claim, codes, look, open_task, post, refusal
 
@@ -112,3 +112,18 @@ def test_cancelling_ends_a_command_that_never_reports(gateways, target):
     assert refusal(agent.propose("refund", refund(2), task_id=task)) == (409, "wrong_state")
     assert not claim(agent, task)["supported"]
     assert target.mutations == []
+
+
+def test_compensation_reopens_a_task_and_is_no_way_around_its_budget(gateways, target):
+    undo = {"tool": "put", "arguments": {"name": "${args.name}", "value": "${args.value}-"}}
+    gateway = gateways(base_config(tools={"put": resource_tool(compensate=undo)}))
+    agent, task = gateway.agent, open_task(gateway.agent, budget={"operations": 1})
+    done = agent.propose("put", {"name": "a", "value": "1"}, task_id=task)
+    assert claim(agent, task)["supported"]
+
+    undone = agent.act(done, "compensate")
+    state, redone = look(agent, task)["state"], agent.act(undone, "compensate")
+
+    assert (undone.status_code, state, len(target.mutations)) == (200, "open", 2)
+    assert refusal(redone) == (429, "budget_exhausted")
+    assert gateway.operator.read("/v1/report")["tasks"]["accepted"] == 0

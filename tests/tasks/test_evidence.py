@@ -48,6 +48,18 @@ def test_proposal_made_before_a_contradiction_is_reviewed_before_dispatch(gatewa
     assert look(agent, task)["evidence"][0]["contradicting"] == 2
 
 
+def test_nobody_can_take_the_id_that_a_contradiction_will_get(gateways):
+    gateway = gateways()
+    agent, against = gateway.agent, {"source": "monitor", "contradicts": "safe"}
+    rehearsal, task = open_task(agent), open_task(agent)
+    foreseen = post(agent, rehearsal, "observations", **against).json()["id"]
+
+    post(agent, task, "observations", id=foreseen, statement="all is well")
+
+    assert post(gateway.operator, task, "observations", **against).json()["evidence_revision"] == 1
+    assert post(agent, task, "observations", id=foreseen, **against).json()["duplicate"]
+
+
 def seen(name, source="model", **fields):
     return Observation(name, "agent", source, statement=f"about {name}", **fields)
 

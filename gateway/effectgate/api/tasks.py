@@ -1,5 +1,7 @@
 """Tasks: their budgets, their evidence, and claims that they are done."""
 
+import re
+
 from fastapi import APIRouter, Response
 from msgspec.json import encode
 from msgspec.structs import replace
@@ -12,12 +14,14 @@ from effectgate.api.openapi import KEY, WAIT, described
 from effectgate.api.paging import DEFAULT_LIMIT, Cursor, Limit, Tenant
 from effectgate.api.visit import Visiting
 from effectgate.engine import acceptance, access, acts, listing, task_views, tasks
+from effectgate.intake import malformed
 from effectgate_journal import claims, evidence
 from effectgate_journal.limits import micros
 from effectgate_journal.tasks import Observation, TaskState, Use
 
 router = APIRouter(prefix="/v1", tags=["tasks"])
 
+_DIGEST_ID = re.compile("obs_[0-9a-f]{32}")
 _ANY_ACT = ("forbidden", "not_found", "wrong_state", "halted")
 _AT_OPENING = (*_ANY_ACT, "invalid_arguments", "idempotency_key_reused", "key_expired")
 
@@ -101,8 +105,11 @@ def _observation(body: bodies.ObservationReport, by: str) -> Observation:
         derived_from=tuple(sorted(set(body.derived_from))),
         material=body.material,
     )
-    digest = claims.digest(encode(evidence.content(said)).decode())
-    return replace(said, id=body.id or f"obs_{digest[:32]}")
+    own_id = f"obs_{claims.digest(encode(evidence.content(said)).decode())[:32]}"
+    # Else anyone who can foresee a contradiction could take its id, and have it refused.
+    if body.id not in (None, own_id) and _DIGEST_ID.fullmatch(body.id or ""):
+        raise malformed("id: one of this form must be the digest of its observation")
+    return replace(said, id=body.id or own_id)
 
 
 @router.post("/tasks/{id}/answers", **described(wire.Task, *_ANY_ACT, body=bodies.QuestionAnswer))

@@ -65,13 +65,14 @@ def verify(
 ) -> None:
     """Find any event that was edited, removed or reordered, and any state they do not explain."""
     from effectgate import archive
+    from effectgate.engine.custody import own_keys
     from effectgate_journal.errors import CannotOpen
     from effectgate_journal.signing import read_public_keys
 
     with _working() as bar:
         if public_key is None and file and not config.exists():
             raise CannotOpen("give --public-key, or the --config of the gateway that signed it")
-        trusted = read_public_keys(public_key) if public_key else archive.own_keys(_load(config))
+        trusted = read_public_keys(public_key) if public_key else own_keys(_load(config).journal)
         if file:
             found = archive.verify_file(file, trusted, bar)
         else:
@@ -118,12 +119,14 @@ def restore(
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: AsJson = False,
 ) -> None:
-    """Replace the journal with a backup, and put it in quarantine."""
+    """Replace the journal with a backup, in quarantine. What it held is kept in a file."""
     from effectgate import archive
 
     with _working() as bar:
-        status = archive.restore(_load(config), file, bar)
-    show(status, journal_text.quarantine(status), as_json)
+        status, replaced = archive.restore(_load(config), file, bar)
+    kept = [f"What the journal held before is kept in {replaced}."] if replaced else []
+    shown = {**status, "replaced": replaced and str(replaced)}
+    show(shown, [*kept, *journal_text.quarantine(status)], as_json)
 
 
 @app.command()
@@ -153,15 +156,25 @@ def release(
 @app.command()
 def prune(
     age_ms: Annotated[int, _duration("--older-than", "Remove what settled longer ago.")],
+    sign_earlier: Annotated[
+        bool,
+        typer.Option(
+            "--sign-earlier", help="Vouch for pruning done before this key. Needs --config."
+        ),
+    ] = False,
     config: EitherDoor = None,
     as_json: AsJson = False,
 ) -> None:
     """Remove old settled work. Its keys are refused from then on, never run as new."""
     from effectgate.engine import upkeep
 
+    if sign_earlier and config is None:
+        raise typer.BadParameter("needs --config", param_hint="--sign-earlier")
+
     def directly(loaded: "Config", bar: ProgressBar, journal: "Journal") -> Awaitable[Pruned]:
         bar.begin("Pruning", None)
-        return upkeep.prune(journal, loaded, _local_user(), age_ms, bar.advance)
+        user = _local_user()
+        return upkeep.prune(journal, loaded, user, age_ms, bar.advance, sign_earlier=sign_earlier)
 
     pruned = _by_either_door(
         config, as_json, lambda client: client.prune_journal(format_duration(age_ms)), directly

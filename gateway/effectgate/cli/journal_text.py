@@ -19,6 +19,8 @@ def findings(found: "Findings") -> Iterator[Line]:
     yield Styled(f"Intact: {counts}.", "green")
     if found.events:
         yield f"The last is event {found.last_seq}, with hash {found.last_hash}."
+    if found.restores:
+        yield Styled(f"Restores: {found.restores}. What each one forgot is not here.", "yellow")
     if found.signed_through < found.last_seq:
         yield f"No trusted key has signed those from event {found.signed_through + 1} on."
 
@@ -33,6 +35,8 @@ def quarantine(status: wire.Journal) -> Iterator[Line]:
         yield f"Released. Until {latest['caution_until']}, each new send is looked for first."
     since = latest["forgotten_from"] or "its beginning"
     yield f"It has forgotten what happened from {since} to {latest['forgotten_until']}."
-    yield "Set again any halt from that time. `effectgate ops --unresolved` lists what is in doubt."
+    yield "Do again any halt, cancellation or observation from that time."
+    yield "Limits and budgets do not count what was used in it."
+    yield "`effectgate ops --unresolved` lists what is in doubt."
     if status["quarantined"]:
         yield "Then run: effectgate journal release --evidence TEXT"

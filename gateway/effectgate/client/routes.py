@@ -168,10 +168,14 @@ class Routes:
         evidence: str,
         *,
         result: Any = None,
+        attempt_id: str | None = None,
     ) -> Plan[wire.Operation]:
-        """Record what an operator found out about the open step."""
-        given = {"finding": finding, "evidence": evidence, "result": result}
-        return _body(_act(operation_id, "resolve", **given))
+        """Record what an operator found out about the open step.
+
+        With `attempt_id`, the last one they saw, it is refused if the step has been sent since.
+        """
+        given = {"evidence": evidence, "result": result, "attempt_id": attempt_id}
+        return _body(_act(operation_id, "resolve", finding=finding, **given))
 
     @planned
     def halt(

@@ -21,7 +21,7 @@ from effectgate.identity import Principal
 from effectgate_journal import queries
 from effectgate_journal.commands.tasks import RecordClaim
 from effectgate_journal.errors import Refused
-from effectgate_journal.operation import Operation, ProbeResult
+from effectgate_journal.operation import Json, Operation, ProbeResult
 from effectgate_journal.states import State
 from effectgate_journal.tasks import Claim, Task
 
@@ -36,11 +36,16 @@ class _Findings:
     confirmed: list[str] = field(default_factory=list)
     unconfirmed: list[str] = field(default_factory=list)
     maskers: list[Masker] = field(default_factory=list)
-    """A probe may read back what one of the task's operations was told to redact."""
+    """A probe may read back, and a claim may quote, what one of its operations has redacted."""
+
+    def masked(self, value: Json) -> Json:
+        for hide in self.maskers:
+            value = hide(value)
+        return value
 
     def add_probe(self, result: ProbeResult) -> ProbeResult:
-        for hide in self.maskers:
-            result = replace(result, detail=hide(result.detail), observed=hide(result.observed))
+        hide = self.masked
+        result = replace(result, detail=hide(result.detail), observed=hide(result.observed))
         if result.verdict == "pass":
             self.confirmed.append(f"probe {result.name} passed")
         else:
@@ -85,6 +90,7 @@ async def _judge(core: Core, task: Task, made: Claim) -> Claim:
         found.unconfirmed.append("its kind has no probes, and none of its operations is verified")
     return replace(
         made,
+        statement=found.masked(made.statement),
         confirmed=tuple(found.confirmed),
         unconfirmed=tuple(found.unconfirmed),
         probes=tuple(results),
@@ -98,7 +104,8 @@ async def _judge_operations(core: Core, task: Task, *, has_probes: bool) -> _Fin
             found.maskers.append(hide)
         if op.kind == "read":
             continue
-        name, aim = f"operation {op.id} ({op.tool})", (op.tool, op.resource or op.call_digest)
+        name = f"operation {op.id} ({op.tool})"
+        aim = (op.tool, op.effect_key or op.resource or op.call_digest)
         if op.compensated_by or (op.compensates and op.state is State.OUTCOME_VERIFIED):
             if op.compensated_by and not has_probes and aim not in done_since:
                 found.unconfirmed.append(f"{name} was undone by {op.compensated_by}")

@@ -3,7 +3,7 @@
 from effectgate.config import JournalSettings
 from effectgate_journal.journal import Journal
 from effectgate_journal.locations import open_database
-from effectgate_journal.signing import Signer, make_key_if_missing
+from effectgate_journal.signing import Signer, make_key_if_missing, public_file, read_public_keys
 from effectgate_journal.witness import Witness
 
 
@@ -15,3 +15,13 @@ def new_journal(settings: JournalSettings, *, to_replace: bool = False) -> Journ
         signer = Signer(key_file)
     database = open_database(settings.url, lease_ms=settings.lease_ms, to_replace=to_replace)
     return Journal(database, witness=Witness(settings.witness_file), signer=signer)
+
+
+def own_keys(settings: JournalSettings) -> frozenset[str]:
+    """The signing key's public half, and those of the keys before it. Raises `CannotOpen`."""
+    key_file, keys = settings.signing_key_file, frozenset[str]()
+    if key_file and public_file(key_file).exists():
+        keys |= read_public_keys(public_file(key_file))
+    if key_file and (key_file.exists() or not keys):
+        keys |= {Signer(key_file).public_key}
+    return keys

@@ -4,6 +4,7 @@ It holds no reply and nothing redacted. It lists its events' hashes, to be found
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 
 import rfc8785
@@ -13,9 +14,10 @@ from effectgate.config import Plan
 from effectgate.engine import access, views
 from effectgate.engine.core import Core
 from effectgate.identity import Principal
-from effectgate_journal import facts, queries
-from effectgate_journal.errors import Refused
-from effectgate_journal.operation import Attempt, Json
+from effectgate_journal import facts, history, queries
+from effectgate_journal.audit.story import linked_events
+from effectgate_journal.errors import IllegalTransition, Refused
+from effectgate_journal.operation import Attempt, Json, Operation
 
 _PAGE = 500
 _COPIED = frozenset(
@@ -30,11 +32,7 @@ async def receipt(core: Core, caller: Principal, operation_id: str) -> wire.Rece
         why = "it is not settled" if signer else "`journal.signing_key_file` is not set"
         message = f"operation {op.id} has no receipt: {why}"
         raise Refused("wrong_state", message, operation_id=op.id)
-    events: list[facts.Event] = []
-    while page := await core.journal.database.read(
-        partial(queries.events_of, op.number, events[-1].seq if events else 0, _PAGE)
-    ):
-        events += page
+    op, events = await _retold(core, op)
     shown, plan = views.operation(core, op), await core.plan_of(op)
     attempts = [each for step in op.steps for each in step.attempts]
     account: dict[str, Json] = {
@@ -59,6 +57,21 @@ async def receipt(core: Core, caller: Principal, operation_id: str) -> wire.Rece
     }
     seal = signer.seal("receipt", rfc8785.dumps(account))
     return {"receipt": account, "public_key": seal.public_key, "signature": seal.signature}
+
+
+async def _retold(core: Core, stored: Operation) -> tuple[Operation, list[facts.Event]]:
+    """What is signed comes from the events, since no hash covers the stored operation."""
+    events: list[facts.Event] = []
+    while page := await core.journal.database.read(
+        partial(linked_events, stored.number, events[-1].seq if events else 0, _PAGE)
+    ):
+        events += page
+    with suppress(IllegalTransition):
+        op = history.rebuild(events)
+        if op and op.id == stored.id and op.ending and op.version >= stored.version:
+            return op, events
+    message = f"its events do not explain operation {stored.id}: run `effectgate journal verify`"
+    raise Refused("wrong_state", message)
 
 
 def _without(shown: Mapping[str, object], name: str) -> Json:

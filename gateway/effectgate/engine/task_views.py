@@ -123,7 +123,7 @@ def _summary(known: Task) -> str:
     elif known.claim is None:
         words = "It is open, and no claim has been judged."
     elif known.claim.supported and known.state == "open":
-        words = "It is open again: its evidence has changed since it was accepted."
+        words = "It is open again: its evidence or its work has changed since it was accepted."
     else:
         words = _verdict(known.claim)
     return words + _still_open(known)

@@ -42,6 +42,7 @@ async def open_task(core: Core, caller: Principal, opening: Opening) -> tuple[Ta
     async with access.refusals_journaled(core, caller):
         access.require_role(caller, "agent", "operator")
         kind = _kind(core, caller, opening.kind)
+        access.require_role(caller, *kind.opened_by)
         draft = _draft(core.new_id("task"), caller, kind, opening)
         if opening.key is not None and (earlier := await _opened_by(core, draft, opening.key)):
             return earlier, True  # its pre-reads need not hold any longer

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from effectgate import wire
 from effectgate.config import Config
+from effectgate.engine.custody import own_keys
 from effectgate.engine.views import timestamp, timestamp_if
 from effectgate_journal import queries
 from effectgate_journal.commands import pruning
 from effectgate_journal.commands.restoring import ReleaseQuarantine
+from effectgate_journal.errors import CannotOpen, Refused
 from effectgate_journal.journal import Journal
 from effectgate_journal.operation import Actor
 from effectgate_journal.quarantine import Quarantine
@@ -37,15 +39,22 @@ async def prune(
     actor: Actor,
     older_than_ms: int,
     advance: Callable[[int], None] = lambda events: None,
+    *,
+    sign_earlier: bool = False,
 ) -> wire.Pruned:
     """Other commands run between its batches. Cut short, it leaves a journal that verifies."""
     before_ms = journal.now_ms() - older_than_ms
     windows_ms = {name: tool.repeat_window_ms for name, tool in config.tools.items()}
+    try:
+        trusted = own_keys(config.journal)
+    except CannotOpen as error:
+        raise Refused("wrong_state", str(error)) from None
     events = 0
 
-    async def sweep(command: pruning.Prune) -> int:
+    async def sweep(kind: type[pruning.Prune]) -> int:
         nonlocal events
         removed = 0
+        command = kind(actor, before_ms, windows_ms, journal.signer, trusted, sign_earlier)
         while True:
             batch = await journal.submit(command, timeout_s=_PATIENCE_S)
             removed, events = removed + batch.removed, events + batch.events
@@ -54,9 +63,9 @@ async def prune(
                 return removed
             command = replace(command, after=batch.last)
 
-    tasks = await sweep(pruning.PruneTasks(actor, before_ms, windows_ms))
-    operations = await sweep(pruning.PruneOperations(actor, before_ms, windows_ms))
-    await sweep(pruning.PruneRefusals(actor, before_ms, windows_ms))
+    tasks = await sweep(pruning.PruneTasks)
+    operations = await sweep(pruning.PruneOperations)
+    await sweep(pruning.PruneRefusals)
     await journal.seal(_PATIENCE_S)
     before = timestamp(max(before_ms, 0))
     return {"before": before, "operations": operations, "tasks": tasks, "events": events}

@@ -8,6 +8,7 @@ from effectgate_journal import queries, records, schema
 from effectgate_journal.audit import state
 from effectgate_journal.audit.events import ChainCheck
 from effectgate_journal.audit.findings import Findings
+from effectgate_journal.audit.windows import WindowCheck
 from effectgate_journal.commands.restoring import explains
 from effectgate_journal.witness import Mark
 
@@ -31,7 +32,11 @@ def check(
         chain.take(record)
         advance()
     found = chain.finish()
-    state.check_operations(connection, found, advance)
+    windows = WindowCheck(connection)
+    state.check_operations(connection, found, windows.take, advance)
+    windows.finish(found)
+    pruning = chain.last_pruning
+    state.check_tombstones(connection, found, pruning.tombstones_digest if pruning else "")
     state.check_tasks(connection, found)
     state.check_controls(connection, found)
     state.check_revisions(connection, found, revision_of)

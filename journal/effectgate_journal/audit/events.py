@@ -1,6 +1,7 @@
 """Following the chain, record by record, from a database or from an export alike."""
 
 from collections.abc import Set
+from contextlib import suppress
 from hashlib import sha256
 
 from msgspec import DecodeError
@@ -27,7 +28,8 @@ class ChainCheck:
         self._agreed_seq = 0
         self._promised_seq = 0
         self._gaps_digest = ""
-        self._gaps_vouched = ""
+        self._pruning_seq = 0
+        self.last_pruning: facts.Pruned | None = None
 
     def take(self, record: Record) -> None:
         if isinstance(record, Entry):
@@ -42,11 +44,20 @@ class ChainCheck:
         if self._promised_seq > found.last_seq:
             where = _span(found.last_seq + 1, self._promised_seq)
             found.add("truncated", where, "a checkpoint signs them, and they are not there")
-        if self._gaps_digest != self._gaps_vouched:
-            found.add("removed", "gaps", "they are not those that the last pruning recorded")
+        self._check_pruning()
         if self._trusted and found.events and not found.signed_through and not found.problems:
             found.add("signature", "checkpoints", "there is none, so anyone could have written it")
         return found
+
+    def _check_pruning(self) -> None:
+        last, where = self.last_pruning, f"event {self._pruning_seq}"
+        if self._gaps_digest != (last.gaps_digest if last else ""):
+            self.found.add("removed", "gaps", "they are not those that the last pruning recorded")
+        elif last and last.seal:
+            message = records.pruning_message(last.gaps_digest, last.tombstones_digest)
+            self.is_vouched(last.seal, "pruning", message, where)
+        elif last and self._trusted:
+            self.found.add("signature", where, "it is a pruning that nobody has signed")
 
     def is_vouched(self, seal: Seal, purpose: Purpose, message: bytes, where: str) -> bool:
         if not seal.covers(purpose, message):
@@ -80,11 +91,11 @@ class ChainCheck:
             cause = "it was changed or moved, or the one before it was"
             found.add("edited", f"event {entry.seq}", f"its hash does not match: {cause}")
         found.last_seq, found.last_hash = entry.seq, entry.hash
+        found.restores += entry.type == "quarantined"
         if entry.type == "pruned":
-            try:
-                self._gaps_vouched = decode(entry.data, type=facts.Pruned).gaps_digest
-            except DecodeError:
-                self._gaps_vouched = ""
+            self._pruning_seq, self.last_pruning = entry.seq, None
+            with suppress(DecodeError):
+                self.last_pruning = decode(entry.data, type=facts.Pruned)
         return None
 
     def _out_of_place(self, seq: int) -> None:

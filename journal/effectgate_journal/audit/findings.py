@@ -20,6 +20,8 @@ class Findings:
     events: int = 0
     pruned: int = 0
     redacted: int = 0
+    restores: int = 0
+    """Each forgot events, which no check can bring back."""
     last_seq: int = 0
     last_hash: str = ""
     signed_through: int = 0

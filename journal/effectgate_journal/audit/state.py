@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from msgspec import DecodeError
-from msgspec.json import decode, encode
+from msgspec.json import decode
 from sqlalchemy import Connection, Executable, Row, select
 
 from effectgate_journal import claims, facts, history, queries, schema, task_facts
@@ -15,17 +15,22 @@ from effectgate_journal.holds import seat_of
 from effectgate_journal.limits import Limits
 from effectgate_journal.mirror import CONTROL_EVENTS
 from effectgate_journal.operation import Operation
-from effectgate_journal.records import PAGE
+from effectgate_journal.records import PAGE, with_tombstone
 from effectgate_journal.rows import operation_row, task_row
 from effectgate_journal.tasks import Task
 
 _events = schema.events.c
-_UNREADABLE = (DecodeError, IllegalTransition, IndexError)
+_UNREADABLE = (DecodeError, IllegalTransition, IndexError, TypeError)
 _UNEXPLAINED = "its events do not explain what is stored"
 _OF_TASKS = [str(each.__struct_config__.tag) for each in task_facts.TaskFact.__subclasses__()]
 
 
-def check_operations(connection: Connection, found: Findings, advance: Callable[[], None]) -> None:
+def check_operations(
+    connection: Connection,
+    found: Findings,
+    explained: Callable[[Operation], None],
+    advance: Callable[[], None],
+) -> None:
     keys: dict[str, str] = {}
     for stored, story in _with_stories(connection):
         where = f"operation {stored.id if stored else story[0].operation_id}"
@@ -35,7 +40,8 @@ def check_operations(connection: Connection, found: Findings, advance: Callable[
         elif operation is None or not _is_row(stored, _row_of(operation), operation):
             found.add("state", where, _UNEXPLAINED)
         else:
-            keys.update(dict.fromkeys(_keys_held(operation), operation.id))
+            keys.update(dict.fromkeys(claims.held_for_good(operation), operation.id))
+            explained(operation)
         if len(keys) >= PAGE:
             _check_keys(connection, keys, found)
         advance()
@@ -86,17 +92,10 @@ def _is_row(stored: Row[Any], expected: tuple[Any, ...], value: Operation | Task
     if tuple(stored) == expected:
         return True
     try:  # another release may have written the same document in other bytes
-        document = decode(stored[-1], type=type(value))
-    except DecodeError:
+        kept, told = (decode(each, type=type(value)) for each in (stored[-1], expected[-1]))
+    except _UNREADABLE:
         return False
-    return stored[:-1] == expected[:-1] and document == decode(encode(value), type=type(value))
-
-
-def _keys_held(operation: Operation) -> Iterable[str]:
-    if operation.key_claim:
-        yield operation.key_claim
-    if operation.effect_key is not None and not operation.ended_with_nothing:
-        yield claims.identity(operation)
+    return stored[:-1] == expected[:-1] and kept == told
 
 
 def _check_keys(connection: Connection, keys: dict[str, str], found: Findings) -> None:
@@ -108,15 +107,27 @@ def _check_keys(connection: Connection, keys: dict[str, str], found: Findings) -
     keys.clear()
 
 
+def check_tombstones(connection: Connection, found: Findings, signed_digest: str) -> None:
+    listed, held, digest, lost = schema.tombstones.c, schema.claims.c, "", 0
+    query = select(listed.digest, listed.holder_id, held.holder_id).order_by(listed.number)
+    query = query.outerjoin_from(schema.tombstones, schema.claims, held.digest == listed.digest)
+    for key, holder_id, now_held_by in _streamed(connection, query):
+        digest, lost = with_tombstone(digest, key, holder_id), lost + (holder_id != now_held_by)
+    if lost or digest != signed_digest:
+        found.add("state", "tombstones", "they are not those that pruning left: a call could recur")
+
+
 def check_tasks(connection: Connection, found: Findings) -> None:
     for stored in _streamed(connection, select(schema.tasks)):
         query = select(schema.events).where(_events.task_id == stored.id).order_by(_events.seq)
         try:
             task = _rebuilt_task(map(queries.event_of, connection.execute(query)))
-        except DecodeError:
+        except _UNREADABLE:
             task = None
         if task is None or not _is_row(stored, task_row(task), task):
             found.add("state", f"task {stored.id}", _UNEXPLAINED)
+        elif task.key_claim and queries.claimant(task.key_claim, connection) != task.id:
+            found.add("state", f"task {task.id}", "its key is gone: it could be opened anew")
     known = select(schema.tasks.c.id).where(schema.tasks.c.id == _events.task_id).exists()
     for row in _streamed(
         connection, select(_events.seq).where(_events.type.in_(_OF_TASKS), ~known)

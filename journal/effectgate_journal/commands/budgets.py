@@ -1,6 +1,7 @@
 """What a task has to say about its operations, in the transactions that admit and send them.
 
 A compensation is charged and never refused: running out must not prevent putting things right.
+Undoing a compensation is new work, or a chain of them would have no end.
 """
 
 from effectgate_journal import facts, task_facts
@@ -11,9 +12,14 @@ from effectgate_journal.states import State
 from effectgate_journal.tasks import Task
 
 
+def puts_right(ledger: Ledger, operation: Operation) -> bool:
+    original = ledger.find(operation.compensates) if operation.compensates else None
+    return original is not None and original.compensates is None
+
+
 def check_admission(ledger: Ledger, draft: Operation, task_id: str) -> None:
     task = ledger.task(task_id)
-    if draft.compensates:
+    if puts_right(ledger, draft):
         return
     if task.state in ("cancelled", "accepted"):
         raise Refused("wrong_state", f"task {task.id} is {task.state}, and takes no new work")
@@ -24,7 +30,7 @@ def check_admission(ledger: Ledger, draft: Operation, task_id: str) -> None:
 
 def stop_before_attempt(ledger: Ledger, operation: Operation, task_id: str) -> facts.Stopped | None:
     task = ledger.task(task_id)
-    if operation.compensates:
+    if puts_right(ledger, operation):
         return None
     if task.cancelled:
         return facts.Stopped(Stop(State.CANCELLED, (task.cancelled,)))

@@ -1,13 +1,13 @@
 """Removing what is old and settled, a small batch to a transaction.
 
-Removed events leave a gap that keeps the chain's hashes at both ends, and each batch records the
-digest of all gaps as an event. So a pruned journal verifies, and a deletion by other means shows.
-Keys stay behind as tombstones.
+Removed events leave a gap that keeps the chain's hashes at both ends, and keys stay behind as
+tombstones. Each batch signs the digests of all gaps and all tombstones, in an event. So a pruned
+journal verifies, and a deletion by other means shows.
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from functools import reduce
 
 from msgspec.json import decode
@@ -21,6 +21,7 @@ from effectgate_journal.errors import Refused
 from effectgate_journal.ledger import Ledger
 from effectgate_journal.operation import Actor, Operation
 from effectgate_journal.records import Gap
+from effectgate_journal.signing import Signer
 from effectgate_journal.tasks import Task
 
 _SETTING = "last_pruned_seq"
@@ -37,10 +38,22 @@ class Batch:
 
 
 @dataclass(frozen=True, slots=True)
+class Removal:
+    count: int
+    events: ColumnElement[bool]
+    last: int | None
+    tombstones: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class Prune(Command[Batch]):
     actor: Actor
     before_ms: int
     repeat_windows_ms: Mapping[str, int]
+    signer: Signer | None
+    trusted: Set[str]
+    sign_earlier: bool
+    """The operator's word for earlier pruning that no trusted key has signed."""
     after: int = 0
 
     def run(self, ledger: Ledger) -> Batch:
@@ -48,69 +61,95 @@ class Prune(Command[Batch]):
         if imposed := ledger.quarantine():
             raise Refused("quarantined", imposed.as_reason.message)
         gaps = list(records.gaps(ledger.connection))
-        if _digest(gaps) != _last_digest(ledger):
+        earlier = _last_pruning(ledger)
+        if _digest(gaps) != (earlier.gaps_digest if earlier else ""):
             raise Refused("wrong_state", "the record of earlier pruning was altered: verify first")
-        removed, doomed, last = self.remove(ledger)
-        count = _cut(ledger, doomed, gaps)
-        if count:
-            seq = ledger.announce(
-                facts.Pruned(self.actor.subject, self.before_ms, count, _digest(gaps))
+        unsigned = earlier is not None and not self._trusts(earlier)
+        if unsigned and not self.sign_earlier:
+            raise Refused(
+                "wrong_state",
+                "no trusted key has signed the last pruning: verify first. "
+                "If it was done before this key was in use, prune once with --sign-earlier",
             )
-            ledger.put(schema.settings, [(_SETTING, str(seq))])
-        return Batch(removed, count, last)
+        removal = self.remove(ledger)
+        count = _cut(ledger, removal.events, gaps)
+        if count or unsigned:
+            buried = _bury(ledger, removal.tombstones, earlier.tombstones_digest if earlier else "")
+            digests = (_digest(gaps), buried)
+            seal = self.signer and self.signer.seal("pruning", records.pruning_message(*digests))
+            pruned = facts.Pruned(self.actor.subject, self.before_ms, count, *digests, seal)
+            ledger.put(schema.settings, [(_SETTING, str(ledger.announce(pruned)))])
+        return Batch(removal.count, count, removal.last)
+
+    def _trusts(self, earlier: facts.Pruned) -> bool:
+        if self.signer is None:
+            return True
+        seal = earlier.seal
+        message = records.pruning_message(earlier.gaps_digest, earlier.tombstones_digest)
+        return bool(seal and seal.public_key in self.trusted and seal.covers("pruning", message))
 
     @abstractmethod
-    def remove(self, ledger: Ledger) -> tuple[int, ColumnElement[bool], int | None]:
-        """How many things were removed, which events go with them, and the last place looked at."""
+    def remove(self, ledger: Ledger) -> Removal:
+        """Delete a page's worth of rows, and say which events go with them."""
 
 
 class PruneTasks(Prune):
-    def remove(self, ledger: Ledger) -> tuple[int, ColumnElement[bool], int | None]:
+    def remove(self, ledger: Ledger) -> Removal:
         query = select(_tasks.document).where(_tasks.number > self.after).order_by(_tasks.number)
         page = [decode(each, type=Task) for each in ledger.connection.scalars(query.limit(20))]
         busy = {seat.task_id for seat in ledger.mirror.seats.values()} | ledger.tasks_seen
-        ids = [
-            each.id
+        old = [
+            each
             for each in page
             if each.state != "open" and each.updated_ms <= self.before_ms and each.id not in busy
         ]
+        ids = [each.id for each in old]
         ledger.connection.execute(delete(schema.tasks).where(_tasks.id.in_(ids)))
         more = page and page[-1].created_ms <= self.before_ms
-        return len(ids), _events.task_id.in_(ids), page[-1].number if more else None
+        keys = {each.key_claim: each.id for each in old if each.key_claim}
+        return Removal(len(ids), _events.task_id.in_(ids), page[-1].number if more else None, keys)
 
 
 class PruneOperations(Prune):
-    def remove(self, ledger: Ledger) -> tuple[int, ColumnElement[bool], int | None]:
+    def remove(self, ledger: Ledger) -> Removal:
         query = select(_operations.document).where(_operations.number > self.after)
         documents = ledger.connection.scalars(query.order_by(_operations.number).limit(100))
         page = [decode(each, type=Operation) for each in documents]
         unwritten = {operation.id for _, operation in ledger.recorded if operation}
-        old = [each for each in page if each.id not in unwritten and self._may_go(ledger, each)]
-        numbers = [each.number for each in old]
+        old: dict[str, Operation] = {}
+        for each in page:
+            if each.id not in unwritten and self._may_go(ledger, each, old.keys()):
+                old[each.id] = each
+        numbers = [each.number for each in old.values()]
         ledger.connection.execute(delete(schema.operations).where(_operations.number.in_(numbers)))
-        # An effect key is a tombstone only if the effect may have happened.
-        spent = [each for each in old if each.effect_key is None or each.ended_with_nothing]
-        ledger.release_claims({claims.identity(each): each.id for each in spent})
+        keys = {key: each.id for each in old.values() for key in claims.held_for_good(each)}
+        identities = {claims.identity(each): each.id for each in old.values()}
+        ledger.release_claims({key: each for key, each in identities.items() if key not in keys})
         more = page and page[-1].created_ms <= self.before_ms
-        return len(old), _events.operation_number.in_(numbers), page[-1].number if more else None
+        events = _events.operation_number.in_(numbers)
+        return Removal(len(old), events, page[-1].number if more else None, keys)
 
-    def _may_go(self, ledger: Ledger, operation: Operation) -> bool:
+    def _may_go(self, ledger: Ledger, operation: Operation, going: Set[str]) -> bool:
         if operation.settled_ms is None or operation.settled_ms > self.before_ms:
             return False
         if {operation.repeated_by, operation.compensation} & ledger.mirror.seats.keys():
             return False
         if operation.task_id and ledger.find_task(operation.task_id):
             return False
-        if operation.key_claim or operation.effect_key or not operation.may_have_effect:
+        if not operation.may_have_effect:
+            # An earlier call is found through it, or names it as a successor that may be retried.
+            earlier = (operation.earlier_lookalike, operation.predecessor)
+            return not any(each and each not in going and ledger.find(each) for each in earlier)
+        if operation.effect_key is not None:
             return True
-        # With no key to leave behind, it alone recognises a repeat.
+        # It alone recognises a repeat that comes with no key, or with a fresh one.
         return operation.settled_ms + self.repeat_windows_ms.get(operation.tool, 0) <= ledger.now_ms
 
 
 class PruneRefusals(Prune):
     """Also the running totals that no window reaches back to, but the last of each service."""
 
-    def remove(self, ledger: Ledger) -> tuple[int, ColumnElement[bool], int | None]:
+    def remove(self, ledger: Ledger) -> Removal:
         query = select(_events.seq, _events.at_ms).where(_events.seq > self.after)
         page = ledger.connection.execute(query.order_by(_events.seq).limit(2000)).all()
         last = page[-1].seq if page else self.after
@@ -118,7 +157,7 @@ class PruneRefusals(Prune):
         doomed = loose & _events.seq.between(self.after, last) & (_events.at_ms < self.before_ms)
         if page:
             _forget_usage(ledger, min(page[-1].at_ms, self.before_ms))
-        return 0, doomed, last if page and page[-1].at_ms < self.before_ms else None
+        return Removal(0, doomed, last if page and page[-1].at_ms < self.before_ms else None)
 
 
 def _forget_usage(ledger: Ledger, before_ms: int) -> None:
@@ -138,15 +177,25 @@ def _digest(gaps: Sequence[Gap]) -> str:
     return reduce(records.with_gap, gaps, "")
 
 
-def _last_digest(ledger: Ledger) -> str:
+def _last_pruning(ledger: Ledger) -> facts.Pruned | None:
     """From the chain itself, so that pruning cannot vouch for a gap that someone else made."""
     for fact, _ in reversed(ledger.recorded):
         if isinstance(fact, facts.Pruned):
-            return fact.gaps_digest
+            return fact
     seq = int(queries.setting(_SETTING, ledger.connection) or 0)
     query = select(_events.data).where(_events.seq == seq, _events.type == "pruned")
     data = ledger.connection.scalar(query)
-    return decode(data, type=facts.Pruned).gaps_digest if data else ""
+    return decode(data, type=facts.Pruned) if data else None
+
+
+def _bury(ledger: Ledger, keys: Mapping[str, str], digest: str) -> str:
+    """List more tombstones. Takes and returns the digest of them all."""
+    last = ledger.connection.scalar(select(func.max(schema.tombstones.c.number))) or 0
+    rows = [(number, *pair) for number, pair in enumerate(keys.items(), last + 1)]
+    ledger.put(schema.tombstones, list(rows))
+    for _, key, holder_id in rows:
+        digest = records.with_tombstone(digest, key, holder_id)
+    return digest
 
 
 def _cut(ledger: Ledger, doomed: ColumnElement[bool], gaps: list[Gap]) -> int:

@@ -35,6 +35,7 @@ class OpenTask(Command[tuple[Task, bool]]):
             if earlier_id := ledger.claimant(digest):
                 return same_task(ledger.find_task(earlier_id), earlier_id, draft), True
             ledger.claim(digest, draft.id)
+            draft = replace(draft, key_claim=digest)
         ledger.put(schema.revisions, [(draft.revision, self.plan_document)])
         return ledger.begin_task(draft), False
 
@@ -79,7 +80,7 @@ def _unsettled(ledger: Ledger, task: Task) -> Iterator[Operation]:
     """Its own work: a compensation is left to finish."""
     for seat in [each for each in ledger.mirror.seats.values() if each.task_id == task.id]:
         operation = ledger.operation(seat.id)
-        if not (operation.ending or operation.compensates):
+        if not (operation.ending or budgets.puts_right(ledger, operation)):
             yield operation
 
 
@@ -181,7 +182,12 @@ class RecordClaim(TaskAct[tuple[Task, Claim]]):
         if task.evidence_revision != self.claim.evidence_revision:
             against.append("its evidence changed while the claim was being judged")
         unconfirmed = (*against, *self.claim.unconfirmed)
-        claim = replace(self.claim, unconfirmed=unconfirmed, at_ms=ledger.now_ms)
+        claim = replace(
+            self.claim,
+            unconfirmed=unconfirmed,
+            at_ms=ledger.now_ms,
+            operations=task.used.operations,
+        )
         return ledger.record_of_task(task_facts.Claimed(task.id, claim)), claim
 
 

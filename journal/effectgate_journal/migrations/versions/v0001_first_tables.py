@@ -85,12 +85,14 @@ def upgrade() -> None:
         _text("document"),
     )
     op.create_index("tasks_by_id", "tasks", ["id"], unique=True)
+    op.create_index("tasks_by_state", "tasks", ["state", "number"])
     op.create_index("tasks_by_deadline", "tasks", ["due_ms"])
     op.create_table("checkpoints", _serial("seq"), _text("document"))
     op.create_table(
         "gaps", _serial("first_seq"), _integer("last_seq"), _text("hash_before"), _text("hash")
     )
-    op.create_table("claims", _key("digest"), _text("operation_id"), sqlite_with_rowid=False)
+    op.create_table("claims", _key("digest"), _text("holder_id"), sqlite_with_rowid=False)
+    op.create_table("tombstones", _serial("number"), _text("digest"), _text("holder_id"))
     op.create_table(
         "usage",
         _key("service"),

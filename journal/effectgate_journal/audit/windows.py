@@ -1,0 +1,64 @@
+"""A service's limits must still count what its operations have spent inside each window."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from msgspec import DecodeError
+from msgspec.json import decode
+from sqlalchemy import Connection, select
+
+from effectgate_journal import facts, schema
+from effectgate_journal.audit.findings import Findings
+from effectgate_journal.holds import Holds, resource_key
+from effectgate_journal.limits import Window, micros
+from effectgate_journal.operation import Operation
+from effectgate_journal.usage import Usage
+
+_events = schema.events.c
+
+
+@dataclass(slots=True)
+class _Tally:
+    window: Window
+    since_ms: int
+    spent: int = 0
+    resources: set[str] = field(default_factory=set)
+    """No more than the limit has let in."""
+
+
+class WindowCheck:
+    """The stored totals may hold more than this finds, since they outlast pruned operations."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._now_ms = time.time_ns() // 1_000_000
+        self._tallies: dict[str, list[_Tally]] = {}
+        query = select(_events.at_ms, _events.data).where(_events.type == "limits_set")
+        for at_ms, data in connection.execute(query.order_by(_events.seq)):
+            with suppress(DecodeError, TypeError):  # the chain's check reports such an event
+                fact = decode(data, type=facts.LimitsSet)
+                # What came before these limits may have been pruned under a shorter window.
+                self._tallies[fact.service] = [
+                    _Tally(each, max(at_ms, self._now_ms - each.per_ms))
+                    for each in fact.limits.windows
+                ]
+
+    def take(self, operation: Operation) -> None:
+        for tally in self._tallies.get(operation.service, ()):
+            if (operation.settled_ms or 0) <= tally.since_ms or not operation.may_have_effect:
+                continue
+            if tally.window.measure != "resources":
+                tally.spent += micros(operation.cost) if tally.window.measure == "cost" else 1
+            elif resource := resource_key(operation):
+                tally.resources.add(resource)
+                tally.spent = len(tally.resources)
+
+    def finish(self, found: Findings) -> None:
+        for service, tallies in self._tallies.items():
+            usage = Usage(service)
+            if any(
+                usage.used(self._connection, each.window, Holds(), self._now_ms) < each.spent
+                for each in tallies
+            ):
+                found.add("state", f"service {service}", "its limits count less than was spent")
