@@ -70,6 +70,12 @@ def resolve(
         str | None,
         typer.Option(metavar="JSON", help="The step's result, for later steps and probes."),
     ] = None,
+    attempt: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID", help="The last attempt that you saw. Refused if there is a later one."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Record what you found out about an operation in doubt."""
@@ -77,7 +83,9 @@ def resolve(
         value = None if result is None else read_value("--result", result, set())
         if result is not None and value == result:
             raise ValueError("--result is not JSON; text needs its double quotes")
-        operation = client.resolve(operation_id, finding, evidence, result=value)
+        operation = client.resolve(
+            operation_id, finding, evidence, result=value, attempt_id=attempt
+        )
     _recorded("Your finding is recorded.", operation, as_json)
 
 
