@@ -46,16 +46,20 @@ def read_decision(envelope: object, revision: str) -> Decision:
         raise PolicyUnavailable(f"the policy gave no answer: {ENTRY_POINT} is undefined")
     try:
         answer = msgspec.convert(envelope["result"], _Answer)
+        # A lone surrogate could not be journaled, and an unrecorded decision permits nothing.
+        msgspec.json.encode((answer, revision))
     except (msgspec.ValidationError, UnicodeError) as error:
         raise PolicyUnavailable(
             f"the policy's answer is not a decision: {_clipped(str(error))}; "
             "it must be {allow: true or false, approvals_required?, reasons?: [{code, message}]}"
         ) from None
-    reasons = []
-    for reason in answer.reasons[:MAX_REASONS]:
+    for reason in answer.reasons:
         if reason.code == _FAULT:
             raise PolicyUnavailable(f"the policy is faulty: {_clipped(reason.message)}")
-        reasons.append(Reason(_clipped(reason.code), _clipped(reason.message or reason.code)))
+    reasons = [
+        Reason(_clipped(each.code), _clipped(each.message or each.code))
+        for each in answer.reasons[:MAX_REASONS]
+    ]
     if not answer.allow:
         return Decision(False, 0, tuple(reasons) or _UNEXPLAINED, revision)
     return Decision(True, int(answer.approvals_required), tuple(reasons), revision)

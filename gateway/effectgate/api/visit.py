@@ -47,7 +47,7 @@ async def read_body(request: Request, most_bytes: int, caller: Principal | None 
     too_large = f"the body is larger than {most_bytes} bytes"
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise Refused("too_large", too_large)
-    body, sender = bytearray(), caller and (caller.tenant, caller.subject)
+    body, sender = bytearray(), (caller.tenant, caller.subject) if caller else None
     try:
         async with asyncio.timeout(BODY_TIMEOUT_S):
             async for chunk in request.stream():

@@ -1,6 +1,7 @@
 """Lists of what a caller may see: operations, tasks, events and tools."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -33,7 +34,7 @@ async def operations(
 
 
 async def tasks(
-    core: Core, caller: Principal, wanted: dict[str, str | None], cursor: int | None, limit: int
+    core: Core, caller: Principal, wanted: Mapping[str, str | None], cursor: int | None, limit: int
 ) -> wire.Page[wire.Task]:
     """Newest first. An agent's page may be short, since it holds only the tasks it works on."""
     wanted = {**wanted, "tenant": access.tenant_meant(caller, wanted["tenant"])}
