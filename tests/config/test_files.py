@@ -86,3 +86,19 @@ def test_json_that_cannot_be_read_says_why(tmp_path, text, said):
 
     with pytest.raises(ConfigError, match=said):
         read_json(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "said"),
+    [
+        ("\n", 2, "the file is empty"),
+        ("```json\n{}\n```", 1, "code fence"),
+        ('{\n// mine\n"a": 1}', 2, "a comment"),
+        ('{"a": [1],\n}', "[12]", "comma before"),
+        ('{"NaN": "\\"Infinity",\n"b": -Infinity}', 2, "not finite"),
+    ],
+)
+def test_a_slip_in_a_json_file_is_named_with_its_line(tmp_path, text, line, said):
+    (tmp_path / "api.json").write_text(text)
+    with pytest.raises(ConfigError, match=rf"api\.json:{line}: .*{said}"):
+        read_json(tmp_path / "api.json")

@@ -4,6 +4,7 @@ Generated files, such as a lock or an OpenAPI document, are large and need no li
 """
 
 import json
+import re
 from pathlib import Path
 
 from effectgate.config.errors import ConfigError, Problem
@@ -11,6 +12,8 @@ from effectgate.config.yaml_file import MAX_DEPTH, read_text
 from effectgate_adapters import Json
 
 MAX_JSON_BYTES = 64 * 2**20
+
+_TEXT_OR_NOT_FINITE = re.compile(r'"(?:[^"\\]++|\\.)*+"|(NaN|Infinity)')
 
 
 class _Unusable(ValueError):
@@ -25,7 +28,7 @@ def read_json(path: Path) -> Json:
         _check_depth(value)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except json.JSONDecodeError as error:
-        line, cause = error.lineno, f"not valid JSON: {error.msg} (column {error.colno})"
+        line, cause = error.lineno, f"not valid JSON: {_slip(error)}"
     except _Unusable as error:
         line, cause = 1, str(error)
     except RecursionError:
@@ -33,10 +36,25 @@ def read_json(path: Path) -> Json:
     except UnicodeEncodeError:
         line, cause = 1, "a \\u escape gives half of a character (a lone surrogate)"
     except ValueError:
-        line, cause = 1, "a number is too large or not finite"
+        found = next((each for each in _TEXT_OR_NOT_FINITE.finditer(text) if each[1]), None)
+        line = text.count("\n", 0, found.start()) + 1 if found else 1
+        cause = "a number is too large or not finite"
     else:
         return value
     raise ConfigError([Problem(path, line, cause)])
+
+
+def _slip(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not before and not rest:
+        return "the file is empty"
+    if rest.startswith("```"):
+        return "a Markdown code fence; remove the lines that start with ```"
+    if rest.startswith(("//", "/*", "#")):
+        return "a comment, which JSON does not have"
+    if before.endswith(",") and rest.startswith(("}", "]")):
+        return f"a comma before the closing {rest[0]}"
+    return f"{error.msg} (column {error.colno})"
 
 
 def _without_duplicates(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
