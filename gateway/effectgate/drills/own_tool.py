@@ -23,6 +23,7 @@ from effectgate.pairs import InvalidPair, read_pairs
 from effectgate_adapters.http.settings import HttpSettings
 
 _RECOVERY_DEADLINE = "15s"
+_APPLIED_AND_UNVERIFIED = ["validation_failed", "applied_unverified"]
 _KILL = {"fault": "kill", "at": "before_record"}
 _EXPERIMENTS: dict[str, tuple[str, list[Json]]] = {
     "lost-response": ("is carried out, and its reply is dropped", [{"fault": "lost_response"}]),
@@ -157,11 +158,11 @@ def _drills(name: str, tool: Json, arguments: Json, proxied: Collection[str]) ->
                     "safety": _safety(tool),
                     "progress": {
                         "the probes, if they ran, pass": {
-                            "operations": {"state": ["validation_failed", "applied_unverified"]},
+                            "events": {"type": "handed_off", "state": _APPLIED_AND_UNVERIFIED},
                             "count": 0,
                         },
                         "the target does not turn it away": {
-                            "operations": {"state": "failed"},
+                            "events": {"state": "failed"},
                             "count": 0,
                         },
                     },

@@ -75,7 +75,7 @@ def _perform(stage: Stage, run: Run) -> None:
         if stage.config.get("tools_from"):
             lock_tools(stage.fleet.replicas[0].config_file, stage.env)
         stage.fleet.start()
-    stuck_at = None
+    stage.began_s, stuck_at = time.time(), None
     try:
         Player(stage, witness).play()
         stage.wait(stage.agents_have_finished, "the agent to finish")

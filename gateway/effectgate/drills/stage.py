@@ -72,7 +72,7 @@ class Stage:
         self.door = Door(self.fleet, self.tokens)
         cleanup.callback(self.fleet.kill)
         cleanup.callback(self.door.closed.set)
-        self._began_s = time.time()
+        self.began_s = time.time()
         for fault in drill.faults:
             self.inject(fault)
 
@@ -113,7 +113,7 @@ class Stage:
 
     def deadline_s(self) -> float:
         """It runs from the first fault to strike, and until one does, from the start."""
-        first_s = min((at for each in self.faults for at in each.strikes()), default=self._began_s)
+        first_s = min((at for each in self.faults for at in each.strikes()), default=self.began_s)
         return first_s + self.drill.deadline / 1000
 
     def wait(self, condition: Callable[[], object], what: str) -> None:

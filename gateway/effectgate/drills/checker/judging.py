@@ -11,7 +11,7 @@ def has_progressed(checks: Sequence[Check], evidence: Evidence) -> bool:
     """Whether there is nothing left to wait for."""
     settled = SETTLED.finding(evidence)
     return (settled is None or settled.verdict == "pass") and all(
-        each.count.holds(evidence)
+        each.count.holds(evidence) or each.count.is_past_hope(evidence)
         for each in checks
         if each.kind == "progress" and each.count.source in evidence
     )

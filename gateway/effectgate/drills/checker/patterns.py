@@ -23,6 +23,12 @@ class Count:
     def holds(self, evidence: Evidence) -> bool:
         return self.judge(evidence, finished=True)[0] == "pass"
 
+    def is_past_hope(self, evidence: Evidence) -> bool:
+        """Whether there are too many already, in a source that only grows."""
+        if self.most is None or self.source not in ("effects", "events", "answers"):
+            return False
+        return self.among(evidence[self.source] or ()) > self.most
+
     def judge(self, evidence: Evidence, *, finished: bool) -> tuple[Verdict, str]:
         """In a drill that did not finish, only an excess is known to be wrong."""
         records = evidence[self.source]
