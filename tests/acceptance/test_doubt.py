@@ -144,6 +144,8 @@ def test_lookup_that_never_finds_it_ends_in_a_handoff_that_resume_can_end(gatewa
     assert gist(reply) == (202, "outcome_unknown")
     assert handoff["open_effects"] == ["step create may have applied at payments"]
     assert "resource ch_1" in handoff["held"]
+    named = f"--attempt {reply.json()['attempts'][-1]['id']}"
+    assert sum(named in each for each in handoff["next"]) == 2
     lag.release()
     assert gist(agent.act(reply, "resume")) == VERIFIED
     assert len(target.mutations) == 1

@@ -55,9 +55,10 @@ def next_commands(operation: Operation, handoff: Handoff, tool: Tool | None) -> 
     if step is None:
         commands.append("revalidate {}")
     else:
-        commands += ["resume {}", "resolve {} --finding applied --evidence TEXT"]
-        if step.doubts:
-            commands.append("resolve {} --finding not_applied --evidence TEXT")
+        about = f" --attempt {step.attempts[-1].id}" if step.attempts else ""
+        findings = ["applied", "not_applied"] if step.doubts else ["applied"]
+        commands.append("resume {}")
+        commands += [f"resolve {{}} --finding {each}{about} --evidence TEXT" for each in findings]
     if tool and tool.compensate:
         commands.append("compensate {}")
     commands.append("resolve {} --finding close --evidence TEXT")
