@@ -51,7 +51,7 @@ class Allowance:
     def _account(self, caller: Principal) -> _Account:
         """Whoever was refused longest ago is forgotten first."""
         key = caller.tenant, caller.subject
-        account = self._accounts[key] = self._accounts.pop(key, None) or _Account()
+        account = self._accounts[key] = self._accounts.pop(key, _Account())
         if len(self._accounts) > _MOST_CALLERS:
             del self._accounts[next(iter(self._accounts))]
         return account
