@@ -38,6 +38,7 @@ def test_pruned_journal_verifies_and_its_keys_are_gone_for_good(
     assert refusal(reopened) == (410, "key_expired")
     assert agent.propose("put", put).json()["replayed"]
     assert agent.get(kept)["verified"] and look(agent, unfinished)["used"]["operations"] == 1
+    assert agent.read(f"/v1/operations/{kept['id']}/receipt")["receipt"]["verified"]
     assert agent.propose("refund", refund(4)).status_code == 200
 
     gateway.restart(kill=True)

@@ -1,16 +1,20 @@
 """Each kind of tampering is found and located, in a journal, an export and a receipt."""
 
 import json
+import re
 import shutil
 import sqlite3
 from contextlib import closing
 from hashlib import sha256
 from types import SimpleNamespace
 
+import psycopg
 import pytest
 from msgspec.json import encode
 from msgspec.structs import astuple
+from typer.testing import CliRunner
 
+from effectgate.cli import app
 from effectgate_journal import chain, facts
 from effectgate_journal.records import Gap, with_gap
 from effectgate_journal.signing import make_key_if_missing
@@ -127,6 +131,35 @@ def test_tampering_with_the_database_is_located(history, copy, command, script, 
     alter(copy, script)
     found = located(command(copy, "verify", status=1))
     assert any(each.startswith(expected.format_map(vars(history))) for each in found), found
+
+
+def test_tampering_with_postgres_is_located(copy, command, postgres_url):
+    command(copy, "backup", copy.folder / "backup")
+    files = "witness_file: effectgate.witness, signing_key_file: effectgate.signing-key"
+    moved = f"journal: {{url: '{postgres_url}', {files}}}\n"
+    copy.config_file.write_text(re.sub(r"journal:\n.*\n", moved, copy.config_file.read_text()))
+    assert command(copy, "restore", copy.folder / "backup")["replaced"] is None
+    last = command(copy, "verify")["last_seq"]
+    with psycopg.connect(postgres_url) as database:
+        database.execute("UPDATE events SET at_ms = 1 WHERE seq = 4")
+        database.execute("DELETE FROM events WHERE seq IN (9, %s)", (last,))
+
+    found = located(command(copy, "verify", status=1))
+    assert found[:3] == ["edited event 4", "removed event 9", f"truncated event {last}"]
+
+
+@pytest.mark.parametrize("action", ["verify", "export"])
+def test_terminal_is_shown_progress(copy, action):
+    terminal = {"FORCE_COLOR": "1", "TERM": "xterm"}
+    argv = ["journal", action, "--config", str(copy.config_file)]
+    result = CliRunner().invoke(app, argv, env=terminal)
+    assert (result.exit_code, f"{action.title()}ing" in result.stderr) == (0, True)
+
+
+def test_refused_export_leaves_no_file(copy, command):
+    alter(copy, "DELETE FROM events WHERE seq > 20")
+    assert "witness" in command(copy, "export", copy.folder / "export", status=1)
+    assert not (copy.folder / "export").exists()
 
 
 def test_rewritten_chain_fails_its_checkpoint_and_is_not_exported(copy, command):

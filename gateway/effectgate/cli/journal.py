@@ -96,7 +96,11 @@ def export(
             archive.export(loaded, sys.stdout.buffer, bar)
         else:
             with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
-                archive.export(loaded, out, bar)
+                try:
+                    archive.export(loaded, out, bar)
+                finally:
+                    if out.tell() == 0:  # it would stand in the way of the next try
+                        file.unlink()
 
 
 @app.command()

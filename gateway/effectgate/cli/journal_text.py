@@ -37,6 +37,7 @@ def quarantine(status: wire.Journal) -> Iterator[Line]:
     yield f"It has forgotten what happened from {since} to {latest['forgotten_until']}."
     yield "Do again any halt, cancellation or observation from that time."
     yield "Limits and budgets do not count what was used in it."
+    yield "A call from that time may run again if it comes under another idempotency key."
     yield "`effectgate ops --unresolved` lists what is in doubt."
     if status["quarantined"]:
         yield "Then run: effectgate journal release --evidence TEXT"

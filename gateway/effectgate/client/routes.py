@@ -248,9 +248,23 @@ class Routes:
         return _body(_of_task(task_id, "usage", tokens=tokens, spend=spend, id=id))
 
     @planned
-    def observe(self, task_id: str, statement: str, **fields: Any) -> Plan[wire.NewObservation]:
-        """Add evidence. `fields` are the route's: `id`, `source`, `contradicts` and so on."""
-        return _body(_of_task(task_id, "observations", statement=statement, **fields))
+    def observe(
+        self,
+        task_id: str,
+        statement: str,
+        *,
+        id: str | None = None,
+        source: str | None = None,
+        observed_at: str | None = None,
+        supports: list[str] | None = None,
+        contradicts: list[str] | None = None,
+        derived_from: list[str] | None = None,
+        material: bool = False,
+    ) -> Plan[wire.NewObservation]:
+        """Add evidence. What contradicts or is material holds earlier proposals for review."""
+        said = {"id": id, "statement": statement, "source": source, "observed_at": observed_at}
+        bearing = {"supports": supports, "contradicts": contradicts, "derived_from": derived_from}
+        return _body(_of_task(task_id, "observations", **said, **bearing, material=material))
 
     @planned
     def answer(self, task_id: str, question: str, answer: str) -> Plan[wire.Task]:
@@ -283,9 +297,17 @@ class Routes:
         return _body(Request("GET", path, changes_nothing=True))
 
     @planned
-    def report(self, **period: str | None) -> Plan[wire.Report]:
-        """Outcome measures, narrowed by any of `since`, `until`, `service` and `tenant`."""
-        request = Request("GET", "/v1/report", query=_given(**period), changes_nothing=True)
+    def report(
+        self,
+        *,
+        since: str | None = None,
+        until: str | None = None,
+        service: str | None = None,
+        tenant: str | None = None,
+    ) -> Plan[wire.Report]:
+        """Outcome measures. `since` and `until` are times, or durations ago such as `7d`."""
+        query = _given(since=since, until=until, service=service, tenant=tenant)
+        request = Request("GET", "/v1/report", query=query, changes_nothing=True)
         return _body(replace(request, wait_s=_SLOW_ANSWER_S))
 
     @planned

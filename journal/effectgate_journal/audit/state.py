@@ -109,10 +109,11 @@ def _check_keys(connection: Connection, keys: dict[str, str], found: Findings) -
 
 def check_tombstones(connection: Connection, found: Findings, signed_digest: str) -> None:
     listed, held, digest, lost = schema.tombstones.c, schema.claims.c, "", 0
-    query = select(listed.digest, listed.holder_id, held.holder_id).order_by(listed.number)
+    query = select(listed.digest, listed.holder_id, held.holder_id.label("now_held_by"))
     query = query.outerjoin_from(schema.tombstones, schema.claims, held.digest == listed.digest)
-    for key, holder_id, now_held_by in _streamed(connection, query):
-        digest, lost = with_tombstone(digest, key, holder_id), lost + (holder_id != now_held_by)
+    for row in _streamed(connection, query.order_by(listed.number)):
+        digest = with_tombstone(digest, row.digest, row.holder_id)
+        lost += row.holder_id != row.now_held_by
     if lost or digest != signed_digest:
         found.add("state", "tombstones", "they are not those that pruning left: a call could recur")
 

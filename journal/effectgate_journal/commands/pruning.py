@@ -76,7 +76,8 @@ class Prune(Command[Batch]):
         if count or unsigned:
             buried = _bury(ledger, removal.tombstones, earlier.tombstones_digest if earlier else "")
             digests = (_digest(gaps), buried)
-            seal = self.signer and self.signer.seal("pruning", records.pruning_message(*digests))
+            message = records.pruning_message(*digests)
+            seal = self.signer.seal("pruning", message) if self.signer else None
             pruned = facts.Pruned(self.actor.subject, self.before_ms, count, *digests, seal)
             ledger.put(schema.settings, [(_SETTING, str(ledger.announce(pruned)))])
         return Batch(removal.count, count, removal.last)
