@@ -1,5 +1,6 @@
 """Notifications, counted at the receiver."""
 
+import asyncio
 import json
 import threading
 from collections import Counter
@@ -9,7 +10,7 @@ import pytest
 
 from effectgate.engine import controls
 from effectgate.lab.messages import Reply
-from effectgate.notify import messages
+from effectgate.notify import Notifier, messages
 from effectgate.serving.gateway import running_gateway
 from effectgate_journal.commands.outbox import MOST_PENDING
 from tests.console import scenes
@@ -119,6 +120,36 @@ def test_a_silent_receiver_holds_up_nothing_and_no_url_is_logged(gateways, targe
     assert "planted" not in gateway.log
 
 
+def in_this_process(folder, inbox):
+    people = [principal("operator", roles=["operator"])]
+    config = {"principals": people, "notify": {"pager": inbox.receiver()}}
+    (folder / "effectgate.yaml").write_text(json.dumps(config))
+    return running_gateway(folder / "effectgate.yaml")
+
+
+@pytest.mark.anyio
+async def test_a_courier_ends_at_whichever_moment_it_is_stopped(tmp_path, inbox):
+    """Python 3.11's `wait_for` loses a cancellation that arrives together with its result."""
+    async with in_this_process(tmp_path, inbox) as gateway:
+        database, reads = gateway.core.journal.database, asyncio.Queue()
+        read = database._read
+
+        async def noted(work):
+            found = await read(work)
+            reads.put_nowait(work)
+            return found
+
+        database._read = noted
+        for turns in range(4):
+            notifier, reads = Notifier(gateway.core), asyncio.Queue()
+            notifier.follow(gateway.core.setup.config)
+            await reads.get()
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            closing = asyncio.create_task(notifier.close())
+            assert (await asyncio.wait([closing], timeout=PATIENCE_S))[0], turns
+
+
 @pytest.mark.anyio
 async def test_one_that_cannot_be_composed_holds_up_no_other(tmp_path, inbox, monkeypatch):
     compose = messages.compose
@@ -129,10 +160,7 @@ async def test_one_that_cannot_be_composed_holds_up_no_other(tmp_path, inbox, mo
         return compose(config, receiver, stored, operation)
 
     monkeypatch.setattr(messages, "compose", faulty)
-    people = [principal("operator", roles=["operator"])]
-    config = {"principals": people, "notify": {"pager": inbox.receiver()}}
-    (tmp_path / "effectgate.yaml").write_text(json.dumps(config))
-    async with running_gateway(tmp_path / "effectgate.yaml") as gateway:
+    async with in_this_process(tmp_path, inbox) as gateway:
         operator = await gateway.core.setup.config.directory.authenticate(token_of("operator"))
         for reason in ("poison", "fine"):
             await controls.halt(gateway.core, operator, reason)

@@ -1,5 +1,6 @@
 """Spans, as a collector receives them."""
 
+import subprocess
 import sys
 
 import pytest
@@ -47,8 +48,7 @@ def test_an_operation_is_one_connected_trace_even_across_a_restart(gateways, tar
 
 
 @pytest.mark.anyio
-async def test_a_library_that_would_trace_by_itself_exports_nothing(gateways, collector):
-    """The MCP library does, quoting its input, as soon as a tracer provider is made global."""
+async def test_a_call_through_mcp_is_one_trace_with_no_span_of_the_library(gateways, collector):
     gateway = gateways(env=collector.env)
     async with clients.over_http(gateway) as client:
         made = clients.operation(await client.call_tool("refund", refund()))
@@ -62,6 +62,21 @@ async def test_a_library_that_would_trace_by_itself_exports_nothing(gateways, co
         if attributes(span).get("effectgate.operation_id") == made["id"]
     ]
     assert len({span.trace_id for span in own}) == 1
+
+
+def test_the_tracer_provider_is_not_made_global(collector):
+    """Libraries would trace through it by themselves, quoting their input."""
+    script = """
+from opentelemetry import trace
+from effectgate.engine.tracing import span
+from effectgate.telemetry.traces import exported
+with exported("test"), span("ours", "op_1"):
+    print(trace.get_current_span().is_recording())
+    print(trace.get_tracer("library").start_span("theirs").is_recording())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], env=collector.env, text=True)
+
+    assert printed.split() == ["True", "False"]
 
 
 def test_operations_go_on_with_the_collector_dead(gateways, target, collector):

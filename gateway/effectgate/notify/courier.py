@@ -49,7 +49,8 @@ class Courier:
             except Exception:
                 log.exception("a fault in notifying %s", self._name)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.news.wait(), _POLL_S)
+                async with asyncio.timeout(_POLL_S):
+                    await self.news.wait()
 
     async def _round(self, receiver: Receiver) -> bool:
         """Deliver one notification, if one is due and no other replica is at it."""

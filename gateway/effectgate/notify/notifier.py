@@ -11,6 +11,8 @@ from effectgate.notify.messages import topic_of
 from effectgate_journal.commands.outbox import Subscribe
 from effectgate_journal.journal import Changes
 
+_CANCEL_AGAIN_S = 0.5
+
 
 class Notifier:
     def __init__(self, core: Core) -> None:
@@ -30,10 +32,11 @@ class Notifier:
                 courier.news.set()
 
     async def close(self) -> None:
-        tasks = [task for _, task in self._couriers.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        tasks = {task for _, task in self._couriers.values()}
+        while tasks:  # a library can lose a cancellation, and a courier never ends by itself
+            for task in tasks:
+                task.cancel()
+            _, tasks = await asyncio.wait(tasks, timeout=_CANCEL_AGAIN_S)
 
 
 @asynccontextmanager
