@@ -96,7 +96,9 @@ class Database(ABC):
         task = asyncio.ensure_future(self._read(work))
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
-            return await asyncio.wait_for(asyncio.shield(task), _READ_TIMEOUT_S)
+            # Python 3.11's `wait_for` drops a cancellation that comes with the result.
+            async with asyncio.timeout(_READ_TIMEOUT_S):
+                return await asyncio.shield(task)
         except TimeoutError:
             task.cancel()
             raise JournalUnavailable("the database did not answer in time") from None
