@@ -102,6 +102,8 @@ def test_every_page_fits_a_phone_and_loads_nothing_from_outside(gateways, target
     for name, path in pages.items():
         assert page.goto(path).status == (404 if name == "missing" else 200), name
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], name
+        cut_off = "all => all.some(each => each.scrollWidth > each.clientWidth)"
+        assert not page.locator(".card, pre").evaluate_all(cut_off), name
         if name in ("unknown", "refuted", "awaiting"):
             assert page.locator(".good").count() == 0, name
 

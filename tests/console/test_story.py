@@ -1,6 +1,6 @@
 """What is said of tasks, reviews and a quarantine, from the events of a real journal."""
 
-from effectgate.story import sentence
+from effectgate.story import next_commands, sentence
 from tests.console import scenes
 from tests.support.configs import refund
 
@@ -36,6 +36,8 @@ def test_evidence_a_review_and_a_restore_are_told_with_what_to_do_next(gateways)
     ):
         assert expected in told
     assert "{" not in told
+    held_back = {**call, "state": "blocked", "reasons": [{"code": "quarantined", "message": ""}]}
+    assert next_commands(held_back)[0] == "effectgate journal release --evidence TEXT"
 
 
 def cancel(call):
