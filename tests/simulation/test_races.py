@@ -8,7 +8,9 @@ import pytest
 
 from effectgate.engine import acts, admit, controls, driver
 from effectgate.engine.admit import Proposal
+from effectgate.engine.core import Core
 from effectgate.engine.moves import Rest
+from effectgate_journal.commands.dispatch import StartAttempt
 from tests.simulation import configs
 from tests.simulation.people import ROOT
 from tests.simulation.scripts import BOT, VAL, always, call, play, until
@@ -144,6 +146,22 @@ def test_pause_before_a_rest_does_not_lose_the_time_to_ask_again(monkeypatch):
 
     (life,) = play(script)
     assert life.end.state == "outcome_verified"
+
+
+def test_decision_that_grew_old_while_its_attempt_was_committed_is_taken_again(monkeypatch):
+    async def slowly(core, operation, command, real=Core.record):
+        if isinstance(command, StartAttempt) and operation.open_index == 1:
+            monkeypatch.setattr(Core, "record", real)
+            await asyncio.sleep(6)
+        return await real(core, operation, command)
+
+    async def script(world, people):
+        monkeypatch.setattr(Core, "record", slowly)
+        await until(world, await call(world, people, "ship", 10), lambda op: op.ending)
+
+    (life,) = play(script)
+    outcomes = [each.data["outcome"] for each in life.of("attempt_finished")]
+    assert outcomes == ["applied", "not_sent", "applied"]
 
 
 def test_call_still_being_judged_when_its_gateway_stops_commits_no_attempt(monkeypatch):

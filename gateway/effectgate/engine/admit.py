@@ -136,7 +136,7 @@ async def _admit(
         proposal.reason,
     )
     with (
-        core.ticketed(intent.attempt_id, Ticket(setup, prepared)),
+        core.ticketed(intent.attempt_id, Ticket(setup, prepared, core.now_ms())),
         span("commit", draft.id, command="Admit"),
     ):
         admission = await core.commit(command)

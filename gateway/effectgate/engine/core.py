@@ -41,6 +41,7 @@ class Ticket:
     setup: Setup
     prepared: Prepared | None
     """None once its commit was left in doubt: by now the decision behind it may be old."""
+    decided_ms: int
 
 
 class Core:

@@ -50,7 +50,7 @@ async def dispatch(core: Core, operation: Operation, replica: int, plan: Plan) -
         authority.approvers,
         planned.lookup_finds,
     )
-    with core.ticketed(intent.attempt_id, Ticket(setup, prepared)):
+    with core.ticketed(intent.attempt_id, Ticket(setup, prepared, core.now_ms())):
         after = await core.record(
             operation, StartAttempt(operation, core.lease, intent, tuple(notes))
         )

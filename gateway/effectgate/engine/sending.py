@@ -17,6 +17,8 @@ from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.operation import Attempt, Operation, Stop
 
 _WITHHELD_PAUSE_MS = 20
+_OLDEST_DECISION_MS = 5000
+"""A policy server can change its mind unannounced while a slow journal commits the attempt."""
 _PROXY_GAVE_UP = (502, 504)
 """These come from in front of the target, which may still be at work."""
 
@@ -53,6 +55,8 @@ def _cause_to_withhold(
         return "this gateway's lease ran out"
     if ticket.setup is not core.setup:
         return "the configuration changed"
+    if core.now_ms() - ticket.decided_ms > _OLDEST_DECISION_MS:
+        return "its decision grew old while the journal was slow"
     return "it was stopped" if operation.stop else None
 
 

@@ -48,7 +48,8 @@ class Reloader:
         previous = self._loaded
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._requested.wait(), _POLL_S)
+                async with asyncio.timeout(_POLL_S):
+                    await self._requested.wait()
             now = fingerprint(self._sources)
             # A file is read only once it has stood still, so that half a save is not.
             if self._requested.is_set() or self._loaded != now == previous:
