@@ -49,9 +49,8 @@ class Surface:
 
     def accepts(self, name, schema, root, within=()):
         """A schema of something that programs send."""
-        if reference := schema.get("$ref"):
-            if reference not in within:
-                self.accepts(name, _resolve(reference, root), root, (*within, reference))
+        if (reference := schema.get("$ref")) and reference not in within:
+            self.accepts(name, _resolve(reference, root), root, (*within, reference))
         default = [f"default {json.dumps(schema['default'])}"] if "default" in schema else []
         self.add(
             name,
