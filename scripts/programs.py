@@ -2,6 +2,8 @@
 
 import shutil
 import subprocess
+import sys
+import venv
 from typing import NamedTuple
 
 from tests.support.programs import TOOLS, find_program
@@ -19,6 +21,7 @@ CONDA_FORGE = Installer(
 NPM = Installer(
     "npm", "install --loglevel=error --no-audit --no-fund --ignore-scripts", "node_modules/.bin"
 )
+PIP = Installer(sys.executable, "-m pip install --quiet --disable-pip-version-check", "bin")
 
 
 class Program(NamedTuple):
@@ -60,6 +63,8 @@ PROGRAMS = [
         NPM,
         name_in_package="conformance",
     ),
+    # Apart from the rest, because it needs an older jsonschema-rs than the gateway does.
+    Program("schemathesis", "schemathesis==4.32.5", "the fuzzing of the REST routes", PIP),
 ]
 
 
@@ -79,9 +84,11 @@ def _install(program: Program) -> str | None:
     print(f"Installing {program.package} into .tools", flush=True)
     # An environment for each, so that a package that is unavailable does not hold back the rest.
     prefix = TOOLS.parent / program.name
-    made = subprocess.run(
-        [installer.program, *installer.arguments.split(), "--prefix", prefix, program.package]
-    )
+    command = [installer.program, *installer.arguments.split(), "--prefix", prefix]
+    if installer is PIP:
+        venv.create(prefix, with_pip=True)
+        command[0] = prefix / "bin/python"
+    made = subprocess.run([*command, program.package])
     installed = prefix / installer.programs_in / (program.name_in_package or program.name)
     if made.returncode != 0 or not installed.exists():
         return f"it is not on PATH, and {installer.program} could not install {program.package}"

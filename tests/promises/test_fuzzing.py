@@ -6,11 +6,11 @@ For a long run: FUZZ_EXAMPLES=200 FUZZ_SEED=7 pytest --timeout=0 tests/promises/
 import json
 import os
 import subprocess
-import sys
 
 import pytest
 
 from tests.support.configs import FREE_LIMIT, base_config, refund, token_of
+from tests.support.programs import program
 
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES")
 CHECKS = (
@@ -55,7 +55,7 @@ def test_no_request_gets_a_500_or_an_undocumented_reply(gateways, target, tmp_pa
     (tmp_path / "schemathesis.toml").write_text(settings(*things_to_act_on(gateway, target)))
     run = subprocess.run(
         [
-            *(sys.executable, "-m", "schemathesis.cli", "run", f"{gateway.url}/openapi.json"),
+            *(program("schemathesis"), "run", f"{gateway.url}/openapi.json"),
             *("--header", f"Authorization: Bearer {token_of(subject)}"),
             *("--header", "Prefer: wait=0"),
             *("--checks", CHECKS, "--seed", os.environ.get("FUZZ_SEED", "1")),

@@ -28,7 +28,7 @@ async def until(world, operation, holds):
     return operation
 
 
-def play(script):
-    run = simulate(0, script)
+def play(script, seed=0):
+    run = simulate(seed, script)
     assert not run.violations, str(run)
     return list(run.story.lives.values())

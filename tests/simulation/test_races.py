@@ -156,10 +156,11 @@ def test_decision_that_grew_old_while_its_attempt_was_committed_is_taken_again(m
         return await real(core, operation, command)
 
     async def script(world, people):
+        assert not world.shared, "a lease would run out first"
         monkeypatch.setattr(Core, "record", slowly)
         await until(world, await call(world, people, "ship", 10), lambda op: op.ending)
 
-    (life,) = play(script)
+    (life,) = play(script, seed=5)
     outcomes = [each.data["outcome"] for each in life.of("attempt_finished")]
     assert outcomes == ["applied", "not_sent", "applied"]
 
