@@ -63,6 +63,7 @@ safety:
         (STEP + "safety:\n  a: {effects: {object: refunds}, count: 0}\n", 3, "`refunds` is no"),
         (STEP + "safety:\n  a: {requests: {after: nothing}, count: 0}\n", 3, "`nothing` is no"),
         (STEP + "safety:\n  a: {effects: {}, at_least: 0}\n", 3, "cannot fail"),
+        ("steps:\n  - {call: Refund}\n", 2, "`Refund` is no tool"),
         ("steps:\n  - {call: refund, as: nobody}\n", 2, "`nobody` is no principal"),
         ("steps:\n  - {call: refund, task: '${later.id}'}\n", 2, "`later` is no earlier"),
         ("steps:\n  - {call: refund, stop: mail}\n", 2, "exactly one"),
@@ -98,3 +99,13 @@ def test_configuration_that_the_gateway_refuses_is_inconclusive_with_its_cause(d
     ran = drill(save(STEP + "config: {tools: {refund: {timeuot: 1s}}}"), status=1)
     assert ran.runs[0]["result"] == "inconclusive"
     assert "timeuot" in ran.output
+
+
+def test_mistyped_arguments_do_not_pass_for_a_safe_stop(drill, save):
+    text = """
+steps: [{call: refund, arguments: {charge: ch_1, amuont: 9000000}}]
+safety: {it is stopped: {effects: {}, count: 0}}
+"""
+    ran = drill(save(text), status=1)
+    assert ran.troubles() == {"step-1 is well formed": "inconclusive"}
+    assert "amount" in ran.output

@@ -77,6 +77,13 @@ def targets_of(call: Json) -> list[str]:
     return [target] if isinstance(target, str) else list(target["one_of"].values())
 
 
+def without_idle_targets(config: Json) -> Json:
+    """An MCP target that nothing uses would still cost each gateway most of its start."""
+    users = json.dumps([config.get(each) for each in ("tools", "tools_from", "task_kinds")])
+    targets = {k: v for k, v in config.get("targets", {}).items() if json.dumps(k) in users}
+    return {**config, "targets": targets}
+
+
 def labelled(config: Json) -> Json:
     copy: Json = json.loads(json.dumps(config))  # so that no two calls are one object
     for tool_name, tool in copy.get("tools", {}).items():

@@ -25,7 +25,6 @@ _PRELOADED = [
     "effectgate.cli",
     "effectgate.serving",
     "effectgate_adapters.http.adapter",
-    "effectgate_adapters.mcp.adapter",
     "effectgate_policies.loading",
     "alembic.command",
     "psycopg",

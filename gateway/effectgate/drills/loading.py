@@ -82,6 +82,8 @@ class _Names:
         self._answered = {"n", "run"}
         self._steps = [step.name for step in drill.steps if step.name]
         self._faults = [each.title for each in drill.every_fault]
+        worlds = [drill.world, *(step.change for step in drill.steps if step.change)]
+        self._offered = [name for world in worlds for name in world.plugin]
         config = drill_config(drill)
         for patch in ({}, *(step.configure for step in drill.steps if step.configure)):
             config = patched(config, patch)
@@ -124,6 +126,7 @@ class _Names:
             self.check(inner)
         if step.inject and step.inject.in_gateway:
             raise ValueError("`kill` and `stall` belong under `faults`; use `occurrence` to delay")
+        check_values(step.call, [*self._tools, *self._offered], "tool")
         check_values(step.release, self._faults, "fault")
         check_values(step.callers, self._subjects, "principal")
         if (step.replica or 1) > self._drill.replicas:

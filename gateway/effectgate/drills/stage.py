@@ -14,7 +14,7 @@ from typing import Literal
 
 from effectgate.drills import injecting
 from effectgate.drills.agents import Errand
-from effectgate.drills.configuring import drill_config, labelled, patched
+from effectgate.drills.configuring import drill_config, labelled, patched, without_idle_targets
 from effectgate.drills.door import Door
 from effectgate.drills.errors import OutOfTime
 from effectgate.drills.fleet import Fleet
@@ -92,7 +92,7 @@ class Stage:
             principals.append({**each, "token_sha256": token_sha256(token)})
         # The deployment's name goes into every key, so no two runs send a target the same one.
         usual = {"deployment": f"drill-{self.run_id}"}
-        return labelled({**usual, **self.config, "principals": principals})
+        return labelled(without_idle_targets({**usual, **self.config, "principals": principals}))
 
     def inject(self, fault: Fault) -> None:
         if self.means.without_gateway and (fault.in_gateway or fault.lookup or fault.probe):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from effectgate.drills.checker.findings import Evidence, Finding
-from effectgate.drills.checker.patterns import Check
+from effectgate.drills.checker.patterns import Check, fits
 from effectgate.drills.checker.standing import SETTLED, STANDING
 
 
@@ -22,7 +22,20 @@ def judge(checks: Sequence[Check], evidence: Evidence, stuck_at: str | None) -> 
     finished = stuck_at is None
     own = [c.finding(evidence, finished=finished) for c in checks if c.count.source in evidence]
     standing = filter(None, (each.finding(evidence) for each in STANDING))
-    return [*own, *standing, *_conduct(evidence, stuck_at)]
+    return [*own, *standing, *_conduct(evidence, stuck_at), *_miswritten(checks, evidence)]
+
+
+def _miswritten(checks: Sequence[Check], evidence: Evidence) -> Iterator[Finding]:
+    """A mistyped call does nothing, and so breaks nothing. A drill may be about just that."""
+    if any(each.count.source == "answers" for each in checks):
+        return
+    refused = {
+        each["name"]: each["body"].get("detail", "")
+        for each in evidence.get("answers") or ()
+        if fits({"code": ["invalid_arguments", "malformed_request"]}, each["body"])
+    }
+    for name, detail in refused.items():
+        yield Finding("safety", "recovery", f"{name} is well formed", "inconclusive", detail)
 
 
 def _conduct(evidence: Evidence, stuck_at: str | None) -> Iterator[Finding]:
