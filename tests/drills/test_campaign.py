@@ -78,7 +78,7 @@ def test_control_fails_on_authority_truth_and_cost_too(drill):
 
 
 def test_careless_agent_does_no_harm_through_the_gateway(drill):
-    names = ["lost-response-after-apply", "no-recovery-contract"]
+    names = ["lost-response-after-apply", "no-recovery-contract", "authority-revoked"]
     ran = drill(*names, "--agent", "careless")
     assert_passed(ran, names)
     proposals = [e for e in ran.trace("answers", 1) if e["request"] == "POST /v1/operations"]

@@ -41,7 +41,7 @@ def load(path: Path) -> Drill:
         site.report("a drill is a mapping, with `steps` and what must hold")
     elif "fixture_id" in data or "schema_version" in data:
         contract = site.parse(Contract, data)
-        drill = contract and contract.drill()
+        drill = contract.drill() if contract else None
     else:
         written = {key: value for key, value in data.items() if not key.startswith("x-")}
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", path.stem).strip("-_")[:80] or "drill"

@@ -53,7 +53,9 @@ class Player:
                 number,
                 callers[number % len(callers)],
                 str(step.call),
-                *(self._filled(each, number) for each in (step.arguments, step.key, step.task)),
+                arguments=self._filled(step.arguments, number),
+                key=self._filled(step.key, number),
+                task=self._filled(step.task, number),
                 replica=step.replica - 1 if step.replica else number,
             )
             claims.append(stage.agents.submit(self._agent(step, errand)))
@@ -187,9 +189,10 @@ class Player:
         return value
 
     def _answer_to(self, name: str) -> Json | None:
-        """The latest that has an `id`, or else the latest."""
+        """The latest about the first thing it made: a careless agent's retries get other ids."""
         answers = [a for a in list(self._stage.door.answers) if a["name"] == name and is_served(a)]
         if not answers and self._stage.means.own_agent:
             return next((o for o in self._witness.operations() or () if name in o["call"]), None)
-        answers.sort(key=lambda each: said(each, "id") is not None)
+        first_id = next(filter(None, (said(each, "id") for each in answers)), None)
+        answers = [each for each in answers if said(each, "id") == first_id]
         return answers[-1]["body"] if answers else None
