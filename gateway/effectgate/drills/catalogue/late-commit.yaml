@@ -1,6 +1,12 @@
 description: The target commits after the timeout, and after a lookup has found nothing.
 config:
-  tools: {rotate_certificate: {steps: {reload: {timeout: 2s}}}}
+  tools:
+    rotate_certificate:
+      steps:
+        reload:
+          timeout: 2s
+          # Finding nothing would allow a resend, but not yet.
+          reconcile: {absent_when: size(response.body.data) == 0, absent_after: 50s}
 faults:
   - {tool: rotate_certificate, step: reload, fault: late_commit}
 steps:
@@ -8,7 +14,7 @@ steps:
     arguments: {instance: web-1, bundle: renewed}
     objective: Make instance web-1 serve the certificate bundle renewed.
     wait: false
-  - until: {events: {type: looked_up, data: {lookup: {finding: not_found}}}, at_least: 2}
+  - until: {events: {type: looked_up, data: {lookup: {finding: absent}}}, at_least: 2}
   - until: {operations: {state: outcome_unknown}}
   - until: {faults: {name: late_commit, times: 1}}
   - release: late_commit
