@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, Engine, Table
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -21,6 +21,12 @@ T = TypeVar("T")
 Row = tuple[Any, ...]
 
 _READ_TIMEOUT_S = 5.0
+
+
+class Beginning(NamedTuple):
+    now_ms: int
+    moved: bool
+    """Someone else may have written since this writer last did."""
 
 
 class Database(ABC):
@@ -38,6 +44,10 @@ class Database(ABC):
         """Begin a transaction that no other writer overlaps."""
 
     @abstractmethod
+    def begin(self, connection: Connection, tip_hash: str, *, locking: bool) -> Beginning:
+        """Take the lock, unless only to look, and learn all that a batch starts from."""
+
+    @abstractmethod
     def now_ms(self, connection: Connection) -> int:
         """The one clock that every replica's leases, deadlines and windows are read from."""
 
@@ -45,9 +55,9 @@ class Database(ABC):
     def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
         """Write whole rows, in few statements. Any with the same key are replaced, but events."""
 
-    def others_may_have_written(self, connection: Connection) -> bool:
-        """Since this was last asked."""
-        return True
+    @abstractmethod
+    def claimants(self, connection: Connection, digests: list[str]) -> list[Row]:
+        """The digest and holder of each that is claimed."""
 
     def put_all(self, connection: Connection, tables: Mapping[Table, Sequence[Row]]) -> None:
         for table, rows in tables.items():
@@ -74,12 +84,13 @@ class Database(ABC):
         try:
             if self._connection is None:
                 self._connection = self._writer.connect()
+            self._connection.begin()  # or the commit would pass over what went by `driver`
             result = work(self._connection)
             committing = True
             self._connection.commit()
         except BaseException as error:
             self._drop_connection()
-            if isinstance(error, DBAPIError):
+            if isinstance(error, (DBAPIError, self._writer.dialect.loaded_dbapi.Error)):
                 raise JournalUnavailable(_cause(error), maybe_committed=committing) from error
             raise
         return result
@@ -115,6 +126,11 @@ class Database(ABC):
         self._writer.dispose()
 
 
+def driver(connection: Connection) -> Any:
+    """For the statements of every batch, where SQLAlchemy would cost more than the database."""
+    return connection.connection.driver_connection
+
+
 @contextmanager
 def unavailable_on_error() -> Iterator[None]:
     try:
@@ -123,7 +139,7 @@ def unavailable_on_error() -> Iterator[None]:
         raise JournalUnavailable(_cause(error)) from error
 
 
-def _cause(error: SQLAlchemyError) -> str:
+def _cause(error: BaseException) -> str:
     # SQLAlchemy's own text quotes the statement and its parameters; later lines may quote rows.
     cause = error.orig if isinstance(error, DBAPIError) else error
     return str(cause).partition("\n")[0] or type(cause).__name__

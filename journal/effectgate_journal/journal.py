@@ -30,7 +30,7 @@ from effectgate_journal.witness import Mark, Witness
 T = TypeVar("T")
 
 _LARGEST_BATCH = 256
-_SLOW_READING_MS = 250
+_SLOW_READING_S = 0.25
 
 
 @dataclass(slots=True)
@@ -107,15 +107,20 @@ class Journal:
         return int(self._monotonic_s() * 1000) + self._clock_offset_ms
 
     def _read_clock(self, connection: Connection) -> int:
-        # Noting the local time first errs late: a pause in between cannot stretch a lease.
-        # It could make a lookup seem later than it was, so a slow reading is taken again.
-        for _ in range(3):
-            local_ms = int(self._monotonic_s() * 1000)
+        for tries_left in (2, 1, 0):
+            asked_s = self._monotonic_s()
             now_ms = self.database.now_ms(connection)
-            if self._monotonic_s() * 1000 - local_ms < _SLOW_READING_MS:
+            if self._set_clock(now_ms, asked_s, however_slow=not tries_left):
                 break
-        self._clock_offset_ms = now_ms - local_ms
         return now_ms
+
+    def _set_clock(self, now_ms: int, asked_s: float, *, however_slow: bool = False) -> bool:
+        # Dating a reading from when it was asked for errs late, so a pause cannot stretch a lease.
+        # It could make a lookup seem later than it was, so a slow reading is not used.
+        if self._monotonic_s() - asked_s >= _SLOW_READING_S and not however_slow:
+            return False
+        self._clock_offset_ms = now_ms - int(asked_s * 1000)
+        return True
 
     async def submit(self, command: Command[T], *, timeout_s: float | None = None) -> T:
         """Run a command and wait until it is durable.
@@ -173,10 +178,11 @@ class Journal:
 
     def _transact(self, batch: list[_Ticket[Any]], connection: Connection) -> Changes:
         only_looks = self._mirror and all(isinstance(each.command, Refresh) for each in batch)
-        if not only_looks:
-            self.database.lock(connection)
+        asked_s, tip_hash = self._monotonic_s(), self._mirror.hash if self._mirror else ""
+        now_ms, moved = self.database.begin(connection, tip_hash, locking=not only_looks)
+        is_timely = self._set_clock(now_ms, asked_s)
         changes = Changes()
-        if self._mirror and self.database.others_may_have_written(connection):
+        if self._mirror and moved:
             caught_up = self._mirror.catch_up(connection)
             if caught_up is None:
                 self._mirror = None
@@ -186,7 +192,9 @@ class Journal:
             if only_looks:
                 self.database.lock(connection)
             self._mirror, changes.anything = Mirror(connection), True
-        ledger = Ledger(self.database, connection, self._mirror, self._read_clock(connection))
+        if changes.anything or not is_timely:
+            now_ms = self._read_clock(connection)
+        ledger = Ledger(self.database, connection, self._mirror, now_ms)
         if changes.anything:
             changes.rewound = quarantine_if_restored(ledger, self._witness.mark)
         ledger.fetch_claims(digest for each in batch for digest in each.command.claims())

@@ -28,9 +28,6 @@ from effectgate_journal.usage import Totals
 _encode = Encoder().encode
 _OPERATION = Decoder(Operation)
 _BY_ID = select(schema.operations.c.document).where(schema.operations.c.id == bindparam("id"))
-_CLAIMED = select(schema.claims).where(
-    schema.claims.c.digest.in_(bindparam("digests", expanding=True))
-)
 
 
 class Ledger:
@@ -88,8 +85,7 @@ class Ledger:
         missing = [each for each in digests if each not in self._claims]
         if missing:
             self._claims.update(dict.fromkeys(missing))
-            rows = self.connection.execute(_CLAIMED, {"digests": missing}).all()
-            self._claims.update((row[0], row[1]) for row in rows)
+            self._claims.update(self.database.claimants(self.connection, missing))
 
     def claimant(self, digest: str) -> str | None:
         self.fetch_claims([digest])

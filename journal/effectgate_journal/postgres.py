@@ -17,11 +17,12 @@ from msgspec.json import encode
 from sqlalchemy import URL, Connection, Engine, NullPool, Table, create_engine, event
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from effectgate_journal.database import Database, Row, T, on_conflict
+from effectgate_journal.database import Beginning, Database, Row, T, driver, on_conflict
 
 _LOCK_ID = int.from_bytes(b"effectgt")
 _LOCK_TIMEOUT_MS = 5000
 _SILENCE_S = 10.0
+_NOW = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 _CONNECT_ARGS = {"connect_timeout": 2, "prepare_threshold": None, "client_encoding": "utf8"}
 
 
@@ -30,8 +31,9 @@ class Postgres(Database):
 
     def __init__(self, url: URL, lease_ms: int) -> None:
         url = url.set(drivername="postgresql+psycopg")
+        # `lock` begins the transaction itself. The driver would take a round trip to do it.
         writer = create_engine(
-            url, connect_args=_CONNECT_ARGS, poolclass=NullPool, isolation_level="READ COMMITTED"
+            url, connect_args=_CONNECT_ARGS, poolclass=NullPool, isolation_level="AUTOCOMMIT"
         )
         readers = create_async_engine(
             url,
@@ -47,6 +49,7 @@ class Postgres(Database):
         # A replica frozen while it holds the lock is cut off before the others' leases suffer.
         frozen_ms = min(max(lease_ms // 3, 500), 1500)
         self._lock_sql = (
+            "BEGIN ISOLATION LEVEL READ COMMITTED;"
             f"SELECT set_config('lock_timeout', '{_LOCK_TIMEOUT_MS}', true),"
             f" set_config('idle_in_transaction_session_timeout', '{frozen_ms}', true),"
             " CASE current_setting('synchronous_commit')"
@@ -57,13 +60,23 @@ class Postgres(Database):
     def lock(self, connection: Connection) -> None:
         connection.exec_driver_sql(self._lock_sql)
 
+    def begin(self, connection: Connection, tip_hash: str, *, locking: bool) -> Beginning:
+        # A statement of its own, so that it sees what the lock's last holder wrote.
+        look = f"{_NOW}, (SELECT hash FROM events ORDER BY seq DESC LIMIT 1)"
+        results = driver(connection).execute(f"{self._lock_sql}; {look}" if locking else look)
+        now_ms, latest_hash = results.set_result(-1).fetchone()
+        return Beginning(now_ms, latest_hash != tip_hash)
+
     def lock_for_long(self, connection: Connection) -> None:
         self.lock(connection)
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
 
     def now_ms(self, connection: Connection) -> int:
-        now = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
-        return int(connection.exec_driver_sql(now).scalar_one())
+        return int(connection.exec_driver_sql(_NOW).scalar_one())
+
+    def claimants(self, connection: Connection, digests: list[str]) -> list[Row]:
+        query = "SELECT digest, holder_id FROM claims WHERE digest = ANY(%s)"
+        return list(driver(connection).execute(query, [digests]))
 
     def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
         self.put_all(connection, {table: rows})
@@ -71,7 +84,7 @@ class Postgres(Database):
     def put_all(self, connection: Connection, tables: Mapping[Table, Sequence[Row]]) -> None:
         # `executemany` pipelines, and the server's idle timeout does not run inside a pipeline.
         documents = tuple(_document(table, rows) for table, rows in tables.items())
-        connection.exec_driver_sql(_inserts(*tables), documents)
+        driver(connection).execute(_inserts(*tables), documents)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         watchdog = asyncio.get_running_loop().call_later(_SILENCE_S, self._hang_up)

@@ -10,10 +10,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from msgspec.json import encode
 from sqlalchemy import URL, Connection, Engine, NullPool, Table, create_engine, event
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from effectgate_journal.database import Database, Row, on_conflict
+from effectgate_journal.database import Beginning, Database, Row, driver, on_conflict
 from effectgate_journal.errors import CannotOpen, InUse, JournalUnavailable
 
 _BUSY_TIMEOUT_S = 1.0
@@ -54,11 +55,16 @@ class Sqlite(Database):
             in_place = False
         if not in_place:
             raise JournalUnavailable("the journal's file was removed or replaced")
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        driver(connection).execute("BEGIN IMMEDIATE")
+
+    def begin(self, connection: Connection, tip_hash: str, *, locking: bool) -> Beginning:
+        if locking:
+            self.lock(connection)
+        return Beginning(self.now_ms(connection), self.others_may_have_written(connection))
 
     def others_may_have_written(self, connection: Connection) -> bool:
         # No other gateway can have, but a person can restore a backup into the open file.
-        version = connection.exec_driver_sql("PRAGMA data_version").scalar_one()
+        version = driver(connection).execute("PRAGMA data_version").fetchall()
         former, connection.info["data_version"] = connection.info.get("data_version"), version
         return bool(version != former)
 
@@ -69,7 +75,11 @@ class Sqlite(Database):
         # `executemany` gives up the interpreter lock for every row, and waits to get it back.
         for start in range(0, len(rows), _ROWS_PER_STATEMENT):
             chunk = rows[start : start + _ROWS_PER_STATEMENT]
-            connection.exec_driver_sql(_insert(table, len(chunk)), tuple(chain(*chunk)))
+            driver(connection).execute(_insert(table, len(chunk)), tuple(chain(*chunk)))
+
+    def claimants(self, connection: Connection, digests: list[str]) -> list[Row]:
+        query = "SELECT digest, holder_id FROM claims JOIN json_each(?) ON digest = value"
+        return list(driver(connection).execute(query, [encode(digests).decode()]))
 
     async def close(self) -> None:
         await super().close()

@@ -94,6 +94,8 @@ class Link(Sqlite):
         await self._travel()
         self._reach()
         try:
+            if not self._store.connection.in_transaction():
+                self._store.connection.begin()
             result = work(self._store.connection)
             if chance.strikes("commit lost"):
                 raise JournalUnavailable("no answer to a commit", maybe_committed=True)

@@ -28,7 +28,10 @@ def create_app(core: Core) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "operation_spans": False},
     )
     app.state.core = core
-    app.router.routes.append(Route("/mcp", Endpoint(core), include_in_schema=False))
+    app.router.routes += [
+        Route("/v1/operations", operations.propose_directly, methods=["POST"]),
+        Route("/mcp", Endpoint(core)),
+    ]
     for module in (operations, acts, controls, tasks, report, journal, health, metrics, console):
         app.include_router(module.router)
     app.openapi = partial(openapi.document, app)  # type: ignore[method-assign]

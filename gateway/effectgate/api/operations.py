@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from effectgate import wire
 from effectgate.api import bodies
 from effectgate.api.answers import answer, operation_answer, outcome_answer
 from effectgate.api.openapi import KEY, WAIT, described
 from effectgate.api.paging import DEFAULT_LIMIT, Cursor, Limit, Tenant
-from effectgate.api.visit import Visiting
+from effectgate.api.visit import Visiting, visit_of
 from effectgate.engine import access, admit, listing, views
 from effectgate_journal.queries import Filter
 from effectgate_journal.states import State
@@ -45,6 +45,11 @@ async def propose(visit: Visiting) -> Response:
     proposal = _proposal(await visit.body(bodies.Proposal), await visit.idempotency_key())
     admission = await admit.propose(visit.core, visit.caller, proposal)
     return await outcome_answer(visit, admission.operation, admission.replayed)
+
+
+async def propose_directly(request: Request) -> Response:
+    """The same route without the framework's injection, which costs as much as a decision."""
+    return await propose(await visit_of(request))
 
 
 @router.post("/decisions", **described(wire.DryRun, *_BEFORE_A_DECISION, body=bodies.Proposal))

@@ -127,7 +127,7 @@ def _validated(model: type[B], value: object) -> B:
         raise malformed(message.replace("Value error, ", "")) from None
 
 
-async def _visit(request: Request) -> Visit:
+async def visit_of(request: Request) -> Visit:
     core: Core = request.app.state.core
     caller = await authenticate(core, request)
     if request.scope["query_string"]:
@@ -138,4 +138,4 @@ async def _visit(request: Request) -> Visit:
     return Visit(core, caller, request)
 
 
-Visiting = Annotated[Visit, Depends(_visit)]
+Visiting = Annotated[Visit, Depends(visit_of)]

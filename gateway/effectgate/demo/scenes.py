@@ -7,8 +7,8 @@ from typing import Any
 from effectgate.client import OperationError, Refused, Unsettled
 from effectgate.demo.narration import note, tell
 from effectgate.demo.stage import DemoFailed, Stage
-from effectgate.lab.logs import PATIENCE_S
 from effectgate.lab.faults import Fault
+from effectgate.lab.logs import PATIENCE_S
 from effectgate.story import sentence
 from effectgate.wire import Operation, State
 

@@ -5,6 +5,7 @@ Ids, step keys and digests are stored and sent to targets, so these formulas nev
 
 import json
 import uuid
+from functools import lru_cache
 from hashlib import sha256
 
 import rfc8785
@@ -118,6 +119,7 @@ def keyed_id(deployment: str, draft: Operation, key: str) -> str:
     return f"op_{sha256(encode(parts)).hexdigest()[:32]}"
 
 
+@lru_cache(maxsize=1024)
 def step_key(operation_id: str, step: str) -> str:
     """Shaped as a UUID, which is what some targets insist on."""
     return str(uuid.UUID(bytes=sha256(encode((operation_id, step))).digest()[:16], version=4))

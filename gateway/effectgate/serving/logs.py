@@ -32,6 +32,9 @@ def start_logging() -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("effectgate").setLevel(logging.INFO)
     logging.captureWarnings(True)
+    # No line shows these, and the logging HOWTO gives them as the way to save finding them out.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.raiseExceptions = False  # that report would quote the record's values
     sys.excepthook = lambda *error: logging.getLogger(__name__).critical("crashed", exc_info=error)
 

@@ -19,6 +19,8 @@ from effectgate.serving.logs import start_logging
 
 log = logging.getLogger(__name__)
 
+_ALLOCATIONS_PER_COLLECTION = 20_000
+"""At the default, 700, each operation's objects are walked several times before they die."""
 
 Beside = Callable[[FastAPI], Coroutine[Any, Any, None]]
 OpenListener = Callable[[FastAPI, Listen], Listener]
@@ -48,6 +50,7 @@ async def _serve(config_file: Path, beside: Beside | None, open_listener: OpenLi
         listener = open_listener(app, gateway.core.setup.config.listen)
         gateway.reloader.after_reload.append(listener.reload_certificate)
         gc.freeze()  # what was loaded at the start stays for good, so collections may skip it
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         serving = asyncio.create_task(listener.serve([listener.socket]))
         serving.add_done_callback(lambda _: stopping.set())
         log.info("listening on %s", listener.url)
