@@ -88,7 +88,7 @@ class Journal:
         self._witness.open(deployment)
 
     def _prepare(self, deployment: str, connection: Connection) -> None:
-        if self.database.shared:
+        if self.database.shared and migrations.stored_version(connection) != migrations.HEAD:
             # Alembic's import must not happen under the lock, which is lost by pausing.
             import alembic.command  # noqa: F401
         self.database.lock(connection)

@@ -1,6 +1,7 @@
 """The policy input. The published JSON Schema is generated from these types."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import Field, TypeAdapter
@@ -140,10 +141,15 @@ def input_schema() -> dict[str, Any]:
 
 def moment(unix_ms: int) -> Moment:
     """Spell out a time, since Rego compiled to WebAssembly has no `time.*` built-ins."""
-    at = _EPOCH + timedelta(seconds=unix_ms // 1000)
+    return {**_second(unix_ms // 1000), "unix_ms": unix_ms}
+
+
+@lru_cache(maxsize=1)
+def _second(unix_s: int) -> Moment:
+    at = _EPOCH + timedelta(seconds=unix_s)
     text = at.isoformat()
     return {
-        "unix_ms": unix_ms,
+        "unix_ms": unix_s * 1000,
         "rfc3339": text[:19] + "Z",
         "date": text[:10],
         "weekday": _WEEKDAYS[at.weekday()],

@@ -163,8 +163,12 @@ class Plan:
             _checked_calls=tuple(call for call in calls if call.early or call.by),
         )
 
-    def bind(self, scope: Scope) -> Binding:
-        """Render all that the arguments alone decide. Raises `InvalidArguments`."""
+    def bind(self, scope: Scope, *, but_first: bool = False) -> Binding:
+        """Render all that the arguments alone decide. Raises `InvalidArguments`.
+
+        `but_first` is for a caller that builds the first request next, unless pre-reads come first.
+        """
+        built_next = self.steps[0].call if but_first and not self.before else None
         part = "resource: "
         try:
             resource = self._resource.render(scope) if self._resource else None
@@ -174,7 +178,8 @@ class Plan:
             cost = _amount(self._cost, scope) if isinstance(self._cost, Expression) else self._cost
             part = ""
             for call in self._checked_calls:
-                call.check(scope)
+                if call is not built_next:
+                    call.check(scope)
         except ExpressionError as error:
             raise InvalidArguments(f"{part}{error}") from None
         return Binding(resource, effect_key, cost)

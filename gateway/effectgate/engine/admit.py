@@ -69,7 +69,8 @@ async def propose(core: Core, caller: Principal, proposal: Proposal) -> Admissio
 
 async def dry_run(core: Core, caller: Principal, proposal: Proposal) -> wire.DryRun:
     setup = core.setup
-    _, draft = await _draft(core, setup, caller, proposal)
+    tool, draft = await _draft(core, setup, caller, proposal)
+    _first_request(tool, draft)
     try:
         asked = question(first_phase(draft), caller, draft, core.now_ms())
         ruling = ruling_of(await setup.policy.decide(asked))
@@ -161,7 +162,9 @@ async def _draft(
     elif original and original.task_id:
         task = await core.journal.database.read(partial(queries.task, original.task_id))
     try:
-        draft = draft_operation(core.new_id("op"), tool, proposal.arguments, caller, tenant, task)
+        draft = draft_operation(
+            core.new_id("op"), tool, proposal.arguments, caller, tenant, task, for_admission=True
+        )
     except InvalidArguments as error:
         raise Refused("invalid_arguments", str(error)) from None
     if proposal.manifest_digest not in (None, draft.manifest_digest):

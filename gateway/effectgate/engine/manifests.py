@@ -59,8 +59,10 @@ def draft_operation(
     proposer: Principal,
     tenant: str,
     task: Task | None = None,
+    *,
+    for_admission: bool = False,
 ) -> Operation:
-    """Raises `InvalidArguments`."""
+    """Raises `InvalidArguments`. `for_admission` leaves out what building the request checks."""
     try:
         canonical = rfc8785.dumps(arguments)
     except rfc8785.CanonicalizationError:
@@ -70,7 +72,7 @@ def draft_operation(
     tool.check_arguments(arguments)
     plan = tool.plan
     facts = {"id": operation_id, "tenant": tenant, "subject": proposer.subject}
-    binding = plan.bind({"args": arguments, "operation": facts})
+    binding = plan.bind({"args": arguments, "operation": facts}, but_first=for_admission)
     evidence_revision = task.evidence_revision if task else None
     rest = {
         "evidence_revision": evidence_revision,
@@ -79,7 +81,8 @@ def draft_operation(
         "tool": tool.name,
         "tool_revision": plan.revision,
     }
-    manifest = b'{"arguments":' + canonical + b"," + rfc8785.dumps(rest)[1:]
+    # Plain JSON is canonical for these: sorted keys, and only text, null and a small integer.
+    manifest = b'{"arguments":' + canonical + b"," + encode(rest)[1:]
     return Operation(
         id=operation_id,
         tenant=tenant,

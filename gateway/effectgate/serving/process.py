@@ -1,6 +1,7 @@
 """`effectgate serve`, from its first line of log to its exit status."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import signal
@@ -49,8 +50,7 @@ async def _serve(config_file: Path, beside: Beside | None, open_listener: OpenLi
         app = create_app(gateway.core)
         listener = open_listener(app, gateway.core.setup.config.listen)
         gateway.reloader.after_reload.append(listener.reload_certificate)
-        gc.freeze()  # what was loaded at the start stays for good, so collections may skip it
-        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        _settle_memory()
         serving = asyncio.create_task(listener.serve([listener.socket]))
         serving.add_done_callback(lambda _: stopping.set())
         log.info("listening on %s", listener.url)
@@ -64,3 +64,10 @@ async def _serve(config_file: Path, beside: Beside | None, open_listener: OpenLi
         listener.should_exit = True
         await serving
     log.info("stopped")
+
+
+def _settle_memory() -> None:
+    gc.freeze()  # what was loaded at the start stays for good, so collections may skip it
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)  # glibc would keep what compiling the policy used
