@@ -112,8 +112,17 @@ def run(
     from effectgate.drills.reports import totals
 
     out = out or Path(time.strftime("drills-%Y%m%d-%H%M%S"))
-    own_tool = (config, tool, argument or (), disposable or ())
-    order = Order(names or (), out, repeat, agent, without_gateway, *own_tool)
+    order = Order(
+        names=names or (),
+        out=out,
+        repeat=repeat,
+        agent=agent,
+        without_gateway=without_gateway,
+        config=config,
+        tool=tool,
+        arguments=argument or (),
+        disposable=disposable or (),
+    )
     with _staging():
         report = run_campaign(order, lambda each: say(_told(each, repeat), err=as_json))
     show(report, ["", f"{totals(report)}. The reports and evidence are in {out}"], as_json)

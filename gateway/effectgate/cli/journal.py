@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from effectgate.cli import journal_text
-from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, OperationId
+from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, OperationId, milliseconds
 from effectgate.cli.progress_bar import ProgressBar
 from effectgate.cli.remote import REFUSED, gateway
 from effectgate.cli.terminal import say, show
-from effectgate.durations import format_duration, parse_duration_ms
+from effectgate.durations import format_duration
 from effectgate.wire import Pruned
 
 if TYPE_CHECKING:
@@ -41,15 +41,8 @@ EitherDoor = Annotated[
 ]
 
 
-def _milliseconds(text: str) -> int:
-    try:
-        return parse_duration_ms(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
-
-
 def _duration(flag: str, about: str) -> Any:
-    return typer.Option(flag, metavar="DURATION", parser=_milliseconds, help=about)
+    return typer.Option(flag, metavar="DURATION", parser=milliseconds, help=about)
 
 
 @app.command()

@@ -5,8 +5,7 @@ import os
 import typer
 
 from effectgate.cli.options import DEFAULT_CONFIG, ConfigFile
-from effectgate.cli.remote import MISUSED
-from effectgate.cli.terminal import say
+from effectgate.cli.remote import MISUSED, fail
 
 
 def mcp(config: ConfigFile = DEFAULT_CONFIG) -> None:
@@ -22,8 +21,7 @@ def mcp(config: ConfigFile = DEFAULT_CONFIG) -> None:
         connection = Connection(None if is_remote else "http://localhost", None, None)
         connection.client_options()
     except ValueError as error:
-        say([f"effectgate: {error}"], err=True)
-        raise typer.Exit(MISUSED) from None
+        fail(error, MISUSED)
     if is_remote:
         from effectgate.mcp.relay import relay
 

@@ -15,11 +15,15 @@ OperationId = Annotated[str, typer.Argument(metavar="ID", help="The operation.")
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the journal.")]
 
 
-def _seconds(text: str) -> float:
+def milliseconds(text: str) -> int:
     try:
-        return parse_duration_ms(text) / 1000
+        return parse_duration_ms(text)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
+
+
+def _seconds(text: str) -> float:
+    return milliseconds(text) / 1000
 
 
 WaitSeconds = Annotated[

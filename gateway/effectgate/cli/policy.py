@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile
+from effectgate.cli.terminal import say, show
 
 if TYPE_CHECKING:
     from collections.abc import Coroutine
@@ -27,15 +28,16 @@ Candidate = Annotated[
 
 
 def _finish(command: "Coroutine[Any, Any, Report]", as_json: bool) -> None:
-    from effectgate.workbench.bench import WorkbenchError
-    from effectgate.workbench.commands import run
+    import asyncio
+
+    from effectgate.workbench.commands import CANNOT_TRY
 
     try:
-        report = run(command)
-    except WorkbenchError as error:
-        typer.echo(str(error), err=True)
+        report = asyncio.run(command)
+    except CANNOT_TRY as error:
+        say(str(error).expandtabs(4).split("\n"), err=True)
         raise typer.Exit(2) from None
-    typer.echo(report.text(as_json))
+    show(report.data, report.lines, as_json)
     raise typer.Exit(0 if report.ok else 1)
 
 

@@ -32,14 +32,14 @@ def gateway(as_json: bool) -> Iterator["Client"]:
         raise typer.Exit(UNSETTLED if isinstance(error, Unsettled) else REFUSED) from None
     except Refused as error:
         show(error.problem, [], as_json)
-        _fail(error, REFUSED)
+        fail(error, REFUSED)
     except NoAnswer as error:
         if error.may_have_arrived:
             advice = "repeat it only with the same --key" if error.key else "check before repeating"
-            _fail(f"{error}, so {advice}", UNSETTLED)
-        _fail(error, REFUSED)
+            fail(f"{error}, so {advice}", UNSETTLED)
+        fail(error, REFUSED)
     except ValueError as error:
-        _fail(error, MISUSED)
+        fail(error, MISUSED)
 
 
 @contextmanager
@@ -70,6 +70,6 @@ def progress() -> Iterator["Progress"]:
         spinner.stop()
 
 
-def _fail(message: object, status: int) -> NoReturn:
+def fail(message: object, status: int) -> NoReturn:
     say([f"effectgate: {message}"], err=True)
     raise typer.Exit(status) from None

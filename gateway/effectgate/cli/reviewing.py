@@ -8,8 +8,8 @@ import typer
 from effectgate import wire
 from effectgate.cli.operation_text import outcome
 from effectgate.cli.options import AsJson, OperationId
-from effectgate.cli.remote import MISUSED, gateway
-from effectgate.cli.terminal import columns, json_lines, say, show
+from effectgate.cli.remote import MISUSED, fail, gateway
+from effectgate.cli.terminal import columns, json_lines, show
 
 
 def review(
@@ -28,8 +28,7 @@ def review(
             return show(reviewed, outcome(reviewed), as_json)
         operation = client.operation(operation_id)
         if operation["task_id"] is None:
-            say([f"effectgate: {operation_id} belongs to no task"], err=True)
-            raise typer.Exit(MISUSED)
+            fail(f"{operation_id} belongs to no task", MISUSED)
         task = client.task(operation["task_id"])
     return show({"operation": operation, "task": task}, _evidence(operation, task), as_json)
 

@@ -4,15 +4,16 @@ Exit 1 means that the configuration, or what it is made from, cannot be used.
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile
+from effectgate.cli.terminal import say, show
 
 if TYPE_CHECKING:
     from effectgate.config import Config
@@ -54,7 +55,7 @@ def init(
         else:
             draft = openapi_draft(openapi) if openapi else starter()
         made = generate(draft, config)
-    _print(asdict(made), _next_steps(made, config), as_json)
+    show(asdict(made), _next_steps(made, config), as_json)
 
 
 def check(
@@ -78,7 +79,7 @@ def check(
     lines = [line for tool in tools for line in _promises(tool)]
     lines += [f"warning: {each}" for each in warnings]
     lines.append(f"{config} is valid: {_count(len(tools), 'tool')}.")
-    _print({"ok": True, "warnings": warnings, "tools": list(map(asdict, tools))}, lines, as_json)
+    show({"ok": True, "warnings": warnings, "tools": list(map(asdict, tools))}, lines, as_json)
 
 
 def lock(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
@@ -102,10 +103,10 @@ def lock(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     advice = "Agents read what it holds, so review it." if changes else "Nothing has changed."
     lines.append(f"{lock_path(config)} is up to date. {advice}")
     data = {"ok": not problems, "changes": list(map(asdict, changes)), "problems": problems}
-    _print(data, lines, as_json)
+    show(data, lines, as_json)
     if problems:
         if not as_json:
-            _say(["With it, the configuration does not load:", *problems], err=True)
+            say(["With it, the configuration does not load:", *problems], err=True)
         raise typer.Exit(1)
 
 
@@ -180,18 +181,5 @@ def _refusing(as_json: bool, *expected: type[Exception]) -> Iterator[None]:
     if as_json:
         typer.echo(json.dumps({"ok": False, "problems": problems}, indent=2))
     else:
-        _say(problems, err=True)
+        say(problems, err=True)
     raise typer.Exit(1)
-
-
-def _print(data: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
-    if as_json:
-        typer.echo(json.dumps(data, indent=2))
-    else:
-        _say(lines)
-
-
-def _say(lines: Iterable[str], *, err: bool = False) -> None:
-    from effectgate.printable import printable
-
-    typer.echo("\n".join(map(printable, lines)), err=err)

@@ -307,8 +307,9 @@ class Routes:
     ) -> Plan[wire.Report]:
         """Outcome measures. `since` and `until` are times, or durations ago such as `7d`."""
         query = _given(since=since, until=until, service=service, tenant=tenant)
-        request = Request("GET", "/v1/report", query=query, changes_nothing=True)
-        return _body(replace(request, wait_s=_SLOW_ANSWER_S))
+        return _body(
+            Request("GET", "/v1/report", query=query, wait_s=_SLOW_ANSWER_S, changes_nothing=True)
+        )
 
     @planned
     def release_journal(self, evidence: str, *, caution: str | None = None) -> Plan[wire.Journal]:

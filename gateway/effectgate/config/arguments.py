@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote
 
 import jsonschema_rs
@@ -21,6 +21,11 @@ _MASK = "the value"
 class ArgumentSchema:
     schema: Json
     _validator: jsonschema_rs.Validator = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, schema: dict[str, Any]) -> Self:
+        """Raises the library's errors, which `compile_schema` turns into problems."""
+        return cls(schema, jsonschema_rs.validator_for(schema, offline=True, mask=_MASK))
 
     def check(self, arguments: Json) -> None:
         """Raises `InvalidArguments`, naming paths and never quoting values."""
@@ -101,7 +106,7 @@ def _admits(schema: dict[str, Any], key: str) -> bool:
 def compile_schema(schema: dict[str, Any], site: Site) -> ArgumentSchema | None:
     """None once the schema's fault is reported. No `$ref` is ever fetched."""
     try:
-        validator = jsonschema_rs.validator_for(schema, offline=True, mask=_MASK)
+        compiled = ArgumentSchema.of(schema)
     except jsonschema_rs.ValidationError as error:
         cause = error.message.splitlines()[0]
         if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Referencing):
@@ -114,4 +119,4 @@ def compile_schema(schema: dict[str, Any], site: Site) -> ArgumentSchema | None:
     types = schema.get("type", "object")
     if "object" not in (types if isinstance(types, list) else [types]):
         site.at("type").report("must be `object`: a tool's arguments are named")
-    return ArgumentSchema(schema, validator)
+    return compiled

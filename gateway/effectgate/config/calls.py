@@ -1,6 +1,6 @@
 """A call: a template for one request, and the choice of the target it goes to."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -50,9 +50,7 @@ class Call:
         fields = compile_tree(document["fields"])
         early = frozenset(
             expression.source
-            for _, leaf in leaves(fields)
-            if isinstance(leaf, Template)
-            for expression in leaf.expressions
+            for expression in _expressions_in(fields)
             if all(map(is_known_at_admission, expression.syntax.references))
         )
         target = document["target"]
@@ -65,9 +63,7 @@ class Call:
     def references(self) -> set[Location]:
         return {
             reference
-            for _, leaf in leaves(dict(self.fields))
-            if isinstance(leaf, Template)
-            for expression in leaf.expressions
+            for expression in _expressions_in(self.fields)
             for reference in expression.syntax.references
         }
 
@@ -118,3 +114,9 @@ class Call:
         sources = [each.source for each in leaf.expressions] if isinstance(leaf, Template) else []
         origin = f" (from {', '.join(sources)})" if sources else ""
         return dotted(("call", *field)) + origin
+
+
+def _expressions_in(fields: Mapping[str, Any]) -> Iterator[Expression]:
+    for _, leaf in leaves(dict(fields)):
+        if isinstance(leaf, Template):
+            yield from leaf.expressions

@@ -3,6 +3,7 @@
 Every shorthand and default is spelt out here, so two ways of writing a tool give one document.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from effectgate.config.arguments import ArgumentSchema
 from effectgate.config.call_drafting import CallDrafter
 from effectgate.config.compiled import Target
-from effectgate.config.plan import FORMAT, Retry
+from effectgate.config.plan import FORMAT, Plan, Retry
 from effectgate.config.site import Site
 from effectgate.config.templates import trimmed
 from effectgate.config.tool_settings import (
@@ -157,6 +158,10 @@ class PlanDrafter:
             for index, probe in enumerate(settings.probes)
         ]
         return draft_validation(settings, site, probes)
+
+
+def plan_of(document: Document) -> Plan:
+    return Plan.from_document(json.dumps(document, sort_keys=True, separators=(",", ":")))
 
 
 def draft_before(

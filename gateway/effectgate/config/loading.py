@@ -28,7 +28,6 @@ from effectgate.config.errors import ConfigError, Problem, suggestion
 from effectgate.config.imports import Entry, is_importable, likely_reads, read_imports, with_imports
 from effectgate.config.lock_file import lock_path
 from effectgate.config.notify import read_receivers
-from effectgate.config.section import NAME_RULE, is_name
 from effectgate.config.settings import ConfigSettings, ServiceSettings, TargetSettings
 from effectgate.config.site import BLANK, Model, Site
 from effectgate.config.targets import build_target
@@ -176,13 +175,7 @@ def _sections(root: Site) -> dict[str, Any]:
 
 def _entries(model: type[Model], data: dict[str, Any], site: Site) -> dict[str, Model | None]:
     """A section's entries by name. One that is None is broken, and has been reported."""
-    entries = data.get(str(site.location[-1]), {})
-    if not isinstance(entries, dict):
-        site.report("must be a mapping, with an entry under each name")
-        return {}
-    for name in entries:
-        if not is_name(name):
-            site.at(name).report(f"the name {NAME_RULE}")
+    entries = site.named_entries(data.get(str(site.location[-1]), {}))
     return {
         name: site.at(name).parse(model, {} if entry is None else entry)
         for name, entry in entries.items()

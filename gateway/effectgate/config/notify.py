@@ -11,12 +11,10 @@ from pydantic import Field, field_validator, model_validator
 from effectgate.config.credentials import passwords_in
 from effectgate.config.environment import Environment
 from effectgate.config.section import (
-    NAME_RULE,
     Name,
     PositiveDuration,
     Section,
     Text,
-    is_name,
     written,
 )
 from effectgate.config.site import Site
@@ -69,14 +67,9 @@ class Receiver(Section):
 
 def read_receivers(section: Json, site: Site, environment: Environment) -> dict[str, Receiver]:
     """Those that can be used. The faults of the others are reported."""
-    if not isinstance(section, dict):
-        site.report("must be a mapping, with an entry under each name")
-        return {}
     receivers = {}
-    for name, entry in section.items():
+    for name, entry in site.named_entries(section).items():
         place = site.at(name)
-        if not is_name(name):
-            place.report(f"the name {NAME_RULE}")
         receiver = environment.parse(Receiver, environment.fill(entry, place), place)
         if receiver and environment.is_filled(place):
             environment.secrets |= _secrets(receiver)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from effectgate.config.errors import Location, Problem, dotted, nearest, suggestion
+from effectgate.config.section import NAME_RULE, is_name
 from effectgate.config.yaml_file import YamlFile
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -60,6 +61,16 @@ class Site:
             for detail in error.errors():
                 self.report_invalid(model, value, detail)
             return None
+
+    def named_entries(self, section: Any) -> dict[str, Any]:
+        """A section that has an entry under each name. Empty if it is not a mapping."""
+        if not isinstance(section, dict):
+            self.report("must be a mapping, with an entry under each name")
+            return {}
+        for name in section:
+            if not is_name(name):
+                self.at(name).report(f"the name {NAME_RULE}")
+        return section
 
     def report_invalid(self, model: type[BaseModel], value: Any, detail: ErrorDetails) -> None:
         location, kind = detail["loc"], detail["type"]

@@ -1,14 +1,19 @@
 """Building a task kind. Its plan is like a tool's with no steps, and is pinned in the same way."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict
 
 from effectgate.config.arguments import ArgumentSchema, compile_schema
 from effectgate.config.call_drafting import CallDrafter
 from effectgate.config.compiled import Target, TaskKind
-from effectgate.config.drafting import Document, draft_before, draft_probe, draft_validation
-from effectgate.config.plan import FORMAT, Plan, Retry
+from effectgate.config.drafting import (
+    Document,
+    draft_before,
+    draft_probe,
+    draft_validation,
+    plan_of,
+)
+from effectgate.config.plan import FORMAT, Retry
 from effectgate.config.site import Site
 from effectgate.config.task_settings import AcceptanceSettings, TaskKindSettings, TaskProbeSettings
 from effectgate.config.visibility import Visibility, names
@@ -45,7 +50,7 @@ def _build(
         input_schema=schema,
         budget=settings.budget,
         questions=tuple(settings.questions),
-        plan=Plan.from_document(json.dumps(document, sort_keys=True, separators=(",", ":"))),
+        plan=plan_of(document),
     )
 
 

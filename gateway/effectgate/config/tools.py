@@ -1,20 +1,18 @@
 """Building a tool: its plan, and the settings around the plan that are no part of its revision."""
 
-import json
 from collections.abc import Mapping
 
 from effectgate.config.arguments import ArgumentSchema, compile_schema
 from effectgate.config.compiled import Compensation, Target, Tool
-from effectgate.config.drafting import PlanDrafter
+from effectgate.config.drafting import PlanDrafter, plan_of
 from effectgate.config.errors import suggestion
 from effectgate.config.expressions import InvalidExpression
-from effectgate.config.plan import Plan
 from effectgate.config.site import Site
 from effectgate.config.syntax import tokens
 from effectgate.config.templates import compile_template, compile_tree, leaves, trimmed
 from effectgate.config.tool_settings import ToolSettings
 
-_RESERVED_PREFIX = "effectgate_"
+RESERVED_PREFIX = "effectgate_"
 FOR_MUTATIONS = {
     "effect_key",
     "effect_key_changed_from",
@@ -29,10 +27,8 @@ def build_tool(
 ) -> Tool | None:
     """None once its problems, or those of a target it uses, are reported."""
     problems_before = len(site.problems)
-    if name.startswith(_RESERVED_PREFIX):
-        site.report(
-            f"names that start with {_RESERVED_PREFIX} are kept for the gateway's own tools"
-        )
+    if name.startswith(RESERVED_PREFIX):
+        site.report(f"names that start with {RESERVED_PREFIX} are kept for the gateway's own tools")
     _check_kind(settings, site)
     arguments = compile_schema(settings.input_schema, site.at("input_schema"))
     drafter = PlanDrafter(name, settings, site, arguments, targets)
@@ -54,7 +50,7 @@ def build_tool(
         name=name,
         description=settings.description,
         argument_schema=arguments,
-        plan=Plan.from_document(json.dumps(document, sort_keys=True, separators=(",", ":"))),
+        plan=plan_of(document),
         repeat_window_ms=settings.repeat_window,
         expires_after_ms=settings.expires_after,
         release_slot=settings.release_slot,

@@ -44,6 +44,13 @@ class Replica:
     def has_ended(self) -> bool:
         return self.process is None or not self.process.is_alive()
 
+    def send(self, number: signal.Signals) -> bool:
+        """Whether it was running, and so got the signal."""
+        if self.process and self.process.pid and not self.has_ended():
+            os.kill(self.process.pid, number)
+            return True
+        return False
+
 
 class Fleet:
     """Only one thread may call its methods, apart from `url`."""
@@ -67,7 +74,8 @@ class Fleet:
 
     def start(self) -> None:
         """Start whichever are not running, and wake any that is stalled. Raises `CannotStage`."""
-        self._signal(signal.SIGCONT)
+        for replica in self.replicas:
+            replica.send(signal.SIGCONT)
         starting = [each for each in self.replicas if each.has_ended()]
         for replica in starting:
             replica.listening = False
@@ -114,8 +122,7 @@ class Fleet:
         for replica in self.replicas:
             since = replica.log_file.stat().st_size
             self._write_config(replica)
-            if replica.process and replica.process.pid and not replica.has_ended():
-                os.kill(replica.process.pid, signal.SIGHUP)
+            if replica.send(signal.SIGHUP):
                 answer = r"(?s)configuration (not )?reloaded.*\n"
                 try:
                     said.append(await_log(replica.log_file, answer, replica.has_ended, since))
@@ -147,11 +154,6 @@ class Fleet:
         process = _FORKS.Process(target=launch, args=arguments)
         process.start()
         return process
-
-    def _signal(self, number: signal.Signals) -> None:
-        for replica in self.replicas:
-            if replica.process and replica.process.pid and not replica.has_ended():
-                os.kill(replica.process.pid, number)
 
     def _write_config(self, replica: Replica) -> None:
         draft = self._folder / "draft"

@@ -13,7 +13,7 @@ from effectgate.drills.errors import CannotStage
 from effectgate.drills.form import Json, Step
 from effectgate.drills.loading import REFERENCE
 from effectgate.drills.stage import JOURNAL_FILE, Stage
-from effectgate.drills.witness import AUDITOR, Testimony, Witness
+from effectgate.drills.witness import OPERATOR, Testimony, Witness
 
 _WITHOUT_A_GATEWAY = ("call", "until", "inject", "release", "change")
 
@@ -123,14 +123,14 @@ class Player:
 
     def _command(self, step: Step) -> None:
         argv = self._filled(step.command)
-        status, output = self._stage.fleet.command(argv, self._stage.gateway_env(AUDITOR))
+        status, output = self._stage.fleet.command(argv, self._stage.gateway_env(OPERATOR))
         if status != 0 and step.name is None:
             raise CannotStage(f"step {self._place} exited with {status}: {output.strip()}")
         self._keep(step, " ".join(["effectgate", *argv]), status, output)
 
     def _keep(self, step: Step, request: str, status: int | None, text: str) -> None:
         answer = {"status": status, "body": None, "text": text}
-        self._stage.door.keep(self._name(step), AUDITOR, request, answer)
+        self._stage.door.keep(self._name(step), OPERATOR, request, answer)
 
     def _stop(self, step: Step) -> None:
         stage = self._stage

@@ -1,4 +1,4 @@
-"""Gathering evidence: the targets' ledgers first-hand, and the gateway's account as an auditor."""
+"""Gathering evidence: the targets' ledgers first-hand, and the gateway's account over REST."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +12,8 @@ from effectgate.drills.injecting import RETRY_AFTER_S, wall_time
 from effectgate.drills.stage import Stage
 from effectgate.lab.messages import OPERATION_HEADER, Request
 
-AUDITOR = "operator"
+OPERATOR = "operator"
+"""The lab's principal under which the drill itself looks and acts."""
 _PAGE = 200
 _AT_TARGETS = ("effects", "requests", "claims", "faults", "tools")
 _FROM_GATEWAYS = ("operations", "events", "tasks", "answers", "log", "secrets")
@@ -180,7 +181,7 @@ class Witness:
 
     def _get(self, path: str) -> Json | None:
         # From the last replica, since failure points are planted in the first.
-        answer = self._stage.door.ask(None, AUDITOR, f"GET {path}", replica=-1)
+        answer = self._stage.door.ask(None, OPERATOR, f"GET {path}", replica=-1)
         return answer["body"] if answer["status"] == 200 else None
 
 

@@ -3,9 +3,13 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from effectgate.config.arguments import compile_schema
 from effectgate.config.lock_file import Definitions
+from effectgate.config.site import Site
+from effectgate.config.yaml_file import YamlFile
 from effectgate.importing.yaml_writing import Comment
 
 
@@ -18,8 +22,8 @@ class Draft:
     name: str
     """Of the deployment, and of its one service."""
     targets: dict[Any, Any]
-    tools: dict[Any, Any]
-    """The sections `tools` and `tools_from`."""
+    tool_sections: dict[Any, Any]
+    """`tools`, and perhaps `tools_from`."""
     pinned: Definitions | None = None
     """For the lock, under the target called `name`."""
     variables: tuple[str, ...] = ()
@@ -34,6 +38,13 @@ def unaccented(text: str) -> str:
 
 def slug(text: str, otherwise: str) -> str:
     return "-".join(re.findall(r"[a-z0-9]+", unaccented(text).lower()))[:40].strip("-") or otherwise
+
+
+def schema_fault(schema: dict[str, Any]) -> str | None:
+    """Why a tool with this `input_schema` would not load."""
+    site = Site(YamlFile.unwritten(Path()), ("input_schema",))
+    compile_schema(schema, site)
+    return site.problems[0].cause if site.problems else None
 
 
 def starter() -> Draft:
@@ -75,7 +86,7 @@ def starter() -> Draft:
             "shell": {"command": {"cwd": "."}},
             "files": {"file": {"root": "."}},
         },
-        tools={"tools": {"write_note": write_note, "read_note": read_note}},
+        tool_sections={"tools": {"write_note": write_note, "read_note": read_note}},
     )
 
 

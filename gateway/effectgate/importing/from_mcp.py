@@ -19,9 +19,9 @@ from typing import Any
 from effectgate.config.lock_file import hints
 from effectgate.config.section import is_name
 from effectgate.config.templates import literal
-from effectgate.importing.draft import CannotGenerate, Draft, slug
+from effectgate.config.tools import RESERVED_PREFIX
+from effectgate.importing.draft import CannotGenerate, Draft, schema_fault, slug
 from effectgate.importing.locking import ask_server
-from effectgate.importing.schemas import schema_fault
 from effectgate.importing.yaml_writing import Comment, review
 from effectgate_adapters import Json, ToolsUnavailable, adapter_kind
 
@@ -57,7 +57,7 @@ def mcp_draft(
     return Draft(
         name=name,
         targets={name: _target(command, list(variables))},
-        tools={"tools_from": [_import(name, list(tools))], "tools": tools},
+        tool_sections={"tools_from": [_import(name, list(tools))], "tools": tools},
         pinned=pinned,
         variables=tuple(passed),
         left_out=left_out,
@@ -72,7 +72,7 @@ def _name(command: Sequence[str]) -> str:
 
 
 def _fault(name: str, definition: Json) -> str | None:
-    if not is_name(name) or name.startswith("effectgate_"):
+    if not is_name(name) or name.startswith(RESERVED_PREFIX):
         return "its name cannot be used"
     return schema_fault(definition["inputSchema"])
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from effectgate.config.tools import RESERVED_PREFIX
 from effectgate.importing.draft import CannotGenerate, Draft, slug, unaccented
 from effectgate.importing.openapi_document import Document, Unsupported, items, mapping, text
 from effectgate.importing.openapi_request import Request
@@ -43,7 +44,7 @@ def openapi_draft(file: Path) -> Draft:
     return Draft(
         name=name,
         targets={name: target.section()},
-        tools={"tools": tools},
+        tool_sections={"tools": tools},
         variables=tuple(target.variables),
         left_out=tuple(left_out),
     )
@@ -77,7 +78,7 @@ def _request(
 def _tool_name(operation_id: str, method: str, path: str, taken: dict[Any, Any]) -> str:
     words = re.findall(r"[A-Za-z0-9_-]+", unaccented(operation_id))
     name = "_".join(words or re.findall(r"[A-Za-z0-9]+", f"{method.lower()} {path}"))
-    stem = name = re.sub(r"^effectgate_", "api_", name)[:_LONGEST_NAME]
+    stem = name = re.sub(f"^{RESERVED_PREFIX}", "api_", name)[:_LONGEST_NAME]
     number = 1
     while name in taken:
         number += 1

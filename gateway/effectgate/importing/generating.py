@@ -97,7 +97,7 @@ def _document(draft: Draft, digests: dict[str, str]) -> dict[Any, Any]:
             }
         },
         "targets": draft.targets,
-        **draft.tools,
+        **draft.tool_sections,
         **{review(f"left out: {each}"): None for each in draft.left_out},
     }
 

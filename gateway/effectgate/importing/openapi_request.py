@@ -9,9 +9,9 @@ from collections.abc import Collection
 from typing import Any
 
 from effectgate.config.templates import compile_tree, literal, render_tree
-from effectgate.importing.draft import unaccented
+from effectgate.importing.draft import schema_fault, unaccented
 from effectgate.importing.openapi_document import Document, Unsupported, items, mapping, text
-from effectgate.importing.schemas import Schemas, schema_fault
+from effectgate.importing.openapi_schemas import Schemas
 from effectgate_adapters import InvalidCall, Json, adapter_kind
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")

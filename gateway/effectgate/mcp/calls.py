@@ -4,8 +4,6 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import jsonschema_rs
-
 from effectgate.config import InvalidArguments
 from effectgate.config.arguments import ArgumentSchema
 from effectgate.engine import access, admit, statuses, waiting
@@ -23,12 +21,7 @@ log = logging.getLogger(__name__)
 
 _PREFIX = "dev.effectgate/"
 _KEY, _TASK = f"{_PREFIX}idempotency-key", f"{_PREFIX}task-id"
-_OWN_SCHEMAS = {
-    name: ArgumentSchema(
-        tool["inputSchema"], jsonschema_rs.validator_for(tool["inputSchema"], mask="the value")
-    )
-    for name, tool in OWN_TOOLS.items()
-}
+_OWN_SCHEMAS = {name: ArgumentSchema.of(tool["inputSchema"]) for name, tool in OWN_TOOLS.items()}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,9 @@
 """What each `effectgate policy` command does and says. The command line only passes it on."""
 
-import asyncio
 import json
 import time
 from collections import Counter
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +14,6 @@ from pydantic import ValidationError
 from effectgate.config import ConfigError, load_config
 from effectgate.durations import parse_duration_ms
 from effectgate.pairs import InvalidPair, read_pairs
-from effectgate.printable import printable
 from effectgate.workbench.bench import WorkbenchError, open_bench, verdict
 from effectgate.workbench.calls import Call, question_of, tool_named
 from effectgate.workbench.cases import run_tests
@@ -25,6 +23,9 @@ from effectgate_policies import PolicyError
 from effectgate_policies.grant_index import GrantIndex, encode
 from effectgate_policies.loading import build_bundle
 
+CANNOT_TRY = (ConfigError, InvalidPair, JournalError, PolicyError, WorkbenchError)
+"""What any command here may raise."""
+
 
 @dataclass(frozen=True, slots=True)
 class Report:
@@ -33,18 +34,6 @@ class Report:
     ok: bool
     data: Mapping[str, Any]
     lines: Sequence[str]
-
-    def text(self, as_json: bool) -> str:
-        return json.dumps(self.data, indent=2) if as_json else "\n".join(map(printable, self.lines))
-
-
-def run(command: Coroutine[Any, Any, Report]) -> Report:
-    """Raises `WorkbenchError`, with text that is safe for a terminal."""
-    try:
-        return asyncio.run(command)
-    except (ConfigError, InvalidPair, JournalError, PolicyError, WorkbenchError) as error:
-        lines = str(error).expandtabs(4).split("\n")
-        raise WorkbenchError("\n".join(map(printable, lines))) from None
 
 
 async def try_tests(config: Path, candidate: Path | None, paths: Sequence[Path]) -> Report:

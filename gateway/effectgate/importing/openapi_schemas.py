@@ -2,11 +2,7 @@
 
 import json
 import re
-from pathlib import Path
 
-from effectgate.config.arguments import compile_schema
-from effectgate.config.site import Site
-from effectgate.config.yaml_file import YamlFile
 from effectgate.importing.openapi_document import Document, Unsupported, items, mapping
 from effectgate_adapters import Json
 
@@ -18,13 +14,6 @@ _ONE |= {"unevaluatedProperties", "unevaluatedItems", "contentSchema"}
 _LISTED = {"allOf", "anyOf", "oneOf", "prefixItems"}
 _NAMED = {"properties", "patternProperties", "dependentSchemas"}
 _DROPPED = {"nullable", "discriminator", "xml", "externalDocs", "example", "definitions"}
-
-
-def schema_fault(schema: dict[str, Json]) -> str | None:
-    """Why a tool with this `input_schema` would not load."""
-    site = Site(YamlFile.unwritten(Path()), ("input_schema",))
-    compile_schema(schema, site)
-    return site.problems[0].cause if site.problems else None
 
 
 class Schemas:
