@@ -2,19 +2,9 @@ import pytest
 from typer.testing import CliRunner
 
 from effectgate.cli import app
-from tests.client.world import open_world
+from tests.client.world import shared_world, world
 
-
-@pytest.fixture(scope="package")
-def shared_world(tmp_path_factory):
-    with open_world(tmp_path_factory.mktemp("world")) as world:
-        yield world
-
-
-@pytest.fixture
-def world(shared_world):
-    yield shared_world
-    shared_world.target.release()
+__all__ = ["shared_world", "world"]
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """One gateway that many tests of the client and the command line share."""
 
 import itertools
-from contextlib import closing, contextmanager
+from contextlib import closing
+
+import pytest
 
 from tests.support.configs import (
     base_config,
@@ -58,7 +60,14 @@ class World:
         return [each.data for each in self.target.effects if each.data.get(key) == arguments[key]]
 
 
-@contextmanager
-def open_world(folder):
+@pytest.fixture(scope="package")
+def shared_world(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("world")
     with Target() as target, closing(Gateways(folder, target.env)) as gateways:
         yield World(gateways(_config()), target)
+
+
+@pytest.fixture
+def world(shared_world):
+    yield shared_world
+    shared_world.target.release()

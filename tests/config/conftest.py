@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,18 @@ CALL = {"target": "api", "method": "POST", "path": "/things"}
 LOOK = {"target": "other", "path": "/things"}
 PROBE = {"name": "there", "call": LOOK, "expect": "response.status == 200"}
 SCHEMA = {"type": "object", "properties": {"id": {}, "amount": {}, "note": {}}}
+
+
+REFUNDS = (Path(__file__).parents[2] / "examples/refunds/effectgate.yaml").read_text()
+SECRET = "sk_live_9f8e7d6c5b4a"
+ENV = {
+    "AGENT_TOKEN": "agent-token",
+    "APPROVER_TOKEN": "approver-token",
+    "OPERATOR_TOKEN": "operator-token",
+    "PAYMENTS_URL": "http://127.0.0.1:1",
+    "PAYMENTS_KEY": SECRET,
+    "PAYMENTS_READ_KEY": "rk_live_0a1b2c3d",
+}
 
 
 def with_tool(sections=None, **keys):

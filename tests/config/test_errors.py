@@ -1,22 +1,9 @@
 """A fault is reported once, with its file, its line and a near name, and never with a secret."""
 
-from pathlib import Path
-
 import pytest
 
 from effectgate.config import ConfigError, load_config
-from tests.config.conftest import CALL, PROBE, with_tool
-
-REFUNDS = (Path(__file__).parents[2] / "examples/refunds/effectgate.yaml").read_text()
-SECRET = "sk_live_9f8e7d6c5b4a"
-ENV = {
-    "AGENT_TOKEN": "agent-token",
-    "APPROVER_TOKEN": "approver-token",
-    "OPERATOR_TOKEN": "operator-token",
-    "PAYMENTS_URL": "http://127.0.0.1:1",
-    "PAYMENTS_KEY": SECRET,
-    "PAYMENTS_READ_KEY": "rk_live_0a1b2c3d",
-}
+from tests.config.conftest import CALL, ENV, PROBE, REFUNDS, SECRET, with_tool
 
 
 def test_the_refunds_example_means_what_it_says(load):

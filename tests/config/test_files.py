@@ -5,7 +5,7 @@ import pytest
 from effectgate.config import ConfigError
 from effectgate.config.json_file import read_json
 from effectgate.config.yaml_file import read_yaml
-from tests.config.test_errors import ENV, REFUNDS
+from tests.config.conftest import ENV, REFUNDS
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,7 @@
 import pytest
 
 from effectgate.config.guarantees import guarantees
-from tests.config.conftest import LOOK, PROBE, with_tool
-from tests.config.test_errors import ENV, REFUNDS
+from tests.config.conftest import ENV, LOOK, PROBE, REFUNDS, with_tool
 
 LOOKUP = {"call": LOOK, "applied_when": "response.status == 200"}
 ABSENCE = {**LOOKUP, "absent_when": "response.status == 404", "absent_after": "5m"}

@@ -5,8 +5,7 @@ import json
 import pytest
 
 from effectgate.config import Plan
-from tests.config.conftest import CALL
-from tests.config.test_errors import ENV, REFUNDS
+from tests.config.conftest import CALL, ENV, REFUNDS
 
 
 def revision(load, old="", new="", **env):

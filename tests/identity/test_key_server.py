@@ -5,17 +5,14 @@ A fetch that blocked that loop could never be answered, so every test here also 
 
 import asyncio
 import contextlib
-import datetime
-import ipaddress
 import ssl
 
 import pytest
+import trustme
 from aiohttp import web
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
 
 from effectgate.identity import jwks as fetching
-from tests.identity.issuer import jwk, jwks, private_key, refusal, signed
+from tests.identity.issuer import jwk, jwks, refusal, signed
 from tests.support.ports import Port
 
 pytestmark = pytest.mark.anyio
@@ -164,7 +161,7 @@ async def test_unreachable_server_lets_nobody_in(trusting):
 
 async def test_cluster_is_asked_over_its_own_ca_with_the_current_token(trusting, tmp_path, advance):
     (tmp_path / "token").write_text("first\n")
-    async with Provider().serving(self_signed(tmp_path / "ca.crt")) as cluster:
+    async with Provider().serving(privately_certified(tmp_path / "ca.crt")) as cluster:
         suspicious = trusting(jwks_url=cluster.url, token_file="token")
         assert "keys are unavailable" in await refusal(suspicious, signed())
         directory = trusting(jwks_url=cluster.url, token_file="token", ca_file="ca.crt")
@@ -176,18 +173,9 @@ async def test_cluster_is_asked_over_its_own_ca_with_the_current_token(trusting,
     assert directory.secrets() == {"second"}
 
 
-def self_signed(certificate_file):
-    """Write a certificate for loopback, and return a server's context that presents it."""
-    key, name = private_key("tls", "ES256"), x509.Name.from_rfc4514_string("CN=cluster")
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    certificate = builder.add_extension(loopback, critical=False).sign(key, hashes.SHA256())
-    pem, key_file = serialization.Encoding.PEM, certificate_file.with_suffix(".key")
-    certificate_file.write_bytes(certificate.public_bytes(pem))
-    key_file.write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate_file, key_file)
+def privately_certified(ca_file):
+    """Write a new authority's certificate, and return a loopback server's context under it."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.cert_pem.write_to_path(ca_file)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
     return context

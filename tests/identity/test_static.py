@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from effectgate.identity import Directory, InvalidIdentity, Principal, Unauthenticated, static
+from effectgate.identity import Directory, InvalidIdentity, Principal, static
 from effectgate.identity.settings import PrincipalSettings
 from effectgate.identity.tokens import new_token, token_sha256
+from tests.identity.issuer import refusal
 
 pytestmark = pytest.mark.anyio
 
@@ -32,12 +33,6 @@ def load(tmp_path):
 def token_file(tmp_path):
     (tmp_path / "token").write_text("first\n")
     return tmp_path / "token"
-
-
-async def refusal(directory, token):
-    with pytest.raises(Unauthenticated) as refused:
-        await directory.authenticate(token)
-    return str(refused.value)
 
 
 async def test_one_subject_may_have_a_token_of_each_kind(load, token_file):

@@ -1,12 +1,12 @@
 """Generated configurations at work: a real gateway, real servers, and no operator."""
 
 import json
-import subprocess
 import sys
 
 import pytest
 
 from tests.support.programs import program
+from tests.support.repository import Repository
 
 
 @pytest.fixture
@@ -46,16 +46,12 @@ def test_the_starter_runs_as_it_is(serve):
 
 
 def test_an_ordinary_session_with_the_git_server(serve, tmp_path):
-    def git(*arguments):
-        command = [program("git"), "-C", repo, *arguments]
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
-
     repo = tmp_path / "repo"
-    repo.mkdir()
-    git("init", "--initial-branch=main")
-    git("config", "user.name", "Test")
-    git("config", "user.email", "test@example.com")
-    git("commit", "--allow-empty", "--message=first")
+    repository = Repository(repo)
+
+    def git(*arguments):
+        return repository.git(*arguments).strip()
+
     _, agent = serve("--mcp", "--", sys.executable, "-m", "mcp_server_git", "--repository", repo)
     call = session(agent, repo_path=str(repo))
 

@@ -9,6 +9,7 @@ import pytest
 from tests.mcp_door.clients import NEW, OLD, listed, operation, over_stdio, text, wire
 from tests.support.gateway import EFFECTGATE
 from tests.support.programs import program
+from tests.support.repository import Repository
 
 pytestmark = pytest.mark.anyio
 
@@ -38,15 +39,7 @@ async def assert_same_result(through, direct, tool, arguments):
 
 async def test_an_ordinary_git_session_needs_no_operator(tmp_path):
     repository = tmp_path / "repo"
-
-    def git(*arguments):
-        return subprocess.check_output([program("git"), "-C", repository, *arguments], text=True)
-
-    repository.mkdir()
-    git("init", "--quiet")
-    git("config", "user.name", "Coding agent")
-    git("config", "user.email", "agent@example.com")
-    git("commit", "--allow-empty", "--message=Start")
+    git = Repository(repository).git
     server = [sys.executable, "-m", "mcp_server_git", "--repository", repository]
     where, message = {"repo_path": str(repository)}, "--amend $(id)\n\nMore."
     add, commit = {**where, "files": ["notes.txt"]}, {**where, "message": message}

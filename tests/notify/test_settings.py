@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from effectgate.config import ConfigError, load_config
+from effectgate.config import ConfigError
+from tests.config.conftest import Loader
 from tests.notify.inbox import SECRET
 
 URL = "http://127.0.0.1:1/hook"
@@ -14,11 +15,7 @@ URL = "http://127.0.0.1:1/hook"
 
 @pytest.fixture
 def load(tmp_path):
-    def loaded(text, env, **options):
-        (tmp_path / "effectgate.yaml").write_text(text)
-        return load_config(tmp_path / "effectgate.yaml", env, **options)
-
-    return loaded
+    return Loader(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -103,9 +103,9 @@ test_an_operator_may_compensate_under_a_grant if {
 
 test_only_the_deciding_grants_approvers_may_approve[[subject, amount]] if {
 	some [subject, amount, outcome] in [
-		["finance-ann", 500, [true, 2, "permitted"]],
-		["sales-bob", 500, [false, 0, "approver_not_listed"]],
-		["finance-ann", 7777, [false, 0, "no_grant"]],
+		["finance-lead", 500, [true, 2, "permitted"]],
+		["sales-lead", 500, [false, 0, "approver_not_listed"]],
+		["finance-lead", 7777, [false, 0, "no_grant"]],
 	]
 	_outcome(_decide(object.union(_as("approve", subject, "approver"), _amount(amount)))) == outcome
 }
