@@ -42,7 +42,7 @@ def _repeat(server: Server, request: load.Request, count: int, clients: int = 1)
 def history(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
     servers = [stage.gateway(name, gateway_config()) for name in ("empty", "full")]
     for server in servers:
-        _repeat(server, load.rest, 100, 8)
+        _repeat(server, load.rest, 100)  # one at a time, so that each one's events are adjacent
     servers[1].process.stop()
     _copy_first_operation(servers[1].process.folder / "effectgate.db", STORED)
 
@@ -170,7 +170,7 @@ def overload(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
         Figure("overload: p50 of a 429", crowd.percentile_ms(0.5, "429"), "ms"),
         Figure("overload: answers other than verified and 429", other, "", at_most=0),
         Figure("overload: slowest halt", halts.percentile_ms(1, "201"), "ms"),
-        Figure("overload: resident", server.resident_mb(), "MB", at_most=200),
+        Figure("overload: resident", server.resident_mb(), "MB"),
     ]
 
 

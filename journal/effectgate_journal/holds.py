@@ -80,7 +80,7 @@ class Holds:
         self.slots: Counter[str] = Counter()
         self.tenant_slots: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.queue: dict[str, Seat] = {}
-        self._resource_holders: dict[str, Counter[str]] = {}
+        self._resource_holders: dict[str, dict[str, int]] = {}
 
     def add(self, seat: Seat) -> None:
         self._tally(seat, 1)
@@ -105,7 +105,7 @@ class Holds:
             _shift(self.slots, seat.group, by)
             _shift(self.tenant_slots[seat.tenant], seat.group, by)
         if seat.holds_resource and seat.resource is not None:
-            holders = self._resource_holders.setdefault(seat.resource, Counter())
+            holders = self._resource_holders.setdefault(seat.resource, {})
             _shift(holders, seat.group, by)
             if not holders:
                 del self._resource_holders[seat.resource]
@@ -128,7 +128,7 @@ class Holds:
         return None
 
 
-def _shift(counter: Counter[_K], key: _K, by: int) -> None:
-    counter[key] += by
+def _shift(counter: dict[_K, int], key: _K, by: int) -> None:
+    counter[key] = counter.get(key, 0) + by
     if not counter[key]:
         counter.pop(key)

@@ -102,6 +102,17 @@ class Journal:
         """False from a failed transaction until the next one that commits."""
         return self._in_touch
 
+    def free_places(self, service: str) -> int | None:
+        """Slots and places in the queue, as last seen; None if unbounded or unknown. A hint."""
+        mirror = self._mirror
+        if mirror is None or service not in mirror.limits or service not in mirror.holds:
+            return None
+        limits, holds = mirror.limits[service][1], mirror.holds[service]
+        if limits.max_concurrent is None:
+            return None
+        free_slots = max(limits.max_concurrent - len(holds.slots), 0)
+        return free_slots + max(limits.max_queued - len(holds.queue), 0)
+
     def now_ms(self) -> int:
         """The journal's clock, carried forward from its last reading."""
         return int(self._monotonic_s() * 1000) + self._clock_offset_ms

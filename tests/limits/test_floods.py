@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from time import monotonic
 
-from effectgate.engine.allowance import BURST, Allowance
+from effectgate.engine.allowance import BURST, FLOOD, Allowance
 from effectgate.identity import Principal
 from tests.acceptance.replies import VERIFIED, gist
 from tests.limits.measuring import journal_bytes, memory_mib
@@ -92,6 +92,30 @@ def test_flood_of_refusals_is_journaled_up_to_an_allowance_and_then_counted(capp
     assert "refusal_id" in gateway.caller("agent-2").propose("unknown", {}).json()
     assert gist(gateway.agent.propose("refund", refund(8))) == VERIFIED
     assert len(target.effects) == 3
+
+
+def test_flood_at_a_full_service_is_shed_and_nobody_else_is(gateways, target):
+    full = {"payments-api": {"max_concurrent": 1, "max_queued": 0}}
+    gateway, held = gateways(base_config(services=full)), target.hold_reply()
+    agent, other = gateway.agent, gateway.caller("agent-2")
+    first = agent.propose("refund", refund(1), wait=0).json()
+    target.wait_for_fault(held)
+
+    def is_shed():
+        assert agent.propose("refund", refund(2)).json()["code"] == "queue_full"
+        return agent.propose("refund", refund(1), wait=0).status_code == 429
+
+    for _ in range(FLOOD // 2):
+        assert not is_shed()
+    eventually(is_shed, "the flood to be shed")
+    assert "send the same request again" in agent.propose("refund", refund(1)).json()["detail"]
+    assert other.propose("refund", refund(1), wait=0).json()["id"] == first["id"]
+
+    held.release()
+    agent.wait_for_state(first, "outcome_verified")
+    assert agent.propose("refund", refund(1)).json()["id"] == first["id"]
+    assert gist(agent.propose("refund", refund(2))) == VERIFIED
+    assert len(target.effects) == 2
 
 
 def test_large_refusals_and_strangers_leave_little_on_disk(capped):

@@ -107,10 +107,6 @@ class Target(Payments):
                     f"effects from {len(self.requests)} requests, the last being {last}"
                 )
 
-    def wait_for_requests(self, count):
-        """Wait until at least this many requests have arrived, reads included."""
-        self.wait_until(lambda: len(self.requests) >= count, f"{count} requests")
-
     def wait_for_mutations(self, count):
         self.wait_until(lambda: len(self.mutations) >= count, f"{count} mutations")
 

@@ -13,6 +13,7 @@ from effectgate.engine.decisions import decide, ruling_of
 from effectgate.engine.manifests import draft_operation, keyed_id, scope_of
 from effectgate.engine.questions import first_phase, question
 from effectgate.engine.setup import Setup
+from effectgate.engine.shedding import shed_flood
 from effectgate.engine.tracing import current_trace, span
 from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
@@ -51,6 +52,8 @@ async def propose(core: Core, caller: Principal, proposal: Proposal) -> Admissio
         raise JournalUnavailable(_SHUTTING_DOWN)
     if core.admitting >= _MOST_ADMITTING:
         raise Refused("queue_full", "this gateway is overloaded", retry_after_ms=1000)
+    if not (proposal.compensates or proposal.repeat_of):  # these need no place of their own
+        await shed_flood(core, caller, proposal.tool)
     core.admitting += 1
     try:
         while (admission := await _admit(core, core.setup, caller, proposal)) is None:

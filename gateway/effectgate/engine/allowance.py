@@ -10,6 +10,8 @@ from effectgate.identity import Principal
 
 BURST = 2000
 """Refusals that one caller may have journaled at once. One more is earned each second."""
+FLOOD = 200
+"""A caller that has used this many is flooding."""
 
 _EARNING_MS = 1000
 _BYTES_PER_REFUSAL = 1024
@@ -29,6 +31,10 @@ class Allowance:
     def has_room(self, caller: Principal, now_ms: int) -> bool:
         account = self._accounts.get((caller.tenant, caller.subject))
         return account is None or account.repaid_ms - now_ms < BURST * _EARNING_MS
+
+    def is_flooding(self, caller: Principal, now_ms: int) -> bool:
+        account = self._accounts.get((caller.tenant, caller.subject))
+        return account is not None and account.repaid_ms - now_ms > FLOOD * _EARNING_MS
 
     def is_clear(self, caller: Principal, now_ms: int) -> bool:
         """There is room, and no skipped refusals are still to be told of."""

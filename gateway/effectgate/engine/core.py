@@ -25,6 +25,7 @@ T = TypeVar("T")
 _CALLERS_PATIENCE_S = 1.7
 _INSISTING_PAUSE_S = 0.2
 _MOST_TICKETS_IN_DOUBT = 10_000
+_SHED_AT_ONCE = 32
 
 
 class Stage(Enum):
@@ -58,6 +59,7 @@ class Core:
         """Told of each commit. Their faults are logged, and change nothing."""
         self.allowance = Allowance()
         self.admitting = 0
+        self.shedding = asyncio.Semaphore(_SHED_AT_ONCE)
         self.judging: set[str] = set()
         """The tasks whose probes are running for a claim."""
         self.callers_waiting = 0

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _BACKLOG = 2048
 _TICKS_PER_S = 10
+_ACCEPTS_PER_TURN = 32
 
 
 class CannotListen(Exception):
@@ -49,6 +50,12 @@ class Listener(uvicorn.Server):
         self.socket = _bind(listen)
         host = f"[{listen.host}]" if ":" in listen.host else listen.host
         self.url = f"http{'s' * bool(self._tls)}://{host}:{self.socket.getsockname()[1]}"
+
+    async def listen(self) -> None:
+        # libuv accepts one connection from each socket in a turn of the loop. Turns are long under
+        # load, so with one socket a halt would wait behind a crowd for seconds.
+        copies = [self.socket.dup() for _ in range(1, _ACCEPTS_PER_TURN)]
+        await self.serve([self.socket, *copies])
 
     async def on_tick(self, counter: int) -> bool:
         if counter % _TICKS_PER_S == 0:

@@ -51,7 +51,7 @@ async def _serve(config_file: Path, beside: Beside | None, open_listener: OpenLi
         listener = open_listener(app, gateway.core.setup.config.listen)
         gateway.reloader.after_reload.append(listener.reload_certificate)
         _settle_memory()
-        serving = asyncio.create_task(listener.serve([listener.socket]))
+        serving = asyncio.create_task(listener.listen())
         serving.add_done_callback(lambda _: stopping.set())
         log.info("listening on %s", listener.url)
         if beside:

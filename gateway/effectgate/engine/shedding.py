@@ -1,0 +1,33 @@
+"""Keeping a caller who hammers a full service from starving the work that would empty it."""
+
+import asyncio
+
+from effectgate.engine import access
+from effectgate.engine.core import Core
+from effectgate.identity import Principal
+from effectgate_journal.errors import Refused
+
+_NOT_LOOKED_AT = (
+    "its service is full, and this caller is refused so often that the call was not looked at. "
+    "That says nothing of an earlier try: send the same request again later"
+)
+
+
+async def shed_flood(core: Core, caller: Principal, tool_name: str) -> None:
+    """Raises `Refused`, or returns without having waited. Judging costs half what running does."""
+    tool = core.setup.config.tools.get(tool_name)
+    if (
+        not core.allowance.is_flooding(caller, core.now_ms())
+        or not tool
+        or tool.plan.kind == "read"
+    ):
+        return
+    free = core.journal.free_places(tool.plan.service)
+    if free is None or free > core.admitting:
+        return
+    refusal = Refused("queue_full", _NOT_LOOKED_AT, retry_after_ms=1000)
+    await access.journal_refusal(core, caller, refusal, tool=tool_name)
+    # Each answer brings the next request. A few to a turn of the loop keep its turns short.
+    async with core.shedding:
+        await asyncio.sleep(0)
+    raise refusal
