@@ -54,7 +54,7 @@ def seat_of(operation: Operation) -> Seat:
         subject=operation.proposer.subject,
         tool=operation.tool,
         service=operation.service,
-        group=operation.hold_group or operation.id,
+        group=operation.group,
         state=operation.state,
         revision=operation.revision,
         owner=operation.owner,

@@ -283,6 +283,11 @@ class Operation(Value, frozen=True):
     def predecessor(self) -> str | None:
         return self.compensates or self.repeat_of
 
+    @property
+    def group(self) -> str:
+        """It and those that take its holds over count as one holder, under this name."""
+        return self.hold_group or self.id
+
     def proposed_by(self, subject: str) -> bool:
         return subject == self.proposer.subject or subject in self.joined_by
 

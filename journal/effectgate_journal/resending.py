@@ -12,7 +12,8 @@ def may_send(step: Step, now_ms: int, timeout_ms: int) -> bool:
     if not doubts or step.resend == "always":
         return True
     if step.resend_within_ms is not None:
-        age_ms = now_ms - step.attempts[0].started_ms
+        # A send that a restore forgot is listed last, and may have been the first.
+        age_ms = now_ms - min(each.started_ms for each in step.attempts)
         if age_ms + timeout_ms < step.resend_within_ms:
             return True
     return proven_absent(step)

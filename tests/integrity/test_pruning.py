@@ -56,7 +56,10 @@ def test_pruned_journal_verifies_and_its_keys_are_gone_for_good(
 
 
 def test_pruning_forgets_no_call_that_a_repeat_is_known_by(gateways, target, command):
-    tools = {"put": resource_tool(), "bare": resource_tool(step={"reconcile": None}, resource=None)}
+    bare = resource_tool(
+        step={"reconcile": None, "timeout": "1s"}, resource=None, repeat_window="0s"
+    )
+    tools = {"put": resource_tool(), "bare": bare}
     gateway = gateways(base_config(tools=tools))
     agent, recent, doubtful = (
         gateway.agent,
@@ -76,6 +79,12 @@ def test_pruning_forgets_no_call_that_a_repeat_is_known_by(gateways, target, com
     assert [refusal(each) for each in again] == [(409, "possible_duplicate")] * 2
     meant = agent.propose("bare", doubtful, repeat_of=unknown["id"])
     assert meant.json()["state"] == "awaiting_approval"
+
+    gateway.approver.approve(meant)
+    agent.wait_for_state(meant, "outcome_verified")
+    gateway.fleet_operator.request("POST", "/v1/journal/prune", json={"older_than": "0s"})
+    assert agent.propose("bare", doubtful).json()["id"] == unknown["id"]
+    assert len(target.mutations) == 3
 
 
 def test_key_that_comes_after_a_pruning_signs_for_it_only_when_told(

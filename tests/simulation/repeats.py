@@ -73,7 +73,7 @@ def _duplicate(story, first, second):
         return None
     admitted = second.events[0]
     if first.end is None or first.end.seq > admitted.seq:
-        return not first.of("holds_released", before=admitted.seq) and "though one was unsettled"
+        return "though one was unsettled"
     soon = admitted.at_ms - first.end.at_ms < configs.REPEAT_WINDOW_MS
     changed_since = configs.TOOLS[first.tool].has_resource and any(
         (other.tenant, other.arguments["name"]) == (first.tenant, first.arguments["name"])

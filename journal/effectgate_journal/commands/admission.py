@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from effectgate_journal import claims, facts
-from effectgate_journal.commands import budgets, duplicates
+from effectgate_journal.commands import budgets, duplicates, succession
 from effectgate_journal.commands.command import Command, Lease
 from effectgate_journal.commands.dispatch import Intent, approval_wait, proceed
 from effectgate_journal.errors import Fenced, Refused
@@ -121,14 +121,14 @@ class Admit(Command[Admission]):
                 operation_id=original.id,
             )
         if original and not original.ending:
-            rival_id = original.repeated_by if draft.compensates else original.compensation
-            if rival_id in ledger.mirror.seats:
+            if heirs := succession.heirs(ledger, original):
+                rival_id = heirs[-1].id
                 raise Refused(
                     "wrong_state",
                     f"operation {rival_id} has taken over from {original.id} and is not settled",
                     operation_id=rival_id,
                 )
-            group = original.hold_group or original.id
+            group = original.group
             if draft.repeat_of:
                 required = max(required, 1)
         return replace(

@@ -14,9 +14,12 @@ _LOOKUPS_BEFORE_ASKING = 3
 
 
 def needs_approval(ledger: Ledger, operation: Operation, step: Step, finds: Finds) -> bool:
-    """Whether neither the target nor a lookup would recognise a forgotten send of this step."""
+    """Whether neither the target nor a lookup would recognise a forgotten send of this step.
+
+    It is asked before a resend too: the target's memory of the key runs from the forgotten send.
+    """
     latest = ledger.mirror.quarantine
-    if latest is None or not _applies(ledger, operation, step) or step.resend == "always":
+    if latest is None or not _applies(ledger, operation) or step.resend == "always":
         return False
     same_id = operation.key_claim is not None  # only a key gives the id that it had before
     oldest_ms = ledger.now_ms + step.timeout_ms - latest.forgotten_from_ms
@@ -27,7 +30,7 @@ def needs_approval(ledger: Ledger, operation: Operation, step: Step, finds: Find
 
 
 def wait_for_lookup(ledger: Ledger, operation: Operation, step: Step, finds: Finds) -> Wait | None:
-    if finds == "nothing" or not _applies(ledger, operation, step):
+    if finds == "nothing" or step.doubts or not _applies(ledger, operation):
         return None
     if step.lookup_answered or step.lookups >= _LOOKUPS_BEFORE_ASKING:
         return None
@@ -35,9 +38,9 @@ def wait_for_lookup(ledger: Ledger, operation: Operation, step: Step, finds: Fin
     return Wait("lookup", (Reason("lookup_first", message),))
 
 
-def _applies(ledger: Ledger, operation: Operation, step: Step) -> bool:
+def _applies(ledger: Ledger, operation: Operation) -> bool:
     latest = ledger.mirror.quarantine
-    if latest is None or operation.kind == "read" or step.doubts:
+    if latest is None or operation.kind == "read":
         return False
     return latest.is_cautious_of(operation.created_ms)
 
@@ -46,7 +49,7 @@ def wait_among_doubted(ledger: Ledger, operation: Operation) -> Wait | None:
     """A restore made holders of all that were queued. They must still take turns at the target."""
     if not operation.doubted:
         return None
-    service, group = operation.service, operation.hold_group or operation.id
+    service, group = operation.service, operation.group
     rivals = ledger.mirror.holds[service].on_resource.get(resource_key(operation) or "", {})
     if any(
         each.holds_resource and each.group != group and each.number < operation.number

@@ -8,13 +8,13 @@ is obeyed.
 from dataclasses import dataclass
 
 from effectgate_journal import facts
-from effectgate_journal.commands import budgets, caution
+from effectgate_journal.commands import budgets, caution, succession
 from effectgate_journal.commands.command import Command, Lease, unchanged
 from effectgate_journal.errors import Fenced
 from effectgate_journal.holds import seat_of
 from effectgate_journal.ledger import Ledger
 from effectgate_journal.operation import Attempt, Operation, Reason, Step, Stop, Wait
-from effectgate_journal.resending import live_until_ms, may_send
+from effectgate_journal.resending import may_send
 from effectgate_journal.states import State
 from effectgate_journal.usage import Totals
 
@@ -84,6 +84,8 @@ def proceed(
 def _next_fact(
     ledger: Ledger, operation: Operation, step: Step, lease: Lease, intent: Intent
 ) -> facts.Change | None:
+    if superseded := succession.stop_if_superseded(ledger, operation):
+        return superseded
     stale = None
     if task_id := operation.task_id:
         if stopped := budgets.stop_before_attempt(ledger, operation, task_id):
@@ -106,12 +108,13 @@ def _next_fact(
     elif halt := ledger.halt_on(operation):
         wait = Wait("blocked", (halt.as_reason,))
     else:
-        wait = _wait_for_holds(ledger, operation) or _wait_for_predecessor(ledger, operation)
+        wait = _wait_for_holds(ledger, operation)
+        wait = wait or succession.wait_for_predecessors(ledger, operation)
         wait = wait or caution.wait_among_doubted(ledger, operation)
     if wait:
         still_queued = operation.wait is not None and operation.wait.on == wait.on == "queue"
         return None if still_queued or wait == operation.wait else facts.Waiting(wait, required)
-    if needless := _nothing_to_undo(ledger, operation):
+    if needless := succession.nothing_to_undo(ledger, operation):
         return facts.Stopped(Stop(State.CANCELLED, (needless,)))
     if intent.target is None:
         return None if operation.turn and not operation.wait else facts.TurnGiven()
@@ -146,30 +149,6 @@ def _wait_for_holds(ledger: Ledger, operation: Operation) -> Wait | None:
     holds = ledger.mirror.holds[operation.service]
     code = holds.obstacle(seat_of(operation), ledger.limits(operation.service))
     return Wait("queue", (Reason(code, _OBSTACLES[code]),)) if code else None
-
-
-def _wait_for_predecessor(ledger: Ledger, operation: Operation) -> Wait | None:
-    """End the sends of the operation that this one takes over from, and let the last one land."""
-    original = ledger.find(operation.predecessor) if operation.predecessor else None
-    if original is None or original.ending or original.open_step is None:
-        return None
-    reason = Reason("superseded", f"operation {operation.id} has taken over")
-    stop = Stop(State.CANCELLED, (reason,))
-    if original.stop != stop:
-        original = ledger.record(original, facts.Stopped(stop))
-    step = original.open_step
-    if step and (step.in_flight or ledger.now_ms < live_until_ms(step)):
-        message = f"the last request of {original.id} may still be running"
-        return Wait("predecessor", (Reason("predecessor_live", message),))
-    return None
-
-
-def _nothing_to_undo(ledger: Ledger, operation: Operation) -> Reason | None:
-    """The original was in doubt when its compensation was admitted, and may be so no longer."""
-    original = ledger.find(operation.compensates) if operation.compensates else None
-    if original is None or not original.ended_with_nothing or operation.may_have_effect:
-        return None
-    return Reason("nothing_to_undo", f"operation {original.id} turned out to have applied nothing")
 
 
 def _spent_retry_budget(ledger: Ledger, operation: Operation) -> Reason | None:

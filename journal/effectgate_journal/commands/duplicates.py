@@ -1,5 +1,6 @@
 """Is this call new? The three rules, in order: idempotency key, effect key, lookalike."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from effectgate_journal import claims
@@ -46,13 +47,16 @@ def by_content(ledger: Ledger, draft: Operation, keyed: bool, window_ms: int) ->
     if draft.effect_key is not None and (same := _by_effect_key(ledger, draft)):
         return same
     # Under an effect key, this finds only a call that was made before the tool had one.
-    earlier = _lookalike(ledger, draft)
+    lookalikes = _lookalikes(ledger, draft)
+    earlier = next(lookalikes, None)
     new = New(predecessor, earlier.id if earlier else None)
     if earlier is None or draft.compensates:
         return new
     if predecessor and (earlier.ending or earlier.id == predecessor.id):
         return new
-    if earlier.ending and not _still_fresh(ledger, earlier, window_ms):
+    while earlier and earlier.ending and not _still_fresh(ledger, earlier, window_ms):
+        earlier = next(lookalikes, None)
+    if earlier is None:
         return new
     if not keyed and not predecessor:
         return Same(earlier, "lookalike")
@@ -112,14 +116,15 @@ def _by_effect_key(ledger: Ledger, draft: Operation) -> Same | None:
     )
 
 
-def _lookalike(ledger: Ledger, draft: Operation) -> Operation | None:
-    """The latest same call that had, or may yet have, an effect."""
+def _lookalikes(ledger: Ledger, draft: Operation) -> Iterator[Operation]:
+    """The same calls that had, or may yet have, an effect, from the latest back."""
     operation_id = ledger.claimant(claims.lookalike(draft))
-    operation = ledger.find(operation_id) if operation_id else None
-    while operation and operation.ended_with_nothing:
-        earlier_id = operation.earlier_lookalike
-        operation = ledger.find(earlier_id) if earlier_id else None
-    return operation
+    while operation_id and (operation := ledger.find(operation_id)):
+        if not operation.ended_with_nothing:
+            yield operation
+            if operation.predecessor is None:
+                return  # only a repeat or a compensation is let in past one that still counts
+        operation_id = operation.earlier_lookalike
 
 
 def _still_fresh(ledger: Ledger, earlier: Operation, window_ms: int) -> bool:
@@ -139,6 +144,6 @@ def _still_fresh(ledger: Ledger, earlier: Operation, window_ms: int) -> bool:
         seat.subject == earlier.proposer.subject
         and seat.may_have_effect
         and seat.holds_resource
-        and seat.group != (earlier.hold_group or earlier.id)
+        and seat.group != earlier.group
         for seat in unsettled.values()
     )

@@ -6,6 +6,7 @@ from typing import Literal
 
 from effectgate_journal import facts
 from effectgate_journal.commands.command import Command
+from effectgate_journal.commands.succession import heirs
 from effectgate_journal.errors import Refused
 from effectgate_journal.ledger import Ledger
 from effectgate_journal.operation import Actor, Approval, Json, Operation, Reason, Stop
@@ -151,16 +152,11 @@ class Resume(Act):
             and given_up
             and step is not None
             and not step.in_flight
-            and not _taken_over(ledger, operation)
+            and not (operation.released or heirs(ledger, operation))
         )
         if renews and stop and stop != self.seen_stop and not stop.this_step_only:
             raise _wrong_state(operation, "it was stopped meanwhile; look again")
         return ledger.record(operation, facts.Resumed(self.actor.subject, self.reason, renews))
-
-
-def _taken_over(ledger: Ledger, operation: Operation) -> bool:
-    successors = (operation.repeated_by, operation.compensation)
-    return operation.released or any(each in ledger.mirror.seats for each in successors)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -39,8 +39,10 @@ class RecordLookup(Command[Operation]):
         step = operation.open_step
         if operation.ending or step is None or step.name != self.looked_up.step:
             return operation
+        lookup = self.looked_up.lookup
         awaited = step.doubts or (operation.wait and operation.wait.on == "lookup")
-        if not awaited or step.last_lookup == self.looked_up.lookup:
+        # An effect that was seen counts even if an operator has ruled it out meanwhile.
+        if not (awaited or lookup.finding == "applied") or step.last_lookup == lookup:
             return operation
         return ledger.record(operation, self.looked_up)
 
@@ -58,7 +60,13 @@ class RecordProbes(Command[Operation]):
 
     def run(self, ledger: Ledger) -> Operation:
         operation = owned(ledger, self.seen.id, self.replica)
-        if operation.ending or operation.validation != self.seen.validation:
+        if operation.ending:
+            return operation
+        if operation.validation != self.seen.validation:
+            # It was recorded before, or a new run has begun: the verdict lapses, not the evidence.
+            is_new = _latest_result(operation) == _latest_result(self.seen)
+            if is_new and any(each.verdict != "pass" for each in self.probed.results):
+                return ledger.record(operation, self.probed)
             return operation
         operation = ledger.record(operation, self.probed)
         if self.verified:
@@ -68,6 +76,10 @@ class RecordProbes(Command[Operation]):
         if self.handoff:
             operation = ledger.record(operation, facts.HandedOff(self.handoff))
         return operation
+
+
+def _latest_result(operation: Operation) -> tuple[int, int]:
+    return len(operation.probes), operation.probes[-1].at_ms if operation.probes else 0
 
 
 @dataclass(frozen=True, slots=True)

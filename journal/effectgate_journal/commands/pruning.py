@@ -137,11 +137,13 @@ class PruneOperations(Prune):
             return False
         if operation.task_id and ledger.find_task(operation.task_id):
             return False
+        # An earlier call is found through it, or names it as a successor that may be retried.
+        earlier = [operation.earlier_lookalike] if operation.predecessor else []
         if not operation.may_have_effect:
-            # An earlier call is found through it, or names it as a successor that may be retried.
-            earlier = (operation.earlier_lookalike, operation.predecessor)
-            return not any(each and each not in going and ledger.find(each) for each in earlier)
-        if operation.effect_key is not None:
+            earlier = [operation.earlier_lookalike, operation.predecessor]
+        if any(each and each not in going and ledger.find(each) for each in earlier):
+            return False
+        if operation.effect_key is not None or not operation.may_have_effect:
             return True
         # It alone recognises a repeat that comes with no key, or with a fresh one.
         return operation.settled_ms + self.repeat_windows_ms.get(operation.tool, 0) <= ledger.now_ms
