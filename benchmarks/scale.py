@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import sqlite3
 import subprocess
 import sys
@@ -45,6 +46,7 @@ def history(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
         _repeat(server, load.rest, 100)  # one at a time, so that each one's events are adjacent
     servers[1].process.stop()
     _copy_first_operation(servers[1].process.folder / "effectgate.db", STORED)
+    os.sync()  # or the first flushes would wait for all of that
 
     def restart(which: int) -> float:
         servers[which].process.stop()
@@ -59,7 +61,7 @@ def history(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
 
     servers[1] = restarted(servers[1].process)
     about = f"{STORED:,} stored over none"
-    queries = ("limit=100", "unresolved=true", "state=failed", "tool=other", "tenant=other")
+    queries = ("limit=100", "unresolved=true", "state=failed", "subject=agent&tool=other")
     figures = [
         Figure(f"listing {each}, {about}", listing(each), "x", at_most=1.2) for each in queries
     ]

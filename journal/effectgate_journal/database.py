@@ -25,6 +25,8 @@ _READ_TIMEOUT_S = 5.0
 
 class Beginning(NamedTuple):
     now_ms: int
+    waited_ms: int
+    """For the lock, on the same clock."""
     moved: bool
     """Someone else may have written since this writer last did."""
 

@@ -190,8 +190,8 @@ class Journal:
     def _transact(self, batch: list[_Ticket[Any]], connection: Connection) -> Changes:
         only_looks = self._mirror and all(isinstance(each.command, Refresh) for each in batch)
         asked_s, tip_hash = self._monotonic_s(), self._mirror.hash if self._mirror else ""
-        now_ms, moved = self.database.begin(connection, tip_hash, locking=not only_looks)
-        is_timely = self._set_clock(now_ms, asked_s)
+        now_ms, waited_ms, moved = self.database.begin(connection, tip_hash, locking=not only_looks)
+        is_timely = self._set_clock(now_ms, asked_s + waited_ms / 1000)
         changes = Changes()
         if self._mirror and moved:
             caught_up = self._mirror.catch_up(connection)

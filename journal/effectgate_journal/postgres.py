@@ -22,7 +22,10 @@ from effectgate_journal.database import Beginning, Database, Row, T, driver, on_
 _LOCK_ID = int.from_bytes(b"effectgt")
 _LOCK_TIMEOUT_MS = 5000
 _SILENCE_S = 10.0
-_NOW = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
+_NOW, _ASKED = (
+    f"floor(extract(epoch FROM {moment}()) * 1000)::bigint"
+    for moment in ("clock_timestamp", "statement_timestamp")
+)
 _CONNECT_ARGS = {"connect_timeout": 2, "prepare_threshold": None, "client_encoding": "utf8"}
 
 
@@ -62,17 +65,17 @@ class Postgres(Database):
 
     def begin(self, connection: Connection, tip_hash: str, *, locking: bool) -> Beginning:
         # A statement of its own, so that it sees what the lock's last holder wrote.
-        look = f"{_NOW}, (SELECT hash FROM events ORDER BY seq DESC LIMIT 1)"
+        look = f"SELECT {_NOW}, {_ASKED}, (SELECT hash FROM events ORDER BY seq DESC LIMIT 1)"
         results = driver(connection).execute(f"{self._lock_sql}; {look}" if locking else look)
-        now_ms, latest_hash = results.set_result(-1).fetchone()
-        return Beginning(now_ms, latest_hash != tip_hash)
+        now_ms, asked_ms, latest_hash = results.set_result(-1).fetchone()
+        return Beginning(now_ms, now_ms - asked_ms, latest_hash != tip_hash)
 
     def lock_for_long(self, connection: Connection) -> None:
         self.lock(connection)
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
 
     def now_ms(self, connection: Connection) -> int:
-        return int(connection.exec_driver_sql(_NOW).scalar_one())
+        return int(connection.exec_driver_sql(f"SELECT {_NOW}").scalar_one())
 
     def claimants(self, connection: Connection, digests: list[str]) -> list[Row]:
         query = "SELECT digest, holder_id FROM claims WHERE digest = ANY(%s)"

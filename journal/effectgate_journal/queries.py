@@ -5,7 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from msgspec.json import Decoder, decode
-from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    bindparam,
+    desc,
+    func,
+    intersect,
+    select,
+    true,
+)
 
 from effectgate_journal import facts, schema
 from effectgate_journal.halts import Halt
@@ -21,6 +31,9 @@ _operations, _events = schema.operations.c, schema.events.c
 _tasks = schema.tasks.c
 _TASK_BY_ID = select(_tasks.document).where(_tasks.id == bindparam("id"))
 _BY_ID = select(_operations.document).where(_operations.id == bindparam("id"))
+
+TENANT_STRIDE = 20_000
+"""One tenant's events have no index, so one page looks no further than this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,22 +60,30 @@ def operations(
     wanted: Filter, before: int | None, limit: int, connection: Connection
 ) -> list[Operation]:
     """Newest first, from just below the operation number `before`."""
-    query = select(_operations.document).order_by(_operations.number.desc()).limit(limit)
-    has_index = bool(wanted.unresolved or (wanted.state and wanted.state not in TERMINAL))
-    if has_index:
-        query = query.where(_operations.seat.is_not(None))
-    # Likely the rarest first. SQLite has no statistics to choose by, so the others' are hidden.
-    for name in ("task_id", "state", "subject", "tool", "service", "tenant"):
-        value = getattr(wanted, name)
-        if value is not None:
-            if "\0" in value:
-                return []
-            column = _operations[name].concat("") if has_index else _operations[name]
-            query, has_index = query.where(column == str(value)), True
-    if wanted.unresolved is False or wanted.state in TERMINAL:
-        query = query.where(_operations.seat.is_(None))
-    if before is not None:
-        query = query.where(_operations.number < before)
+    names = ("task_id", "state", "subject", "tool", "service", "tenant")
+    given = {name: str(value) for name in names if (value := getattr(wanted, name)) is not None}
+    if any("\0" in value for value in given.values()):
+        return []
+    older = [] if before is None else [_operations.number < before]
+    query = select(_operations.document).where(*older)
+    is_settled = _operations.seat.is_(None)
+    if wanted.unresolved is False:
+        query = query.where(is_settled)
+    if wanted.unresolved or (wanted.state and wanted.state not in TERMINAL):
+        # These are few, and have an index. The others' are hidden, or SQLite might choose one.
+        matches = (_operations[name].concat("") == value for name, value in given.items())
+        query = query.where(~is_settled, *matches)
+    else:
+        indexed: list[ColumnElement[bool]] = [
+            (_operations[name] == value) & (is_settled if name == "state" else true())
+            for name, value in given.items()
+        ]
+        if len(indexed) > 1 and connection.dialect.name == "sqlite" and wanted.unresolved is None:
+            # It would follow one index and read every row. This merges the indexes alone.
+            common = intersect(*(select(_operations.number).where(at, *older) for at in indexed))
+            indexed = [_operations.number.in_(common.order_by(desc("number")).limit(limit))]
+        query = query.where(*indexed)
+    query = query.order_by(_operations.number.desc()).limit(limit)
     return [_OPERATION.decode(document) for document in connection.scalars(query)]
 
 
@@ -103,7 +124,7 @@ def events(
     """In commit order, each with its operation. Writers take turns, so none is ever skipped."""
     query = select(schema.events).where(_events.seq > after).order_by(_events.seq).limit(limit)
     if tenant is not None:
-        query = query.where(_events.tenant == tenant)
+        query = query.where(_events.tenant == tenant, _events.seq <= after + TENANT_STRIDE)
     rows = connection.execute(query).all()
     numbers = {row.operation_number for row in rows} - {None}
     documents = select(_operations.document).where(_operations.number.in_(numbers))

@@ -58,9 +58,11 @@ class Sqlite(Database):
         driver(connection).execute("BEGIN IMMEDIATE")
 
     def begin(self, connection: Connection, tip_hash: str, *, locking: bool) -> Beginning:
+        asked_ms = self.now_ms(connection)
         if locking:
             self.lock(connection)
-        return Beginning(self.now_ms(connection), self.others_may_have_written(connection))
+        now_ms = self.now_ms(connection)
+        return Beginning(now_ms, now_ms - asked_ms, self.others_may_have_written(connection))
 
     def others_may_have_written(self, connection: Connection) -> bool:
         # No other gateway can have, but a person can restore a backup into the open file.

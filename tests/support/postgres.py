@@ -121,7 +121,9 @@ class Cluster(_Server):
         """Start it if it is stopped, on the same port, and return once it takes connections."""
         if self.process.running:
             return
-        flags = [f"--{name}={value}" for name, value in {**self._settings, "port": self.port}.items()]
+        flags = [
+            f"--{name}={value}" for name, value in {**self._settings, "port": self.port}.items()
+        ]
         self.process.spawn(
             [self._initdb.with_name("postgres"), "-D", "data", *flags], **self._options
         )

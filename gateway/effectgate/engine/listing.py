@@ -65,11 +65,22 @@ async def feed(
 ) -> wire.Page[wire.Event]:
     """Every event in commit order. The cursor always says where to ask next."""
     access.require_role(caller, "operator", "auditor")
-    read = partial(queries.events, access.tenant_meant(caller, tenant), cursor or 0, limit)
-    found = await core.journal.database.read(read)
+    database, tenant, after = (
+        core.journal.database,
+        access.tenant_meant(caller, tenant),
+        cursor or 0,
+    )
+    last = await database.read(queries.last_seq)
+    if after >= last:
+        return {"items": [], "next_cursor": str(after)}
+    found = await database.read(partial(queries.events, tenant, after, limit))
+    if found:
+        after = found[-1][0].seq
+    elif after + queries.TENANT_STRIDE < last:
+        after += queries.TENANT_STRIDE
     return {
         "items": [views.event(core.setup.config, each, about, True) for each, about in found],
-        "next_cursor": str(found[-1][0].seq if found else cursor or 0),
+        "next_cursor": str(after),
     }
 
 

@@ -37,6 +37,8 @@ class Replica:
         self._drivers: dict[str, asyncio.Task[None]] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self._must_rescan = True
+        self._must_beat = False
+        self._beating = asyncio.Lock()  # two beats at once would each join under a new number
         self._lenient_until_ms = 0
 
     async def start(self) -> None:
@@ -95,8 +97,7 @@ class Replica:
         self._must_rescan |= changes.anything
         if changes.rewound and self._core.stage is Stage.RUNNING:
             self._begin(_surviving(self._warn_of_quarantine()))
-            if not self._core.journal.database.shared:  # nothing else would renew its lease
-                self._begin(_surviving(self._beat()))
+            self._must_beat = True  # its lease is void
         self._core.watches.tell(changes)
         for operation in changes.written:
             if operation.owner == self._core.lease.replica and not operation.ending:
@@ -133,6 +134,15 @@ class Replica:
             self._core.watches.release(watch)
 
     async def _beat(self) -> None:
+        async with self._beating:
+            self._must_beat = False
+            try:
+                await self._renew_lease()
+            except BaseException:
+                self._must_beat = True
+                raise
+
+    async def _renew_lease(self) -> None:
         core, more_to_take = self._core, True
         while more_to_take:
             tools = core.setup.config.tools if core.stage is Stage.RUNNING else {}
@@ -177,7 +187,7 @@ class Replica:
             await asyncio.sleep(_EAGER_POLL_S if shared and core.callers_waiting else _IDLE_POLL_S)
             if not core.journal.in_touch or (shared and core.watches):
                 await _surviving(core.journal.submit(Refresh()))
-            if shared and core.journal.in_touch and not core.lease.held(core.now_ms()):
+            if core.journal.in_touch and (self._must_beat or not core.lease.held(core.now_ms())):
                 await _surviving(self._beat())
             if self._must_rescan:
                 await _surviving(self._rescan())
