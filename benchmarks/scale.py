@@ -56,8 +56,12 @@ def history(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
 
     def listing(query: str) -> float:
         request = load.http("GET", f"/v1/operations?{query}", token=OPERATOR_TOKEN)
-        run = lambda which: _repeat(servers[which], lambda _: request, 20)  # noqa: E731
-        return _ratio(rounds, lambda which: run(which).percentile_ms(0.5, "200"))
+
+        def p50(which: int) -> float:
+            run = _repeat(servers[which], lambda _: request, 50)
+            return run.percentile_ms(0.5, "200" if run.outcomes["200"] else "verified")
+
+        return _ratio(rounds, p50)
 
     servers[1] = restarted(servers[1].process)
     about = f"{STORED:,} stored over none"
