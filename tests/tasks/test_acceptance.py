@@ -1,5 +1,7 @@
 """A claim is judged by verified operations and pinned probes, never by what it says."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from effectgate.config import ConfigError, load_config
@@ -53,6 +55,29 @@ def test_claim_needs_verified_operations_and_settles_no_question(gateways, targe
     gateway.operator.halt(subject="agent")
     assert refusal(post(agent, task, "claims")) == (503, "halted")
     assert gateway.run("journal", "verify").returncode == 0
+
+
+def test_reload_during_a_claim_cannot_point_its_probes_elsewhere(gateways, target, tmp_path):
+    def config(root):
+        listing = {"target": "payments-readonly", "path": "/resources"}
+        probes = [
+            {"name": "up", "call": listing, "expect": "has(response.body)"},
+            {"name": "done", "call": {"target": "work", "path": "a"}, "expect": "response.exists"},
+        ]
+        validation = {"within": "15s", "interval": "50ms", "probes": probes}
+        targets = {"work": {"file": {"root": str(tmp_path / root)}}}
+        return base_config(targets=targets, task_kinds={"default": {"validation": validation}})
+
+    for root in ("pinned", "other"):
+        (tmp_path / root).mkdir()
+    (tmp_path / "other" / "a").touch()
+    gateway = gateways(config("pinned"))
+    with ThreadPoolExecutor(1) as pool:
+        judging = pool.submit(claim, gateway.agent, open_task(gateway.agent))
+        target.wait_for_lookups(1)
+        assert gateway.reload(config("other"))
+        judged = judging.result()
+    assert (judged["supported"], verdicts(judged)["done"]) == (False, "inconclusive")
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ async def _judge(core: Core, task: Task, made: Claim) -> Claim:
     if moved := core.setup.moved_target(plan):
         found.unconfirmed.append(f"target {moved} is gone or has another address or account")
     elif plan.validation and not task.cancelled:
-        results = [found.add_probe(each) for each in await _rounds(core, task, plan.validation)]
+        results = list(map(found.add_probe, await _rounds(core, task, plan, plan.validation)))
     elif not (found.confirmed or found.unconfirmed or plan.validation):
         found.unconfirmed.append("its kind has no probes, and none of its operations is verified")
     return replace(
@@ -132,13 +132,15 @@ async def _newest_first(core: Core, task: Task) -> AsyncIterator[Operation]:
         before = page[-1].number
 
 
-async def _rounds(core: Core, task: Task, plan: config.Validation) -> list[ProbeResult]:
+async def _rounds(
+    core: Core, task: Task, pins: config.Plan, plan: config.Validation
+) -> list[ProbeResult]:
     """The results of the round that decides."""
     end_ms, passing_since_ms, rounds = core.now_ms() + plan.within_ms, None, 0
     while True:
         began_ms, rounds = core.now_ms(), rounds + 1
         # In order, since a probe that runs the work may change what a later one reads.
-        outcomes = [each for probe in plan.probes for each in await _run(core, task, probe)]
+        outcomes = [each for probe in plan.probes for each in await _run(core, task, pins, probe)]
         results = [result for result, _ in outcomes]
         if all(each.verdict == "pass" for each in results):
             passing_since_ms = began_ms if passing_since_ms is None else passing_since_ms
@@ -152,13 +154,13 @@ async def _rounds(core: Core, task: Task, plan: config.Validation) -> list[Probe
         await asyncio.sleep(plan.interval_ms / 1000)
 
 
-async def _run(core: Core, task: Task, probe: config.Probe) -> list[_Outcome]:
+async def _run(core: Core, task: Task, pins: config.Plan, probe: config.Probe) -> list[_Outcome]:
     try:
         runs = list(_each(probe, scope_of_task(task)))
     except config.ExpressionError as error:
         doubt = ProbeResult(probe.name, "inconclusive", core.now_ms(), probe.scope, str(error))
         return [(doubt, True)]
-    return [await run_probe(core, task.id, each, scope) for each, scope in runs]
+    return [await run_probe(core, task.id, pins, each, scope) for each, scope in runs]
 
 
 def _each(probe: config.Probe, scope: config.Scope) -> Iterator[tuple[config.Probe, config.Scope]]:

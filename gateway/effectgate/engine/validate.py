@@ -19,8 +19,9 @@ async def probe(
     core: Core, operation: Operation, replica: int, run: Validation, plan: config.Validation
 ) -> None:
     """Run one round, and record it with any verdict that it leads to."""
+    pins = await core.plan_of(operation)
     scope, began_ms = scope_of(operation), core.now_ms()
-    runs = [run_probe(core, operation, each, scope) for each in plan.probes]
+    runs = [run_probe(core, operation, pins, each, scope) for each in plan.probes]
     outcomes = await asyncio.gather(*runs) if len(runs) > 1 else [await runs[0]]
     results = tuple(result for result, _ in outcomes)
     late = began_ms - run.last_round_ms > 2 * plan.interval_ms + _SLACK_MS
@@ -48,9 +49,16 @@ def _is_over(run: Validation, plan: config.Validation, now_ms: int) -> bool:
 
 
 async def run_probe(
-    core: Core, about: Operation | str, planned: config.Probe, scope: config.Scope
+    core: Core,
+    about: Operation | str,
+    pins: config.Plan,
+    planned: config.Probe,
+    scope: config.Scope,
 ) -> tuple[ProbeResult, bool]:
     """The probe's result, and whether it ends validation at once."""
+    if moved := core.setup.moved_target(pins):  # by a reload since validation began
+        detail = f"target {moved} is gone or has another address or account"
+        return ProbeResult(planned.name, "inconclusive", core.now_ms(), planned.scope, detail), True
     verdict: Verdict
     final = False
     try:
