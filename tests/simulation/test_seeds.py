@@ -13,8 +13,8 @@ from tests.simulation.chance import FAULTS
 from tests.simulation.run import simulate
 from tests.simulation.world import UPHEAVALS
 
-# Each once failed. `test_races` holds the same faults in a form that does not depend on timing.
-ONCE_FAILED = (205, 941, 1467, 1905, 1925, 2182, 2382, 2739, 2868, 2876)
+# Each once failed. `test_races` holds most of their faults in a form that does not depend on timing.
+ONCE_FAILED = (205, 941, 1467, 1905, 1925, 2182, 2382, 2739, 2868, 2876, 8920)
 RARE_EVENTS = ("taken_over", "approval_withdrawn", "compensated", "holds_released", "joined")
 
 

@@ -42,7 +42,9 @@ class RecordLookup(Command[Operation]):
         lookup = self.looked_up.lookup
         awaited = step.doubts or (operation.wait and operation.wait.on == "lookup")
         # An effect that was seen counts even if an operator has ruled it out meanwhile.
-        if not (awaited or lookup.finding == "applied") or step.last_lookup == lookup:
+        if not (awaited or lookup.finding == "applied"):
+            return operation
+        if step.lookups and step.last_lookup == lookup:  # it was submitted twice
             return operation
         return ledger.record(operation, self.looked_up)
 
