@@ -35,7 +35,12 @@ def compare(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
         figures.append(Figure(f"{name}: p50, one client", got[name, "alone"], "ms"))
         if errors := sum(samples[name, "errors"]):
             figures.append(Figure(f"{name}: calls that failed", errors, ""))
-    return figures + _ratios(got)
+    resident = contenders["effectgate, MCP"][0].resident_mb()
+    return [
+        *figures,
+        *_ratios(got),
+        Figure("resident, serving MCP too", resident, "MB", at_most=200),
+    ]
 
 
 def _ratios(got: dict[tuple[str, str], float]) -> list[Figure]:

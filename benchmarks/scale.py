@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import uvloop
 
@@ -212,6 +212,10 @@ def fleet(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
             done = stage.measure(servers[:1], clients, seconds).outcomes["verified"]
         name = f"PostgreSQL statements per operation, {clients} at a time"
         figures.append(Figure(name, len(statements) / done, ""))
+        with stage.lock_sampled(url) as held:
+            rate = stage.measure(servers[:1], clients, seconds * rounds).per_second()
+        name = f"write lock held per operation, {clients} at a time"
+        figures.append(Figure(name, mean(held) / rate * 1000, "ms"))
     return figures
 
 

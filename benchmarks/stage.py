@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
+import random
 import re
 import sys
 import tempfile
+import threading
 import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -101,6 +103,25 @@ class Stage(ExitStack):
                     start = len(server.log)
                     yield statements
                     statements += re.findall(r"LOG:  (?:statement|execute)", server.log[start:])
+
+    @contextmanager
+    def lock_sampled(self, database_url: str) -> Iterator[list[int]]:
+        """The list gains a 1 for each moment at which the fleet's write lock is held, else a 0."""
+        query = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted"
+        samples, done = list[int](), threading.Event()
+
+        def sample() -> None:
+            with psycopg.connect(database_url, autocommit=True) as connection:
+                while not done.wait(random.uniform(0, 0.02)):
+                    samples.extend(connection.execute(query).fetchone())
+
+        sampler = threading.Thread(target=sample)
+        sampler.start()
+        try:
+            yield samples
+        finally:
+            done.set()
+            sampler.join()
 
     def gateway(self, name: str, config: Any) -> Server:
         gateway = Gateway(
