@@ -58,7 +58,7 @@ def history(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
         request = load.http("GET", f"/v1/operations?{query}", token=OPERATOR_TOKEN)
 
         def p50(which: int) -> float:
-            run = _repeat(servers[which], lambda _: request, 50)
+            run = _repeat(servers[which], lambda _: request, 250)
             return run.percentile_ms(0.5, "200" if run.outcomes["200"] else "verified")
 
         return _ratio(rounds, p50)

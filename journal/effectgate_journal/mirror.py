@@ -20,15 +20,15 @@ from effectgate_journal.usage import Usage
 _SEAT, _HALT, _LIMITS = Decoder(Seat), Decoder(Halt), Decoder(Limits)
 CONTROL_EVENTS = ("halted", "halt_lifted", "limits_set", "quarantined", "quarantine_released")
 # Past this many events, reading every unsettled seat is the shorter way.
-_MOST_EVENTS_REPLAYED = 20_000
+_MOST_EVENTS_REPLAYED = 5000
 
 _events, _operations = schema.events, schema.operations
 _TIP = select(_events.c.seq, _events.c.hash).order_by(_events.c.seq.desc()).limit(1)
+# Not a join: until it has statistics, PostgreSQL would read every operation to make one.
+_SEAT_NOW = select(_operations.c.seat).where(_operations.c.number == _events.c.operation_number)
 _SINCE = (
-    select(_events.c.seq, _events.c.hash, _events.c.type, _operations.c.id, _operations.c.seat)
-    .join_from(
-        _events, _operations, _events.c.operation_number == _operations.c.number, isouter=True
-    )
+    select(_events.c.seq, _events.c.hash, _events.c.type, _events.c.operation_id)
+    .add_columns(_SEAT_NOW.scalar_subquery().label("seat"))
     .where(_events.c.seq >= bindparam("seq"))
     .order_by(_events.c.seq)
     .limit(_MOST_EVENTS_REPLAYED)
@@ -67,7 +67,7 @@ class Mirror:
             return set(), False
         if any(row.type == "pruned" for row in rows[1:]):  # some that it missed may be gone
             return None
-        seats = {row.id: row.seat for row in rows[1:] if row.id is not None}
+        seats = {row.operation_id: row.seat for row in rows[1:] if row.operation_id is not None}
         for operation_id, document in seats.items():
             self.operations.pop(operation_id, None)
             self.seat(operation_id, _SEAT.decode(document) if document else None)
