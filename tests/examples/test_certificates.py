@@ -144,7 +144,7 @@ def test_an_incomplete_chain_holds_back_the_next_instance_until_undone(gateway, 
     a, b = instances
     broken = rotate(gateway, "a", a.stage(issue(), links=1)).json()
     assert broken["state"] == "validation_failed"
-    assert a.served != a.first
+    eventually(lambda: a.served != a.first, "the old worker to stop answering")
 
     sound = b.stage(issue())
     waiting = rotate(gateway, "b", sound, wait=0)

@@ -13,7 +13,7 @@ from tests.simulation.chance import FAULTS
 from tests.simulation.run import simulate
 from tests.simulation.world import UPHEAVALS
 
-# Each once failed. `test_races` holds most of their faults in a form that does not depend on timing.
+# Each once failed. `test_races` holds most of their faults in a form that timing cannot move.
 ONCE_FAILED = (205, 941, 1467, 1905, 1925, 2182, 2382, 2739, 2868, 2876, 8920)
 RARE_EVENTS = ("taken_over", "approval_withdrawn", "compensated", "holds_released", "joined")
 
