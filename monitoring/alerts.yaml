@@ -1,4 +1,4 @@
-# Prometheus rules for effectgate. docs/runbook.md has an entry under each alert's name.
+# Prometheus rules for effectgate. docs/how-to/respond-to-alerts.md has an entry under each alert's name.
 #
 # `loss: journal` means that mutations have stopped. `loss: telemetry` means that you see less,
 # and says nothing against the journal. Every replica reports the fleet's gauges, hence `max`.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from effectgate_journal.states import diagram
 
-PAGE = Path(__file__).parents[1] / "docs/architecture.md"
+PAGE = Path(__file__).parents[1] / "docs/explanation/architecture.md"
 
 
 def redrawn() -> str:

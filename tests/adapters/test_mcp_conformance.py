@@ -1,4 +1,4 @@
-"""The MCP conformance suite's client mode. docs/adapters.md says which scenarios do not apply."""
+"""The MCP conformance suite's client mode. See "Conformance" in docs/reference/adapters.md."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The second half of docs/cli.md, made from the commands themselves.
+"""The second half of docs/reference/cli.md, made from the commands themselves.
 
 Bring the page up to date with: python -m tests.cli.reference
 """
@@ -10,7 +10,7 @@ from typer.main import get_command
 
 from effectgate.cli import app
 
-PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/cli.md"
 MARK = "<!-- The rest is generated: python -m tests.cli.reference -->\n"
 # The first half describes these once.
 SHARED = ("--config", "--json")

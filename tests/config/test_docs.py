@@ -12,7 +12,7 @@ from effectgate.config.lock_file import by_name, lock_text
 from effectgate.config.yaml_file import read_yaml
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs/configuration.md").read_text()
+MANUAL = (ROOT / "docs/reference/configuration.md").read_text()
 SCHEMA = (ROOT / "docs/effectgate.schema.json").read_text()
 EDITOR = jsonschema_rs.validator_for(json.loads(SCHEMA))
 DESCRIBED_ELSEWHERE = re.compile(r"(Command|File|Http|Mcp|Tls|Oidc|Principal)Settings|Call.*")

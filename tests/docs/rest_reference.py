@@ -1,4 +1,4 @@
-"""The route tables of docs/rest.md, made from the OpenAPI document and the tested table of roles.
+"""The route tables of the REST reference, made from the OpenAPI document and the table of roles.
 
 Bring the page up to date with: python -m tests.docs.rest_reference
 """
@@ -10,7 +10,7 @@ from effectgate.api.app import create_app
 from effectgate.identity import Role
 from tests.acceptance.test_roles import OPEN, ROUTES
 
-PAGE = Path(__file__).parents[2] / "docs" / "rest.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/rest.md"
 MARK = "<!-- The rest is generated: python -m tests.docs.rest_reference -->\n"
 # The first half describes these once.
 SHARED = ("cursor", "limit", "tenant")

@@ -16,7 +16,7 @@ from tests.support.processes import Process
 from tests.support.programs import program
 
 ROOT = Path(__file__).parents[2]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")]
 
 
 def blocks(page, language):
@@ -35,7 +35,9 @@ def test_quickstart_and_operating_commands_run_as_written(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    start, *rest = blocks("docs/quickstart.md", "sh") + blocks("docs/operating.md", "sh")
+    start, *rest = blocks("docs/tutorial/quickstart.md", "sh") + blocks(
+        "docs/how-to/operate-a-gateway.md", "sh"
+    )
     prepare, serve = start.rstrip(" &\n").rsplit("\n", 1)
     env["AGENT"], env["OPERATOR"], *_ = re.findall(r"eg-[\w-]+", run(prepare))
     config, gateway = tmp_path / "effectgate.yaml", Process(tmp_path / "log")
@@ -53,7 +55,9 @@ def test_quickstart_and_operating_commands_run_as_written(tmp_path):
 
 
 def test_settings_in_the_limits_guide_are_valid():
-    services, journal = (YAML(typ="safe").load(each) for each in blocks("docs/limits.md", "yaml"))
+    services, journal = (
+        YAML(typ="safe").load(each) for each in blocks("docs/reference/limits.md", "yaml")
+    )
     journal["journal"]["url"] = "postgresql://db/effectgate"
     assert ConfigSettings.model_validate(services | journal).services["payments-api"].limits
 

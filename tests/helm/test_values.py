@@ -169,7 +169,7 @@ def test_network_policies_select_the_pods_that_the_chart_makes(helm):
 
 def test_the_values_in_the_manual_render(helm):
     examples = re.findall(
-        r"```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.DOTALL
+        r"```yaml\n(.*?)```", (ROOT / "docs/how-to/deploy-on-kubernetes.md").read_text(), re.DOTALL
     )
 
     assert examples

@@ -46,7 +46,7 @@ def test_a_secret_is_the_same_key_however_it_was_pasted(load, secret):
 
 
 def test_the_example_in_the_manual_loads_with_or_without_its_variables(load):
-    manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/monitoring.md").read_text()
     example = re.search(r"```yaml\n(notify:.*?)```", manual, re.DOTALL)[1]
 
     config = load(example, {"PAGER_SECRET": SECRET, "SLACK_WEBHOOK_URL": URL})

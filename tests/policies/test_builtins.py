@@ -11,7 +11,7 @@ from tests.policies.differential import LANGUAGE, Engines, generated
 from tests.policies.operands import OPERANDS
 
 CASES = 200
-GUIDE = Path(__file__).parents[2] / "docs" / "policy.md"
+GUIDE = Path(__file__).parents[2] / "docs/reference/policy.md"
 
 
 @pytest.fixture(scope="module")

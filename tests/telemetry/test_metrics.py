@@ -64,7 +64,7 @@ def test_metrics_tell_what_happened_and_only_to_those_who_see_every_tenant(gatew
     assert {
         name.removesuffix("_bucket") for name in re.findall(r"effectgate_\w+", queries)
     } == served
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/reference/monitoring.md").read_text()
     assert [name for name in served if f"`{name.removeprefix('effectgate_')}`" not in manual] == []
     lint = [program("promtool"), "check", "metrics"]
     assert subprocess.run(lint, input=text, text=True).returncode == 0

@@ -98,7 +98,9 @@ def test_every_query_of_the_dashboard_is_promql(tmp_path):
 
 
 def test_the_runbook_has_an_entry_for_each_alert_and_handoff_reason():
-    entries = re.findall(r"^### (\S+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    entries = re.findall(
+        r"^### (\S+)$", (ROOT / "docs/how-to/respond-to-alerts.md").read_text(), re.MULTILINE
+    )
 
     assert sorted(entries) == sorted({rule["alert"] for rule in RULES} | handoff_reasons())
 

@@ -1,4 +1,4 @@
-"""A drill as it is written. `docs/drills.md` explains each key."""
+"""A drill as it is written. `docs/reference/drills.md` explains each key."""
 
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
