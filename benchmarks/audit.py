@@ -29,7 +29,7 @@ def _fill(config_file: Path, events: int) -> None:
     from effectgate.config.loading import load_for_journal
     from effectgate.engine.custody import database_of, open_journal
     from effectgate.engine.manifests import draft_operation
-    from effectgate.engine.questions import question
+    from effectgate.engine.questions import policy_input
     from effectgate.identity import Principal
     from effectgate_journal import claims, facts
     from effectgate_journal.commands.command import Command
@@ -50,9 +50,9 @@ def _fill(config_file: Path, events: int) -> None:
                 arguments = {"charge": f"ch_{n}", "return_id": f"ret_{n}", "amount": 500}
                 op = ledger.begin(draft_operation(f"op_{n:032x}", tool, arguments, agent, "acme"))
                 ledger.claim(claims.identity(op), op.id)
-                asked = dict(question("propose", agent, op, ledger.now_ms, self.key))
+                asked = dict(policy_input("propose", agent, op, ledger.now_ms, self.key))
                 del asked["manifest"]
-                ledger.note(op, [facts.Decided(asked, facts.Ruling(True, 0, (), "builtin"))])
+                ledger.note(op, [facts.Decided(asked, facts.Decision(True, 0, (), "builtin"))])
                 step, reply = op.steps[0].name, {"id": f"re_{n}", "status": "succeeded"}
                 attempt = Attempt(f"att_{n:032x}", "payments", 1, ledger.now_ms, ledger.now_ms)
                 probe = ProbeResult(op.probe_names[0], "pass", ledger.now_ms, observed=reply)

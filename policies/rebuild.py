@@ -4,10 +4,10 @@ import json
 import subprocess
 from pathlib import Path
 
-from effectgate_policies.compiler import compile_pack
+from effectgate_policies.build.compiler import compile_pack
+from effectgate_policies.build.sources import digest, pack_sources
 from effectgate_policies.loading import COMPILED_PACK
-from effectgate_policies.question import input_schema
-from effectgate_policies.sources import digest, pack_sources
+from effectgate_policies.policy_input import input_schema
 
 HERE = Path(__file__).parent
 

@@ -291,7 +291,7 @@ Change: TypeAlias = (
 # Facts that change no operation.
 
 
-class Ruling(Value, frozen=True):
+class Decision(Value, frozen=True):
     allow: bool
     approvals_required: int
     reasons: tuple[Reason, ...]
@@ -301,7 +301,7 @@ class Ruling(Value, frozen=True):
 class Decided(Value, frozen=True, tag="decided"):
     input: dict[str, Json]
     """What the policy was asked, less the manifest, which is stored once with the operation."""
-    ruling: Ruling
+    ruling: Decision
     tool_revision: str | None = None
     """With `resource`, where the manifest of a replay differed from the operation's."""
     resource: str | None = None
@@ -309,8 +309,8 @@ class Decided(Value, frozen=True, tag="decided"):
 
 class ShadowDisagreed(Value, frozen=True, tag="shadow_disagreed"):
     phase: str
-    live: Ruling
-    shadow: Ruling
+    live: Decision
+    shadow: Decision
 
 
 class Replayed(Value, frozen=True, tag="replayed"):

@@ -7,6 +7,7 @@ import msgspec
 
 from effectgate_policies.errors import PolicyUnavailable
 
+DECISION = "effectgate/decision"
 ENTRY_POINT = "data.effectgate.decision"
 MAX_REASONS = 20
 MAX_MESSAGE_CHARACTERS = 1000

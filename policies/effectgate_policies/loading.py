@@ -11,26 +11,19 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from effectgate_policies.bundle import DATA, WASM, bundle_revision, needed_data, read_bundle
-from effectgate_policies.compiler import (
-    DECISION,
+from effectgate_policies.build.bundle import DATA, WASM, bundle_revision, needed_data, read_bundle
+from effectgate_policies.build.checks.grant_overlaps import overlap_warnings
+from effectgate_policies.build.checks.names import missing
+from effectgate_policies.build.checks.sample_calls import check_sample_calls
+from effectgate_policies.build.compiler import (
     INVALID_PATTERNS,
     Compiled,
     check_built,
     compile_custom,
-    pack_beside,
+    pack_files,
 )
-from effectgate_policies.documents import encode
-from effectgate_policies.embedded import EmbeddedPolicy
-from effectgate_policies.errors import InvalidPolicy, PolicyUnavailable
-from effectgate_policies.grant_index import GrantIndex, grant_facts
-from effectgate_policies.grants import Grant
-from effectgate_policies.machine import Machine, OutOfMemory, Overrun, Program
-from effectgate_policies.overlaps import needless_grants
-from effectgate_policies.policy import Policy, PolicySource
-from effectgate_policies.reference_checks import missing
-from effectgate_policies.references import Reference
-from effectgate_policies.sources import (
+from effectgate_policies.build.references import Reference
+from effectgate_policies.build.sources import (
     PACK,
     Sources,
     decode,
@@ -39,7 +32,19 @@ from effectgate_policies.sources import (
     pack_sources,
     read_folder,
 )
-from effectgate_policies.trials import try_out
+from effectgate_policies.decision import DECISION
+from effectgate_policies.engines.embedded import EmbeddedPolicy
+from effectgate_policies.engines.encoding import encode
+from effectgate_policies.engines.grant_index import GrantIndex, grant_facts
+from effectgate_policies.engines.wasm.evaluator import (
+    DeadlineExceeded,
+    Evaluator,
+    OutOfMemory,
+    Program,
+)
+from effectgate_policies.errors import InvalidPolicy, PolicyUnavailable
+from effectgate_policies.grants import Grant
+from effectgate_policies.policy import Policy, PolicySource
 
 COMPILED_PACK = PACK.with_name("pack.wasm")
 
@@ -54,26 +59,26 @@ def load_policy(source: PolicySource, grants: Sequence[Grant]) -> Policy:
     if sum(choice is not None for choice in (source.rego, source.bundle, source.server)) > 1:
         raise InvalidPolicy("a policy takes only one of rego, bundle and server")
     _check_patterns(grants)
-    for warning in needless_grants(grants):
+    for warning in overlap_warnings(grants):
         logger.warning("%s", warning)
     index = GrantIndex(grants)
     if source.server is not None:
-        from effectgate_policies.server import ServerPolicy  # its client is slow to import
+        from effectgate_policies.engines.server import ServerPolicy  # its client is slow to import
 
         return ServerPolicy(source, index)
     if source.rego is not None:
         compiled = compile_custom(read_folder(source.rego))
-        program = _enforceable(source.rego, compiled, grants, source.timeout_ms)
+        program = _checked_program(source.rego, compiled, grants, source.timeout_ms)
     elif source.bundle is not None:
         compiled = _open_bundle(source.bundle)
-        program = _enforceable(source.bundle, compiled, grants, source.timeout_ms)
+        program = _checked_program(source.bundle, compiled, grants, source.timeout_ms)
     else:
         compiled, program = _compiled_pack(), _pack_program()
     return EmbeddedPolicy(
         program,
         index,
         custom=source.rego is not None or source.bundle is not None,
-        needs_grant=pack_beside([]).items() <= compiled.rego.items(),
+        needs_grant=pack_files([]).items() <= compiled.rego.items(),
         revision=f"{compiled.revision}+{index.digest[:16]}",
         timeout_ms=source.timeout_ms,
         arguments_read=compiled.arguments_read,
@@ -96,7 +101,7 @@ def build_bundle(
     if rego is not None:
         compiled = compile_custom(read_folder(rego))
         with closing(_custom_program(rego, compiled)) as program:
-            try_out(Sources(rego, compiled.written), program, grants, timeout_ms=None)
+            check_sample_calls(Sources(rego, compiled.written), program, grants, timeout_ms=None)
         lacking = [
             *program.missing_builtins,
             *dict.fromkeys(".".join(each.reference.path) for each in compiled.missing_data),
@@ -109,7 +114,7 @@ def build_bundle(
 @cache
 def _compiled_pack() -> Compiled:
     revision = f"sha256:{pack_sources().digest()}"
-    return Compiled(COMPILED_PACK.read_bytes(), b"{}", pack_beside([]), revision)
+    return Compiled(COMPILED_PACK.read_bytes(), b"{}", pack_files([]), revision)
 
 
 def _pack_program() -> Program:
@@ -154,7 +159,7 @@ def _custom_program(origin: Path, compiled: Compiled) -> Program:
         raise InvalidPolicy(f"{origin}: {error}") from None
 
 
-def _enforceable(
+def _checked_program(
     origin: Path, compiled: Compiled, grants: Sequence[Grant], timeout_ms: int
 ) -> Program:
     if compiled.missing_data:  # this engine's data is fixed, so it never will be there
@@ -166,16 +171,20 @@ def _enforceable(
             raise InvalidPolicy(
                 f"{origin}: built without the entry point {DECISION}; use `effectgate policy build`"
             )
-        if refusals := [_refusal(each, origin, compiled.rego) for each in program.missing_builtins]:
+        if refusals := [
+            _missing_builtin(each, origin, compiled.rego) for each in program.missing_builtins
+        ]:
             raise InvalidPolicy("\n".join(refusals))
-        try_out(Sources(origin, compiled.written), program, grants, timeout_ms=timeout_ms)
+        check_sample_calls(
+            Sources(origin, compiled.written), program, grants, timeout_ms=timeout_ms
+        )
     except BaseException:
         program.close()
         raise
     return program
 
 
-def _refusal(builtin: str, origin: Path, rego: Mapping[str, str]) -> str:
+def _missing_builtin(builtin: str, origin: Path, rego: Mapping[str, str]) -> str:
     # A use is the name outside comments and strings.
     token = re.compile(
         rf"""#.*|(?<!\$)"(?:[^"\\\n]|\\.)*"|`[^`]*`|(?<![.\w])({re.escape(builtin)})(?![.\w])"""
@@ -200,14 +209,14 @@ def _check_patterns(grants: Sequence[Grant]) -> None:
     ]
     if not patterned:
         return
-    machine = Machine(_pack_program())
+    evaluator = Evaluator(_pack_program())
     try:
-        machine.start()
+        evaluator.start()
         document = encode({"grants": patterned})
-        invalid = machine.evaluate(INVALID_PATTERNS, document, _PATTERN_CHECK_SECONDS)["result"]
-    except (Overrun, PolicyUnavailable):
+        invalid = evaluator.evaluate(INVALID_PATTERNS, document, _PATTERN_CHECK_SECONDS)["result"]
+    except (DeadlineExceeded, PolicyUnavailable):
         raise InvalidPolicy("the patterns in the grants are too large to compile") from None
     finally:
-        machine.close()
+        evaluator.close()
     if invalid:
         raise InvalidPolicy("\n".join(f"{at}: the pattern is not in RE2 syntax" for at in invalid))

@@ -1,15 +1,11 @@
 """What the gateway sees of a policy, whichever engine runs it."""
 
-import asyncio
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from effectgate_policies.decision import Decision
-from effectgate_policies.grants import Grant
-from effectgate_policies.question import Question
-from effectgate_policies.references import ArgumentUse
+from effectgate_policies.policy_input import PolicyInput
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +22,14 @@ class PolicySource:
     max_bundle_age_ms: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class ArgumentUse:
+    """A path into a call's arguments that a rule reads."""
+
+    path: tuple[str, ...]
+    where: str
+
+
 class Policy(Protocol):
     custom: bool
     """False only for the built-in pack alone, which decides `propose` and `dispatch` alike."""
@@ -39,19 +43,7 @@ class Policy(Protocol):
     arguments_read: tuple[ArgumentUse, ...]
     """What custom Rego reads of a call's arguments, where its source can be seen."""
 
-    async def decide(self, question: Question) -> Decision:
+    async def decide(self, policy_input: PolicyInput) -> Decision:
         """Raises `PolicyUnavailable`."""
 
     async def close(self) -> None: ...
-
-
-async def open_policy(source: PolicySource, grants: Sequence[Grant]) -> Policy:
-    """Raises `InvalidPolicy`. A server that is down is no load error: it may come back."""
-    return await asyncio.to_thread(_load, source, grants)
-
-
-def _load(source: PolicySource, grants: Sequence[Grant]) -> Policy:
-    # Imported here so that reading a configuration does not load a WebAssembly runtime.
-    from effectgate_policies.loading import load_policy
-
-    return load_policy(source, grants)

@@ -11,18 +11,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from effectgate_policies.compiler import build_wasm, pack_beside, parsed_rules
+from effectgate_policies.build.compiler import build_wasm, pack_files, parsed_rules
+from effectgate_policies.build.sources import read_folder
+from effectgate_policies.build.workspace import Workspace, workspace
+from effectgate_policies.engines.wasm.evaluator import DeadlineExceeded, Evaluator, Program
 from effectgate_policies.errors import PolicyUnavailable
-from effectgate_policies.machine import Machine, Overrun, Program
-from effectgate_policies.sources import read_folder
-from effectgate_policies.workspace import Workspace, workspace
 
 _PACKAGE = "effectgate_tests"
 _SECONDS = 5  # as `opa test` allows
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class TestResult:
     """How one test went."""
 
     name: str
@@ -32,36 +32,36 @@ class Trial:
     detail: str = ""
 
 
-def run_rego_tests(folder: Path) -> list[Trial]:
+def run_rego_tests(folder: Path) -> list[TestResult]:
     """Raises `InvalidPolicy`."""
     with workspace(read_folder(folder)) as space:
-        pack = pack_beside(parsed_rules(space.parse()))
+        pack = pack_files(parsed_rules(space.parse()))
         space.add(pack)
         finished = space.run("test", "--format=json", "--bundle", ".")
         try:
             reports = json.loads(finished.stdout) or []
         except ValueError:
             raise space.failure(finished) from None
-        trials = [_trial(space, report) for report in reports]
-        if finished.returncode and not any(trial.result == "failed" for trial in trials):
+        tests = [_result(space, report) for report in reports]
+        if finished.returncode and not any(test.result == "failed" for test in tests):
             raise space.failure(finished)
-        passed = {at: reports[at] for at, trial in enumerate(trials) if trial.result == "passed"}
+        passed = {at: reports[at] for at, test in enumerate(tests) if test.result == "passed"}
         for at, detail in _embedded_failures(space, passed, with_pack=bool(pack)).items():
-            trials[at] = replace(trials[at], result="failed", detail=detail)
-    return sorted(trials, key=lambda trial: (trial.file, trial.line))
+            tests[at] = replace(tests[at], result="failed", detail=detail)
+    return sorted(tests, key=lambda test: (test.file, test.line))
 
 
-def _trial(space: Workspace, report: dict[str, Any]) -> Trial:
+def _result(space: Workspace, report: dict[str, Any]) -> TestResult:
     file, line = space.original(report["location"]["file"]), report["location"]["row"]
     if report.get("skip"):
-        return Trial(report["name"], file, line, "skipped")
+        return TestResult(report["name"], file, line, "skipped")
     if error := report.get("error"):
-        return Trial(report["name"], file, line, "failed", error.get("message", "it raised"))
+        return TestResult(report["name"], file, line, "failed", error.get("message", "it raised"))
     if report.get("fail"):
         rows = [name for name, row in report.get("sub_results", {}).items() if row.get("fail")]
         detail = f"it does not hold for {', '.join(rows)}" if rows else "it does not hold"
-        return Trial(report["name"], file, line, "failed", detail)
-    return Trial(report["name"], file, line, "passed")
+        return TestResult(report["name"], file, line, "failed", detail)
+    return TestResult(report["name"], file, line, "passed")
 
 
 def _embedded_failures(
@@ -74,9 +74,9 @@ def _embedded_failures(
     wasm = build_wasm(space, *(f"{_PACKAGE}/t{at}" for at in reports))
     with (
         closing(Program(wasm, space.data, with_pack=with_pack)) as program,
-        closing(Machine(program)) as machine,
+        closing(Evaluator(program)) as evaluator,
     ):
-        details = {at: _failure(machine, f"{_PACKAGE}/t{at}", reports[at]) for at in reports}
+        details = {at: _failure(evaluator, f"{_PACKAGE}/t{at}", reports[at]) for at in reports}
     return {at: f"it passes `opa test`, but {detail}" for at, detail in details.items() if detail}
 
 
@@ -92,10 +92,10 @@ def _own_name(space: Workspace, report: dict[str, Any]) -> str:
     return f"{name}__{number}"
 
 
-def _failure(machine: Machine, entry_point: str, report: dict[str, Any]) -> str:
+def _failure(evaluator: Evaluator, entry_point: str, report: dict[str, Any]) -> str:
     try:
-        envelope = machine.evaluate(entry_point, b"{}", _SECONDS, time.time_ns() // 1_000_000)
-    except Overrun:
+        envelope = evaluator.evaluate(entry_point, b"{}", _SECONDS, time.time_ns() // 1_000_000)
+    except DeadlineExceeded:
         return f"takes over {_SECONDS} s on the embedded engine"
     except PolicyUnavailable as error:
         return str(error).removeprefix("the policy failed: ")

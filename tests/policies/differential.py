@@ -15,10 +15,10 @@ from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
-from effectgate_policies.builtins.values import Number, notation, ordered, read
-from effectgate_policies.bundle import WASM, read_bundle
+from effectgate_policies.build.bundle import WASM, read_bundle
+from effectgate_policies.engines.builtins.values import Number, notation, ordered, read
+from effectgate_policies.engines.wasm.evaluator import Evaluator, Program
 from effectgate_policies.errors import PolicyUnavailable
-from effectgate_policies.machine import Machine, Program
 from tests.policies.operands import OPERANDS, alike, array, object_of, operands, row, set_of, value
 from tests.support.programs import program
 
@@ -105,10 +105,10 @@ class Engines:
         entries = [f"--entrypoint=rules/r{at}" for at in range(len(self.names))]
         self._opa("build", "--target=wasm", *entries, "rules.rego")
         self.program = Program(read_bundle(self.folder / "bundle.tar.gz")[WASM])
-        self.machine = Machine(self.program)
+        self.evaluator = Evaluator(self.program)
 
     def close(self):
-        self.machine.close()
+        self.evaluator.close()
         self.program.close()
 
     def _expression(self, name):
@@ -129,7 +129,7 @@ class Engines:
             at = self.names.index(name)
             for case in listed:
                 try:
-                    text = self.machine.evaluate_to_text(
+                    text = self.evaluator.evaluate_to_text(
                         f"rules/r{at}", rego(case).encode(), 60, NOW_MS
                     )
                 except PolicyUnavailable as error:

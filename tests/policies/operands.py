@@ -1,6 +1,6 @@
 """Seeded operands for every supported built-in: ordinary ones, awkward ones and wrong types.
 
-A generator takes a `Random` and gives a value as `effectgate_policies.builtins.values` has them.
+A generator takes a `Random` and gives a value as the `values` module of the built-ins has them.
 """
 
 # ruff: noqa: RUF001, SIM905
@@ -11,8 +11,8 @@ from datetime import UTC, datetime, timedelta
 from urllib.parse import quote_plus
 from zoneinfo import ZoneInfo
 
-from effectgate_policies.builtins.layouts import format_time
-from effectgate_policies.builtins.values import Number, Object, plain
+from effectgate_policies.engines.builtins.time_layouts import format_time
+from effectgate_policies.engines.builtins.values import Number, Object, plain
 
 
 def one_of(*choices):

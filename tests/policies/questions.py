@@ -1,4 +1,4 @@
-"""Questions and grants with everything filled in but what a test is about."""
+"""Policy inputs and grants with everything filled in but what a test is about."""
 
 from effectgate_policies import Grant, moment
 
@@ -7,7 +7,7 @@ def grant(**fields):
     return Grant(**{"subjects": ["bot"], "tenant": "acme", "tools": ["refund"], **fields})
 
 
-def question(arguments=None, *, phase="propose", subject="bot", roles=("agent",), **facts):
+def policy_input(arguments=None, *, phase="propose", subject="bot", roles=("agent",), **facts):
     tenant, tool = facts.get("tenant", "acme"), facts.get("tool", "refund")
     return {
         "phase": phase,

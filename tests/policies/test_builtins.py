@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from effectgate_policies.builtins import SUPPLIED, SUPPORTED
-from effectgate_policies.builtins.compiled import AGREEING, COMPILED
+from effectgate_policies.engines.builtins import HOST_BUILTINS, SUPPORTED
+from effectgate_policies.engines.builtins.compiled import COMPILED, COMPILED_CORRECTLY
 from tests.policies.differential import LANGUAGE, Engines, generated
 from tests.policies.operands import OPERANDS
 
@@ -26,7 +26,7 @@ def test_every_supported_built_in_has_generated_operands():
 
 
 def test_every_compiled_built_in_is_either_kept_or_supplied():
-    assert {name for name, _ in COMPILED.values()} - SUPPLIED.keys() == AGREEING
+    assert {name for name, _ in COMPILED.values()} - HOST_BUILTINS.keys() == COMPILED_CORRECTLY
 
 
 def test_the_embedded_engine_never_differs_from_opa(engines):
@@ -42,7 +42,7 @@ def test_the_embedded_engine_never_differs_from_opa(engines):
 
 
 def test_a_difference_would_be_noticed(engines, monkeypatch):
-    monkeypatch.setitem(SUPPLIED, "upper", lambda text: text.upper())
+    monkeypatch.setitem(HOST_BUILTINS, "upper", lambda text: text.upper())
     tally = engines.compare({"upper": [("straße",), ("street",)]})["upper"]
     assert (len(tally.differences), tally.answered) == (1, 1)
 

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from effectgate_policies import InvalidPolicy, PolicyUnavailable
-from effectgate_policies.bundle import WASM, pack_bundle, read_bundle
+from effectgate_policies.build.bundle import WASM, pack_bundle, read_bundle
 from effectgate_policies.loading import build_bundle
-from tests.policies.questions import grant, question
+from tests.policies.questions import grant, policy_input
 
 pytestmark = pytest.mark.anyio
 
@@ -25,11 +25,11 @@ approvals_required := 2 if input.manifest.arguments.n > 1
 
 
 async def check_limit(policy):
-    low, middle, high = [await policy.decide(question({"n": n})) for n in (1, 5, 6)]
+    low, middle, high = [await policy.decide(policy_input({"n": n})) for n in (1, 5, 6)]
     assert (low.allow, low.approvals_required) == (True, 0)
     assert (middle.allow, middle.approvals_required) == (True, 2)
     assert (high.allow, high.reasons[0].message) == (False, "the limit is 5")
-    assert not (await policy.decide(question({"n": 1}, subject="stranger"))).allow
+    assert not (await policy.decide(policy_input({"n": 1}, subject="stranger"))).allow
     assert policy.custom
 
 
@@ -57,10 +57,10 @@ decision := {"allow": true} if input.principal.subject == "root"
 else := data.effectgate.builtin.decision if input.phase == "propose"
 """
     policy = await opened(rego=folder({"a.rego": rego}))
-    assert (await policy.decide(question(subject="root"))).allow
-    assert (await policy.decide(question())).reasons[0].code == "granted"
+    assert (await policy.decide(policy_input(subject="root"))).allow
+    assert (await policy.decide(policy_input())).reasons[0].code == "granted"
     with pytest.raises(PolicyUnavailable, match="undefined"):
-        await policy.decide(question(phase="read"))
+        await policy.decide(policy_input(phase="read"))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ async def test_rules_may_be_gathered_from_other_packages(opened, folder):
     gather = CUSTOM + "deny contains message if some message in data.rules[_].deny"
     root = folder({"a.rego": gather, "b.rego": 'package rules.freeze\ndeny contains "frozen"'})
     policy = await opened(rego=root)
-    assert (await policy.decide(question())).reasons[0].message == "frozen"
+    assert (await policy.decide(policy_input())).reasons[0].message == "frozen"
 
 
 async def test_a_missing_folder_or_compiler_is_named(opened, folder, tmp_path, monkeypatch):
@@ -106,10 +106,10 @@ async def test_a_deny_whose_shape_depends_on_the_call_never_allows(opened, folde
     policy = await opened(rego=folder({"a.rego": CUSTOM + "deny := input.manifest.arguments.x"}))
     for value in (True, "x", {"x": True}, [1]):
         with pytest.raises(PolicyUnavailable, match="deny must be a set of messages"):
-            await policy.decide(question({"x": value}))
+            await policy.decide(policy_input({"x": value}))
 
 
-async def test_a_policy_that_fails_on_one_question_answers_the_next(opened, folder):
+async def test_a_policy_that_fails_on_one_input_answers_the_next(opened, folder):
     rego = """
 approvals_required := number if some number in input.manifest.arguments.numbers
 
@@ -135,10 +135,10 @@ deny contains "never" if count(numbers.range(0, input.manifest.arguments.hoard))
         ({"hoard": 10**12}, "cannot give OPA's answer to numbers.range"),
     ]:
         with pytest.raises(PolicyUnavailable, match=fault):
-            await policy.decide(question(arguments))
-        assert (await policy.decide(question())).allow
+            await policy.decide(policy_input(arguments))
+        assert (await policy.decide(policy_input())).allow
 
-    runaway = asyncio.create_task(policy.decide(question({"spin": [0] * 5000})))
+    runaway = asyncio.create_task(policy.decide(policy_input({"spin": [0] * 5000})))
     await asyncio.sleep(0)
     assert not runaway.done(), "a runaway evaluation must give the event loop back"
     with pytest.raises(PolicyUnavailable):
@@ -169,7 +169,9 @@ found contains time.format([time.now_ns(), "Europe/Stockholm", "Mon 15:04 MST"])
     subprocess.run(command, cwd=folder({"a.rego": rego}), check=True)
     monkeypatch.setenv("PATH", "")
     policy = await opened(bundle=tmp_path / "b.tar.gz")
-    decision = await policy.decide(question({"path": "/etc/a\nb", "address": "::ffff:10.0.0.1"}))
+    decision = await policy.decide(
+        policy_input({"path": "/etc/a\nb", "address": "::ffff:10.0.0.1"})
+    )
     assert [reason.code for reason in decision.reasons] == ["Fri 09:00 CET", "cidr", "glob"]
 
 
@@ -207,14 +209,14 @@ def test_policies_load_and_decide_in_4_gib_of_address_space(folder):
 import asyncio, pathlib, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
 from effectgate_policies import PolicySource, open_policy
-from tests.policies.questions import grant, question
+from tests.policies.questions import grant, policy_input
 
 async def main():
     sources = [PolicySource(timeout_ms=60_000)] * 4
     sources.append(PolicySource(bundle=pathlib.Path(sys.argv[1]), timeout_ms=60_000))
     for policy in [await open_policy(source, [grant()]) for source in sources]:
         for bulk in ([], [{}] * 300_000, []):
-            print((await policy.decide(question({"n": 6, "bulk": bulk}))).allow)
+            print((await policy.decide(policy_input({"n": 6, "bulk": bulk}))).allow)
 
 asyncio.run(main())
 """
@@ -261,7 +263,7 @@ deny contains "own" if args.own[args.key]
     policy = await opened(rego=folder({"a.rego": rego, "data.yaml": data}))
 
     with pytest.raises(PolicyUnavailable, match="format_int or to_number"):
-        await policy.decide(question({argument: near}))
-    assert not (await policy.decide(question({argument: exact}))).allow
+        await policy.decide(policy_input({argument: near}))
+    assert not (await policy.decide(policy_input({argument: exact}))).allow
     others = {"id": 1002, "tier": "gold", "own": {"1": True}, "key": 1}
-    assert (await policy.decide(question(others))).allow
+    assert (await policy.decide(policy_input(others))).allow

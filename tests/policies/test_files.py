@@ -7,8 +7,8 @@ import pytest
 from effectgate.config import ConfigError
 from effectgate.config.yaml_file import read_yaml
 from effectgate_policies import InvalidPolicy
-from effectgate_policies.sources import read_folder
-from tests.policies.questions import question
+from effectgate_policies.build.sources import read_folder
+from tests.policies.questions import policy_input
 
 pytestmark = pytest.mark.anyio
 
@@ -117,5 +117,5 @@ def test_data_files_are_joined_and_other_files_left_alone(folder):
 async def test_rules_and_data_are_enforced_whatever_their_case_and_line_ends(opened, folder):
     files = {"mail.REGO": RULE.replace("\n", "\r"), "Data.YAML": "\ufeffcountries: [SE, NO]\r\n"}
     policy = await opened(rego=folder(files))
-    allowed = [(await policy.decide(question({"to": to}))).allow for to in ("NO", "DK", False)]
+    allowed = [(await policy.decide(policy_input({"to": to}))).allow for to in ("NO", "DK", False)]
     assert allowed == [False, True, True]

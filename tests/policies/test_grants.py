@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from effectgate_policies import InvalidPolicy, PolicyUnavailable
-from effectgate_policies.grant_index import GrantIndex
-from tests.policies.questions import grant, question
+from effectgate_policies.engines.grant_index import GrantIndex
+from tests.policies.questions import grant, policy_input
 
 pytestmark = pytest.mark.anyio
 
@@ -58,7 +58,7 @@ def test_a_grant_that_cannot_mean_what_it_says_is_refused(fields, cause):
 
 async def test_approvers_may_wait_for_rego_to_ask_for_approvals(opened):
     policy = await opened([grant(approvers=["ann"], approvals=0)])
-    asked = question(phase="approve", subject="bob", roles=["approver"], proposer="bot")
+    asked = policy_input(phase="approve", subject="bob", roles=["approver"], proposer="bot")
     assert (await policy.decide(asked)).reasons[0].code == "approver_not_listed"
 
 
@@ -88,7 +88,7 @@ async def test_a_pattern_only_re2_refuses_is_a_load_error(opened):
 async def test_the_built_in_pack_needs_no_opa(opened, monkeypatch):
     monkeypatch.setenv("PATH", "")
     policy = await opened([grant(arguments={"n": {"max": 5}}), grant(approvals=1)])
-    decisions = [await policy.decide(question({"n": n})) for n in (5, 6)]
+    decisions = [await policy.decide(policy_input({"n": n})) for n in (5, 6)]
     assert [(d.allow, d.approvals_required) for d in decisions] == [(True, 0), (True, 1)]
     assert not policy.custom
 
@@ -113,8 +113,8 @@ async def test_the_built_in_pack_needs_no_opa(opened, monkeypatch):
 )
 async def test_a_constraint_tells_these_apart(opened, path, check, good, bad):
     policy = await opened([grant(arguments={path: check})])
-    assert (await policy.decide(question(good))).allow
-    assert not (await policy.decide(question(bad))).allow
+    assert (await policy.decide(policy_input(good))).allow
+    assert not (await policy.decide(policy_input(bad))).allow
 
 
 async def test_a_denial_says_what_would_help_and_nothing_private(opened):
@@ -126,7 +126,7 @@ async def test_a_denial_says_what_would_help_and_nothing_private(opened):
             grant(name="near", arguments={"n": {"min": 1, "max": 500}}, approvals=1),
         ]
     )
-    decision = await policy.decide(question({"n": 424242, "region": "private"}))
+    decision = await policy.decide(policy_input({"n": 424242, "region": "private"}))
     assert [reason.message for reason in decision.reasons] == [
         "grant near would allow this, with 1 approval, "
         "if n were a number of at least 1 and at most 500"
@@ -136,17 +136,17 @@ async def test_a_denial_says_what_would_help_and_nothing_private(opened):
 async def test_the_revision_follows_the_grants(opened):
     first, same, other = [await opened([grant(approvals=n)]) for n in (1, 1, 2)]
     assert first.revision == same.revision != other.revision
-    assert (await first.decide(question())).revision == first.revision
+    assert (await first.decide(policy_input())).revision == first.revision
 
 
 def test_a_decision_reads_only_its_own_grants_among_a_thousand():
     index = GrantIndex([grant(tools=[f"tool{n}"]) for n in range(1000)])
-    assert len(index.policy_input(question(tool="tool7"))["grants"]) == 1
+    assert len(index.with_grants(policy_input(tool="tool7"))["grants"]) == 1
 
 
 @given(st.text("ab.*?\n", min_size=1, max_size=6), st.text("ab.*\n", max_size=6))
 def test_the_index_selects_exactly_what_a_glob_matches(glob, name):
-    selected = GrantIndex([grant(tools=[glob])]).policy_input(question(tool=name))["grants"]
+    selected = GrantIndex([grant(tools=[glob])]).with_grants(policy_input(tool=name))["grants"]
     assert bool(selected) == fnmatchcase(name, glob)
 
 
@@ -157,8 +157,8 @@ def test_the_index_selects_exactly_what_a_glob_matches(glob, name):
 )
 async def test_a_mebibyte_of_arguments_is_judged_to_its_end(opened, bulk):
     policy = await opened([grant(arguments={"z": {"max": 5}})], timeout_ms=60_000)
-    questions = [question({"bulk": bulk(), "z": 5}), question({"bulk": bulk(), "z": 6})]
-    decisions = await asyncio.gather(*map(policy.decide, [*questions, question({"z": 5})]))
+    inputs = [policy_input({"bulk": bulk(), "z": 5}), policy_input({"bulk": bulk(), "z": 6})]
+    decisions = await asyncio.gather(*map(policy.decide, [*inputs, policy_input({"z": 5})]))
     assert [decision.allow for decision in decisions] == [True, False, True]
 
 
@@ -167,7 +167,7 @@ async def test_guest_memory_does_not_grow_with_the_number_of_decisions(opened):
 
     async def bytes_after(decisions):
         for n in range(decisions):
-            assert (await policy.decide(question({"a": f"{n}{'x' * (n % 2)}"}))).allow != n % 2
+            assert (await policy.decide(policy_input({"a": f"{n}{'x' * (n % 2)}"}))).allow != n % 2
         return len(policy._on_loop._instance._mapped())
 
     assert await bytes_after(10) >= await bytes_after(2000)
@@ -175,19 +175,19 @@ async def test_guest_memory_does_not_grow_with_the_number_of_decisions(opened):
 
 async def test_claims_may_be_any_mapping(opened):
     policy = await opened()
-    assert (await policy.decide(question(claims=MappingProxyType({"a": (1,)})))).allow
+    assert (await policy.decide(policy_input(claims=MappingProxyType({"a": (1,)})))).allow
 
 
 async def test_input_that_is_not_json_is_refused_and_harms_nothing(opened):
     policy = await opened()
     with pytest.raises(PolicyUnavailable, match="not valid JSON"):
-        await policy.decide(question({"a": "\ud800"}))
-    assert (await policy.decide(question())).allow
+        await policy.decide(policy_input({"a": "\ud800"}))
+    assert (await policy.decide(policy_input())).allow
 
 
 async def test_a_closed_policy_decides_nothing_and_leaves_its_successor_alone(opened):
     old, new = await opened(), await opened()
     await old.close()
     with pytest.raises(PolicyUnavailable, match="closed"):
-        await old.decide(question())
-    assert (await new.decide(question())).allow
+        await old.decide(policy_input())
+    assert (await new.decide(policy_input())).allow

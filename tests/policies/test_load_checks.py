@@ -10,7 +10,7 @@ from effectgate.cli import app
 from effectgate_policies import InvalidPolicy
 from effectgate_policies.loading import build_bundle
 from tests.config.conftest import with_tool
-from tests.policies.questions import question
+from tests.policies.questions import policy_input
 
 pytestmark = pytest.mark.anyio
 
@@ -238,8 +238,8 @@ deny contains message if some message in denied
     policy = await opened(
         rego=folder({"a.rego": rules, "b.rego": library, "c.rego": server, "site/data.json": "{}"})
     )
-    assert (await policy.decide(question({"n": 1}))).allow
-    assert (await policy.decide(question({"n": 2}))).reasons[0].message == "two"
+    assert (await policy.decide(policy_input({"n": 1}))).allow
+    assert (await policy.decide(policy_input({"n": 2}))).reasons[0].message == "two"
 
 
 async def test_a_package_that_the_rules_gather_from_is_checked(opened, folder):

@@ -11,14 +11,14 @@ import pytest
 from effectgate.identity import Role
 from effectgate_journal.states import State
 from effectgate_policies import moment
-from effectgate_policies.compiler import compile_pack
-from effectgate_policies.documents import encode
-from effectgate_policies.grant_index import GrantIndex
+from effectgate_policies.build.compiler import compile_pack
+from effectgate_policies.build.sources import PACK, digest, pack_sources
+from effectgate_policies.engines.encoding import encode
+from effectgate_policies.engines.grant_index import GrantIndex
+from effectgate_policies.engines.wasm.evaluator import Program
 from effectgate_policies.loading import COMPILED_PACK
-from effectgate_policies.machine import Program
-from effectgate_policies.question import ROLES, STATES, input_schema
-from effectgate_policies.sources import PACK, digest, pack_sources
-from tests.policies.questions import grant, question
+from effectgate_policies.policy_input import ROLES, STATES, input_schema
+from tests.policies.questions import grant, policy_input
 from tests.support.programs import program
 
 ROOT = Path(__file__).parents[2]
@@ -79,7 +79,7 @@ def test_the_published_schema_describes_what_a_policy_is_given():
         approvers=["ann"],
         require_task=True,
     )
-    document = json.loads(encode(GrantIndex([full]).policy_input(question({"n": 1}))))
+    document = json.loads(encode(GrantIndex([full]).with_grants(policy_input({"n": 1}))))
     validator = jsonschema_rs.validator_for(input_schema())
     assert len(document["grants"]) == 1
     assert validator.is_valid(document)

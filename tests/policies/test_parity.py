@@ -10,10 +10,10 @@ import pytest
 from pydantic import ValidationError
 
 from effectgate_policies import InvalidPolicy, Phase
-from effectgate_policies.builtins.values import plain
+from effectgate_policies.engines.builtins.values import plain
 from effectgate_policies.loading import build_bundle
 from tests.policies import operands
-from tests.policies.questions import grant, question
+from tests.policies.questions import grant, policy_input
 from tests.support.opa import OpaServer
 
 pytestmark = pytest.mark.anyio
@@ -79,11 +79,11 @@ def some_grant(random):
     )
 
 
-def some_question(random):
+def some_input(random):
     a, b, c, d = random.choices(SCALARS, k=4)
     nested = random.choice([c, {"a": c}, [c], [c, d], [{"a": c}], [{"a": c}, d], []])
     subject = random.choice(NAMES)
-    return question(
+    return policy_input(
         dict(random.sample([("a", a), ("b", b), ("c", nested)], random.choice([2, 3]))),
         phase=random.choice(["propose"] * 8 + ["approve"] * 3 + list(get_args(Phase))),
         subject=subject,
@@ -107,7 +107,7 @@ async def test_both_engines_decide_alike(opened, folder, tmp_path, custom):
             embedded = await opened(grants, bundle=bundle if custom else None, timeout_ms=30_000)
             server = await opened(grants, server=opa.url, timeout_ms=30_000)
             for _ in range(150 if custom else 40):
-                asked = some_question(random)
+                asked = some_input(random)
                 ours = replace(await embedded.decide(asked), revision="release-7")
                 assert ours == await server.decide(asked), (asked, grants)
                 codes.update(reason.code for reason in ours.reasons)
@@ -146,7 +146,9 @@ async def test_grants_match_awkward_values_alike(opened, tmp_path):
         server = await opened([made for made, _ in grants], server=opa.url, timeout_ms=30_000)
         for made, values in grants:
             for value in values:
-                asked = question({"a": value}, tool=made.tools[0], subject=operands.short(random))
+                asked = policy_input(
+                    {"a": value}, tool=made.tools[0], subject=operands.short(random)
+                )
                 ours, theirs = await embedded.decide(asked), await server.decide(asked)
                 assert ours.reasons == theirs.reasons, (made, asked)
                 allowed[ours.allow] += 1
@@ -168,4 +170,4 @@ async def test_neither_engine_drops_the_zeros_of_a_number(opened, folder, tmp_pa
                 ({"a": 5000.0}, False),
                 ({"c": 3}, False),
             ]:
-                assert (await policy.decide(question(arguments))).allow == allow
+                assert (await policy.decide(policy_input(arguments))).allow == allow

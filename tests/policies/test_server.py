@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from effectgate_policies import InvalidPolicy, PolicyUnavailable
-from effectgate_policies.bundle import pack_bundle
+from effectgate_policies.build.bundle import pack_bundle
 from effectgate_policies.loading import build_bundle
-from tests.policies.questions import question
+from tests.policies.questions import policy_input
 from tests.support.opa import OpaServer
 from tests.support.waiting import PATIENCE_S
 
@@ -55,13 +55,13 @@ decision := "private" if input.manifest.arguments.conflict
 async def test_anything_but_a_decision_names_the_fault(opened, echo, arguments, fault):
     policy = await opened(server=echo.url, **PATIENT)
     with pytest.raises(PolicyUnavailable, match=fault):
-        await policy.decide(question(arguments))
+        await policy.decide(policy_input(arguments))
 
 
 async def test_allow_alone_is_a_decision_and_a_denial_always_has_a_reason(opened, echo):
     policy = await opened(server=echo.url, **PATIENT)
-    allowed = await policy.decide(question({"answer": {"allow": True}}))
-    denied = await policy.decide(question({"answer": {"allow": False}}))
+    allowed = await policy.decide(policy_input({"answer": {"allow": True}}))
+    denied = await policy.decide(policy_input({"answer": {"allow": False}}))
     assert (allowed.allow, allowed.approvals_required, allowed.revision) == (True, 0, "unversioned")
     assert not denied.allow
     assert "gave no reason" in denied.reasons[0].message
@@ -72,12 +72,12 @@ async def test_an_outage_refuses_and_a_return_needs_no_reload(opened, tmp_path):
         opa.kill()
         policy = await opened(server=opa.url, **PATIENT)
         with pytest.raises(PolicyUnavailable, match="cannot be reached"):
-            await policy.decide(question())
+            await policy.decide(policy_input())
         opa.start()
-        assert (await policy.decide(question())).allow
+        assert (await policy.decide(policy_input())).allow
         opa.freeze()
         with pytest.raises(PolicyUnavailable, match="did not answer within 50 ms"):
-            await (await opened(server=opa.url, timeout_ms=50)).decide(question())
+            await (await opened(server=opa.url, timeout_ms=50)).decide(policy_input())
 
 
 async def test_the_token_is_sent_and_read_again_when_it_rotates(opened, tmp_path):
@@ -86,12 +86,12 @@ async def test_the_token_is_sent_and_read_again_when_it_rotates(opened, tmp_path
     with OpaServer(tmp_path, token="s3cret") as opa:
         policy = await opened(server=opa.url, token_file=token_file, **PATIENT)
         with pytest.raises(PolicyUnavailable, match="HTTP 401") as refusal:
-            await policy.decide(question())
+            await policy.decide(policy_input())
         assert "outdated" not in str(refusal.value)
         token_file.write_bytes("s3cret\r\n".encode("utf-8-sig"))
-        assert (await policy.decide(question())).allow
+        assert (await policy.decide(policy_input())).allow
         fixed = await opened(server=opa.url, token="s3cret", **PATIENT)
-        assert (await fixed.decide(question())).allow
+        assert (await fixed.decide(policy_input())).allow
 
 
 def self_signed(folder):
@@ -111,9 +111,9 @@ async def test_a_private_ca_is_trusted_only_when_named(opened, tmp_path):
     tls = self_signed(tmp_path)
     with OpaServer(tmp_path, tls=tls) as opa:
         trusting = await opened(server=opa.url, ca_file=tls[0], **PATIENT)
-        assert (await trusting.decide(question())).allow
+        assert (await trusting.decide(policy_input())).allow
         with pytest.raises(PolicyUnavailable, match="TLS handshake"):
-            await (await opened(server=opa.url, **PATIENT)).decide(question())
+            await (await opened(server=opa.url, **PATIENT)).decide(policy_input())
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ async def test_whatever_else_answers_is_asked_once_and_never_believed(opened, re
     async with RawTestServer(answer) as proxy:
         policy = await opened(server=str(proxy.make_url("/opa/")), **PATIENT)
         with pytest.raises(PolicyUnavailable, match="the policy server"):
-            await policy.decide(question())
+            await policy.decide(policy_input())
     assert paths == ["/opa/v1/data/effectgate/decision"]
 
 
@@ -157,7 +157,7 @@ async def until(policy, wanted):
     async with asyncio.timeout(PATIENCE_S):
         while True:
             try:
-                seen = (await policy.decide(question())).revision
+                seen = (await policy.decide(policy_input())).revision
             except PolicyUnavailable as error:
                 seen = str(error)
             if wanted in seen:
@@ -197,7 +197,7 @@ async def test_a_bundle_that_cannot_be_refreshed_goes_stale_and_recovers(opened,
 
             published.update(name="broken", content=pack_bundle({"a.rego": b"package a\nb := c"}))
             await until(limited, "bundle rules is stale")
-            assert (await unlimited.decide(question())).revision == "first"
+            assert (await unlimited.decide(policy_input())).revision == "first"
 
             published.update(name="first", content=build_bundle(None, "first").content)
             await until(limited, "first")  # rolled back, so OPA has nothing to activate
@@ -215,6 +215,6 @@ async def test_an_age_limit_that_cannot_be_checked_refuses(opened, echo, tmp_pat
     limited = {"max_bundle_age_ms": 60_000, **PATIENT}
     policy = await opened(server=echo.url, **limited)
     with pytest.raises(PolicyUnavailable, match="has loaded none"):
-        await policy.decide(question({"answer": {"allow": True}}))
+        await policy.decide(policy_input({"answer": {"allow": True}}))
     with OpaServer(tmp_path) as opa, pytest.raises(PolicyUnavailable, match="status plugin"):
-        await (await opened(server=opa.url, **limited)).decide(question())
+        await (await opened(server=opa.url, **limited)).decide(policy_input())

@@ -96,7 +96,7 @@ def is_principal(variant, subject):
 
 @cache
 def real_loop():
-    """The embedded policy may hand a slow question to a thread, which takes a real loop."""
+    """The embedded policy may hand a slow decision to a thread, which takes a real loop."""
     return asyncio.new_event_loop()
 
 

@@ -136,7 +136,7 @@ class Gateway:
 
 @dataclass
 class Asked:
-    """A question that the policy answered."""
+    """A decision that the policy made."""
 
     gateway: str
     seq: int
@@ -156,25 +156,27 @@ class _Policy:
         self.revision, self.custom = self._real.revision, gateway.world.custom_policy
         self.needs_grant = self._real.needs_grant
 
-    async def decide(self, question):
+    async def decide(self, policy_input):
         world = self._world
         when = (self._gateway.name, world.store.tip, world.clock.now_ms)
         if world.clock.now_s < world.policy_down_until_s or world.chance.strikes("policy error"):
             raise PolicyUnavailable("the policy did not answer")
         answer = self._gateway.process.create_future()
         delay_s = world.chance.delay_s("slow policy", 0.8)
-        world.outside.call_later(delay_s, self._evaluate, question, answer)
+        world.outside.call_later(delay_s, self._evaluate, policy_input, answer)
         decision = await answer
-        about = question["operation"] and question["operation"]["id"]
-        who = question["principal"]["subject"]
-        world.asked.append(Asked(*when, question["phase"], who, about, decision.allow))
+        about = policy_input["operation"] and policy_input["operation"]["id"]
+        who = policy_input["principal"]["subject"]
+        world.asked.append(Asked(*when, policy_input["phase"], who, about, decision.allow))
         await self._gateway.boundary()
         return decision
 
-    def _evaluate(self, question, answer):
+    def _evaluate(self, policy_input, answer):
         if not answer.done():
             asyncio._set_running_loop(None)
-            answer.set_result(configs.real_loop().run_until_complete(self._real.decide(question)))
+            answer.set_result(
+                configs.real_loop().run_until_complete(self._real.decide(policy_input))
+            )
 
     async def close(self):
         pass

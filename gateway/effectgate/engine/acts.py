@@ -17,7 +17,7 @@ from effectgate.engine.core import Core
 from effectgate.engine.decisions import decide, policy_unavailable
 from effectgate.engine.manifests import actor_of, digest_of, scope_of
 from effectgate.engine.masking import REDACTED, holds_mask
-from effectgate.engine.questions import question
+from effectgate.engine.questions import policy_input
 from effectgate.engine.redaction import Kept, redacted_paths, redaction, took_whole_answer
 from effectgate.engine.results import kept_result
 from effectgate.engine.validate import probe_again
@@ -49,15 +49,17 @@ class _Act:
     notes: list[facts.Note] = field(default_factory=list)
 
     async def authorise(self, phase: Phase) -> None:
-        asked = question(phase, self.caller, self.operation, self.core.now_ms(), self.core.data_key)
+        asked = policy_input(
+            phase, self.caller, self.operation, self.core.now_ms(), self.core.data_key
+        )
         try:
-            ruling = await decide(self.core.setup, asked, self.notes)
+            decision = await decide(self.core.setup, asked, self.notes)
         except PolicyUnavailable as error:
             raise policy_unavailable(error) from None
-        if not ruling.allow:
+        if not decision.allow:
             unseen = () if access.oversees(self.caller) else self.operation.fetched
             _, hide = redaction(self.core.setup.config, self.operation, self.core.data_key, unseen)
-            raise Refused("forbidden", hide("; ".join(each.message for each in ruling.reasons)))
+            raise Refused("forbidden", hide("; ".join(each.message for each in decision.reasons)))
 
     def require_proposer_or_operator(self) -> None:
         if not access.is_proposer(self.caller, self.operation):

@@ -12,11 +12,11 @@ from effectgate.config import ExpressionError, InvalidArguments, Prepared, Tool
 from effectgate.engine import access, views
 from effectgate.engine.aside import aside
 from effectgate.engine.core import Core, Stage, Ticket
-from effectgate.engine.decisions import decide, policy_unavailable, ruling_of
+from effectgate.engine.decisions import as_recorded, decide, policy_unavailable
 from effectgate.engine.manifests import draft_operation, keyed_id, manifest_of, scope_of
 from effectgate.engine.masking import REDACTED, paths_to_hidden, redacted
 from effectgate.engine.pacing import give_way
-from effectgate.engine.questions import first_phase, question
+from effectgate.engine.questions import first_phase, policy_input
 from effectgate.engine.redaction import NO_ARGUMENT, carries_mask, protected, redaction
 from effectgate.engine.room import share_of
 from effectgate.engine.setup import Setup
@@ -113,8 +113,8 @@ async def dry_run(core: Core, caller: Principal, proposal: Proposal) -> wire.Dry
     await _first_request(core, setup, caller, tool, draft)
     await give_way(len(draft.manifest))
     try:
-        asked = question(first_phase(draft), caller, draft, core.now_ms(), core.data_key)
-        ruling = ruling_of(await setup.policy.decide(asked))
+        asked = policy_input(first_phase(draft), caller, draft, core.now_ms(), core.data_key)
+        decision = as_recorded(await setup.policy.decide(asked))
     except PolicyUnavailable as error:
         raise policy_unavailable(error) from None
     halts = await core.journal.database.read(partial(queries.halts_on, draft))
@@ -122,7 +122,7 @@ async def dry_run(core: Core, caller: Principal, proposal: Proposal) -> wire.Dry
     latest = await core.journal.database.read(queries.quarantine)
     if latest and latest.release is None and draft.kind == "mutation":
         bars.append(latest.as_reason)
-    return views.dry_run(draft, core.data_key, ruling, bars)
+    return views.dry_run(draft, core.data_key, decision, bars)
 
 
 async def _admit_under_one_setup(
@@ -147,11 +147,11 @@ async def _admit(
     await give_way(len(draft.manifest))
     notes: list[facts.Note] = []
     try:
-        asked = question(first_phase(draft), caller, draft, core.now_ms(), core.data_key)
-        ruling = await decide(setup, asked, notes)
-        may_send = compared and ruling.allow and not ruling.approvals_required
+        asked = policy_input(first_phase(draft), caller, draft, core.now_ms(), core.data_key)
+        decision = await decide(setup, asked, notes)
+        may_send = compared and decision.allow and not decision.approvals_required
         if may_send and (setup.policy.custom or setup.shadow) and draft.kind == "mutation":
-            asked = question("dispatch", caller, draft, core.now_ms(), core.data_key)
+            asked = policy_input("dispatch", caller, draft, core.now_ms(), core.data_key)
             second = await decide(setup, asked, notes)
             may_send = second.allow and not second.approvals_required
     except PolicyUnavailable as error:
@@ -167,7 +167,7 @@ async def _admit(
 
     refusal_id = core.new_id("ref")
     on_record = core.allowance.is_clear(caller, core.now_ms())
-    if not ruling.allow:
+    if not decision.allow:
         if not on_record:
             raise Refused("forbidden", _DENIED_TOO_OFTEN)
         size_bytes = len(draft.manifest.encode()) + len(
@@ -175,7 +175,7 @@ async def _admit(
         )
         core.allowance.charge(caller, core.now_ms(), size_bytes)
         hide = redaction(None, draft, core.data_key)[1]
-        reasons = tuple(replace(each, message=hide(each.message)) for each in ruling.reasons)
+        reasons = tuple(replace(each, message=hide(each.message)) for each in decision.reasons)
         denial = Deny(candidate(replace(draft, id=own_id)), tuple(notes), reasons, refusal_id)
         return Admission(await core.commit(denial))
     target = prepared.target if prepared else None
@@ -189,7 +189,7 @@ async def _admit(
     )
     draft = replace(
         draft,
-        approvals_required=ruling.approvals_required,
+        approvals_required=decision.approvals_required,
         trace=current_trace(),
         answer_owed=draft.known_by_content and not proposal.waits,
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from effectgate.engine.decisions import decide
 from effectgate.engine.manifests import principal_of
-from effectgate.engine.questions import first_phase, question
+from effectgate.engine.questions import first_phase, policy_input
 from effectgate.engine.setup import Setup
 from effectgate.identity import Principal
 from effectgate_adapters import ToolsUnavailable
@@ -71,19 +71,19 @@ async def _ask(
     approvers = []
     for approval in operation.valid_approvals(now):
         if approver := _as_configured(setup, approval.approver, operation):
-            asked = question("approve", approver, operation, now.ms, key)
+            asked = policy_input("approve", approver, operation, now.ms, key)
             if (await decide(setup, asked, notes)).allow:
                 approvers.append(approver)
     phase: Phase = "read" if operation.kind == "read" else "dispatch"
-    ruling = await decide(
-        setup, question(phase, proposer, operation, now.ms, key, approvers), notes
+    decision = await decide(
+        setup, policy_input(phase, proposer, operation, now.ms, key, approvers), notes
     )
-    if not ruling.allow:
-        return Barred(ruling.reasons, is_denial=True)
-    required = ruling.approvals_required
+    if not decision.allow:
+        return Barred(decision.reasons, is_denial=True)
+    required = decision.approvals_required
     if setup.policy.custom and required < operation.approvals_required:
         # A rule that asks for approvals only at `propose` has not changed its mind.
-        asked = question(first_phase(operation), proposer, operation, now.ms, key, approvers)
+        asked = policy_input(first_phase(operation), proposer, operation, now.ms, key, approvers)
         first = await decide(setup, asked, notes)
         required = max(required, (first if first.allow else operation).approvals_required)
     return Allowed(required, frozenset(each.subject for each in approvers))

@@ -13,48 +13,50 @@ from effectgate_journal.encryption import DataKey
 from effectgate_journal.errors import Refused
 from effectgate_journal.locations import read_only
 from effectgate_journal.operation import Reason
-from effectgate_policies import Decision, Policy, PolicyUnavailable, Question
+from effectgate_policies import Decision, Policy, PolicyInput, PolicyUnavailable
 
 _SHADOW_TIMEOUT_S = 0.25
 
 
-async def decide(setup: Setup, question: Question, notes: list[facts.Note]) -> facts.Ruling:
+async def decide(
+    setup: Setup, policy_input: PolicyInput, notes: list[facts.Note]
+) -> facts.Decision:
     """Adds what is to be journaled to `notes`. Raises `PolicyUnavailable`."""
-    about = question["operation"]
-    with span("decision", about["id"] if about else "", phase=question["phase"]):
-        ruling = ruling_of(await setup.policy.decide(question))
-    asked = {name: value for name, value in question.items() if name != "manifest"}
-    notes.append(facts.Decided(asked, ruling))
+    about = policy_input["operation"]
+    with span("decision", about["id"] if about else "", phase=policy_input["phase"]):
+        live = as_recorded(await setup.policy.decide(policy_input))
+    asked = {name: value for name, value in policy_input.items() if name != "manifest"}
+    notes.append(facts.Decided(asked, live))
     if setup.shadow:
-        shadow = await _ask_shadow(setup.shadow, question)
-        if (shadow.allow, shadow.approvals_required) != (ruling.allow, ruling.approvals_required):
-            notes.append(facts.ShadowDisagreed(question["phase"], ruling, shadow))
-    return ruling
+        shadow = await _ask_shadow(setup.shadow, policy_input)
+        if (shadow.allow, shadow.approvals_required) != (live.allow, live.approvals_required):
+            notes.append(facts.ShadowDisagreed(policy_input["phase"], live, shadow))
+    return live
 
 
 def policy_unavailable(error: PolicyUnavailable) -> Refused:
     return Refused("policy_unavailable", str(error), retry_after_ms=1000)
 
 
-def ruling_of(decision: Decision) -> facts.Ruling:
+def as_recorded(decision: Decision) -> facts.Decision:
     reasons = tuple(Reason(each.code, each.message) for each in decision.reasons)
-    return facts.Ruling(decision.allow, decision.approvals_required, reasons, decision.revision)
+    return facts.Decision(decision.allow, decision.approvals_required, reasons, decision.revision)
 
 
-async def _ask_shadow(shadow: Policy, question: Question) -> facts.Ruling:
+async def _ask_shadow(shadow: Policy, policy_input: PolicyInput) -> facts.Decision:
     try:
         async with asyncio.timeout(_SHADOW_TIMEOUT_S):
-            return ruling_of(await shadow.decide(question))
+            return as_recorded(await shadow.decide(policy_input))
     except (PolicyUnavailable, TimeoutError) as error:
         reason = Reason("policy_unavailable", str(error) or "the shadow policy was too slow")
-        return facts.Ruling(False, 0, (reason,), shadow.revision)
+        return facts.Decision(False, 0, (reason,), shadow.revision)
 
 
 @dataclass(frozen=True, slots=True)
 class Recorded:
     operation_id: str
     at_ms: int
-    question: Question
+    policy_input: PolicyInput
     allow: bool
     approvals_required: int
 
@@ -68,6 +70,6 @@ def recorded_decisions(journal_url: str, key: DataKey | None) -> Iterator[Record
                 manifest = true_manifest(operation, key)
                 if fact.tool_revision:
                     manifest |= {"tool_revision": fact.tool_revision, "resource": fact.resource}
-                question = cast(Question, {**fact.input, "manifest": manifest})
+                policy_input = cast(PolicyInput, {**fact.input, "manifest": manifest})
                 allow, required = fact.ruling.allow, fact.ruling.approvals_required
-                yield Recorded(operation.id, event.at_ms, question, allow, required)
+                yield Recorded(operation.id, event.at_ms, policy_input, allow, required)

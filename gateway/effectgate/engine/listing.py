@@ -10,7 +10,7 @@ from effectgate.config import Tool
 from effectgate.engine import access, task_views, views, waiting
 from effectgate.engine.core import Core
 from effectgate.engine.decisions import policy_unavailable
-from effectgate.engine.questions import listing_question
+from effectgate.engine.questions import listing_input
 from effectgate.engine.task_masking import shown_events
 from effectgate.identity import Principal
 from effectgate_adapters import ToolsUnavailable
@@ -97,7 +97,7 @@ async def tools(core: Core, caller: Principal) -> list[Tool]:
     setup, allowed = core.setup, []
     for tool in setup.config.tools.values():
         try:
-            decision = await setup.policy.decide(listing_question(caller, tool, core.now_ms()))
+            decision = await setup.policy.decide(listing_input(caller, tool, core.now_ms()))
         except PolicyUnavailable as error:
             raise policy_unavailable(error) from None
         if decision.allow:

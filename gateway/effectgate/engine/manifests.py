@@ -22,7 +22,7 @@ from effectgate_journal.encryption import DataKey
 from effectgate_journal.errors import Undecryptable
 from effectgate_journal.operation import Actor, Json, Operation, Step
 from effectgate_journal.tasks import Task
-from effectgate_policies.question import ManifestFacts
+from effectgate_policies.policy_input import ManifestFacts
 
 LARGEST_INTEGER = 2**53 - 1
 

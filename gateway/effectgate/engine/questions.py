@@ -7,22 +7,22 @@ from effectgate.engine.manifests import draft_operation, true_manifest
 from effectgate.identity import Principal
 from effectgate_journal.encryption import DataKey
 from effectgate_journal.operation import Json, Operation
-from effectgate_policies import Phase, Question, moment
-from effectgate_policies.question import AttemptFacts, PrincipalFacts
+from effectgate_policies import Phase, PolicyInput, moment
+from effectgate_policies.policy_input import AttemptFacts, PrincipalFacts
 
 
 def first_phase(operation: Operation) -> Phase:
     return "read" if operation.kind == "read" else "propose"
 
 
-def question(
+def policy_input(
     phase: Phase,
     principal: Principal,
     operation: Operation,
     now_ms: int,
     key: DataKey | None,
     approvers: Sequence[Principal] = (),
-) -> Question:
+) -> PolicyInput:
     step = operation.open_step
     attempt: AttemptFacts | None = None
     if phase == "dispatch" and step:
@@ -51,7 +51,7 @@ def question(
     }
 
 
-def listing_question(principal: Principal, tool: Tool, now_ms: int) -> Question:
+def listing_input(principal: Principal, tool: Tool, now_ms: int) -> PolicyInput:
     """Whether to show this caller the tool at all."""
     return {
         "phase": "list",
@@ -74,7 +74,7 @@ def listing_question(principal: Principal, tool: Tool, now_ms: int) -> Question:
     }
 
 
-def trial_question(
+def sample_input(
     config: Config,
     principal: Principal,
     tool_name: str,
@@ -82,13 +82,13 @@ def trial_question(
     *,
     phase: Phase | None = None,
     now_ms: int,
-) -> Question:
+) -> PolicyInput:
     """About a call that nobody has made. Raises `InvalidArguments`."""
     tool = config.tools[tool_name]
     if phase == "list":
-        return listing_question(principal, tool, now_ms)
+        return listing_input(principal, tool, now_ms)
     draft = draft_operation("trial", tool, arguments, principal, principal.tenant)
-    return question(phase or first_phase(draft), principal, draft, now_ms, None)
+    return policy_input(phase or first_phase(draft), principal, draft, now_ms, None)
 
 
 def _principal(principal: Principal) -> PrincipalFacts:

@@ -80,16 +80,16 @@ def _without(shown: Mapping[str, object], name: str) -> Json:
 
 
 def _decision(event: facts.Event, decided: facts.Decided) -> Json:
-    ruling = decided.ruling
+    decision = decided.ruling
     return {
         "seq": event.seq,
         "at": views.timestamp(event.at_ms),
         "phase": decided.input["phase"],
         "subject": decided.input["principal"]["subject"],
-        "allow": ruling.allow,
-        "approvals_required": ruling.approvals_required,
-        "codes": [each.code for each in ruling.reasons],
-        "policy_revision": ruling.policy_revision,
+        "allow": decision.allow,
+        "approvals_required": decision.approvals_required,
+        "codes": [each.code for each in decision.reasons],
+        "policy_revision": decision.policy_revision,
     }
 
 

@@ -9,7 +9,7 @@ from effectgate.config.confinement import CPU_S
 from effectgate.engine.core import Core
 from effectgate.engine.decisions import policy_unavailable
 from effectgate.engine.pacing import LARGE_BYTES
-from effectgate.engine.questions import listing_question
+from effectgate.engine.questions import listing_input
 from effectgate.engine.setup import Setup
 from effectgate.identity import Principal
 from effectgate_journal.errors import Refused
@@ -25,7 +25,7 @@ async def effort_for(
     if not setup.policy.needs_grant:  # only the whole call can tell
         return CPU_S
     try:
-        listed = await setup.policy.decide(listing_question(caller, tool, core.now_ms()))
+        listed = await setup.policy.decide(listing_input(caller, tool, core.now_ms()))
     except PolicyUnavailable as error:
         raise policy_unavailable(error) from None
     if listed.allow:

@@ -310,19 +310,19 @@ def _with_digest(data: Json, digest: str) -> Json:
 
 
 def dry_run(
-    draft: Operation, key: DataKey, ruling: facts.Ruling, halts: list[Reason]
+    draft: Operation, key: DataKey, decision: facts.Decision, halts: list[Reason]
 ) -> wire.DryRun:
     manifest, hide = redaction(None, draft, key)
     return {
         "manifest": manifest,
         "manifest_digest": draft.manifest_digest,
         "decision": {
-            "allow": ruling.allow,
-            "approvals_required": ruling.approvals_required,
-            "reasons": _reasons(ruling.reasons, hide),
-            "policy_revision": ruling.policy_revision,
+            "allow": decision.allow,
+            "approvals_required": decision.approvals_required,
+            "reasons": _reasons(decision.reasons, hide),
+            "policy_revision": decision.policy_revision,
         },
-        "reasons": _reasons([*ruling.reasons, *halts], hide),
+        "reasons": _reasons([*decision.reasons, *halts], hide),
     }
 
 

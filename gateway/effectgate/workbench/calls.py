@@ -1,4 +1,4 @@
-"""An imagined call, and the question the gateway would ask its policy about it."""
+"""An imagined call, and the input that the gateway would give its policy for it."""
 
 import time
 from dataclasses import replace
@@ -11,10 +11,10 @@ from pydantic import AfterValidator, model_validator
 from effectgate.config import Config, InvalidArguments, Tool
 from effectgate.config.errors import suggestion
 from effectgate.config.section import Name, Section, Text
-from effectgate.engine.questions import trial_question
+from effectgate.engine.questions import sample_input
 from effectgate.identity import Principal, Role
 from effectgate.workbench.bench import WorkbenchError
-from effectgate_policies import Phase, Question
+from effectgate_policies import Phase, PolicyInput
 
 _TRIAL_ID = "trial"
 
@@ -56,7 +56,7 @@ class Call(Section):
         return self
 
 
-def question_of(config: Config, call: Call) -> Question:
+def input_of(config: Config, call: Call) -> PolicyInput:
     """Raises `WorkbenchError`, so that a slip in the call is never mistaken for a denial."""
     tool_named(config, call.tool)
     principal = _principal(config, call)
@@ -67,7 +67,7 @@ def question_of(config: Config, call: Call) -> Question:
     now_ms = _unix_ms(call.at) if call.at else time.time_ns() // 1_000_000
     try:
         rfc8785.dumps([call.arguments, call.claims])
-        asked = trial_question(
+        asked = sample_input(
             config, proposer, call.tool, call.arguments, phase=call.phase, now_ms=now_ms
         )
     except (InvalidArguments, rfc8785.CanonicalizationError) as error:

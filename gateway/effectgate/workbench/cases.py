@@ -12,10 +12,10 @@ from effectgate.config.section import Count, Section, Text
 from effectgate.config.site import Site
 from effectgate.config.yaml_file import read_yaml
 from effectgate.workbench.bench import Bench, WorkbenchError, verdict
-from effectgate.workbench.calls import Call, question_of
-from effectgate_policies import Policy, PolicyUnavailable, Question
-from effectgate_policies.rego_tests import Trial, run_rego_tests
-from effectgate_policies.sources import case_files
+from effectgate.workbench.calls import Call, input_of
+from effectgate_policies import Policy, PolicyInput, PolicyUnavailable
+from effectgate_policies.build.sources import case_files
+from effectgate_policies.rego_tests import TestResult, run_rego_tests
 
 
 class Case(Call):
@@ -38,12 +38,12 @@ class CaseFile(Section):
 @dataclass(frozen=True, slots=True)
 class _Prepared:
     case: Case
-    question: Question
+    policy_input: PolicyInput
     file: Path
     line: int
 
 
-async def run_tests(bench: Bench, paths: Sequence[Path]) -> list[Trial]:
+async def run_tests(bench: Bench, paths: Sequence[Path]) -> list[TestResult]:
     """The cases in `paths`; with none, those in the usual places and the Rego tests.
 
     Raises `ConfigError`, `InvalidPolicy`, `WorkbenchError`.
@@ -53,14 +53,14 @@ async def run_tests(bench: Bench, paths: Sequence[Path]) -> list[Trial]:
     if not paths:
         files = case_files(bench.folder, nested=False) + (case_files(rego) if rego else [])
     cases = _prepare(bench.config, list({file.resolve(): file for file in files}.values()))
-    trials = run_rego_tests(rego) if rego else []
-    trials += [await _try(bench.policy, case) for case in cases]
-    if all(trial.result == "skipped" for trial in trials):
+    tests = run_rego_tests(rego) if rego else []
+    tests += [await _try(bench.policy, case) for case in cases]
+    if all(test.result == "skipped" for test in tests):
         raise WorkbenchError(
             "no tests ran; put cases in a file named like grants_test.yaml, "
             "beside the configuration or in the Rego folder"
         )
-    return trials
+    return tests
 
 
 def _files_at(path: Path) -> list[Path]:
@@ -88,7 +88,7 @@ def _prepare(config: Config, files: Sequence[Path]) -> list[_Prepared]:
             site = root.at("cases", index)
             try:
                 line = root.file.line_of(site.location)
-                prepared.append(_Prepared(case, question_of(config, case), file, line))
+                prepared.append(_Prepared(case, input_of(config, case), file, line))
             except WorkbenchError as error:
                 site.report(str(error))
     if problems:
@@ -96,19 +96,19 @@ def _prepare(config: Config, files: Sequence[Path]) -> list[_Prepared]:
     return prepared
 
 
-async def _try(policy: Policy, prepared: _Prepared) -> Trial:
+async def _try(policy: Policy, prepared: _Prepared) -> TestResult:
     case = prepared.case
     try:
-        shortfall = await _shortfall(policy, case, prepared.question)
+        shortfall = await _shortfall(policy, case, prepared.policy_input)
     except PolicyUnavailable as error:
         shortfall = str(error)
     name = case.name or f"{case.subject} calls {case.tool}"
     result: Literal["passed", "failed"] = "failed" if shortfall else "passed"
-    return Trial(name, str(prepared.file), prepared.line, result, shortfall)
+    return TestResult(name, str(prepared.file), prepared.line, result, shortfall)
 
 
-async def _shortfall(policy: Policy, case: Case, question: Question) -> str:
-    decision = await policy.decide(question)
+async def _shortfall(policy: Policy, case: Case, policy_input: PolicyInput) -> str:
+    decision = await policy.decide(policy_input)
     expected = verdict(case.expect == "allow", case.approvals)
     got = verdict(decision.allow, decision.approvals_required)
     because = "; ".join(reason.message for reason in decision.reasons) or "no reason"

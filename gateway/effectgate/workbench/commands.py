@@ -15,13 +15,13 @@ from effectgate.config import ConfigError, load_config
 from effectgate.durations import parse_duration_ms
 from effectgate.pairs import InvalidPair, read_pairs
 from effectgate.workbench.bench import WorkbenchError, open_bench, verdict
-from effectgate.workbench.calls import Call, question_of, tool_named
+from effectgate.workbench.calls import Call, input_of, tool_named
 from effectgate.workbench.cases import run_tests
 from effectgate.workbench.replay import replay
 from effectgate_journal.errors import JournalError
 from effectgate_policies import Grant, PolicyError
-from effectgate_policies.documents import encode
-from effectgate_policies.grant_index import GrantIndex
+from effectgate_policies.engines.encoding import encode
+from effectgate_policies.engines.grant_index import GrantIndex
 from effectgate_policies.loading import build_bundle
 
 CANNOT_TRY = (ConfigError, InvalidPair, JournalError, PolicyError, WorkbenchError)
@@ -39,16 +39,16 @@ class Report:
 
 async def try_tests(config: Path, candidate: Path | None, paths: Sequence[Path]) -> Report:
     async with open_bench(config, candidate) as bench:
-        trials = await run_tests(bench, paths)
-    results = Counter(trial.result for trial in trials)
+        tests = await run_tests(bench, paths)
+    results = Counter(test.result for test in tests)
     counts = {result: results[result] for result in ("passed", "failed", "skipped")}
     lines = [
-        f"{trial.file}:{trial.line}: {trial.name}: {trial.detail}"
-        for trial in trials
-        if trial.result == "failed"
+        f"{test.file}:{test.line}: {test.name}: {test.detail}"
+        for test in tests
+        if test.result == "failed"
     ]
     lines.append(", ".join(f"{count} {result}" for result, count in counts.items() if count))
-    return Report(not counts["failed"], {**counts, "tests": [*map(asdict, trials)]}, lines)
+    return Report(not counts["failed"], {**counts, "tests": [*map(asdict, tests)]}, lines)
 
 
 async def try_call(
@@ -67,9 +67,9 @@ async def try_call(
             first = error.errors()[0]
             causes = [*map(str, first["loc"][:1]), first["msg"].removeprefix("Value error, ")]
             raise WorkbenchError(": ".join(causes)) from None
-        question = question_of(bench.config, call)
-        decision = await bench.policy.decide(question)
-    given = json.loads(encode(GrantIndex(bench.config.grants).policy_input(question)))
+        policy_input = input_of(bench.config, call)
+        decision = await bench.policy.decide(policy_input)
+    given = json.loads(encode(GrantIndex(bench.config.grants).with_grants(policy_input)))
     lines = [verdict(decision.allow, decision.approvals_required)]
     lines += [f"  {reason.code}: {reason.message}" for reason in decision.reasons]
     return Report(decision.allow, {"decision": asdict(decision), "input": given}, lines)

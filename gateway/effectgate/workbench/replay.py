@@ -1,4 +1,4 @@
-"""Puts the journal's recorded questions to a candidate policy, and tells which answers change."""
+"""Gives the journal's recorded inputs to a candidate policy, and lists the changed decisions."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from effectgate.engine.decisions import Recorded, recorded_decisions
 from effectgate.workbench.bench import Bench, WorkbenchError, verdict
 from effectgate_journal.key_files import read_data_key
 from effectgate_policies import Policy, PolicyUnavailable, Reason, moment
-from effectgate_policies.question import AttemptFacts
+from effectgate_policies.policy_input import AttemptFacts
 
 FAULT = "no decision"
 
@@ -78,19 +78,19 @@ def _implied_dispatch(
 
     The built-in pack answers the two alike, so the gateway asks it once. A candidate may not.
     """
-    asked = recorded.question
+    asked = recorded.policy_input
     tool = config.tools.get(asked["manifest"]["tool"])
     if not tool or asked["phase"] != "propose" or not recorded.allow or recorded.approvals_required:
         return None
     same_operation = following and following.operation_id == recorded.operation_id
-    if following and same_operation and following.question["phase"] == "dispatch":
+    if following and same_operation and following.policy_input["phase"] == "dispatch":
         return None
     first: AttemptFacts = {"step": tool.plan.steps[0].name, "number": 1}
-    return replace(recorded, question={**asked, "phase": "dispatch", "attempt": first})
+    return replace(recorded, policy_input={**asked, "phase": "dispatch", "attempt": first})
 
 
 async def _flip(policy: Policy, recorded: Recorded) -> Flip | None:
-    asked = recorded.question
+    asked = recorded.policy_input
     try:
         decision = await policy.decide(asked)
         now, reasons = verdict(decision.allow, decision.approvals_required), decision.reasons

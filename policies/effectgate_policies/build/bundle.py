@@ -1,0 +1,69 @@
+"""OPA's bundle format: a gzipped tar of Rego, data, a manifest and, once built, WebAssembly."""
+
+import gzip
+import io
+import json
+import tarfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+
+from effectgate_policies.build.sources import MAX_BYTES, MAX_FILES
+from effectgate_policies.errors import InvalidPolicy
+
+WASM = "policy.wasm"
+DATA = "data.json"
+MANIFEST = ".manifest"
+NEEDS_DATA = "effectgate_needs_data"
+
+
+def read_bundle(path: Path) -> dict[str, bytes]:
+    """Its files by relative path. Raises `InvalidPolicy`."""
+    files: dict[str, bytes] = {}
+    room = MAX_BYTES
+    try:
+        with tarfile.open(path, "r:gz") as archive:
+            for count, member in enumerate(archive):
+                room -= member.size
+                if room < 0 or count > MAX_FILES:
+                    raise InvalidPolicy(f"{path}: over {MAX_BYTES >> 20} MiB or {MAX_FILES} files")
+                name = PurePosixPath(member.name.lstrip("/"))
+                if member.isdir():
+                    continue
+                content = archive.extractfile(member) if member.isfile() else None
+                if content is None or ".." in name.parts:
+                    raise InvalidPolicy(f"{path}: {member.name!r} is not a file inside the bundle")
+                files[str(name)] = content.read()
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError):
+        raise InvalidPolicy(
+            f"{path}: not a whole bundle (a .tar.gz); make one with `effectgate policy build`"
+        ) from None
+    except OSError as error:
+        raise InvalidPolicy(f"{path}: {error.strerror}") from None
+    return files
+
+
+def bundle_revision(path: Path, files: Mapping[str, bytes]) -> str:
+    try:
+        return str(json.loads(files.get(MANIFEST, b"{}")).get("revision", ""))
+    except (ValueError, AttributeError):
+        raise InvalidPolicy(f"{path}: its {MANIFEST} is not a JSON object") from None
+
+
+def needed_data(files: Mapping[str, bytes]) -> list[tuple[str, ...]]:
+    """The paths that its rules read, and that it lacked when it was built."""
+    match json.loads(files.get(MANIFEST, b"{}")):
+        case {"metadata": dict(metadata)} if isinstance(paths := metadata.get(NEEDS_DATA), list):
+            return [tuple(map(str, path)) for path in paths if path and isinstance(path, list)]
+    return []
+
+
+def pack_bundle(files: Mapping[str, bytes]) -> bytes:
+    """The same files always give the same bytes."""
+    tar = io.BytesIO()
+    with tarfile.open(fileobj=tar, mode="w") as archive:
+        for name, content in sorted(files.items()):
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return gzip.compress(tar.getvalue(), mtime=0)

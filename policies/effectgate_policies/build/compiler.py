@@ -1,0 +1,199 @@
+"""Joins a team's Rego to the built-in pack and compiles the two.
+
+Rego ignores a rule that nothing refers to. For a `deny` that means allowing what someone meant to
+forbid, so a rule that looks meant for the pack but would never be consulted is a load error.
+"""
+
+import json
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from effectgate_policies.build.bundle import (
+    DATA,
+    MANIFEST,
+    NEEDS_DATA,
+    WASM,
+    pack_bundle,
+    read_bundle,
+)
+from effectgate_policies.build.checks.inputs import decision_files, input_problems
+from effectgate_policies.build.checks.names import Missing, missing_references, unread_rules
+from effectgate_policies.build.checks.operands import operand_problems
+from effectgate_policies.build.checks.outputs import output_problems
+from effectgate_policies.build.references import arguments_read
+from effectgate_policies.build.sources import Sources, digest, pack_sources
+from effectgate_policies.build.syntax import RegoFile, Rule
+from effectgate_policies.build.workspace import Workspace, workspace
+from effectgate_policies.decision import DECISION
+from effectgate_policies.errors import InvalidPolicy
+from effectgate_policies.policy import ArgumentUse
+
+INVALID_PATTERNS = "effectgate/builtin/arguments/invalid_patterns"
+
+_PACK_FOLDER = "effectgate-pack"
+_PACK_ENTRY = "effectgate/decision.rego"
+_HOOKS = ("effectgate.custom.deny", "effectgate.custom.approvals_required")
+_PACKAGE = re.compile(r"^\s*package\s+([\w.]+)", re.MULTILINE)
+_HOOK_RULE = re.compile(r"^(deny|approvals_required)\s+(contains|:=)", re.MULTILINE)
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Compiled:
+    wasm: bytes
+    data: bytes
+    rego: Mapping[str, str]
+    revision: str
+    written: Mapping[str, str] = field(default_factory=dict)
+    """The team's own files, for saying where something is."""
+    missing_data: tuple[Missing, ...] = ()
+    """What rules need and the policy lacks. Only an OPA server could have it from elsewhere."""
+    arguments_read: tuple[ArgumentUse, ...] = ()
+
+    @property
+    def has_pack(self) -> bool:
+        return any(map(_is_of_pack, self.rego))
+
+    def bundle(self) -> bytes:
+        """One file for both engines: a server reads the Rego, the embedded one the WebAssembly."""
+        packages = re.findall(r"^\s*package\s+(\w+)", "\n".join(self.rego.values()), re.MULTILINE)
+        # Naming roots lets a server hold other bundles, and its own `system.authz`, beside this.
+        roots = sorted({"effectgate", *packages, *json.loads(self.data)})
+        about: dict[str, object] = {"revision": self.revision, "roots": roots, "rego_version": 1}
+        if self.missing_data:  # so that a gateway without `opa` knows of it
+            about["metadata"] = {NEEDS_DATA: [each.reference.path for each in self.missing_data]}
+        manifest = json.dumps(about)
+        rego = {name: text.encode() for name, text in self.rego.items()}
+        return pack_bundle({**rego, WASM: self.wasm, DATA: self.data, MANIFEST: manifest.encode()})
+
+
+def compile_pack() -> bytes:
+    with workspace(pack_sources()) as space:
+        return build_wasm(space, DECISION, INVALID_PATTERNS)
+
+
+def compile_custom(sources: Sources) -> Compiled:
+    """Raises `InvalidPolicy`."""
+    _check_tests(sources)
+    sources = sources.without_tests()
+    with workspace(sources) as space:
+        files = space.parse()
+        rules = parsed_rules(files)
+        pack = pack_files(rules)
+        space.add(pack)
+        _check_rules(sources, files)
+        wasm = build_wasm(space, DECISION)
+        if not _define(rules, "effectgate.decision"):
+            _check_extension(sources, files)
+        missing = _check_references(space, files)
+    revision = digest((pack_sources().digest() + sources.digest()).encode())
+    rego, read = sources.rego() | pack, arguments_read(decision_files(files))
+    return Compiled(wasm, space.data, rego, f"sha256:{revision}", sources.files, missing, read)
+
+
+def check_built(origin: Path, compiled: Compiled) -> Compiled:
+    """Checks the Rego that a bundle was built from. Needs `opa`. Raises `InvalidPolicy`."""
+    own = {name: text for name, text in compiled.rego.items() if not _is_of_pack(name)}
+    with workspace(sources := Sources(origin, own | {DATA: compiled.data.decode()})) as space:
+        _check_rules(sources, files := space.parse())
+        # Without the pack, it was built in another way, and may not hold all of its Rego.
+        missing = _check_references(space, files) if compiled.has_pack else compiled.missing_data
+    read = arguments_read(decision_files(files))
+    return replace(compiled, missing_data=missing, arguments_read=read)
+
+
+def _check_rules(sources: Sources, files: Sequence[RegoFile]) -> None:
+    rules = parsed_rules(files)
+    uses_pack = not _define(rules, "effectgate.decision") or any(
+        "effectgate.builtin" in text for text in sources.files.values()
+    )
+    if problems := [
+        *input_problems(files),
+        *output_problems(rules, pack_reads_hooks=uses_pack),
+        *operand_problems(decision_files(files)),
+    ]:
+        raise InvalidPolicy("\n".join(problems))
+
+
+def _check_references(space: Workspace, files: Sequence[RegoFile]) -> tuple[Missing, ...]:
+    """Gives the data that rules need, and that is not there under any similar name."""
+    sources, parsed = space.sources, {file.path for file in files}
+    unparsed = [
+        package
+        for name, text in sources.files.items()
+        if sources.origin / name not in parsed
+        for package in _PACKAGE.findall(text)
+    ]
+    found = list(missing_references(files, unparsed, json.loads(space.data)))
+    needed = [each for each in found if each.is_misspelt or not each.reference.is_optional]
+    for each in found:
+        if each not in needed:
+            logger.warning("%s", each.message)
+    if any(each.is_misspelt for each in needed):
+        raise InvalidPolicy("\n".join(dict.fromkeys(each.message for each in needed)))
+    return tuple(needed)
+
+
+def _check_tests(sources: Sources) -> None:
+    """`opa test` loads such a rule, so its tests would pass."""
+    for name in sorted(sources.files.keys() - sources.without_tests().files.keys()):
+        text = sources.files[name]
+        if "effectgate.custom" in _PACKAGE.findall(text) and (found := _HOOK_RULE.search(text)):
+            line = text.count("\n", 0, found.start()) + 1
+            raise InvalidPolicy(
+                f"{sources.origin / name}:{line}: a file whose name ends in _test.rego is not "
+                f"enforced; move `{found[1]}` to another, or rename this one"
+            )
+
+
+def parsed_rules(files: Sequence[RegoFile]) -> list[Rule]:
+    return [rule for file in files for rule in file.rules()]
+
+
+def _is_of_pack(name: str) -> bool:
+    return name.startswith(f"{_PACK_FOLDER}/")
+
+
+def pack_files(rules: Sequence[Rule]) -> dict[str, str]:
+    """The pack's files, less those that these rules replace."""
+    files = dict(pack_sources().files)
+    if _define(rules, "effectgate.decision"):
+        del files[_PACK_ENTRY]
+        if _define(rules, "effectgate.builtin"):
+            files.clear()
+    return {f"{_PACK_FOLDER}/{name}": text for name, text in files.items()}
+
+
+def _define(rules: Sequence[Rule], path: str) -> bool:
+    return any(f"{rule.path}.".startswith(f"{path}.") for rule in rules)
+
+
+def build_wasm(space: Workspace, *entry_points: str) -> bytes:
+    """Raises `InvalidPolicy`."""
+    output = space.root / "bundle.tar.gz"
+    flags = [f"--entrypoint={name}" for name in entry_points]
+    finished = space.run("build", "--target=wasm", *flags, f"--output={output}", "--bundle", ".")
+    if finished.returncode:
+        raise space.failure(finished)
+    return read_bundle(output)[WASM]
+
+
+def _check_extension(sources: Sources, files: Sequence[RegoFile]) -> None:
+    rules = parsed_rules(files)
+    for rule in rules:
+        if _define([rule], "effectgate.builtin"):
+            raise InvalidPolicy(
+                f"{rule.where}: effectgate.builtin belongs to the built-in pack; add rules in "
+                "package effectgate.custom, or replace the pack by defining effectgate.decision"
+            )
+    if unread := next(unread_rules(files, rules), None):
+        raise InvalidPolicy(unread)
+    if not any(_define(rules, hook) for hook in _HOOKS):
+        raise InvalidPolicy(
+            f"{sources.origin}: no rule here has any effect; define `deny` or `approvals_required` "
+            "in package effectgate.custom, or `decision` in package effectgate"
+        )

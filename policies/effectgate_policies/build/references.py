@@ -1,0 +1,131 @@
+"""The fixed paths into `data` and `input` that Rego reads, however it spells them.
+
+A path is followed through imports, through rules that only name one, such as
+`office := data.office`, and through variables that are assigned once.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from effectgate_policies.build.syntax import Node, RegoFile, as_call, descendants, fixed_prefix
+from effectgate_policies.policy import ArgumentUse
+
+Keys = tuple[str, ...]
+_Names = Mapping[str, Keys]
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    path: Keys
+    """It starts with `data` or `input`."""
+    where: str
+    is_optional: bool
+    """The rule says what holds without it: it is negated, or a value with a fallback."""
+
+
+def arguments_read(files: Sequence[RegoFile]) -> tuple[ArgumentUse, ...]:
+    uses = (
+        ArgumentUse(each.path[3:], each.where)
+        for each in references(files)
+        if each.path[:3] == ("input", "manifest", "arguments") and each.path[3:]
+    )
+    return tuple(dict.fromkeys(uses))
+
+
+def references(files: Sequence[RegoFile]) -> Iterator[Reference]:
+    for file in files:
+        siblings = [each for each in files if each.package == file.package]
+        names = _named_by_rules(siblings) | _imported(file)
+        defaults = {
+            rule.path for each in siblings for rule in each.rules() if rule.node.get("default")
+        }
+        for rule in file.rules():
+            branch = rule.node
+            while branch:
+                has_fallback = "else" in branch or rule.path in defaults
+                yield from _in_branch(file, branch, names, has_fallback=has_fallback)
+                branch = branch.get("else")
+
+
+def _in_branch(
+    file: RegoFile, rule: Node, outer: _Names, *, has_fallback: bool
+) -> Iterator[Reference]:
+    head = rule["head"]
+    nodes = list(
+        descendants([rule.get("body"), head["ref"][1:], head.get("key"), head.get("value")])
+    )
+    names = _with_variables(outer, head.get("args"), nodes)
+    optional = {id(each["terms"]) for each in nodes if each.get("negated")}
+    if has_fallback and (value := head.get("value")):
+        sources = (
+            operands[1]
+            for name, operands in map(as_call, nodes)
+            if name == "assign" and operands[0]["value"] == value["value"]
+        )
+        optional |= {id(value), *map(id, sources)}
+    for node in nodes:
+        name, operands = as_call(node)
+        has_key = name == "object.get" and operands[1:] and operands[1]["type"] == "string"
+        # In `data`, this is how a rule says that a key may be missing.
+        if has_key and (path := _whole_path(operands[0], names))[:1] == ("input",):
+            yield Reference((*path, operands[1]["value"]), file.at(node), is_optional=True)
+    starts = {id(each["value"][0]) for each in nodes if each.get("type") == "ref"}
+    for node in nodes:
+        is_use = node.get("type") == "ref" or _is_imported(node, file)
+        if is_use and id(node) not in starts and (path := _path(node, names)):
+            yield Reference(path, file.at(node), id(node) in optional)
+
+
+def _is_imported(node: Node, file: RegoFile) -> bool:
+    return node.get("type") == "var" and node["value"] in _imported(file)
+
+
+def _path(term: Node, names: _Names) -> Keys:
+    first, *keys = fixed_prefix(term) or [""]
+    return (*names[first], *keys) if first in names else ()
+
+
+def _whole_path(term: Node, names: _Names) -> Keys:
+    """Nothing if a key is not fixed."""
+    is_fixed = term.get("type") != "ref" or len(fixed_prefix(term)) == len(term["value"])
+    return _path(term, names) if is_fixed else ()
+
+
+def _imported(file: RegoFile) -> dict[str, Keys]:
+    names: dict[str, Keys] = {"data": ("data",), "input": ("input",)}
+    for each in file.tree.get("imports", ()):
+        if (path := tuple(fixed_prefix(each["path"])))[0] in ("data", "input"):
+            names[each.get("alias") or path[-1]] = path
+    return names
+
+
+def _named_by_rules(package: Sequence[RegoFile]) -> dict[str, Keys]:
+    rules = [(file, rule) for file in package for rule in file.tree.get("rules", ())]
+    counts = Counter(rule["head"]["ref"][0]["value"] for _, rule in rules)
+    names: dict[str, Keys] = {}
+    for file, rule in rules:
+        head = rule["head"]
+        name = head["ref"][0]["value"]
+        is_plain = not (head["ref"][1:] or "args" in head or "else" in rule) and "value" in head
+        if is_plain and counts[name] == 1:
+            known = _with_variables(names | _imported(file), None, list(descendants(rule["body"])))
+            if path := _whole_path(head["value"], known):
+                names[name] = path
+    return names
+
+
+def _with_variables(outer: _Names, parameters: Node, nodes: list[Node]) -> dict[str, Keys]:
+    """A variable hides an outer name, and stands for a path if it is given only that one."""
+    assignments = [operands for name, operands in map(as_call, nodes) if name == "assign"]
+    patterns = [parameters, *(operands[0] for operands in assignments)]
+    for node in nodes:
+        patterns += [as_call(each)[1][:-1] or each for each in node.get("symbols", ())]
+        patterns += [node.get("key"), node["value"]] if "domain" in node else []
+    counts = Counter(each["value"] for each in descendants(patterns) if each.get("type") == "var")
+    names = {name: path for name, path in outer.items() if name not in counts}
+    for variable, value in assignments:
+        is_alone = variable["type"] == "var" and counts[variable["value"]] == 1
+        if is_alone and (path := _whole_path(value, names)):
+            names[variable["value"]] = path
+    return names

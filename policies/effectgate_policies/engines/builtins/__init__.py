@@ -1,0 +1,56 @@
+"""The Rego built-in functions that the embedded engine supports. Loading refuses any other.
+
+A built-in is supported once a test compares it with the `opa` program. Either the version that OPA
+compiles into the module gives the same answers, or a Python function in this package replaces it.
+
+Such a function takes and returns the values of `values.py`. It raises `Undefined` where OPA would
+report an error, which makes the Rego expression undefined. It raises `UnsupportedOperand` where it
+cannot tell what OPA would return, which fails the whole decision.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from effectgate_policies.engines.builtins import (
+    collections,
+    encodings,
+    formatting,
+    globs,
+    globs_match,
+    networks,
+    numbers,
+    regexes,
+    strings,
+    templates,
+    times,
+    versions,
+)
+from effectgate_policies.engines.builtins.compiled import COMPILED_CORRECTLY
+from effectgate_policies.engines.builtins.values import Undefined
+
+HOST_BUILTINS: dict[str, Callable[..., Any]] = {
+    **collections.BUILTINS,
+    **encodings.BUILTINS,
+    **formatting.BUILTINS,
+    **globs.BUILTINS,
+    **networks.BUILTINS,
+    **numbers.BUILTINS,
+    **globs_match.BUILTINS,
+    **regexes.BUILTINS,
+    **strings.BUILTINS,
+    **templates.BUILTINS,
+    **times.BUILTINS,
+    **versions.BUILTINS,
+}
+SUPPORTED = frozenset({*HOST_BUILTINS, *COMPILED_CORRECTLY, "time.now_ns"})
+
+
+def call_builtin(name: str, operands: Sequence[Any], now_ms: int) -> list[Any]:
+    """The one result, or none if it is undefined. Raises `UnsupportedOperand`."""
+    if name == "time.now_ns":
+        # The question's own time, so that a test case and a replay see the time they ask about.
+        return [now_ms * 1_000_000]
+    try:
+        return [HOST_BUILTINS[name](*operands)]
+    except Undefined:
+        return []

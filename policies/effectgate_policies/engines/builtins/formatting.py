@@ -1,0 +1,151 @@
+"""`sprintf` and template strings, as Go's `fmt` writes them, its complaints included."""
+
+import math
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from effectgate_policies.engines.builtins.strings import require_stable_unicode
+from effectgate_policies.engines.builtins.values import (
+    INT64,
+    Number,
+    UnsupportedOperand,
+    bound,
+    expect,
+    notation,
+)
+
+_DIRECTIVE = re.compile(r"%([-+# 0]*)([0-9]*)(?:\.([0-9]*))?(.?)", re.DOTALL)
+_ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
+_BASES = {"d": "d", "v": "d", "b": "b", "o": "o", "x": "x", "X": "X"}
+_TYPE_NAMES = {str: "string", int: "int", float: "float64"}
+_MAX_WIDTH = 10_000
+
+Operand = str | int | float
+
+
+def quoted(text: str) -> str:
+    require_stable_unicode(text)
+    return f'"{text.translate({ord(each): _escaped(each) for each in set(text)})}"'
+
+
+def _escaped(character: str) -> str:
+    if character in _ESCAPES:
+        return f"\\{_ESCAPES[character]}"
+    if character.isprintable():
+        return character
+    code = ord(character)
+    if code < 0x80:
+        return f"\\x{code:02x}"
+    return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else notation(value, quoted, sort=True)
+
+
+def _operand(value: Any) -> Operand:
+    if not isinstance(value, Number):
+        return _shown(value)
+    whole = value.as_written_integer()
+    if whole is not None:
+        return whole
+    if math.isinf(float(value.text)):
+        raise UnsupportedOperand("a number this large")
+    return float(value.text)
+
+
+def _sprintf(template: Any, values: Any) -> str:
+    text = expect(template, str)
+    waiting = [_operand(value) for value in reversed(expect(values, tuple))]
+    bound(text.count("%"), _MAX_WIDTH)
+
+    def fill(directive: re.Match[str]) -> str:
+        flags, width, precision, verb = directive.groups()
+        if "#" in flags or verb in ("*", "[") or (precision == "" and not verb):
+            raise UnsupportedOperand("a format with `#`, `*` or `[n]`")
+        places = None if precision is None else int(precision or 0)
+        bound(max(int(width or 0), places or 0), _MAX_WIDTH)
+        if verb in ("", "%"):
+            return verb or "%!(NOVERB)"
+        if not waiting:
+            return f"%!{verb}(MISSING)"
+        return _formatted(waiting.pop(), verb, flags, int(width or 0), places)
+
+    filled = _DIRECTIVE.sub(fill, text)
+    extra = [_described(value, "", 0, None) for value in reversed(waiting)]
+    return f"{filled}%!(EXTRA {', '.join(extra)})" if extra else filled
+
+
+def _described(value: Operand, flags: str, width: int, places: int | None) -> str:
+    if "+" in flags or (isinstance(value, int) and value not in INT64):
+        raise UnsupportedOperand("a value that does not fit its verb")
+    return f"{_TYPE_NAMES[type(value)]}={_formatted(value, 'v', flags, width, places)}"
+
+
+def _formatted(value: Operand, verb: str, flags: str, width: int, places: int | None) -> str:
+    if isinstance(value, str) and verb in "svq":
+        text = value[:places]
+        if verb == "q" and "+" in flags:
+            raise UnsupportedOperand("the verb %+q")
+        return _padded("", quoted(text) if verb == "q" else text, flags, width)
+    if isinstance(value, str) and verb in "xX" and " " not in flags:
+        digits = value.encode()[:places].hex()
+        return _padded("", digits.upper() if verb == "X" else digits, flags, width)
+    if isinstance(value, int) and value not in INT64:
+        if verb not in "dvs" or flags or places is not None:
+            raise UnsupportedOperand("this format of a whole number beyond 64 bits")
+        return str(value).rjust(width)
+    if isinstance(value, int) and verb in _BASES:
+        if places == 0 and value == 0:
+            return " " * width
+        digits = format(abs(value), _BASES[verb]).zfill(places or 0)
+        flags = flags if places is None else flags.replace("0", "")
+        return _padded(_sign(value, verb, flags), digits, flags, width)
+    if isinstance(value, float) and verb in "vfFeEgG":
+        return _padded(_sign(value, verb, flags), _float(abs(value), verb, places), flags, width)
+    if verb in {str: "xXTpw", int: "cqUOTpw", float: "bxXTpw"}[type(value)]:
+        raise UnsupportedOperand(f"the verb %{verb}")
+    return f"%!{verb}({_described(value, flags, width, places)})"
+
+
+def _sign(value: float, verb: str, flags: str) -> str:
+    if math.copysign(1, value) < 0:
+        return "-"
+    return "+" if "+" in flags and verb != "v" else " " * (" " in flags)
+
+
+def _padded(sign: str, text: str, flags: str, width: int) -> str:
+    if "-" in flags:
+        return (sign + text).ljust(width)
+    return sign + text.rjust(width - len(sign), "0") if "0" in flags else (sign + text).rjust(width)
+
+
+def _float(size: float, verb: str, places: int | None) -> str:
+    if verb in "fFeE":
+        return format(size, f".{6 if places is None else places}{verb}")
+    if places is not None:
+        return format(size, f".{places}{'G' if verb == 'G' else 'g'}")
+    shortest = Decimal(repr(size)).normalize()
+    if -4 <= shortest.adjusted() < 6:
+        return f"{shortest:f}"
+    digits, _, exponent = f"{shortest:e}".partition("e")
+    return f"{digits}{'E' if verb == 'G' else 'e'}{int(exponent):+03d}"
+
+
+def _template_string(parts: Any) -> str:
+    """Each expression arrives as the set of its values."""
+    texts = []
+    for part in expect(parts, tuple):
+        values = list(part) if isinstance(part, frozenset) else [part]
+        if len(values) > 1:
+            raise UnsupportedOperand("an expression with several values")
+        texts.append(_shown(values[0]) if values else "<undefined>")
+    return "".join(texts)
+
+
+BUILTINS: dict[str, Callable[..., Any]] = {
+    "sprintf": _sprintf,
+    "internal.template_string": _template_string,
+}

@@ -1,0 +1,1 @@
+"""Runs the WebAssembly module that `opa build` makes from Rego. Start with `evaluator`."""
