@@ -179,7 +179,7 @@ def never_resting(patch):
 
 @breaks("no fault", seed=0)
 def raising_in_a_driver(patch):
-    patch(sending, "stop_after", lambda reply, *_: {Outcome.APPLIED: None}[reply.outcome])
+    patch(sending, "stop_after", lambda each, *_: {Outcome.APPLIED: None}[each.reply.outcome])
 
 
 # Identical calls

@@ -18,6 +18,7 @@ _LONGEST_PAUSE_MS = 30 * 24 * 3_600_000
 class Judged:
     reply: Reply
     result: Json = None
+    expression_failed: bool = False
 
 
 def judge(reply: Reply, planned: config.Step, target: str, scope: config.Scope) -> Judged:
@@ -34,12 +35,13 @@ def judge(reply: Reply, planned: config.Step, target: str, scope: config.Scope) 
             if planned.result is None:
                 return Judged(reply, default_result(reply.response))
             return Judged(reply, planned.result.value(scope))
-        doubt = "`applied_when` does not hold"
+        doubt, failed = "`applied_when` does not hold", False
     except config.ExpressionError as error:
         if reply.outcome is not Outcome.APPLIED:
             return Judged(reply)
-        doubt = str(error)
-    return Judged(replace(reply, outcome=Outcome.UNKNOWN, detail=f"{reply.detail}, but {doubt}"))
+        doubt, failed = str(error), True
+    unknown = replace(reply, outcome=Outcome.UNKNOWN, detail=f"{reply.detail}, but {doubt}")
+    return Judged(unknown, expression_failed=failed)
 
 
 def _proves(condition: config.Condition | None, scope: config.Scope) -> bool:
@@ -77,8 +79,9 @@ def target_words(attempt: Attempt) -> str:
     return f"{attempt.detail}: {said}" if said and said not in attempt.detail else attempt.detail
 
 
-def stop_after(reply: Reply, operation: Operation, detail: str) -> Stop | None:
-    """The end of this step's sends, if the reply was a refusal that trying again cannot change."""
+def stop_after(judged: Judged, operation: Operation, detail: str) -> Stop | None:
+    """The end of this step's sends, after a reply that trying again cannot change."""
+    reply = judged.reply
     refused = reply.outcome is Outcome.REJECTED and not reply.retryable
     if operation.kind == "read" and reply.outcome is Outcome.UNKNOWN:
         status = reply.response.get("status", 0) if reply.response else None
@@ -86,6 +89,8 @@ def stop_after(reply: Reply, operation: Operation, detail: str) -> Stop | None:
     if not refused:
         return None
     reason = Reason("rejected_by_target", f"the target refused it: {detail}")
+    if judged.expression_failed:
+        reason = Reason("expression_failed", f"the target answered {detail}")
     return Stop(State.FAILED, (reason,), this_step_only=True)
 
 

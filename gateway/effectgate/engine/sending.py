@@ -140,4 +140,4 @@ async def _outcome(
         encrypted=result.encrypted,
         pause_ms=pause_ms(reply, step, plan.retry, core.random),
     )
-    return finished, stop_after(reply, operation, detail)
+    return finished, stop_after(judged, operation, detail)
