@@ -7,12 +7,12 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from effectgate.config.errors import OverLimit
+from effectgate.config.errors import ExpressionError, OverLimit
 from effectgate.config.expressions import ABSENT, compile_expression
 from effectgate.mcp import results
 from tests.acceptance.test_reloading import with_opa
 from tests.mcp_door.clients import call_message, post
-from tests.support.configs import base_config, grant, resource_tool
+from tests.support.configs import base_config, grant, read_tool, resource_tool
 
 TOO_COSTLY = "more time or memory than the gateway allows"
 LOOKAROUND = {"pattern": r"(?=.*\d)(?=.*[A-Z])"}
@@ -105,6 +105,76 @@ def test_an_expression_over_much_data_gives_what_it_does_over_little():
     for source in "args.items.map(x, args.text)", "args.items.all(x, args.items.all(y, true))":
         with pytest.raises(OverLimit):
             value(source)
+
+
+def over(body, source):
+    return compile_expression(source.replace("BODY", "response.body")).value(
+        {"response": {"body": body}}
+    )
+
+
+def test_lists_are_built_up_to_the_limit_on_turns():
+    rows = [{"z": n, "a": [n, []]} for n in range(9_999)]
+    assert over(rows, "BODY.map(x, x.a)") == [row["a"] for row in rows]
+    assert str(over(rows, "BODY.filter(x, x.z != 1)")) == str(rows[:1] + rows[2:])
+    assert over(rows, "BODY.map(x, x.z > 0, x.z * 1.5 + 2)")[-1] == 14_999
+    assert over(rows[:4_999], "{'n': [BODY.filter(x, true).map(x, x.z)]}")["n"][0][-1] == 4_998
+    with pytest.raises(OverLimit, match="10,000 items or more"):
+        over([*rows, rows[0]], "BODY.map(x, x.z)")
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("BODY.l.map(x, BODY.l.filter(y, y > x))", [[2, 3], [3], []]),
+        ("BODY.l.map(x, BODY.o.?b).map(x, x.orValue(0))", [1, 1, 1]),
+        ("BODY.l.map(x, BODY.o.?c).map(x, x.orValue(null))", [None] * 3),
+        ("BODY.l.exists_one(x, x > 2) && [].map(x, x) == []", True),
+        ("BODY.l.map(x, " * 2 + "[1].map(y, " * 10 + "y" + ")[0]" * 12, 1),
+        ("BODY.o.filter(k, k == 'b')", ["b"]),
+        ("[size(BODY.o), BODY.l.size(), BODY.l[1], BODY.l[?3].orValue(0)]", [2, 3, 2, 0]),
+        ("[BODY.l[0], BODY.o.b, BODY.l, [BODY.o]]", [1, 1, [1, 2, 3], [{"b": 1, "a": None}]]),
+        ("has(BODY.o.a) ? BODY.?l.orValue([]) : []", [1, 2, 3]),
+        ("[BODY.l, dyn(BODY.l == [1, 2, 3]), dyn(size([BODY.l][0]))]", [[1, 2, 3], True, 3]),
+        ("{'z': BODY.o, 'a': BODY.?o.orValue({}) == {}}", {"z": {"b": 1, "a": None}, "a": False}),
+    ],
+)
+def test_what_spares_memory_changes_no_result(source, expected):
+    assert str(over({"l": [1, 2, 3], "o": {"b": 1, "a": None}}, source)) == str(expected)
+
+
+@pytest.mark.parametrize("source", ["{'a': BODY[?0]}", "BODY.map(x, {'a': x.?b})", "[BODY[0].?a]"])
+def test_an_optional_inside_a_result_is_an_error_and_no_crash(source):
+    with pytest.raises(ExpressionError, match="holds an optional"):
+        over([{"a": 1}], source)
+
+
+def test_ordinary_expressions_work_on_the_largest_replies():
+    rows = [{"ok": True, "id": n, "name": f"n{n}"} for n in range(450_000)]
+    assert over(rows, "has(response.body) && size(BODY) == 450000 && BODY[20000].id == 20000")
+    assert over(rows, "BODY.exists(x, x.id == 9000)")
+    page = over({"rows": rows}, "{'rows': BODY.rows, 'count': size(BODY.rows)}")
+    assert list(page.items()) == [("rows", rows), ("count", 450_000)]
+
+    keys = [f"field_{99 - k}" for k in range(80)]
+    wide = [{key: f"v {n}" if k % 2 else n for k, key in enumerate(keys)} for n in range(9_999)]
+    page = over(wide, "{'rows': BODY.filter(x, x.field_99 > 0), 'more': false}")
+    assert list(page.items()) == [("rows", wide[1:]), ("more", False)]
+    assert list(page["rows"][0]) == list(wide[0])
+
+
+def test_a_read_whose_own_expression_fails_does_not_blame_the_target(capped, target):
+    tools = {"ids": read_tool(result="response.body.map(x, x.id)")}
+    agent = capped(base_config(tools=tools)).agent
+    for status, body, code, said in [
+        (200, [{"id": 1}] * 10_000, "expression_failed", "10,000 items or more"),
+        (200, [{}], "expression_failed", "`id` is missing"),
+        (403, [], "rejected_by_target", "the target refused it"),
+    ]:
+        target.answer(status, body, method="GET")
+        failed = agent.propose("ids", {"name": "a"}).json()
+        assert (failed["state"], [each["code"] for each in failed["reasons"]]) == ("failed", [code])
+        assert said in failed["summary"] and ("refused" in failed["summary"]) == (status == 403)
 
 
 def test_checks_go_on_after_the_worker_is_killed(capped):

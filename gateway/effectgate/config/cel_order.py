@@ -5,11 +5,12 @@ with a tag in every object of its data and in every map that its source writes o
 more entry, which lists the keys in order. The first result gives the values, and the second gives
 only their order.
 
-An expression that counts or loops over an object's keys sees the tag, and may give another result.
-Then an object takes the order of the first one in the data with the same keys, or else is sorted.
+An expression that counts or loops over an object's keys sees the tag, and may give another result,
+and over much data a second run costs too much. Then an object takes the order of the first one with
+the same keys in the data or the source, or else is sorted.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
@@ -75,12 +76,12 @@ def tagged_source(source: str) -> str:
     return written + source[copied:]
 
 
-def restored(value: Json, tagged_result: Json, data: Any) -> Json:
-    """`value` with its keys in order. `tagged_result` is None if it could not be evaluated."""
+def restored(value: Json, tagged_result: Json, data: Any, written: Iterable[Any]) -> Json:
+    """`value` with its keys in order. `tagged_result` is None if it was not evaluated."""
     if _untagged(tagged_result) == value:
         return _by_tags(value, tagged_result)
     orders: dict[frozenset[str], list[str]] = {}
-    for each in _objects([data[name] for name in sorted(data)]):
+    for each in [*_objects([data[name] for name in sorted(data)]), *written]:
         orders.setdefault(frozenset(each), list(each))
     return _by_keys(value, orders)
 

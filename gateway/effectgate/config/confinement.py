@@ -23,7 +23,7 @@ T = TypeVar("T")
 SMALL_BYTES = 16 * 2**10
 """Over this much data, even work that grows with its square is quick."""
 CPU_S = 1.0
-MEMORY_BYTES = 384 * 2**20
+MEMORY_BYTES = 448 * 2**20
 
 _CPU_S_PER_BYTE = 0.25 / 2**20
 

@@ -18,18 +18,20 @@ from cel_expr_python import cel  # type: ignore[import-untyped]
 from cel_expr_python.ext import (  # type: ignore[import-untyped]
     ext_bindings,
     ext_encoders,
+    ext_lists,
     ext_math,
     ext_optional,
     ext_strings,
 )
 
 from effectgate.config.cel_arithmetic import is_only_mixing, mixing_source
+from effectgate.config.cel_lists import with_linear_lists
 from effectgate.config.cel_numbers import in_decimal, quote_int64, rounded, scaled
 from effectgate.config.cel_order import has_order, restored, tagged, tagged_source
-from effectgate.config.cel_values import Selection, from_cel, selection_of, to_cel
+from effectgate.config.cel_values import Selection, from_cel, selection_of, to_cel, with_passed
 from effectgate.config.confinement import SMALL_BYTES, TooCostly, confined, size_of
 from effectgate.config.errors import ExpressionError, Location, OverLimit, dotted, suggestion
-from effectgate.config.syntax import Syntax, read_syntax, tokens
+from effectgate.config.syntax import MOST_TURNS, Syntax, read_syntax, tokens
 from effectgate_adapters import Json
 
 Scope: TypeAlias = Mapping[str, Json]
@@ -50,8 +52,9 @@ MASKED: Final = "masked"
 """The key under which a scope lists its paths at which a mask stands for the true value."""
 
 _SMALL_FOR_A_LOOP_BYTES = 2**10
+_LARGEST_RUN_TWICE_BYTES = 2**20
 _PATIENCE = 3
-"""The library is slow at building long lists, and one result can take several runs."""
+"""One result can take several runs."""
 _ONLY_MASKED = (
     "it reads a value that this gateway has only in masked form. Either an earlier release stored "
     "it, or the gateways that handled it do not all have the journal's data key"
@@ -126,11 +129,15 @@ class Expression:
         return ExpressionError(f"`{shown[:120]}{'...' if len(shown) > 120 else ''}`: {cause}")
 
     def _evaluate(self, scope: Scope) -> Any:
+        passed: list[Json] = []
         try:
-            data = to_cel(scope, self._selection)
-            if size_of(data) > (_SMALL_FOR_A_LOOP_BYTES if self.syntax.loops else SMALL_BYTES):
-                return confined(Expression._in_order, self, data, patience=_PATIENCE)
-            return self._in_order(data)
+            data = to_cel(scope, self._selection, passed)
+            size_bytes = size_of(data)
+            if size_bytes > (_SMALL_FOR_A_LOOP_BYTES if self.syntax.loops else SMALL_BYTES):
+                value = confined(Expression._in_order, self, data, size_bytes, patience=_PATIENCE)
+            else:
+                value = self._in_order(data, size_bytes)
+            return with_passed(value, passed) if passed else value
         except (OverLimit, TooCostly) as error:
             raise OverLimit(*self.error(str(error)).args) from None
         except ExpressionError as error:
@@ -139,31 +146,39 @@ class Expression:
     def __reduce__(self) -> tuple[object, tuple[str]]:
         return compile_expression, (self.source,)
 
-    def _in_order(self, data: Scope) -> Any:
+    def _in_order(self, data: Scope, size_bytes: int) -> Any:
         value = self._run(data)
         if not has_order(value):
             return value
         tagged_result = None
-        with suppress(ExpressionError, InvalidExpression):
-            twin = compile_expression(tagged_source(self.source))
-            tagged_result = twin._run({name: tagged(data[name]) for name in data})
-        return restored(value, tagged_result, data)
+        if size_bytes <= _LARGEST_RUN_TWICE_BYTES:
+            with suppress(ExpressionError, InvalidExpression):
+                twin = compile_expression(tagged_source(self.source))
+                tagged_result = twin._run({name: tagged(data[name]) for name in data})
+        return restored(value, tagged_result, data, self.syntax.objects)
 
     def _run(self, data: Scope) -> Any:
         try:
-            result = self._program.eval(data=data)
-            if result.type() == cel.Type.ERROR and (mixing := _mixing_program(self.source)):
-                result = mixing.eval(data=data)
-            if result.type() == cel.Type.ERROR:
-                raise ExpressionError(self._cause(str(result.value())))
-            value = from_cel(result.plain_value())
+            failed, value = self._outcome(self._program, data)
+            if failed and (mixing := _mixing_program(self.source)):
+                failed, value = self._outcome(mixing, data)
+            if failed:
+                raise ExpressionError(self._cause(value))
         except (RuntimeError, SystemError, ValueError, TypeError, OverflowError) as error:
             if "iteration budget" in str(error).lower():
-                raise OverLimit("it loops over more than 10,000 items") from None
+                raise OverLimit(f"it loops over {MOST_TURNS:,} items or more") from None
             raise ExpressionError(self._cause(str(error))) from None
         if self.type_name.startswith("optional"):
             return value[0] if value else ABSENT
         return value
+
+    def _outcome(self, program: cel.Expression, data: Scope) -> tuple[bool, Any]:
+        """Whether it failed, and its message or value. The library's copy of the data ends here."""
+        result = program.eval(data=data)
+        # `plain_value` is quicker, but copies each object's keys, and crashes on a nested optional.
+        by_levels = self.syntax.loops or self.syntax.may_have_optionals
+        value = from_cel(result if by_levels else result.plain_value())
+        return result.type() == cel.Type.ERROR, value
 
     def _cause(self, message: str) -> str:
         """The library's messages quote data, so only what the owner wrote is passed on."""
@@ -219,7 +234,7 @@ def compile_expression(source: str) -> Expression:
             program, syntax, type_name = _compiled(mixing_source(source) or source)
     except RuntimeError as error:
         raise InvalidExpression(_compile_cause(source, str(error))) from None
-    return Expression(source, syntax, type_name, program, selection_of(syntax.references))
+    return Expression(source, syntax, type_name, program, selection_of(syntax.reaches))
 
 
 def _compiled(source: str) -> tuple[cel.Expression, Syntax, str]:
@@ -228,6 +243,9 @@ def _compiled(source: str) -> tuple[cel.Expression, Syntax, str]:
     if type_name.startswith("optional"):
         # An optional cannot leave the library, but a list of none or one can.
         program = _environment().compile(f"[?({source}\n)]")
+    if syntax.loops:
+        with suppress(RuntimeError):  # the library compiles deeper trees than it reads back
+            program = _environment(lists=True).deserialize(with_linear_lists(program.serialize()))
     return program, syntax, type_name
 
 
@@ -265,7 +283,7 @@ def _number_functions() -> list[cel.FunctionDecl]:
     values = (*numbers, kind.BOOL, kind.NULL, kind.LIST, kind.MAP)
 
     def quoted(value: Any) -> Any:
-        return to_cel(quote_int64(from_cel(value)), None)
+        return to_cel(quote_int64(from_cel(value)), None, [])
 
     functions: dict[str, list[tuple[cel.Type, list[cel.Type], Any]]] = {
         "scaled": [(kind.INT, [each, kind.INT], scaled) for each in numbers],
@@ -289,7 +307,8 @@ def _number_functions() -> list[cel.FunctionDecl]:
 
 
 @cache
-def _environment() -> cel.Env:
+def _environment(*, lists: bool = False) -> cel.Env:
+    """The list functions are there only for `with_linear_lists`."""
     text = cel.Type.STRING
     sha256 = [
         cel.Overload(f"sha256_{kind.name()}", text, [kind], impl=_sha256)
@@ -306,6 +325,7 @@ def _environment() -> cel.Env:
             ext_encoders.ExtEncoders(),
             ext_bindings.ExtBindings(),
             ext_math.ExtMath(),
+            *([ext_lists.ExtLists()] if lists else []),
         ],
         functions=[cel.FunctionDecl("sha256", sha256), *_number_functions()],
     )

@@ -1,7 +1,8 @@
 """The process that `confinement` starts. Its standard input carries jobs and their answers.
 
 A child does the work. When a limit ends it, this process says so with an empty answer and forks
-another, which is many times quicker than starting afresh.
+another, which is many times quicker than starting afresh. A child also gives way to another
+after a large job, since the memory that it has freed would still count against the next.
 """
 
 import os
@@ -14,11 +15,12 @@ from typing import NoReturn
 
 from effectgate.config.confinement import MEMORY_BYTES
 
-_OUT_OF_MEMORY = 3
+_OUT_OF_MEMORY, _SPENT = 3, 4
 # Native code that is refused memory aborts or crashes.
 _AT_A_LIMIT = (_OUT_OF_MEMORY, -signal.SIGPROF, -signal.SIGABRT, -signal.SIGSEGV)
 _ANSWER_BYTES = 8 * 2**20
 _ANSWER_BYTES_PER_BYTE = 4
+_LARGE_JOB_BYTES = 2**20
 
 
 def main() -> None:
@@ -31,15 +33,19 @@ def main() -> None:
     while True:
         if not (child := os.fork()):
             _serve(line)
-        if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) not in _AT_A_LIMIT:
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if status in _AT_A_LIMIT:
+            line.send_bytes(b"")
+        elif status != _SPENT:
             return
-        line.send_bytes(b"")
 
 
 def _serve(line: Connection) -> NoReturn:
     try:
         while True:
-            line.send_bytes(_answer(line.recv(), line.recv_bytes()))
+            line.send_bytes(_answer(line.recv(), job := line.recv_bytes()))
+            if len(job) > _LARGE_JOB_BYTES:
+                os._exit(_SPENT)
     finally:
         os._exit(0)
 
