@@ -4,9 +4,8 @@ import json
 import subprocess
 from pathlib import Path
 
-from effectgate_policies.build.compiler import compile_pack
+from effectgate_policies.build.compiler import COMPILED_PACK, compile_pack
 from effectgate_policies.build.sources import digest, pack_sources
-from effectgate_policies.loading import COMPILED_PACK
 from effectgate_policies.policy_input import input_schema
 
 HERE = Path(__file__).parent

@@ -1,4 +1,9 @@
-"""Deciding: the built-in Rego pack, custom Rego, and the two engines that run them."""
+"""Decides whether a call is allowed, by evaluating an OPA policy.
+
+`open_policy` loads a `Policy`, whose `decide` turns a `PolicyInput` into a `Decision`. The rules
+are the built-in Rego in `pack/`, which applies the grants, plus any custom Rego. `build/` checks
+and compiles them, and `engines/` evaluates them in this process or on an OPA server.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,14 +12,13 @@ from effectgate_policies.decision import Decision, Reason
 from effectgate_policies.errors import InvalidPolicy, PolicyError, PolicyUnavailable
 from effectgate_policies.grants import Grant
 from effectgate_policies.policy import ArgumentUse, Policy, PolicySource
-from effectgate_policies.policy_input import Moment, Phase, PolicyInput, moment
+from effectgate_policies.policy_input import Phase, PolicyInput, moment
 
 __all__ = [
     "ArgumentUse",
     "Decision",
     "Grant",
     "InvalidPolicy",
-    "Moment",
     "Phase",
     "Policy",
     "PolicyError",

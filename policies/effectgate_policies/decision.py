@@ -1,4 +1,4 @@
-"""The policy output, and the one place that decides whether an answer is a decision at all."""
+"""Defines a `Decision`, and validates the result that either engine gets from a policy."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -7,11 +7,12 @@ import msgspec
 
 from effectgate_policies.errors import PolicyUnavailable
 
-DECISION = "effectgate/decision"
-ENTRY_POINT = "data.effectgate.decision"
+ENTRY_POINT = "effectgate/decision"
+SHAPE = "{allow: true or false, approvals_required?, reasons?: [{code, message}]}"
 MAX_REASONS = 20
 MAX_MESSAGE_CHARACTERS = 1000
 
+_RULE = "data.effectgate.decision"
 _FAULT = "policy_fault"
 
 
@@ -31,39 +32,38 @@ class Decision:
     revision: str
 
 
-class _Answer(msgspec.Struct, forbid_unknown_fields=True):
+class _Result(msgspec.Struct, forbid_unknown_fields=True):
     # Unknown keys are refused, or a misspelt `approvals_required` would mean no approvals.
     allow: bool
     approvals_required: Annotated[float, msgspec.Meta(ge=0, le=2**31 - 1, multiple_of=1)] = 0
     reasons: tuple[Reason, ...] = ()
 
 
-_UNEXPLAINED = (Reason("denied", f"{ENTRY_POINT} gave no reason; ask the policy's owner"),)
+_UNEXPLAINED = (Reason("denied", f"{_RULE} gave no reason; ask the policy's owner"),)
 
 
 def read_decision(envelope: object, revision: str) -> Decision:
     """Read OPA's `{"result": ...}`. Raises `PolicyUnavailable` unless it is well formed."""
     if not isinstance(envelope, dict) or "result" not in envelope:
-        raise PolicyUnavailable(f"the policy gave no answer: {ENTRY_POINT} is undefined")
+        raise PolicyUnavailable(f"the policy made no decision, because {_RULE} is undefined")
     try:
-        answer = msgspec.convert(envelope["result"], _Answer)
-        # A lone surrogate could not be journaled, and an unrecorded decision permits nothing.
-        msgspec.json.encode((answer, revision))
+        result = msgspec.convert(envelope["result"], _Result)
+        # The journal must record every decision, and it cannot store an unpaired surrogate.
+        msgspec.json.encode((result, revision))
     except (msgspec.ValidationError, UnicodeError) as error:
         raise PolicyUnavailable(
-            f"the policy's answer is not a decision: {_clipped(str(error))}; "
-            "it must be {allow: true or false, approvals_required?, reasons?: [{code, message}]}"
+            f"the policy's result is not a decision: {_clipped(str(error))}; it must be {SHAPE}"
         ) from None
-    for reason in answer.reasons:
+    for reason in result.reasons:
         if reason.code == _FAULT:
             raise PolicyUnavailable(f"the policy is faulty: {_clipped(reason.message)}")
     reasons = [
         Reason(_clipped(each.code), _clipped(each.message or each.code))
-        for each in answer.reasons[:MAX_REASONS]
+        for each in result.reasons[:MAX_REASONS]
     ]
-    if not answer.allow:
+    if not result.allow:
         return Decision(False, 0, tuple(reasons) or _UNEXPLAINED, revision)
-    return Decision(True, int(answer.approvals_required), tuple(reasons), revision)
+    return Decision(True, int(result.approvals_required), tuple(reasons), revision)
 
 
 def _clipped(text: str) -> str:

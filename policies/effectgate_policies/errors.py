@@ -1,8 +1,8 @@
-"""The two ways deciding goes wrong: a policy that cannot load, and one that cannot answer."""
+"""The exceptions of this package. Callers see only `InvalidPolicy` and `PolicyUnavailable`."""
 
 
 class PolicyError(Exception):
-    """The root of this package's errors."""
+    """The root of this package's exceptions."""
 
 
 class InvalidPolicy(PolicyError):
@@ -10,4 +10,28 @@ class InvalidPolicy(PolicyError):
 
 
 class PolicyUnavailable(PolicyError):
-    """No decision: the engine is down, too slow or stale, or its answer is not well formed."""
+    """The policy made no decision: its engine is down, slow or stale, or its result is invalid."""
+
+
+class DeadlineExceeded(PolicyError):
+    """The embedded engine interrupted an evaluation at its deadline."""
+
+
+class Undefined(PolicyError):
+    """OPA reports an error when a built-in gets these operands, so the expression is undefined."""
+
+
+class UnsupportedOperand(PolicyError):
+    """A built-in cannot tell what OPA would return. The message never quotes the operand."""
+
+
+class UnsupportedCall(PolicyUnavailable):
+    """A rule used a built-in, or an operand, that only an OPA server can evaluate."""
+
+
+class UnknownZone(UnsupportedCall):
+    """A time zone does not exist. The message omits it, because a caller may have sent it."""
+
+    def __init__(self, message: str, zone: str) -> None:
+        super().__init__(message)
+        self.zone = zone

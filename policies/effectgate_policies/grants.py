@@ -1,7 +1,7 @@
-"""A grant: who may call which tools, with which arguments, after how many approvals.
+"""Defines a grant: who may call which tools, with which arguments, after how many approvals.
 
-These models refuse what could never match, or would match more than it seems to. Whether a call
-does match is the Rego pack's business.
+These models validate the configuration. They refuse a grant that could never match, or that would
+match more than it seems to. The Rego pack, not this module, matches calls against grants.
 """
 
 import math
@@ -39,7 +39,7 @@ def _checked_path(name: str) -> str:
     if "" in path:
         raise ValueError("an argument path is keys joined by dots, such as customer.tier")
     if path.count(EACH) > 1 or path[0] == EACH:
-        raise ValueError("`*` stands once in a path, after the name of a list: items.*.price")
+        raise ValueError("a path may have one `*`, after the name of a list, as in items.*.price")
     if any(re.search(r"\[(\d*|\*)\]$", key) for key in path):
         raise ValueError("to constrain every item of a list, write a path like items.*.price")
     return name
@@ -93,13 +93,13 @@ class Constraint(BaseModel):
 
     @field_validator("prefix")
     @classmethod
-    def _does_not_climb(cls, prefix: str) -> str:
+    def _has_no_parent_segment(cls, prefix: str) -> str:
         if ".." in re.split(r"[/\\]", prefix):
-            raise ValueError("a value with a `..` segment never matches, so this prefix cannot")
+            raise ValueError("a value with a `..` segment never matches, so remove it")
         if re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*://[^/?#]+", prefix):
             raise ValueError(
-                "also matches every host whose name only starts so, as example.com.evil.net "
-                "starts with example.com; end it with /"
+                "this prefix also matches other hosts, just as example.com matches "
+                "example.com.evil.net; end it with /"
             )
         return prefix
 
@@ -122,7 +122,9 @@ class Constraint(BaseModel):
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("min is greater than max, so nothing could match")
         if self.model_fields_set & {"min", "max"} and (self.prefix or self.pattern):
-            raise ValueError("min and max are for numbers, prefix and pattern for text")
+            raise ValueError(
+                "min and max are for numbers, so they cannot go with prefix or pattern"
+            )
         if self.one_of and not any(map(self._within_bounds, self.one_of)):
             raise ValueError("no value in one_of passes the other checks, so nothing could match")
         return self
@@ -169,7 +171,7 @@ class Grant(BaseModel):
     @classmethod
     def _is_not_a_glob(cls, tenant: str) -> str:
         if is_glob(tenant) and tenant != "*":
-            raise ValueError('is one tenant\'s name or "*"; it takes no globs')
+            raise ValueError('must be the name of one tenant, or "*" for all; it takes no globs')
         return tenant
 
     @model_validator(mode="after")
@@ -195,7 +197,7 @@ class Grant(BaseModel):
             for length in range(1, len(path)):
                 if outer := paths.get(path[:length]):
                     raise ValueError(
-                        f"`{outer}` must be a single value and `{name}` is inside it, "
+                        f"`{outer}` is constrained to a single value, but `{name}` is inside it, "
                         "so nothing could match"
                     )
         return self

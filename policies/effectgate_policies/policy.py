@@ -1,4 +1,4 @@
-"""What the gateway sees of a policy, whichever engine runs it."""
+"""Defines the interface that the gateway uses for a policy, whichever engine runs it."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,7 @@ from effectgate_policies.policy_input import PolicyInput
 
 @dataclass(frozen=True, slots=True)
 class PolicySource:
-    """Where the rules come from. With none of `rego`, `bundle` and `server`: the built-in pack."""
+    """Where the rules come from: `rego`, `bundle`, `server` or, if none is set, the pack alone."""
 
     rego: Path | None = None
     bundle: Path | None = None
@@ -35,15 +35,15 @@ class Policy(Protocol):
     """False only for the built-in pack alone, which decides `propose` and `dispatch` alike."""
 
     needs_grant: bool
-    """The pack has the last word, so a tool that is not listed for a caller is denied to it."""
+    """True if the built-in pack makes the final decision, so that every call needs a grant."""
 
     revision: str
-    """Names the rules in force. For a server, the last one seen."""
+    """Identifies the rules in force. For a server, it is the revision that it last reported."""
 
     arguments_read: tuple[ArgumentUse, ...]
-    """What custom Rego reads of a call's arguments, where its source can be seen."""
+    """The arguments that custom Rego reads. It is empty if the source is not available."""
 
     async def decide(self, policy_input: PolicyInput) -> Decision:
-        """Raises `PolicyUnavailable`."""
+        """Evaluates the policy. Raises `PolicyUnavailable` if it makes no valid decision."""
 
     async def close(self) -> None: ...

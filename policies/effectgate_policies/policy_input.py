@@ -1,4 +1,4 @@
-"""The policy input. The published JSON Schema is generated from these types."""
+"""Defines the `input` that a policy reads. Its published JSON Schema is generated from here."""
 
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -16,8 +16,8 @@ STATES = (
     *("closed_unverified", "failed", "denied", "cancelled"),
 )
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 # The gateway owns these lists. They are repeated here so that Rego is checked against them.
 _Role = Annotated[str, Field(json_schema_extra={"enum": [*ROLES]})]
@@ -30,7 +30,7 @@ class Moment(TypedDict):
     unix_ms: int
     rfc3339: Annotated[str, Field(description="Such as 2027-01-04T09:30:00Z; sorts as text.")]
     date: Annotated[str, Field(description="Such as 2027-01-04; sorts as text.")]
-    weekday: Annotated[str, Field(json_schema_extra={"enum": [*_WEEKDAYS]})]
+    weekday: Annotated[str, Field(json_schema_extra={"enum": [*WEEKDAYS]})]
     hour: int
     minute: int
 
@@ -97,7 +97,7 @@ class AttemptFacts(TypedDict):
 
 
 class PolicyInput(TypedDict):
-    """What the gateway asks."""
+    """What the gateway passes to a policy. The engine adds the matching grants."""
 
     phase: Phase
     principal: PrincipalFacts
@@ -158,13 +158,13 @@ def moment(unix_ms: int) -> Moment:
 
 @lru_cache(maxsize=1)
 def _second(unix_s: int) -> Moment:
-    at = _EPOCH + timedelta(seconds=unix_s)
+    at = EPOCH + timedelta(seconds=unix_s)
     text = at.isoformat()
     return {
         "unix_ms": unix_s * 1000,
         "rfc3339": text[:19] + "Z",
         "date": text[:10],
-        "weekday": _WEEKDAYS[at.weekday()],
+        "weekday": WEEKDAYS[at.weekday()],
         "hour": at.hour,
         "minute": at.minute,
     }

@@ -1,4 +1,4 @@
-"""Runs a team's Rego tests with the built-in pack beside them, as it is in the gateway.
+"""Runs the Rego tests in a folder, with the built-in pack loaded as it is in the gateway.
 
 Each test runs under `opa test`, which finds them, and then on the embedded engine, which will
 enforce the policy. It passes if it holds on both.
@@ -8,14 +8,15 @@ import json
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from effectgate_policies.build.compiler import build_wasm, pack_files, parsed_rules
 from effectgate_policies.build.sources import read_folder
 from effectgate_policies.build.workspace import Workspace, workspace
-from effectgate_policies.engines.wasm.evaluator import DeadlineExceeded, Evaluator, Program
-from effectgate_policies.errors import PolicyUnavailable
+from effectgate_policies.engines.wasm.evaluator import Evaluator, Program
+from effectgate_policies.errors import DeadlineExceeded, PolicyUnavailable
 
 _PACKAGE = "effectgate_tests"
 _SECONDS = 5  # as `opa test` allows
@@ -23,7 +24,7 @@ _SECONDS = 5  # as `opa test` allows
 
 @dataclass(frozen=True, slots=True)
 class TestResult:
-    """How one test went."""
+    """The result of one Rego test or one YAML test case."""
 
     name: str
     file: str
@@ -33,7 +34,7 @@ class TestResult:
 
 
 def run_rego_tests(folder: Path) -> list[TestResult]:
-    """Raises `InvalidPolicy`."""
+    """Returns the results in file order. Raises `InvalidPolicy` if the Rego does not compile."""
     with workspace(read_folder(folder)) as space:
         pack = pack_files(parsed_rules(space.parse()))
         space.add(pack)
@@ -53,15 +54,16 @@ def run_rego_tests(folder: Path) -> list[TestResult]:
 
 def _result(space: Workspace, report: dict[str, Any]) -> TestResult:
     file, line = space.original(report["location"]["file"]), report["location"]["row"]
+    result = partial(TestResult, report["name"], file, line)
     if report.get("skip"):
-        return TestResult(report["name"], file, line, "skipped")
+        return result("skipped")
     if error := report.get("error"):
-        return TestResult(report["name"], file, line, "failed", error.get("message", "it raised"))
+        return result("failed", error.get("message", "it raised an error"))
     if report.get("fail"):
         rows = [name for name, row in report.get("sub_results", {}).items() if row.get("fail")]
         detail = f"it does not hold for {', '.join(rows)}" if rows else "it does not hold"
-        return TestResult(report["name"], file, line, "failed", detail)
-    return TestResult(report["name"], file, line, "passed")
+        return result("failed", detail)
+    return result("passed")
 
 
 def _embedded_failures(
@@ -81,7 +83,7 @@ def _embedded_failures(
 
 
 def _own_name(space: Workspace, report: dict[str, Any]) -> str:
-    """`opa test` numbers the tests that share a name. Compiled, they would be one rule."""
+    """Renames a test that shares its name, since the compiler would merge them into one rule."""
     name, _, number = str(report["name"]).partition("#")
     if not number:
         return name

@@ -1,6 +1,7 @@
-"""Tabs where YAML 1.2 allows them: between the parts of a line, and in a line that says nothing.
+"""Makes ruamel.yaml accept tabs where YAML 1.2 allows them.
 
-ruamel.yaml refuses most of these. A tab that indents is still refused, since its width is unknown.
+A tab may separate the parts of a line, and may appear in a blank or comment line. A tab that
+indents is still refused, because its width is unknown.
 """
 
 from typing import Any
@@ -15,11 +16,11 @@ class TabScanner(Scanner):
         super().scan_to_next_token()
         while self.reader.peek() == "\t":
             length = self._blanks()
-            says_more = self.reader.peek(length) not in f"#{_LINE_END}"
-            if says_more and self._is_indenting():
+            has_content = self.reader.peek(length) not in f"#{_LINE_END}"
+            if has_content and self._is_indenting():
                 return
             self.reader.forward(length)
-            if says_more:
+            if has_content:
                 # A nested block that began here would be indented by the tab.
                 self.allow_simple_key = False
             super().scan_to_next_token()

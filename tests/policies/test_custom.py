@@ -69,9 +69,12 @@ else := data.effectgate.builtin.decision if input.phase == "propose"
         ({"x/a.rego": CUSTOM + "deny contains if {\n"}, r"policy/x/a\.rego:3: rego_parse_error"),
         ({"a.rego": CUSTOM + 'deny contains "x" if y'}, r"policy/a\.rego:3: .* y is unsafe"),
         ({"a.rego": CUSTOM + "deny[m] { m := 1 }"}, r"policy/a\.rego:3: .*`if` keyword"),
-        ({"a.rego": LIMIT, "data.json": '{\n"a": 1,\n}'}, r"policy/data\.json:[23]: not JSON"),
+        (
+            {"a.rego": LIMIT, "data.json": '{\n"a": 1,\n}'},
+            r"policy/data\.json:[23]: the file is not JSON",
+        ),
         ({"a.rego": LIMIT, "x/data.yaml": "a: 1\nb: [\n"}, r"policy/x/data\.yaml:2: "),
-        ({"a.rego": b"package x\n# caf\xe9\n"}, r"policy/a\.rego:2: not UTF-8"),
+        ({"a.rego": b"package x\n# caf\xe9\n"}, r"policy/a\.rego:2: the file is not UTF-8"),
         ({"a.rego": 'package effectgate.custon\ndeny contains "x"'}, r"a\.rego:2: nothing reads"),
         (
             {"a.rego": LIMIT, "b.rego": 'package effectgate.custom.freeze\ndeny contains "x"'},
@@ -235,8 +238,8 @@ async def test_a_bundle_of_sources_made_by_opa_is_compiled(opened, folder, tmp_p
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"package x", "not a whole bundle"),
-        (pack_bundle({"a.rego": bytes(range(256)) * 99})[:-150], "not a whole bundle"),
+        (b"package x", "not a complete .tar.gz bundle"),
+        (pack_bundle({"a.rego": bytes(range(256)) * 99})[:-150], "not a complete .tar.gz bundle"),
         (pack_bundle({"../a.rego": b""}), "not a file inside the bundle"),
         (pack_bundle({"policy.wasm": b"\0asm"}), "not a usable OPA module"),
         (pack_bundle({".manifest": b"[]"}), "not a JSON object"),

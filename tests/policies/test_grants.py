@@ -33,7 +33,7 @@ MIB = 1024 * 1024
         ({"arguments": {"a": {"pattern": "(?!x)"}}}, "look-around"),
         ({"arguments": {"a": {"pattern": "a)|(b"}}}, "RE2"),
         ({"arguments": {"a..b": {"max": 1}}}, "joined by dots"),
-        ({"arguments": {"a.*.b.*": {"max": 1}}}, "stands once"),
+        ({"arguments": {"a.*.b.*": {"max": 1}}}, "may have one"),
         ({"arguments": {"a[0]": {"max": 1}}}, "every item"),
         ({"approvals": True}, "integer"),
         ({"approvers": None}, "has no value"),

@@ -167,8 +167,8 @@ async def test_a_decision_of_the_wrong_shape_is_refused(opened, folder):
         (DENY + 'time.clock([0, "Local"])[0] > 17', "an OPA server can"),
     ],
 )
-async def test_a_policy_that_fails_its_trial_calls_is_refused(opened, folder, rules, cause):
-    with pytest.raises(InvalidPolicy, match=f"trial call.*{cause}"):
+async def test_a_policy_that_fails_its_sample_calls_is_refused(opened, folder, rules, cause):
+    with pytest.raises(InvalidPolicy, match=f"sample call.*{cause}"):
         await opened(rego=folder({"a.rego": CUSTOM + rules, "data.yaml": "words: {a: b}"}))
 
 
@@ -189,7 +189,7 @@ async def test_a_bundle_built_by_opa_is_checked_too(opened, folder, tmp_path, mo
         await opened(bundle=build('decision := {"allow": fine}\nfine if input.manifest.args'))
     bundle = build('decision := {"allowed": true}')
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(InvalidPolicy, match="no trial call got a decision"):
+    with pytest.raises(InvalidPolicy, match="no sample call got a decision"):
         await opened(bundle=bundle)
 
 

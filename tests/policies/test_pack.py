@@ -11,12 +11,11 @@ import pytest
 from effectgate.identity import Role
 from effectgate_journal.states import State
 from effectgate_policies import moment
-from effectgate_policies.build.compiler import compile_pack
+from effectgate_policies.build.compiler import COMPILED_PACK, compile_pack
 from effectgate_policies.build.sources import PACK, digest, pack_sources
 from effectgate_policies.engines.encoding import encode
 from effectgate_policies.engines.grant_index import GrantIndex
 from effectgate_policies.engines.wasm.evaluator import Program
-from effectgate_policies.loading import COMPILED_PACK
 from effectgate_policies.policy_input import ROLES, STATES, input_schema
 from tests.policies.questions import grant, policy_input
 from tests.support.programs import program

@@ -33,7 +33,7 @@ def test_a_build_that_would_lose_rules_leaves_the_old_bundle(freeze):
     freeze.write("policy/more.rego", 'package effectgate.custom\ndeny[m] if m := "x"')
     assert "policy/more.rego:2:" in freeze.refusal("build")
     freeze.write("policy/more.rego", "package effectgate.custom\napprovals_required := data.freeze")
-    assert "no trial call got a decision" in freeze.refusal("build")
+    assert "no sample call got a decision" in freeze.refusal("build")
     freeze.edit("policy/freeze.rego", "some period in", "some period on")
     assert "policy/freeze.rego:8:" in freeze.refusal("build")
     freeze.edit("effectgate.yaml", "rego: policy", "bundle: policy.tar.gz")

@@ -1,4 +1,4 @@
-"""OPA's bundle format: a gzipped tar of Rego, data, a manifest and, once built, WebAssembly."""
+"""Reads and writes OPA bundles: gzipped tars of Rego, data, a manifest and WebAssembly."""
 
 import gzip
 import io
@@ -18,7 +18,7 @@ NEEDS_DATA = "effectgate_needs_data"
 
 
 def read_bundle(path: Path) -> dict[str, bytes]:
-    """Its files by relative path. Raises `InvalidPolicy`."""
+    """Returns the bundle's files by relative path. Raises `InvalidPolicy`."""
     files: dict[str, bytes] = {}
     room = MAX_BYTES
     try:
@@ -26,7 +26,9 @@ def read_bundle(path: Path) -> dict[str, bytes]:
             for count, member in enumerate(archive):
                 room -= member.size
                 if room < 0 or count > MAX_FILES:
-                    raise InvalidPolicy(f"{path}: over {MAX_BYTES >> 20} MiB or {MAX_FILES} files")
+                    raise InvalidPolicy(
+                        f"{path} exceeds {MAX_BYTES >> 20} MiB or {MAX_FILES} files"
+                    )
                 name = PurePosixPath(member.name.lstrip("/"))
                 if member.isdir():
                     continue
@@ -36,7 +38,7 @@ def read_bundle(path: Path) -> dict[str, bytes]:
                 files[str(name)] = content.read()
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError):
         raise InvalidPolicy(
-            f"{path}: not a whole bundle (a .tar.gz); make one with `effectgate policy build`"
+            f"{path}: this is not a complete .tar.gz bundle; run `effectgate policy build`"
         ) from None
     except OSError as error:
         raise InvalidPolicy(f"{path}: {error.strerror}") from None
@@ -51,7 +53,7 @@ def bundle_revision(path: Path, files: Mapping[str, bytes]) -> str:
 
 
 def needed_data(files: Mapping[str, bytes]) -> list[tuple[str, ...]]:
-    """The paths that its rules read, and that it lacked when it was built."""
+    """Returns the data paths that the bundle's rules read and that its build did not include."""
     match json.loads(files.get(MANIFEST, b"{}")):
         case {"metadata": dict(metadata)} if isinstance(paths := metadata.get(NEEDS_DATA), list):
             return [tuple(map(str, path)) for path in paths if path and isinstance(path, list)]
@@ -59,7 +61,7 @@ def needed_data(files: Mapping[str, bytes]) -> list[tuple[str, ...]]:
 
 
 def pack_bundle(files: Mapping[str, bytes]) -> bytes:
-    """The same files always give the same bytes."""
+    """Archives the files. The same files always give the same bytes."""
     tar = io.BytesIO()
     with tarfile.open(fileobj=tar, mode="w") as archive:
         for name, content in sorted(files.items()):

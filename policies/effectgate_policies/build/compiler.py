@@ -1,4 +1,4 @@
-"""Joins a team's Rego to the built-in pack and compiles the two.
+"""Turns custom Rego or a bundle into a checked, compiled policy that includes the built-in pack.
 
 Rego ignores a rule that nothing refers to. For a `deny` that means allowing what someone meant to
 forbid, so a rule that looks meant for the pack but would never be consulted is a load error.
@@ -7,8 +7,10 @@ forbid, so a rule that looks meant for the pack but would never be consulted is 
 import json
 import logging
 import re
+import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from effectgate_policies.build.bundle import (
@@ -16,26 +18,33 @@ from effectgate_policies.build.bundle import (
     MANIFEST,
     NEEDS_DATA,
     WASM,
+    bundle_revision,
+    needed_data,
     pack_bundle,
     read_bundle,
 )
-from effectgate_policies.build.checks.inputs import decision_files, input_problems
-from effectgate_policies.build.checks.names import Missing, missing_references, unread_rules
+from effectgate_policies.build.checks.inputs import input_problems
+from effectgate_policies.build.checks.names import (
+    Missing,
+    missing,
+    missing_references,
+    unread_rules,
+)
 from effectgate_policies.build.checks.operands import operand_problems
 from effectgate_policies.build.checks.outputs import output_problems
-from effectgate_policies.build.references import arguments_read
-from effectgate_policies.build.sources import Sources, digest, pack_sources
-from effectgate_policies.build.syntax import RegoFile, Rule
+from effectgate_policies.build.references import Reference, arguments_read, decision_files
+from effectgate_policies.build.sources import PACK, Sources, decode, digest, is_source, pack_sources
+from effectgate_policies.build.syntax import CUSTOM, HOOKS, RegoFile, Rule
 from effectgate_policies.build.workspace import Workspace, workspace
-from effectgate_policies.decision import DECISION
+from effectgate_policies.decision import ENTRY_POINT
 from effectgate_policies.errors import InvalidPolicy
 from effectgate_policies.policy import ArgumentUse
 
+COMPILED_PACK = PACK.with_name("pack.wasm")
 INVALID_PATTERNS = "effectgate/builtin/arguments/invalid_patterns"
 
 _PACK_FOLDER = "effectgate-pack"
 _PACK_ENTRY = "effectgate/decision.rego"
-_HOOKS = ("effectgate.custom.deny", "effectgate.custom.approvals_required")
 _PACKAGE = re.compile(r"^\s*package\s+([\w.]+)", re.MULTILINE)
 _HOOK_RULE = re.compile(r"^(deny|approvals_required)\s+(contains|:=)", re.MULTILINE)
 
@@ -48,10 +57,10 @@ class Compiled:
     data: bytes
     rego: Mapping[str, str]
     revision: str
-    written: Mapping[str, str] = field(default_factory=dict)
-    """The team's own files, for saying where something is."""
+    written: Sources
+    """The custom files as they were written, so that messages can point into them."""
     missing_data: tuple[Missing, ...] = ()
-    """What rules need and the policy lacks. Only an OPA server could have it from elsewhere."""
+    """Data that the rules need and the policy lacks. Only an OPA server could supply it."""
     arguments_read: tuple[ArgumentUse, ...] = ()
 
     @property
@@ -59,7 +68,7 @@ class Compiled:
         return any(map(_is_of_pack, self.rego))
 
     def bundle(self) -> bytes:
-        """One file for both engines: a server reads the Rego, the embedded one the WebAssembly."""
+        """Packs the Rego for an OPA server, and the WebAssembly for the embedded engine."""
         packages = re.findall(r"^\s*package\s+(\w+)", "\n".join(self.rego.values()), re.MULTILINE)
         # Naming roots lets a server hold other bundles, and its own `system.authz`, beside this.
         roots = sorted({"effectgate", *packages, *json.loads(self.data)})
@@ -71,13 +80,20 @@ class Compiled:
         return pack_bundle({**rego, WASM: self.wasm, DATA: self.data, MANIFEST: manifest.encode()})
 
 
+@cache
+def shipped_pack() -> Compiled:
+    """Returns the built-in pack, which ships already compiled and so needs no `opa`."""
+    revision = f"sha256:{pack_sources().digest()}"
+    return Compiled(COMPILED_PACK.read_bytes(), b"{}", pack_files([]), revision, Sources(PACK, {}))
+
+
 def compile_pack() -> bytes:
     with workspace(pack_sources()) as space:
-        return build_wasm(space, DECISION, INVALID_PATTERNS)
+        return build_wasm(space, ENTRY_POINT, INVALID_PATTERNS)
 
 
 def compile_custom(sources: Sources) -> Compiled:
-    """Raises `InvalidPolicy`."""
+    """Checks and compiles custom Rego, or raises `InvalidPolicy`."""
     _check_tests(sources)
     sources = sources.without_tests()
     with workspace(sources) as space:
@@ -86,24 +102,48 @@ def compile_custom(sources: Sources) -> Compiled:
         pack = pack_files(rules)
         space.add(pack)
         _check_rules(sources, files)
-        wasm = build_wasm(space, DECISION)
+        wasm = build_wasm(space, ENTRY_POINT)
         if not _define(rules, "effectgate.decision"):
             _check_extension(sources, files)
-        missing = _check_references(space, files)
+        absent = _check_references(space, files)
     revision = digest((pack_sources().digest() + sources.digest()).encode())
     rego, read = sources.rego() | pack, arguments_read(decision_files(files))
-    return Compiled(wasm, space.data, rego, f"sha256:{revision}", sources.files, missing, read)
+    return Compiled(wasm, space.data, rego, f"sha256:{revision}", sources, absent, read)
 
 
-def check_built(origin: Path, compiled: Compiled) -> Compiled:
+def open_bundle(path: Path) -> Compiled:
+    """Reads a bundle, compiles it if it has no WebAssembly, and checks it if `opa` is there."""
+    files = read_bundle(path)
+    label = bundle_revision(path, files)
+    texts = {
+        name: decode(path / name, content)
+        for name, content in files.items()
+        if is_source(path, name, content)
+    }
+    if WASM not in files:
+        compiled = compile_custom(Sources(path, texts))
+        return replace(compiled, revision=label or compiled.revision)
+    data = texts.pop(DATA, "{}")
+    if stray := [name for name in texts if not name.endswith(".rego")]:
+        raise InvalidPolicy(f"{path}: {stray[0]} was added after the build; build the bundle again")
+    revision = label or f"sha256:{digest(files[WASM] + data.encode())}"
+    encoded = Sources(path, {DATA: data}).data()
+    needed = (Reference(each, str(path), is_optional=False) for each in needed_data(files))
+    absent = tuple(filter(None, (missing(each, json.loads(encoded)) for each in needed)))
+    written = Sources(path, texts | {DATA: data})
+    compiled = Compiled(files[WASM], encoded, texts, revision, written, absent)
+    return _check_built(path, compiled) if shutil.which("opa") else compiled
+
+
+def _check_built(origin: Path, compiled: Compiled) -> Compiled:
     """Checks the Rego that a bundle was built from. Needs `opa`. Raises `InvalidPolicy`."""
     own = {name: text for name, text in compiled.rego.items() if not _is_of_pack(name)}
     with workspace(sources := Sources(origin, own | {DATA: compiled.data.decode()})) as space:
         _check_rules(sources, files := space.parse())
-        # Without the pack, it was built in another way, and may not hold all of its Rego.
-        missing = _check_references(space, files) if compiled.has_pack else compiled.missing_data
+        # A bundle without the pack was built by another tool, and may not hold all of its Rego.
+        absent = _check_references(space, files) if compiled.has_pack else compiled.missing_data
     read = arguments_read(decision_files(files))
-    return replace(compiled, missing_data=missing, arguments_read=read)
+    return replace(compiled, missing_data=absent, arguments_read=read)
 
 
 def _check_rules(sources: Sources, files: Sequence[RegoFile]) -> None:
@@ -120,7 +160,7 @@ def _check_rules(sources: Sources, files: Sequence[RegoFile]) -> None:
 
 
 def _check_references(space: Workspace, files: Sequence[RegoFile]) -> tuple[Missing, ...]:
-    """Gives the data that rules need, and that is not there under any similar name."""
+    """Refuses misspelt references, and returns the other data that rules need but lack."""
     sources, parsed = space.sources, {file.path for file in files}
     unparsed = [
         package
@@ -139,14 +179,14 @@ def _check_references(space: Workspace, files: Sequence[RegoFile]) -> tuple[Miss
 
 
 def _check_tests(sources: Sources) -> None:
-    """`opa test` loads such a rule, so its tests would pass."""
+    """Refuses a `deny` in a test file: its tests would pass, but it would not be enforced."""
     for name in sorted(sources.files.keys() - sources.without_tests().files.keys()):
         text = sources.files[name]
         if "effectgate.custom" in _PACKAGE.findall(text) and (found := _HOOK_RULE.search(text)):
             line = text.count("\n", 0, found.start()) + 1
             raise InvalidPolicy(
                 f"{sources.origin / name}:{line}: a file whose name ends in _test.rego is not "
-                f"enforced; move `{found[1]}` to another, or rename this one"
+                f"enforced; move `{found[1]}` to another file, or rename this one"
             )
 
 
@@ -159,7 +199,7 @@ def _is_of_pack(name: str) -> bool:
 
 
 def pack_files(rules: Sequence[Rule]) -> dict[str, str]:
-    """The pack's files, less those that these rules replace."""
+    """Returns the files of the built-in pack, except those that the given rules replace."""
     files = dict(pack_sources().files)
     if _define(rules, "effectgate.decision"):
         del files[_PACK_ENTRY]
@@ -169,11 +209,11 @@ def pack_files(rules: Sequence[Rule]) -> dict[str, str]:
 
 
 def _define(rules: Sequence[Rule], path: str) -> bool:
-    return any(f"{rule.path}.".startswith(f"{path}.") for rule in rules)
+    return any(rule.is_under(path) for rule in rules)
 
 
 def build_wasm(space: Workspace, *entry_points: str) -> bytes:
-    """Raises `InvalidPolicy`."""
+    """Runs `opa build` and returns the module, or raises `InvalidPolicy`."""
     output = space.root / "bundle.tar.gz"
     flags = [f"--entrypoint={name}" for name in entry_points]
     finished = space.run("build", "--target=wasm", *flags, f"--output={output}", "--bundle", ".")
@@ -185,14 +225,14 @@ def build_wasm(space: Workspace, *entry_points: str) -> bytes:
 def _check_extension(sources: Sources, files: Sequence[RegoFile]) -> None:
     rules = parsed_rules(files)
     for rule in rules:
-        if _define([rule], "effectgate.builtin"):
+        if rule.is_under("effectgate.builtin"):
             raise InvalidPolicy(
                 f"{rule.where}: effectgate.builtin belongs to the built-in pack; add rules in "
                 "package effectgate.custom, or replace the pack by defining effectgate.decision"
             )
     if unread := next(unread_rules(files, rules), None):
         raise InvalidPolicy(unread)
-    if not any(_define(rules, hook) for hook in _HOOKS):
+    if not any(_define(rules, f"{CUSTOM}.{hook}") for hook in HOOKS):
         raise InvalidPolicy(
             f"{sources.origin}: no rule here has any effect; define `deny` or `approvals_required` "
             "in package effectgate.custom, or `decision` in package effectgate"

@@ -24,10 +24,11 @@ from ruamel.yaml.events import (
 )
 
 from effectgate_policies.engines.encoding import encode
-from effectgate_policies.errors import InvalidPolicy
+from effectgate_policies.errors import InvalidPolicy, PolicyError
 from effectgate_policies.yaml_tabs import TabScanner
 
 _MAX_DEPTH = 100
+_TOO_DEEP = f"the data is nested more than {_MAX_DEPTH} levels deep"
 _MAX_REPEATED_BYTES = 32 * 1024 * 1024
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -40,17 +41,17 @@ _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 # These are text here. A rule that takes one for a number or a boolean would deny nothing.
 _LIKE_A_NUMBER = re.compile(r"[-+]?(?:(?=.*_)[0-9][0-9_]*|[0-9]{1,3}(?:,[0-9]{3})+)(?:\.[0-9_]+)?")
 _LIKE_A_BOOLEAN = re.compile(r"[yYnN]|[Yy]es|YES|[Nn]o|[Oo]n|[Oo]ff|OFF")  # NO and ON are places
-# Where it looks like YAML's own spacing, and is read as text. No schema would catch that here.
+# A no-break space in these places looks like YAML's own spacing, but is read as text.
 _FALSE_SPACE = re.compile(r"(^-?|:)\xa0|\xa0(#|$)")
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}\[\]]|[^\s,:{}\[\]"]+')
 
 
-class _DataError(Exception):
-    """Its arguments are a line and a cause."""
+class _DataError(PolicyError):
+    """A mistake in a data file. Its arguments are the line number and the message."""
 
 
 def read_data(origin: Path, files: Mapping[str, str]) -> bytes:
-    """Each file's value goes under the names of its folders. Raises `InvalidPolicy`."""
+    """Merges the files, each nested under the names of its folders. Raises `InvalidPolicy`."""
     document: dict[str, Any] = {}
     for name, text in files.items():
         path = PurePosixPath(name)
@@ -62,14 +63,14 @@ def read_data(origin: Path, files: Mapping[str, str]) -> bytes:
             if not isinstance(value, dict | None):
                 raise _DataError(1, "data at the top of the folder must be a mapping")
             document = _merged(document, value or {}, "data")
-        except _DataError as mistake:
-            raise InvalidPolicy("{}:{}: {}".format(origin / name, *mistake.args)) from None
+        except _DataError as error:
+            raise InvalidPolicy("{}:{}: {}".format(origin / name, *error.args)) from None
     return encode(document)
 
 
 def _merged(first: Any, second: Any, path: str) -> dict[str, Any]:
     if not (isinstance(first, dict) and isinstance(second, dict)):
-        raise _DataError(1, f"another data file also sets {path}; keep it in one")
+        raise _DataError(1, f"another data file also sets {path}; set it in only one")
     both = {key: _merged(first[key], second[key], f"{path}.{key}") for key in first.keys() & second}
     return first | second | both
 
@@ -89,17 +90,17 @@ def _whole_characters(text: str, line: int) -> str:
     try:
         return text.encode("utf-16", "surrogatepass").decode("utf-16")
     except UnicodeDecodeError:
-        raise _DataError(line, "a \\u escape gives half of a character") from None
+        raise _DataError(line, "a \\u escape gives only half of a surrogate pair") from None
 
 
 def _from_json(text: str) -> Any:
     try:
         json.loads(text, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
-        raise _DataError(error.lineno, f"not JSON: {error.msg}") from None
+        raise _DataError(error.lineno, f"the file is not JSON: {error.msg}") from None
     except RecursionError:
-        raise _DataError(1, f"nested more than {_MAX_DEPTH} levels deep") from None
-    # The parser gives no line for what it accepts and we do not.
+        raise _DataError(1, _TOO_DEEP) from None
+    # The parser accepts duplicate keys and NaN, so scan the tokens to report those with a line.
     keys: list[dict[str, int]] = []
     line, counted = 1, 0
     for token in _JSON_TOKEN.finditer(text):
@@ -113,7 +114,7 @@ def _from_json(text: str) -> Any:
         elif token[0] in "{[":
             keys.append({})
             if len(keys) > _MAX_DEPTH:
-                raise _DataError(line, f"nested more than {_MAX_DEPTH} levels deep")
+                raise _DataError(line, _TOO_DEEP)
         elif token[0] in "}]":
             keys.pop()
         elif token[0] not in _WORDS:
@@ -129,7 +130,7 @@ def _note_key(lines: dict[str, int], key: str, line: int) -> None:
 
 def _from_yaml(text: str) -> Any:
     if not text.strip():
-        raise _DataError(1, "the file is empty, as after a failed save; write {} if that is meant")
+        raise _DataError(1, "the file is empty; if it is meant to hold no data, write {}")
     try:
         return _YamlReader(text).document()
     except MarkedYAMLError as error:
@@ -137,15 +138,15 @@ def _from_yaml(text: str) -> Any:
         at = min((error.problem_mark or error.context_mark).line, len(lines) - 1)
         cause = error.problem
         if re.match(r"[ ?-]*\t", lines[at]):
-            cause = "a tab that indents; use spaces"
+            cause = "this line is indented with a tab; use spaces"
         elif lines[at].startswith("```"):
-            cause = "a Markdown code fence; remove the lines that start with ```"
+            cause = "it has a Markdown code fence; remove the lines that start with ```"
         elif any("\xa0" in line for line in lines[max(at - 1, 0) : at + 1]):
             cause += "; this line or the one above has a no-break space (U+00A0)"
-        raise _DataError(at + 1, f"not valid YAML: {cause}") from None
+        raise _DataError(at + 1, f"the file is not valid YAML: {cause}") from None
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
-        raise _DataError(line, "not valid YAML: a bad character, escape or directive") from None
+        raise _DataError(line, "the YAML has an invalid character, escape or directive") from None
 
 
 def _plain(text: str, line: int, *, is_item: bool) -> Any:
@@ -177,7 +178,7 @@ class _YamlReader:
                     raise _DataError(line, "only YAML 1.2 is read; remove the %YAML line")
                 value = self._value(next(self._events), 0)
                 if whole is not None and value is not None:
-                    raise _DataError(line, "a second document starts here; the file may hold one")
+                    raise _DataError(line, "a second document starts here; remove it")
                 whole = value if whole is None else whole
         return whole
 
@@ -185,23 +186,21 @@ class _YamlReader:
         line = event.start_mark.line + 1
         if isinstance(event, AliasEvent):
             if event.anchor not in self._anchors:
-                raise _DataError(
-                    line, "no anchor of this name ends above; quote text that starts with *"
-                )
+                raise _DataError(line, "this alias has no anchor; quote text that starts with *")
             value, size = self._anchors[event.anchor]
             self._repeated_bytes += size
             if self._repeated_bytes > _MAX_REPEATED_BYTES:
-                raise _DataError(line, "too large once its aliases are expanded")
+                raise _DataError(line, "the data is too large once its aliases are expanded")
             return value
         if depth > _MAX_DEPTH:
-            raise _DataError(line, f"nested more than {_MAX_DEPTH} levels deep")
+            raise _DataError(line, _TOO_DEEP)
         is_scalar = isinstance(event, ScalarEvent)
         if event.tag is not None and not (is_scalar and event.tag == "tag:yaml.org,2002:str"):
             raise _DataError(line, "YAML tags are not supported; quote text that starts with !")
         if is_scalar:
             value = _whole_characters(event.value, line)
             if not event.style and _FALSE_SPACE.search(value):
-                raise _DataError(line, "a no-break space (U+00A0); type a space, or quote the text")
+                raise _DataError(line, "replace the no-break space (U+00A0), or quote the text")
             if not (is_key or event.style or event.tag):
                 value = _plain(value, line, is_item=is_item)
         elif isinstance(event, SequenceStartEvent):
@@ -230,7 +229,7 @@ class _YamlReader:
             if key == "<<" and isinstance(event, ScalarEvent) and not event.style:
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):
-                        raise _DataError(line, "`<<` merges a mapping, or a list of mappings")
+                        raise _DataError(line, "`<<` needs a mapping, or a list of mappings")
                     inherited = source | inherited
             else:
                 _note_key(lines, key, line)

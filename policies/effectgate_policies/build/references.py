@@ -1,4 +1,4 @@
-"""The fixed paths into `data` and `input` that Rego reads, however it spells them.
+"""Lists the fixed paths into `data` and `input` that Rego reads.
 
 A path is followed through imports, through rules that only name one, such as
 `office := data.office`, and through variables that are assigned once.
@@ -8,7 +8,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from effectgate_policies.build.syntax import Node, RegoFile, as_call, descendants, fixed_prefix
+from effectgate_policies.build.syntax import (
+    Node,
+    RegoFile,
+    as_call,
+    branches,
+    descendants,
+    expressions,
+    fixed_prefix,
+)
 from effectgate_policies.policy import ArgumentUse
 
 Keys = tuple[str, ...]
@@ -21,7 +29,26 @@ class Reference:
     """It starts with `data` or `input`."""
     where: str
     is_optional: bool
-    """The rule says what holds without it: it is negated, or a value with a fallback."""
+    """True if the rule handles its absence, by negating it or by having a fallback value."""
+
+
+def decision_files(files: Sequence[RegoFile]) -> list[RegoFile]:
+    """Selects the files that get the gateway's input, leaving out others, like `system.authz`."""
+    ours = [file for file in files if file.package[0] == "effectgate"]
+    reached = list(ours)
+    for file in reached:
+        for node in descendants([file.tree.get("imports"), file.tree.get("rules")]):
+            if "target" in node and fixed_prefix(node["target"]) == ["input"]:
+                return ours
+            root, *path = (node.get("type") == "ref" and fixed_prefix(node)) or [""]
+            if root == "data":
+                reached += [
+                    other
+                    for other in files
+                    if all(a == b for a, b in zip(path, other.package, strict=False))
+                    and not any(other is each for each in reached)
+                ]
+    return reached
 
 
 def arguments_read(files: Sequence[RegoFile]) -> tuple[ArgumentUse, ...]:
@@ -36,25 +63,21 @@ def arguments_read(files: Sequence[RegoFile]) -> tuple[ArgumentUse, ...]:
 def references(files: Sequence[RegoFile]) -> Iterator[Reference]:
     for file in files:
         siblings = [each for each in files if each.package == file.package]
-        names = _named_by_rules(siblings) | _imported(file)
+        names = _named_by_rules(siblings) | imported_names(file)
         defaults = {
             rule.path for each in siblings for rule in each.rules() if rule.node.get("default")
         }
         for rule in file.rules():
-            branch = rule.node
-            while branch:
+            for branch in branches(rule.node):
                 has_fallback = "else" in branch or rule.path in defaults
                 yield from _in_branch(file, branch, names, has_fallback=has_fallback)
-                branch = branch.get("else")
 
 
 def _in_branch(
     file: RegoFile, rule: Node, outer: _Names, *, has_fallback: bool
 ) -> Iterator[Reference]:
     head = rule["head"]
-    nodes = list(
-        descendants([rule.get("body"), head["ref"][1:], head.get("key"), head.get("value")])
-    )
+    nodes = list(descendants(expressions(rule)))
     names = _with_variables(outer, head.get("args"), nodes)
     optional = {id(each["terms"]) for each in nodes if each.get("negated")}
     if has_fallback and (value := head.get("value")):
@@ -70,15 +93,14 @@ def _in_branch(
         # In `data`, this is how a rule says that a key may be missing.
         if has_key and (path := _whole_path(operands[0], names))[:1] == ("input",):
             yield Reference((*path, operands[1]["value"]), file.at(node), is_optional=True)
+    imported = imported_names(file)
     starts = {id(each["value"][0]) for each in nodes if each.get("type") == "ref"}
     for node in nodes:
-        is_use = node.get("type") == "ref" or _is_imported(node, file)
+        is_use = node.get("type") == "ref" or (
+            node.get("type") == "var" and node["value"] in imported
+        )
         if is_use and id(node) not in starts and (path := _path(node, names)):
             yield Reference(path, file.at(node), id(node) in optional)
-
-
-def _is_imported(node: Node, file: RegoFile) -> bool:
-    return node.get("type") == "var" and node["value"] in _imported(file)
 
 
 def _path(term: Node, names: _Names) -> Keys:
@@ -87,12 +109,12 @@ def _path(term: Node, names: _Names) -> Keys:
 
 
 def _whole_path(term: Node, names: _Names) -> Keys:
-    """Nothing if a key is not fixed."""
+    """Returns the term's path, or () if any of its keys is not fixed."""
     is_fixed = term.get("type") != "ref" or len(fixed_prefix(term)) == len(term["value"])
     return _path(term, names) if is_fixed else ()
 
 
-def _imported(file: RegoFile) -> dict[str, Keys]:
+def imported_names(file: RegoFile) -> dict[str, Keys]:
     names: dict[str, Keys] = {"data": ("data",), "input": ("input",)}
     for each in file.tree.get("imports", ()):
         if (path := tuple(fixed_prefix(each["path"])))[0] in ("data", "input"):
@@ -109,14 +131,16 @@ def _named_by_rules(package: Sequence[RegoFile]) -> dict[str, Keys]:
         name = head["ref"][0]["value"]
         is_plain = not (head["ref"][1:] or "args" in head or "else" in rule) and "value" in head
         if is_plain and counts[name] == 1:
-            known = _with_variables(names | _imported(file), None, list(descendants(rule["body"])))
+            known = _with_variables(
+                names | imported_names(file), None, list(descendants(rule["body"]))
+            )
             if path := _whole_path(head["value"], known):
                 names[name] = path
     return names
 
 
 def _with_variables(outer: _Names, parameters: Node, nodes: list[Node]) -> dict[str, Keys]:
-    """A variable hides an outer name, and stands for a path if it is given only that one."""
+    """Adds the variables that are assigned one path. Any variable hides an outer name."""
     assignments = [operands for name, operands in map(as_call, nodes) if name == "assign"]
     patterns = [parameters, *(operands[0] for operands in assignments)]
     for node in nodes:

@@ -1,4 +1,4 @@
-"""Rego and data files, read once into memory so that what is compiled is what was digested."""
+"""Reads a folder's Rego and data files into memory once, so the revision matches the build."""
 
 import hashlib
 import json
@@ -28,7 +28,7 @@ _HEAD_BYTES = 64 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Sources:
-    """Text by relative path. `origin` is what a message puts before those paths."""
+    """The text of each file by relative path. Messages put `origin` before those paths."""
 
     origin: Path
     files: Mapping[str, str]
@@ -38,7 +38,7 @@ class Sources:
         return Sources(self.origin, {name: self.files[name] for name in names})
 
     def rego(self) -> dict[str, str]:
-        """Under names that OPA loads: it would pass over `mail.REGO`."""
+        """Returns the Rego files under names that OPA loads, as it would skip `mail.REGO`."""
         return {
             name if name.endswith(".rego") else f"{name}.rego": text
             for name, text in self.files.items()
@@ -46,12 +46,21 @@ class Sources:
         }
 
     def original(self, name: str) -> Path | None:
-        """The file that `rego` gave this name."""
+        """Returns the path of the file to which `rego()` gave this name."""
         names = (name, name.removesuffix(".rego"))
         return next((self.origin / each for each in names if each in self.files), None)
 
+    def locate(self, pattern: str) -> str:
+        """Returns `file:line` for the first match of the pattern's first group, or the origin."""
+        for name, text in self.files.items():
+            for found in re.finditer(pattern, text):
+                if found[1]:
+                    line = text.count("\n", 0, found.start()) + 1
+                    return f"{self.origin / name}:{line}"
+        return str(self.origin)
+
     def data(self) -> bytes:
-        """Raises `InvalidPolicy`."""
+        """Merges the data files into one JSON document, or raises `InvalidPolicy`."""
         files = {name: text for name, text in self.files.items() if not is_rego(name)}
         return read_data(self.origin, files)
 
@@ -68,10 +77,10 @@ def is_rego(name: str) -> bool:
 
 
 def is_source(origin: Path, name: str, head: bytes) -> bool:
-    """Whether a file is Rego or data. `head` is its start.
+    """Tells whether a file is Rego or data, given its name and its first bytes.
 
-    Raises `InvalidPolicy` if it seems meant as one of them, since a rule over data that was never
-    loaded denies nothing.
+    Raises `InvalidPolicy` for a file that looks like one of them but has the wrong name, because
+    skipping it could switch off a `deny`.
     """
     path = PurePosixPath(name.lower())
     if any(part.startswith(".") for part in path.parts) or _BACKUP.fullmatch(path.name):
@@ -97,12 +106,12 @@ def is_source(origin: Path, name: str, head: bytes) -> bool:
 
 
 def decode(path: Path, content: bytes) -> str:
-    """The same text however the file was saved. Raises `InvalidPolicy`."""
+    """Decodes UTF-8, dropping a byte order mark and normalising line ends."""
     try:
         return content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise InvalidPolicy(f"{path}:{line}: not UTF-8; save the file as UTF-8") from None
+        raise InvalidPolicy(f"{path}:{line}: the file is not UTF-8; save it as UTF-8") from None
 
 
 def pack_sources() -> Sources:
@@ -110,7 +119,7 @@ def pack_sources() -> Sources:
 
 
 def read_folder(folder: Path) -> Sources:
-    """Raises `InvalidPolicy`."""
+    """Reads every Rego and data file under a folder, or raises `InvalidPolicy`."""
     files: dict[str, str] = {}
     room = MAX_BYTES
     try:
@@ -119,15 +128,15 @@ def read_folder(folder: Path) -> Sources:
             if is_source(folder, name, _head(path)):
                 room -= path.stat().st_size
                 if room < 0:
-                    raise InvalidPolicy(f"{folder}: more than {MAX_BYTES >> 20} MiB of policy")
+                    raise InvalidPolicy(f"{folder}: the policy is over {MAX_BYTES >> 20} MiB")
                 files[name] = decode(path, path.read_bytes())
     except OSError as error:
-        raise InvalidPolicy(f"{error.filename}: {error.strerror}") from None
+        _unreadable(error)
     return Sources(folder, files)
 
 
 def _head(path: Path) -> bytes:
-    # Not every file is opened: the folder may hold a journal, whose locks a close would drop.
+    # The folder may hold a SQLite journal. Opening and closing that would release its locks.
     if path.suffix.lower() not in (".txt", ".reg", ".opa", ".policy") or not path.is_file():
         return b""
     with suppress(OSError), path.open("rb") as file:
@@ -136,21 +145,23 @@ def _head(path: Path) -> bytes:
 
 
 def case_files(folder: Path, *, nested: bool = True) -> list[Path]:
-    """The files of YAML test cases in a folder. Raises `InvalidPolicy`."""
+    """Lists the YAML test case files in a folder. Raises `InvalidPolicy`."""
     paths = _walk(folder) if nested else sorted(folder.glob("[!.]*"))
     return [path for path in paths if path.name.lower().endswith(_CASE_FILES)]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    # A mounted ConfigMap is links into a hidden folder: follow the first, skip the second.
+    # A mounted ConfigMap holds links into a hidden folder, so follow links and skip hidden names.
     seen = 0
     for parent, folders, names in os.walk(folder, onerror=_unreadable, followlinks=True):
         seen += len(folders) + len(names)
         if seen > MAX_FILES:
-            raise InvalidPolicy(f"{folder}: more than {MAX_FILES} files; give Rego its own folder")
+            raise InvalidPolicy(
+                f"{folder} has over {MAX_FILES} files; give the Rego its own folder"
+            )
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
 
 
 def _unreadable(error: OSError) -> None:
-    raise InvalidPolicy(f"{error.filename}: {error.strerror}")
+    raise InvalidPolicy(f"{error.filename}: {error.strerror}") from None

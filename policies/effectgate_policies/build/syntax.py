@@ -1,4 +1,4 @@
-"""A Rego file as `opa parse` gives it, and ways to read its terms."""
+"""Wraps the syntax tree that `opa parse` prints, with helpers that read its terms."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +9,10 @@ from typing import Any
 Node = Any
 """A part of OPA's syntax tree, as JSON."""
 
+CUSTOM = "effectgate.custom"
+HOOKS = ("deny", "approvals_required")
+"""The rules in the package `CUSTOM` that the built-in pack reads."""
+
 
 @dataclass(frozen=True, slots=True)
 class Rule:
@@ -17,6 +21,9 @@ class Rule:
     path: str
     where: str
     node: Node
+
+    def is_under(self, path: str) -> bool:
+        return f"{self.path}.".startswith(f"{path}.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,18 +42,31 @@ class RegoFile:
             yield Rule(".".join([*self.package, first["value"], *keys]), self.at(rule), rule)
 
     def at(self, node: Node) -> str:
-        """The file and line."""
+        """Returns the node's location as `file:line`."""
         rows = (each["location"]["row"] for each in descendants(node) if "location" in each)
         return f"{self.path}:{next(rows, 1)}"
 
 
 def descendants(node: Node) -> Iterator[dict[str, Any]]:
-    """The node and everything within it."""
+    """Yields the node and every node within it."""
     if isinstance(node, dict):
         yield node
     if isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
             yield from descendants(child)
+
+
+def branches(rule: Node) -> Iterator[Node]:
+    """Yields a rule and then each of its `else` branches."""
+    while rule:
+        yield rule
+        rule = rule.get("else")
+
+
+def expressions(branch: Node) -> list[Node]:
+    """Returns all of a branch except the name and the parameters that it defines."""
+    head = branch["head"]
+    return [branch.get("body"), head["ref"][1:], head.get("key"), head.get("value")]
 
 
 def fixed_prefix(term: Node) -> list[str]:
@@ -64,7 +84,7 @@ def fixed_prefix(term: Node) -> list[str]:
 
 
 def as_call(node: Node) -> tuple[str, list[Node]]:
-    """The name and operands of a call, or of an expression that is one. Otherwise no name."""
+    """Returns the name and operands of a call. For any other node, the name is empty."""
     terms = node["value"] if node.get("type") == "call" else node.get("terms")
     if isinstance(terms, list):
         return ".".join(fixed_prefix(terms[0])), terms[1:]
@@ -72,7 +92,7 @@ def as_call(node: Node) -> tuple[str, list[Node]]:
 
 
 def suggestion(name: str, known: list[str]) -> str:
-    """The end of a message about an unknown name."""
+    """Suggests the nearest known name, or lists them all, to end an error message."""
     lowered = {each.lower(): each for each in known}
     if near := get_close_matches(name.lower(), lowered, 1, 0.55):
         return f"did you mean `{lowered[near[0]]}`?"

@@ -1,4 +1,4 @@
-"""Runs the `opa` program over a private copy of some sources, and speaks of the originals."""
+"""Runs `opa` on a temporary copy of the sources, and reports errors with the original paths."""
 
 import json
 import re
@@ -64,7 +64,7 @@ class Workspace:
         return str(self.sources.original(name.removeprefix("/")) or name)
 
     def parse(self) -> list[RegoFile]:
-        """The files that could concern a decision. If one does not parse, building says why."""
+        """Parses the files that could affect a decision. The build reports any syntax error."""
         files = []
         for name, text in self.sources.without_tests().rego().items():
             if _WORTH_PARSING.search(text):
@@ -76,7 +76,7 @@ class Workspace:
 
 @contextmanager
 def workspace(sources: Sources) -> Iterator[Workspace]:
-    """Raises `InvalidPolicy`."""
+    """Copies the sources to a temporary folder, or raises `InvalidPolicy`."""
     program = shutil.which("opa")
     if program is None:
         raise InvalidPolicy(
@@ -90,4 +90,4 @@ def workspace(sources: Sources) -> Iterator[Workspace]:
             space.add(sources.rego() | {"data.json": space.data.decode()})
             yield space
     except OSError as error:
-        raise InvalidPolicy(f"{sources.origin}: cannot compile: {error}") from None
+        raise InvalidPolicy(f"{sources.origin}: the Rego cannot be compiled: {error}") from None

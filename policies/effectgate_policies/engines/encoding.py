@@ -1,4 +1,4 @@
-"""JSON as it is handed to either engine."""
+"""Encodes the JSON that either engine passes to OPA."""
 
 import re
 from decimal import Decimal
@@ -7,13 +7,13 @@ import msgspec
 
 from effectgate_policies.errors import PolicyUnavailable
 
-_ENCODER = msgspec.json.Encoder(enc_hook=dict, decimal_format="number")  # claims: any Mapping
+_ENCODER = msgspec.json.Encoder(enc_hook=dict, decimal_format="number")  # for any Mapping
 _MAY_END_IN_ZERO = re.compile(rb"\.[0-9]*(?:0[,\]}]|[0-9][eE])")
 _TEXT_OR_FRACTION = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([0-9]++\.[0-9]++(?:[eE][-+]?[0-9]++)?)')
 
 
 def encode(document: object) -> bytes:
-    """Raises `PolicyUnavailable`.
+    """Returns the document as JSON, or raises `PolicyUnavailable`.
 
     No fraction is written with a zero at its end. OPA 1.17.0 drops such zeros, and the point,
     before it compares, and so finds that `5000.0 <= 5`.

@@ -1,4 +1,4 @@
-"""Hands a policy only the grants that name the tenant, subject and tool in question.
+"""Selects the grants that name a call's tenant, subject and tool, so the policy sees no others.
 
 This keeps a decision's cost independent of how many grants there are, and keeps other tenants'
 grants out of an OPA server's decision log. The pack matches the names again, so a mistake here
@@ -22,7 +22,7 @@ _CACHED_SELECTIONS = 4096
 
 
 def grant_facts(position: int, grant: Grant) -> GrantFacts:
-    """A grant as a policy reads it."""
+    """Converts a grant to the form that a policy reads in `input.grants`."""
     facts: GrantFacts = {
         "label": f"grant {grant.name}" if grant.name else f"grants[{position}]",
         "tenant": grant.tenant,
@@ -86,7 +86,7 @@ class GrantIndex:
         self.digest = hashlib.sha256(msgspec.json.encode(facts)).hexdigest()
 
     def with_grants(self, policy_input: PolicyInput) -> dict[str, Any]:
-        """The question with its `grants`, ready for `encode`."""
+        """Adds the matching `grants` to the input."""
         manifest, operation = policy_input["manifest"], policy_input["operation"]
         subject = policy_input["principal"]["subject"]
         if policy_input["phase"] == "approve" and operation is not None:
@@ -94,7 +94,7 @@ class GrantIndex:
         grants = self._select(manifest["tenant"], subject, manifest["tool"])
         tool = policy_input["tool"]
         if isinstance(cost := tool["cost"], float) and cost.is_integer():
-            tool = {**tool, "cost": int(cost)}  # spares `encode` its slow way, on every call
+            tool = {**tool, "cost": int(cost)}  # keeps `encode` on its fast path
         return {**policy_input, "tool": tool, "grants": grants}
 
     def _search(self, tenant: str, subject: str, tool: str) -> list[msgspec.Raw]:

@@ -1,8 +1,7 @@
-"""The server engine: one request to OPA for each decision, never retried.
+"""The server engine, which sends one request to an OPA server for each decision, with no retry.
 
-OPA goes on serving its last bundle when it cannot fetch a newer one. With a limit on the bundle's
-age, its Status API is asked when the bundle was last known to be current, and asked again only
-once that answer no longer settles the matter.
+OPA keeps serving its last bundle when it cannot fetch a newer one. If `max_bundle_age` is set, this
+engine asks OPA's Status API when the bundle was last current, and asks again once that is too old.
 """
 
 import asyncio
@@ -81,7 +80,7 @@ class _Client(AsyncOpaClient):  # type: ignore[misc]
         if token is None:
             return {}
         if not _TOKEN.fullmatch(token.strip()):
-            raise PolicyUnavailable(f"{path or 'policy.token'}: a token is one word of ASCII")
+            raise PolicyUnavailable(f"{path or 'policy.token'}: the token must be one ASCII word")
         return {"Authorization": f"Bearer {token.strip()}"}
 
     @asynccontextmanager
@@ -108,7 +107,7 @@ def _checked_url(url: str) -> str:
         usable = False
     if not usable or parts.username is not None or parts.query or parts.fragment:
         raise InvalidPolicy(
-            "policy.server must be like http://127.0.0.1:8181, with any credential in `token`"
+            "policy.server must be a URL such as http://127.0.0.1:8181; put credentials in `token`"
         )
     return url.rstrip("/").removesuffix("/v1")
 
@@ -120,7 +119,7 @@ async def _error_message(response: aiohttp.ClientResponse) -> str:
     if response.url.path.endswith("/v1/status"):
         return f"{answered} when asked its bundle's age; enable its status plugin"
     try:
-        # Only the kind of error and its place: OPA's messages can quote the input.
+        # OPA's own message can quote the input, so only the code and the location are passed on.
         error = (await response.json())["errors"][0]
         place = error["location"]
         return f"{answered}: {error['code']!s:.60} at {place['file']!s:.200}:{place['row']:d}"
@@ -156,7 +155,7 @@ class ServerPolicy:
         except (aiohttp.ContentTypeError, msgspec.ValidationError, ValueError, RecursionError):
             cause = "did not answer with OPA's JSON"
         except (aiohttp.ClientError, OSError):
-            cause = "broke off its answer"
+            cause = "closed the connection before it finished answering"
         raise PolicyUnavailable(f"the policy server {cause}")
 
     async def close(self) -> None:
@@ -179,7 +178,7 @@ class ServerPolicy:
 
     async def _require_current(self, revisions: dict[str, str], limit_seconds: float) -> None:
         if not revisions:
-            raise PolicyUnavailable("a bundle's age is limited, but the server has loaded none")
+            raise PolicyUnavailable("max_bundle_age needs a bundle, but the server has loaded none")
         if self._stale(revisions, limit_seconds) is None:
             return
         if self._closed:
@@ -204,7 +203,7 @@ class ServerPolicy:
 
 
 def _last_current(status: _BundleStatus) -> float:
-    """When the active bundle was last known to be the newest, in Unix seconds."""
+    """Returns when the active bundle was last known to be the newest, in Unix seconds."""
     if status.last_successful_activation is None or status.last_successful_request is None:
         return 0
     activated = status.last_successful_activation.timestamp()
@@ -212,7 +211,7 @@ def _last_current(status: _BundleStatus) -> float:
     # Fetching a newer bundle that then fails to compile also counts as a successful request.
     if status.code and downloaded is not None and downloaded.timestamp() > activated:
         return activated
-    # Not the activation: a bundle read back from the server's disk has a recent one.
+    # The activation time would mislead: it is recent for an old bundle that was read from disk.
     return min(status.last_successful_request.timestamp(), time.time())
 
 

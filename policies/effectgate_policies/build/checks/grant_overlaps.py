@@ -1,8 +1,7 @@
-"""Finds a grant whose conditions never apply, because another allows the same calls for less.
+"""Warns about a grant whose conditions never apply, because a wider grant allows the same calls.
 
-Of the grants that match a call, the least demanding decides. So a strict grant that is added
-beside a wide one restricts nothing, however it looks. That may be meant while authority is being
-moved from one to the other, so it is a warning.
+Of the grants that match a call, the least demanding one decides, so a strict grant beside a wide
+one restricts nothing. This is only a warning, since it is normal while one replaces the other.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,7 +20,7 @@ def overlap_warnings(grants: Sequence[Grant]) -> Iterator[str]:
                 strict, wide = grant_facts(at, grant), grant_facts(other_at, other)
                 yield (
                     f"{strict['label']} restricts nothing: {wide['label']} allows all of its calls "
-                    "and demands less; narrow that one"
+                    f"with fewer conditions; narrow {wide['label']} or remove it"
                 )
                 break
 

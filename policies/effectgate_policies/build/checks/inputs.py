@@ -1,7 +1,7 @@
-"""Finds Rego that reads what the input never holds.
+"""Finds Rego that reads a field, or compares with a value, that the input never has.
 
 In Rego a missing field is undefined and a comparison of unlike things is false. Neither is an
-error, so a `deny` with such a slip allows every call. References are followed through imports,
+error, so a `deny` with such a mistake allows every call. References are followed through imports,
 through variables and through rules that only name a part of the input.
 """
 
@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from effectgate_policies.build.references import decision_files
 from effectgate_policies.build.syntax import (
     Node,
     RegoFile,
     as_call,
+    branches,
     descendants,
     fixed_prefix,
     suggestion,
@@ -24,14 +26,12 @@ from effectgate_policies.policy_input import input_schema
 _EQUALITIES = ("equal", "neq", "eq")
 _ORDERINGS = ("lt", "lte", "gt", "gte")
 _KINDS = {"integer": "number", "set": "array"}
-
-
 _schema = cache(input_schema)
 
 
 @dataclass(frozen=True, slots=True)
 class _Part:
-    """A part of the input, and the schemas of which one describes it."""
+    """A part of the input. Its value matches one of the JSON Schemas in `forms`."""
 
     name: str
     forms: list[dict[str, Any]]
@@ -48,15 +48,13 @@ def _forms(schema: Any) -> list[dict[str, Any]]:
         return [{}]
     if "$ref" in schema:
         return _forms(_schema()["definitions"][schema["$ref"].rpartition("/")[2]])
-    return (
-        [form for each in schema["anyOf"] for form in _forms(each)]
-        if "anyOf" in schema
-        else [schema]
-    )
+    if "anyOf" in schema:
+        return [form for each in schema["anyOf"] for form in _forms(each)]
+    return [schema]
 
 
 def _part(name: str, schemas: Sequence[Any]) -> _Part | None:
-    """None for a part that may hold anything."""
+    """Returns None if the part may hold any value, since nothing about it can be checked."""
     forms = [form for schema in schemas for form in _forms(schema)]
     return _Part(name, forms) if forms and all("type" in form for form in forms) else None
 
@@ -78,25 +76,6 @@ def input_problems(files: Sequence[RegoFile]) -> Iterator[str]:
         yield from checker.problems
 
 
-def decision_files(files: Sequence[RegoFile]) -> list[RegoFile]:
-    """A folder may also hold Rego for another purpose, such as an OPA server's `system.authz`."""
-    ours = [file for file in files if file.package[0] == "effectgate"]
-    reached = list(ours)
-    for file in reached:
-        for node in descendants([file.tree.get("imports"), file.tree.get("rules")]):
-            if "target" in node and fixed_prefix(node["target"]) == ["input"]:
-                return ours
-            root, *path = (node.get("type") == "ref" and fixed_prefix(node)) or [""]
-            if root == "data":
-                reached += [
-                    other
-                    for other in files
-                    if all(a == b for a, b in zip(path, other.package, strict=False))
-                    and not any(other is each for each in reached)
-                ]
-    return reached
-
-
 class _Checker:
     def __init__(self, file: RegoFile) -> None:
         self.file = file
@@ -107,7 +86,7 @@ class _Checker:
             self._imported[name] = self._resolve(each["path"], self._imported)
 
     def name_parts(self, shared: Names) -> None:
-        """Adds the rules like `manifest := input.manifest`, unless they have other values too."""
+        """Records each rule that is only an alias, such as `manifest := input.manifest`."""
         for rule in self.file.tree.get("rules", ()):
             head = rule["head"]
             name, value = head["ref"][0]["value"], head.get("value")
@@ -118,11 +97,10 @@ class _Checker:
 
     def check(self, shared: Names) -> None:
         for rule in self.file.tree.get("rules", ()):
-            while rule:
+            for branch in branches(rule):
                 names = shared | self._imported
-                self._bind(rule["head"].get("args"), None, names)
-                self._visit([rule.get("body"), rule["head"]], names)
-                rule = rule.get("else")
+                self._bind(branch["head"].get("args"), None, names)
+                self._visit([branch.get("body"), branch["head"]], names)
 
     def _report(self, node: Node, cause: str) -> None:
         if (problem := f"{self.file.at(node)}: {cause}") not in self.problems:
@@ -160,7 +138,7 @@ class _Checker:
                 self._visit(list(node.values()), names)
 
     def _declare(self, terms: list[Node], names: Names) -> None:
-        """`some key, value in domain`."""
+        """Binds the variables of `some key, value in domain`."""
         *keys, value, domain = terms
         self._visit(domain, names)
         items = _items(self._resolve(domain, names)) if domain else None

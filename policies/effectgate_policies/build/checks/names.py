@@ -1,4 +1,4 @@
-"""Finds references that lead nowhere, and rules to which no reference leads.
+"""Finds references to names that nothing defines, and rules that nothing reads.
 
 A misspelt name under `data` is undefined and not an error, so a `deny` that reads it allows every
 call. So does a `deny` under a name that the pack does not ask for.
@@ -9,12 +9,24 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from effectgate_policies.build.checks.inputs import decision_files
-from effectgate_policies.build.references import Reference, references
-from effectgate_policies.build.syntax import Node, RegoFile, Rule, descendants, fixed_prefix
+from effectgate_policies.build.references import (
+    Reference,
+    decision_files,
+    imported_names,
+    references,
+)
+from effectgate_policies.build.syntax import (
+    CUSTOM,
+    HOOKS,
+    Node,
+    RegoFile,
+    Rule,
+    branches,
+    descendants,
+    expressions,
+    fixed_prefix,
+)
 
-_CUSTOM = "effectgate.custom"
-_HOOKS = ("deny", "approvals_required")
 _OTHER_NAMES = {
     **dict.fromkeys(("denied", "denies", "denial", "denials", "violation", "violations"), "deny"),
     **dict.fromkeys(("allow", "allowed", "block", "forbid", "reject"), "deny"),
@@ -30,15 +42,12 @@ class Missing:
     reference: Reference
     message: str
     is_misspelt: bool
-    """Otherwise the data may be optional, or an OPA server's own."""
+    """True if a similar name exists. If not, an OPA server may get the data from elsewhere."""
 
 
 def _references(file: RegoFile, node: Node) -> Iterator[tuple[list[str], Node]]:
-    """The fixed start of each reference into `data`, written out or through an import."""
-    imported = {"data": ["data"]}
-    for each in file.tree.get("imports", ()):
-        path = fixed_prefix(each["path"])
-        imported[each.get("alias") or path[-1]] = path
+    """Yields the fixed start of each reference into `data`, written out or through an import."""
+    imported = imported_names(file)
     starts: set[int] = set()
     for term in descendants(node):
         if term.get("type") == "ref":
@@ -49,17 +58,10 @@ def _references(file: RegoFile, node: Node) -> Iterator[tuple[list[str], Node]]:
                 yield keys, term
 
 
-def _uses(rule: Node) -> list[Node]:
-    """All of a rule but its own name."""
-    head = rule["head"]
-    rest = _uses(rule["else"]) if "else" in rule else []
-    return [rule.get("body"), head["ref"][1:], head.get("key"), head.get("value"), *rest]
-
-
 def missing_references(
     files: Sequence[RegoFile], unparsed: Collection[str], data: Any
 ) -> Iterator[Missing]:
-    """`unparsed` are the packages whose rules are not known."""
+    """Yields the references to undefined data. A package in `unparsed` may define any name."""
     ours = decision_files(files)
     mocked = [
         path
@@ -73,7 +75,7 @@ def missing_references(
         for file in files
         for rule in file.rules()
     ]
-    named = (*unparsed, *(f"{_CUSTOM}.{name}" for name in _HOOKS), "effectgate.builtin")
+    named = (*unparsed, *(f"{CUSTOM}.{name}" for name in HOOKS), "effectgate.builtin")
     known = data
     for keys in (*defined, *mocked, *(name.split(".") for name in named)):
         known = _with(known, keys)
@@ -110,7 +112,7 @@ def _with(known: Any, keys: list[str]) -> Any:
 
 
 def _places(known: Any, name: str, depth: int) -> Iterator[str]:
-    """Where a name is further down, as when a file's folder has been forgotten."""
+    """Yields the deeper paths that end in `name`, in case a reference left out a folder."""
     for key, inner in known.items() if depth and isinstance(known, dict) else ():
         if key == name:
             yield key
@@ -119,30 +121,29 @@ def _places(known: Any, name: str, depth: int) -> Iterator[str]:
 
 
 def unread_rules(files: Sequence[RegoFile], rules: Sequence[Rule]) -> Iterator[str]:
-    """Those that look meant for the pack."""
+    """Describes each rule that looks meant for the built-in pack but that nothing reads."""
     paths = [path for file in files for path, _ in _references(file, file.tree.get("rules"))]
-    own = [rule for rule in rules if rule.path.startswith(f"{_CUSTOM}.")]
+    own = [rule for rule in rules if rule.path.startswith(f"{CUSTOM}.")]
     used = {name for rule in own for name in _names(rule)}
     for rule in rules:
         package, _, name = rule.path.rpartition(".")
         keys = rule.path.split(".")
         if any(all(a == b for a, b in zip(path, keys, strict=False)) for path in paths):
             continue
-        if package != _CUSTOM:
-            is_nested = package.startswith(f"{_CUSTOM}.") and keys[2] in used
-            if name in _HOOKS and not is_nested:
+        if package != CUSTOM:
+            is_nested = package.startswith(f"{CUSTOM}.") and keys[2] in used
+            if name in HOOKS and not is_nested:
                 yield (
                     f"{rule.where}: nothing reads `{name}` in package {package}; "
-                    f"move it to package {_CUSTOM}, or refer to it from there"
+                    f"move it to package {CUSTOM}, or refer to it from there"
                 )
-        elif name not in (*_HOOKS, *used):
-            meant = _OTHER_NAMES.get(name) or next(
-                iter(get_close_matches(name, _HOOKS, 1, 0.88)), ""
-            )
+        elif name not in (*HOOKS, *used):
+            meant = _OTHER_NAMES.get(name) or "".join(get_close_matches(name, HOOKS, 1, 0.88))
             # `allow if count(deny) == 0` only repeats what the pack does.
             if meant and not any(meant in _names(each) for each in own if each.path == rule.path):
                 yield f"{rule.where}: nothing reads `{name}`; did you mean `{meant}`?"
 
 
 def _names(rule: Rule) -> set[str]:
-    return {each["value"] for each in descendants(_uses(rule.node)) if each.get("type") == "var"}
+    nodes = descendants([expressions(each) for each in branches(rule.node)])
+    return {each["value"] for each in nodes if each.get("type") == "var"}

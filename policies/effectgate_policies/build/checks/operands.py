@@ -1,4 +1,4 @@
-"""Finds a pattern, network, time or version that is written out and that its built-in refuses.
+"""Finds a literal pattern, network, time or version that its built-in would refuse.
 
 OPA makes such a call undefined for every input, so a `deny` that holds it allows every call.
 """
@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from effectgate_policies.build.syntax import RegoFile, as_call, descendants
 from effectgate_policies.engines.builtins import call_builtin
-from effectgate_policies.engines.builtins.values import UnsupportedOperand
+from effectgate_policies.errors import UnsupportedOperand
 
 _PATTERN = "regex.is_valid", "a pattern in RE2 syntax, which has no lookaround or backreference"
 _NETWORK = "net.cidr_is_valid", "a network such as 10.0.0.0/8 or 10.0.0.1/32"
@@ -28,7 +28,7 @@ _OPERANDS = {
     "time.parse_rfc3339_ns": {0: _TIME},
     "time.parse_duration_ns": {0: _DURATION},
 }
-"""By position: the built-in that tries such an operand, and what it must be."""
+"""For each operand position: the built-in that validates it, and a description of a valid one."""
 
 
 def operand_problems(files: Sequence[RegoFile]) -> Iterator[str]:
@@ -42,7 +42,7 @@ def operand_problems(files: Sequence[RegoFile]) -> Iterator[str]:
                     and operand["type"] == "string"
                     and _is_refused(validator, operand["value"])
                 ):
-                    yield f"{file.at(operand)}: {name} would never hold; it needs {wanted}"
+                    yield f"{file.at(operand)}: {name} is never defined here; give it {wanted}"
 
 
 def _is_refused(validator: str, text: str) -> bool:

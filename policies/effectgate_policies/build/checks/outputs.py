@@ -1,11 +1,12 @@
 """Finds rules whose value, as it is written, cannot be part of a decision.
 
-What this cannot see without running the policy is left to `trials.py`.
+This reads only the source. `sample_calls.py` finds the faults that show when the policy runs.
 """
 
 from collections.abc import Iterator, Sequence
 
-from effectgate_policies.build.syntax import Node, Rule, as_call, suggestion
+from effectgate_policies.build.syntax import Node, Rule, as_call, branches, suggestion
+from effectgate_policies.decision import SHAPE
 
 _DENY = "effectgate.custom.deny"
 _APPROVALS = "effectgate.custom.approvals_required"
@@ -25,24 +26,24 @@ _RESULTS = {
 _ADVICE = {
     _DENY: 'must be a set of messages: write `deny contains "why" if ...`',
     _APPROVALS: "must be a whole number from 0 up: write `approvals_required contains 2 if ...`",
-    _DECISION: "must be {allow: true or false, approvals_required?, reasons?: [{code, message}]}",
+    _DECISION: f"must be {SHAPE}",
 }
 
 
 def output_problems(rules: Sequence[Rule], *, pack_reads_hooks: bool) -> Iterator[str]:
     for rule in rules:
         for path in _ADVICE if pack_reads_hooks else [_DECISION]:
-            if f"{rule.path}.".startswith(f"{path}.") and (fault := _fault(rule, path)):
+            if rule.is_under(path) and (fault := _fault(rule, path)):
                 yield f"{rule.where}: {fault}; `{path.rpartition('.')[2]}` {_ADVICE[path]}"
 
 
 def _fault(rule: Rule, path: str) -> str | None:
-    node, keys = rule.node, rule.path.removeprefix(path).split(".")[1:]
-    if "args" in node["head"]:
+    keys = rule.path.removeprefix(path).split(".")[1:]
+    if "args" in rule.node["head"]:
         return "this defines a function" if not keys or path != _DECISION else None
     if keys and path != _DECISION:
         return "this makes an object"
-    while node:
+    for node in branches(rule.node):
         head = node["head"]
         is_member = "value" not in head
         value = _known(head["key"] if is_member else head["value"], node)
@@ -55,12 +56,11 @@ def _fault(rule: Rule, path: str) -> str | None:
             fault = "this makes a set" if is_member else _decision_fault(value, node)
         if fault:
             return fault
-        node = node.get("else")
     return None
 
 
 def _known(term: Node, rule: Node) -> Node:
-    """What a variable is assigned in the rule's body, or the term itself."""
+    """Returns the value that the rule's body assigns to a variable, or else the term itself."""
     for expression in reversed(rule.get("body", ())):
         name, operands = as_call(expression)
         is_assignment = name in ("assign", "eq") and not expression.get("negated")

@@ -26,7 +26,7 @@ from effectgate_policies.engines.builtins import (
     versions,
 )
 from effectgate_policies.engines.builtins.compiled import COMPILED_CORRECTLY
-from effectgate_policies.engines.builtins.values import Undefined
+from effectgate_policies.errors import Undefined
 
 HOST_BUILTINS: dict[str, Callable[..., Any]] = {
     **collections.BUILTINS,
@@ -46,9 +46,9 @@ SUPPORTED = frozenset({*HOST_BUILTINS, *COMPILED_CORRECTLY, "time.now_ns"})
 
 
 def call_builtin(name: str, operands: Sequence[Any], now_ms: int) -> list[Any]:
-    """The one result, or none if it is undefined. Raises `UnsupportedOperand`."""
+    """Returns a list of the one result, or [] if undefined. Raises `UnsupportedOperand`."""
     if name == "time.now_ns":
-        # The question's own time, so that a test case and a replay see the time they ask about.
+        # This is the input's time, so that a test case or a replay can choose it.
         return [now_ms * 1_000_000]
     try:
         return [HOST_BUILTINS[name](*operands)]

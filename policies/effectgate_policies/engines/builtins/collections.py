@@ -1,4 +1,4 @@
-"""Built-ins over arrays, sets and objects."""
+"""Implements the built-ins for arrays, sets and objects."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -7,17 +7,16 @@ from typing import Any
 from effectgate_policies.engines.builtins.values import (
     MAX_ITEMS,
     Object,
-    Undefined,
-    UnsupportedOperand,
     bound,
     expect,
     integer,
     members,
     ordered,
 )
+from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 Paths = dict[Any, Any]
-"""Paths as a tree of their keys. Where one ends, the tree has None."""
+"""A set of paths, stored as a tree of their keys. None marks the end of a path."""
 
 
 def _walk(value: Any) -> list[Any]:
@@ -75,7 +74,7 @@ def _tree(paths: Any) -> Paths:
 
 
 def _pruned(value: Any, paths: Paths | None, keep: bool) -> Any:
-    """With only what the paths lead to, or without it."""
+    """Keeps only the parts that the paths lead to or, if `keep` is false, removes them."""
     if paths is None or not isinstance(value, dict | tuple | frozenset):
         return value
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""The functions that OPA compiles into a module, and that its rules call."""
+"""Lists the functions that OPA compiles into a WebAssembly module for its rules to call."""
 
 COMPILED = {
     "builtin_graph_reachable": ("graph.reachable", 2),
@@ -115,4 +115,4 @@ LANGUAGE = frozenset({
     "opa_value_length", "opa_value_merge", "opa_value_number_set_int", "opa_value_shallow_copy",
     "opa_value_type",
 })  # fmt: skip
-"""What rules are made of, apart from built-ins."""
+"""The functions that implement the Rego language itself, as opposed to a built-in."""

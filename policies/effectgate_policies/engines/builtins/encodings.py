@@ -1,4 +1,4 @@
-"""Digests, and text in Base64, hexadecimal, URL queries and JSON."""
+"""Implements the built-ins for hashes, and for Base64, hexadecimal, URL query and JSON text."""
 
 import base64
 import hashlib
@@ -12,14 +12,14 @@ from urllib.parse import quote_plus, unquote_to_bytes
 from effectgate_policies.engines.builtins.values import (
     Number,
     Object,
-    Undefined,
-    UnsupportedOperand,
     bound,
     expect,
     members,
     on_text,
+    succeeds,
     text_of,
 )
+from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 _BASE64 = r"(?:{0}{{4}})*+(?:{0}{{2}}==|{0}{{3}}=)?"
 _STANDARD = re.compile(_BASE64.format("[A-Za-z0-9+/]"))
@@ -45,17 +45,6 @@ def _from_base64url(text: str) -> str:
 
 def _to_base64url(text: str) -> str:
     return base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
-
-
-def _succeeds(function: Callable[[str], object]) -> Callable[[Any], bool]:
-    def succeeds(text: Any) -> bool:
-        try:
-            function(expect(text, str))
-        except Undefined:
-            return False
-        return True
-
-    return succeeds
 
 
 def _from_hex(text: str) -> str:
@@ -130,7 +119,7 @@ def _signature(algorithm: str) -> Callable[..., str]:
 
 BUILTINS: dict[str, Callable[..., Any]] = {
     "base64.decode": on_text(lambda text: text_of(_from_base64(text))),
-    "base64.is_valid": _succeeds(_from_base64),
+    "base64.is_valid": succeeds(_from_base64),
     "base64url.decode": on_text(_from_base64url),
     "base64url.encode_no_pad": on_text(_to_base64url),
     "hex.decode": on_text(_from_hex),
@@ -139,7 +128,7 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "urlquery.decode_object": on_text(_query_object),
     "urlquery.encode": on_text(quote_plus),
     "urlquery.encode_object": _object_query,
-    "json.is_valid": _succeeds(_from_json),
+    "json.is_valid": succeeds(_from_json),
     "json.marshal": _to_json,
     "json.unmarshal": on_text(_from_json),
     "crypto.hmac.equal": on_text(lambda a, b: hmac.compare_digest(a.encode(), b.encode())),

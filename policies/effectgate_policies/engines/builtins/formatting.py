@@ -1,4 +1,4 @@
-"""`sprintf` and template strings, as Go's `fmt` writes them, its complaints included."""
+"""Implements `sprintf` and template strings as Go's `fmt` does, including its error markers."""
 
 import math
 import re
@@ -6,15 +6,10 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from effectgate_policies.engines.builtins.numbers import format_shortest
 from effectgate_policies.engines.builtins.strings import require_stable_unicode
-from effectgate_policies.engines.builtins.values import (
-    INT64,
-    Number,
-    UnsupportedOperand,
-    bound,
-    expect,
-    notation,
-)
+from effectgate_policies.engines.builtins.values import INT64, Number, bound, expect, notation
+from effectgate_policies.errors import UnsupportedOperand
 
 _DIRECTIVE = re.compile(r"%([-+# 0]*)([0-9]*)(?:\.([0-9]*))?(.?)", re.DOTALL)
 _ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
@@ -127,11 +122,9 @@ def _float(size: float, verb: str, places: int | None) -> str:
         return format(size, f".{6 if places is None else places}{verb}")
     if places is not None:
         return format(size, f".{places}{'G' if verb == 'G' else 'g'}")
-    shortest = Decimal(repr(size)).normalize()
-    if -4 <= shortest.adjusted() < 6:
-        return f"{shortest:f}"
-    digits, _, exponent = f"{shortest:e}".partition("e")
-    return f"{digits}{'E' if verb == 'G' else 'e'}{int(exponent):+03d}"
+    return format_shortest(Decimal(repr(size)).normalize()).replace(
+        "e", "E" if verb == "G" else "e"
+    )
 
 
 def _template_string(parts: Any) -> str:

@@ -1,7 +1,7 @@
-"""`glob.match`, by way of a regular expression.
+"""Implements `glob.match` by translating the glob to a regular expression.
 
 OPA's glob library departs from its own documentation for some shapes of pattern and text: it lets
-`a**a` match `a`, for one, and counts bytes for `?` in some places. Those shapes get no answer.
+`a**a` match `a`, for one, and counts bytes for `?` in some places. Those shapes are unsupported.
 """
 
 import re
@@ -9,12 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from effectgate_policies.engines.builtins.regexes import expression
-from effectgate_policies.engines.builtins.values import (
-    Undefined,
-    UnsupportedOperand,
-    expect,
-    on_text,
-)
+from effectgate_policies.engines.builtins.values import expect, on_text
+from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 _LITERAL = r"(?:[^*?\[\]{}\\%s]|\\.)+"
 _CHOICE = _LITERAL % ","

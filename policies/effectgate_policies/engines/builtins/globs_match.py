@@ -1,7 +1,7 @@
-"""`regex.globs_match`: whether two simple patterns have a text in common.
+"""Implements `regex.globs_match`, which tells whether some text matches both of two patterns.
 
 OPA walks both patterns at once and wants them to end together. It therefore misses some common
-texts, such as `a` for `ab*` and `a`, and so does this.
+texts, such as `a` for `ab*` and `a`, and this module does the same.
 """
 
 import re
@@ -11,7 +11,8 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from effectgate_policies.engines.builtins.values import UnsupportedOperand, bound, on_text
+from effectgate_policies.engines.builtins.values import bound, on_text
+from effectgate_policies.errors import UnsupportedOperand
 
 _MAX_CHARACTERS = 100
 _MEMBER = r"([^\]\\-])(?:-([^\]\\-]))?"

@@ -1,4 +1,4 @@
-"""`net.cidr_*`. As in Go, `::ffff:10.0.0.1` is the IPv4 address `10.0.0.1`."""
+"""Implements `net.cidr_*`. As in Go, `::ffff:10.0.0.1` is the IPv4 address `10.0.0.1`."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -13,17 +13,10 @@ from ipaddress import (
 )
 from typing import Any
 
-from effectgate_policies.engines.builtins.values import (
-    Undefined,
-    UnsupportedOperand,
-    bound,
-    expect,
-    members,
-    on_text,
-)
+from effectgate_policies.engines.builtins.values import bound, expect, members, on_text, succeeds
+from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 Address = IPv4Address | IPv6Address
-Network = IPv4Network | IPv6Network
 
 _MAX_ADDRESSES = 2**16
 _MAX_PAIRS = 10_000
@@ -43,7 +36,7 @@ def _unmapped(address: Address) -> Address:
     return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address
 
 
-def _network(text: str) -> Network:
+def _network(text: str) -> IPv4Network | IPv6Network:
     parts = re.fullmatch(r"([^/]*)/0*([0-9]{1,3})", text)
     if parts is None:
         raise Undefined
@@ -66,14 +59,6 @@ def _contains(cidr: str, other: str) -> bool:
 def _intersects(first: str, second: str) -> bool:
     one, other = _network(first), _network(second)
     return one[0] in other or other[0] in one
-
-
-def _is_valid(cidr: Any) -> bool:
-    try:
-        _network(expect(cidr, str))
-    except Undefined:
-        return False
-    return True
 
 
 def _expand(cidr: str) -> frozenset[str]:
@@ -138,6 +123,6 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "net.cidr_contains_matches": _contains_matches,
     "net.cidr_expand": on_text(_expand),
     "net.cidr_intersects": on_text(_intersects),
-    "net.cidr_is_valid": _is_valid,
+    "net.cidr_is_valid": succeeds(_network),
     "net.cidr_merge": _merge,
 }

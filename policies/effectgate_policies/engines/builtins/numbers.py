@@ -1,4 +1,4 @@
-"""Arithmetic as OPA does it: in binary floating point with 64 significant bits.
+"""Implements arithmetic as OPA does, in binary floating point with 64 significant bits.
 
 A result is the shortest decimal that reads back as the same binary number. So `0.1 + 0.2` is
 `0.3`, and `1 / 3` is `0.33333333333333333334`.
@@ -12,15 +12,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from effectgate_policies.engines.builtins.values import (
-    INT64,
-    Number,
-    Undefined,
-    UnsupportedOperand,
-    bound,
-    expect,
-    members,
-)
+from effectgate_policies.engines.builtins.values import INT64, Number, bound, expect, members
+from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 _BITS = 64
 _MAX_DIGITS = 400
@@ -32,7 +25,7 @@ Exact = Fraction | int
 
 
 def binary(value: object) -> Exact:
-    """The number that OPA computes with."""
+    """Rounds a Rego number to the binary value that OPA computes with."""
     number = expect(value, Number)
     whole = number.as_written_integer()
     if whole is not None:
@@ -66,10 +59,15 @@ def _result(value: Exact) -> Number:
     if _is_small(value):
         return Number(str(value))
     sign, shortest = "-" * (value < 0), _shortest(max(value, -value))
-    if value.denominator == 1 or -4 <= shortest.adjusted() < 6:
-        return Number(f"{sign}{shortest:f}")
-    digits, _, exponent = f"{shortest:e}".partition("e")
-    return Number(f"{sign}{digits}e{int(exponent):+03d}")
+    return Number(sign + (f"{shortest:f}" if value.denominator == 1 else format_shortest(shortest)))
+
+
+def format_shortest(size: Decimal) -> str:
+    """Writes a number as Go's `%g` does, with an exponent if it is very large or very small."""
+    if -4 <= size.adjusted() < 6:
+        return f"{size:f}"
+    digits, _, exponent = f"{size:e}".partition("e")
+    return f"{digits}e{int(exponent):+03d}"
 
 
 def _shortest(size: Exact) -> Decimal:
@@ -100,7 +98,7 @@ def _minus(left: Any, right: Any) -> Any:
 
 
 def _signed(value: Exact, *operands: Number) -> Number:
-    """A product or a quotient. OPA writes some zeros as `-0`."""
+    """Writes a product or a quotient. OPA writes a zero as `-0` if its sign is negative."""
     if value == 0 and sum(each.value.is_signed() for each in operands) % 2:
         return Number("-0")
     return _result(value)
@@ -112,12 +110,12 @@ def _plus(left: Any, right: Any) -> Number:
 
 def _multiply(left: Any, right: Any) -> Number:
     product = binary(left) * binary(right)
-    if all(_is_machine_integer(each) for each in (left, right)):
+    if all(_is_small_integer(each) for each in (left, right)):
         return _result(product)
     return _signed(product, left, right)
 
 
-def _is_machine_integer(number: Number) -> bool:
+def _is_small_integer(number: Number) -> bool:
     whole = number.as_written_integer()
     return whole is not None and abs(whole) < 1000
 

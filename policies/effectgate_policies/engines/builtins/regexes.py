@@ -1,4 +1,4 @@
-"""`regex.*` on RE2, whose syntax Go shares, with Go's rules for empty matches and for `$1`."""
+"""Implements `regex.*` with RE2, following Go's rules for empty matches and for `$1`."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -10,14 +10,14 @@ import re2
 from effectgate_policies.engines.builtins.strings import require_stable_unicode
 from effectgate_policies.engines.builtins.values import (
     MAX_TEXT_CHARACTERS,
-    Undefined,
-    UnsupportedOperand,
     bound,
     expect,
     integer,
     on_text,
+    succeeds,
     text_of,
 )
+from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 _MAX_MATCHES = 10_000
 _ESCAPE = re.compile(r"\\Q.*?(?:\\E|\Z)|\\(.)", re.DOTALL)
@@ -29,7 +29,7 @@ _OPTIONS.log_errors = False
 
 
 class Expression:
-    """Raises `Undefined` for a pattern that Go refuses."""
+    """A compiled pattern. Creating one raises `Undefined` if Go would refuse the pattern."""
 
     def __init__(self, pattern: str) -> None:
         escapes = set(_ESCAPE.findall(pattern))
@@ -77,14 +77,6 @@ class Expression:
 
 
 expression = lru_cache(128)(Expression)
-
-
-def _is_valid(pattern: Any) -> bool:
-    try:
-        expression(expect(pattern, str))
-    except Undefined:
-        return False
-    return True
 
 
 def _submatches(pattern: Any, text: Any, most: Any) -> list[list[str]]:
@@ -164,7 +156,7 @@ def _literal(text: str) -> str:
 BUILTINS: dict[str, Callable[..., Any]] = {
     "regex.find_all_string_submatch_n": _submatches,
     "regex.find_n": lambda *operands: [groups[0] for groups in _submatches(*operands)],
-    "regex.is_valid": _is_valid,
+    "regex.is_valid": succeeds(expression),
     "regex.match": on_text(lambda pattern, text: expression(pattern).matches(text)),
     "regex.replace": on_text(_replace),
     "regex.split": on_text(_split),

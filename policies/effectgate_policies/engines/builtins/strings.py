@@ -1,4 +1,4 @@
-"""String built-ins, with Go's rules for case and for positions."""
+"""Implements the string built-ins, with Go's rules for letter case and for positions."""
 
 import re
 import unicodedata
@@ -8,14 +8,13 @@ from typing import Any
 from effectgate_policies.engines.builtins.values import (
     MAX_TEXT_CHARACTERS,
     Object,
-    Undefined,
-    UnsupportedOperand,
     bound,
     expect,
     integer,
     members,
     on_text,
 )
+from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 # Letters that gained a case after Unicode 15, which OPA follows and a newer Python does not.
 _NEWLY_CASED = re.compile(
@@ -24,7 +23,7 @@ _NEWLY_CASED = re.compile(
 
 
 def require_stable_unicode(text: str) -> None:
-    """Go, RE2 and Python each have their own version of Unicode's tables."""
+    """Refuses characters on which the Unicode tables of Go, RE2 and Python may disagree."""
     if not text.isascii() and (
         _NEWLY_CASED.search(text) or any(unicodedata.category(each) == "Cn" for each in set(text))
     ):

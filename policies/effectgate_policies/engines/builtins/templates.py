@@ -1,4 +1,4 @@
-"""`strings.render_template`, for Go templates that only fill in fields like `{{.user.name}}`."""
+"""Implements `strings.render_template` for templates that only fill in fields: `{{.a.b}}`."""
 
 import json
 import re
@@ -10,12 +10,11 @@ from effectgate_policies.engines.builtins.values import (
     MAX_TEXT_CHARACTERS,
     Number,
     Object,
-    Undefined,
-    UnsupportedOperand,
     bound,
     expect,
     notation,
 )
+from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 _SPACE = r"[ \t\r\n]"
 _FIELD = re.compile(rf"\{{\{{{_SPACE}*+((?:\.[A-Za-z_]\w*+)++){_SPACE}*+\}}\}}", re.ASCII)

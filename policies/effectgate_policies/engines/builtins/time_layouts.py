@@ -1,13 +1,11 @@
-"""Go's layouts for times, which spell out the reference time `Mon Jan 2 15:04:05 MST 2006`."""
+"""Formats and parses times with Go's layouts, such as `Mon Jan 2 15:04:05 MST 2006`."""
 
 import calendar
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
-from effectgate_policies.engines.builtins.values import Undefined, UnsupportedOperand
-
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+from effectgate_policies.errors import Undefined, UnsupportedOperand
+from effectgate_policies.policy_input import WEEKDAYS
 
 _MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July"),
@@ -91,7 +89,7 @@ def _written(element: str, at: datetime, nanosecond: int) -> str:
 
 
 def parse_time(layout: str, text: str) -> int:
-    """Nanoseconds since 1970."""
+    """Returns nanoseconds since 1970."""
     return _Parser(text).parse(_ELEMENT.split(_NAMED.get(layout, layout)))
 
 

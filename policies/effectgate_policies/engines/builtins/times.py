@@ -1,4 +1,4 @@
-"""`time.*`. A time is nanoseconds since 1970, alone or in an array with a zone and a layout."""
+"""Implements `time.*`. A time is nanoseconds since 1970, alone or with a zone and a layout."""
 
 import calendar
 import re
@@ -9,21 +9,10 @@ from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from effectgate_policies.engines.builtins.numbers import binary
-from effectgate_policies.engines.builtins.time_layouts import (
-    EPOCH,
-    WEEKDAYS,
-    format_time,
-    parse_time,
-)
-from effectgate_policies.engines.builtins.values import (
-    INT64,
-    Undefined,
-    UnsupportedOperand,
-    bound,
-    expect,
-    integer,
-    on_text,
-)
+from effectgate_policies.engines.builtins.time_layouts import format_time, parse_time
+from effectgate_policies.engines.builtins.values import INT64, bound, expect, integer, on_text
+from effectgate_policies.errors import Undefined, UnknownZone, UnsupportedOperand
+from effectgate_policies.policy_input import EPOCH, WEEKDAYS
 
 _SECOND_NS = 10**9
 _MAX_TEXT_CHARACTERS = 1000
@@ -39,14 +28,6 @@ _UNITS_H = {"d": 24, "w": 7 * 24, "y": 365 * 24}
 _SPAN = re.compile(r"([0-9]*)(?:\.([0-9]*))?([^0-9.]*)")
 
 
-class UnknownZone(UnsupportedOperand):
-    """`name` may be a caller's, so the text leaves it out."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__("a time zone that is not in the IANA database")
-        self.name = name
-
-
 @cache
 def zone_names() -> frozenset[str]:
     return frozenset(available_timezones() - {"localtime"})
@@ -55,14 +36,16 @@ def zone_names() -> frozenset[str]:
 def _zone(name: str) -> tzinfo:
     if name in ("", "UTC"):
         return UTC
+    if name == "Local":
+        raise UnsupportedOperand("the time zone `Local`, which depends on the host")
     if name not in zone_names():
-        # OPA's answer depends on its machine. A misspelt zone must not switch a rule off.
-        raise UnknownZone(name)
+        # OPA would make the expression undefined, but a misspelt zone must not switch a rule off.
+        raise UnknownZone("a time zone that is not in the IANA database", name)
     return ZoneInfo(name)
 
 
 def _read(operand: Any) -> tuple[datetime, int, str]:
-    """The time to the second in its zone, its nanoseconds, and the layout."""
+    """Returns the time in its zone to the second, the remaining nanoseconds, and the layout."""
     parts = operand if isinstance(operand, tuple) and operand else (operand,)
     instant = binary(parts[0])
     zone, layout, *_ = *(expect(part, str) for part in parts[1:3]), "", ""

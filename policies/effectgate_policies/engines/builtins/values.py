@@ -1,4 +1,4 @@
-"""Rego's values in Python, and the text in which they pass to and from a module.
+"""Represents Rego values in Python, and converts them to and from the text that a module uses.
 
 Null, booleans and strings are Python's own. A number is a `Number`, an array a tuple, a set a
 frozenset and an object an `Object`, so that any value can be a key or a member of a set.
@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, TypeVar
 
+from effectgate_policies.errors import Undefined, UnsupportedOperand
+
 MAX_ITEMS = 100_000
 MAX_TEXT_CHARACTERS = 16 * 1024 * 1024
 INT64 = range(-(2**63), 2**63)
@@ -19,14 +21,6 @@ INT64 = range(-(2**63), 2**63)
 _T = TypeVar("_T")
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|set\(\)|[\[\]{}:]|[^\s,\[\]{}:"]+', re.DOTALL)
 _INTEGER = re.compile(r"[-+]?[0-9]{1,400}")
-
-
-class Undefined(Exception):
-    """OPA reports an error for these operands, so the expression is undefined."""
-
-
-class UnsupportedOperand(Exception):
-    """OPA's answer is not known. The text names the kind of operand, never its value."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,12 +49,25 @@ def expect(value: object, kind: type[_T]) -> _T:
 
 
 def on_text(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a built-in whose operands are all strings."""
+    """Wraps a built-in so that it is undefined unless every operand is a string."""
     return lambda *operands: function(*(expect(each, str) for each in operands))
 
 
+def succeeds(parse: Callable[[str], object]) -> Callable[[Any], bool]:
+    """Makes an `is_valid` built-in from a parser that raises `Undefined` for invalid text."""
+
+    def is_valid(text: Any) -> bool:
+        try:
+            parse(expect(text, str))
+        except Undefined:
+            return False
+        return True
+
+    return is_valid
+
+
 def integer(value: object) -> int:
-    """An operand that must be written as a whole number of 64 bits."""
+    """Reads an operand that must be written as a whole number of 64 bits."""
     number = expect(value, Number)
     whole = number.as_written_integer()
     if whole is None and number.value == number.value.to_integral_value():
@@ -99,7 +106,7 @@ def _rank(value: Any) -> tuple[int, Any]:
 
 
 def bound(count: int, most: int = MAX_ITEMS) -> None:
-    """A deadline cannot interrupt a built-in, so each bounds its own work."""
+    """Limits the work of a built-in, because the deadline cannot interrupt Python code."""
     if count > most:
         raise UnsupportedOperand("a result this large")
 
@@ -116,7 +123,7 @@ _WORDS = {"null": None, "true": True, "false": False, "set()": frozenset[Any]()}
 
 
 def read(content: bytes) -> Any:
-    """A value from Rego's notation, which is JSON with sets and with keys of any type."""
+    """Parses Rego's notation, which is JSON with sets and with keys of any type."""
     items: list[Any] = []
     has_keys, around = False, []
     for token in _TOKEN.findall(text_of(content)):
@@ -147,7 +154,7 @@ def write(value: Any) -> bytes:
     try:
         return text.encode()
     except UnicodeEncodeError:
-        raise UnsupportedOperand("half of a character") from None
+        raise UnsupportedOperand("text with an unpaired surrogate") from None
 
 
 def notation(value: Any, quote: Callable[[str], str], *, sort: bool = False) -> str:
@@ -171,7 +178,7 @@ def notation(value: Any, quote: Callable[[str], str], *, sort: bool = False) -> 
 
 
 def plain(value: Any) -> Any:
-    """As OPA would give it in JSON: a set is a sorted list."""
+    """Converts a value to JSON types as OPA does, so a set becomes a sorted list."""
     match value:
         case Number():
             return json.loads(value.text)

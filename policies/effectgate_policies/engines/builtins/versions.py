@@ -1,15 +1,11 @@
-"""`semver.*`."""
+"""Implements `semver.compare` and `semver.is_valid`."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
-from effectgate_policies.engines.builtins.values import (
-    Undefined,
-    UnsupportedOperand,
-    expect,
-    on_text,
-)
+from effectgate_policies.engines.builtins.values import on_text, succeeds
+from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 _NUMBER = r"(?:0|[1-9][0-9]{0,17})"
 _LABEL = rf"(?:{_NUMBER}|[0-9-]*[A-Za-z][0-9A-Za-z-]*)"
@@ -37,15 +33,7 @@ def _compare(first: str, second: str) -> int:
     return (one > other) - (one < other)
 
 
-def _is_valid(text: Any) -> bool:
-    try:
-        _rank(expect(text, str))
-    except Undefined:
-        return False
-    return True
-
-
 BUILTINS: dict[str, Callable[..., Any]] = {
     "semver.compare": on_text(_compare),
-    "semver.is_valid": _is_valid,
+    "semver.is_valid": succeeds(_rank),
 }

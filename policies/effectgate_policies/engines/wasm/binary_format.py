@@ -1,4 +1,4 @@
-"""Just enough of WebAssembly's binary format to redirect calls and to append functions."""
+"""Reads and writes enough of WebAssembly's binary format to redirect calls and add functions."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ def call(function: int) -> bytes:
 
 
 def constant(value: int) -> bytes:
-    """Pushes a value from 0 up."""
+    """Returns the instruction that pushes a value, which must not be negative."""
     return bytes([_I32_CONST]) + _number(value, signed=True)
 
 
@@ -65,7 +65,7 @@ class _Reader:
 
 
 def _calls(body: bytes) -> Iterator[tuple[int, int, int]]:
-    """The start, the end and the callee of each call."""
+    """Yields the start, the end and the callee of each call instruction."""
     reader = _Reader(body)
     for _ in range(2 * reader.number()):  # the locals
         reader.number()
@@ -85,9 +85,9 @@ def _redirected(body: bytes, instead: Callable[[int], bytes]) -> bytes:
 
 
 class Module:
-    """Functions are known by the names in the module's name section.
+    """A module that can be edited. It identifies functions by the names in its name section.
 
-    Every method raises `LookupError` or `ValueError` for a module that it cannot follow.
+    Every method raises `LookupError` or `ValueError` for a module that it cannot parse.
     """
 
     def __init__(self, content: bytes) -> None:

@@ -1,7 +1,7 @@
 """Runs Rego that was compiled to WebAssembly, on Wasmtime.
 
 An evaluation is one call into the module, which rewinds the heap as it starts, so memory stays
-flat. The module calls back for the built-ins that `builtins` supplies. A callback never raises,
+flat. The module calls back for the built-ins written in Python. A callback never raises,
 because Wasmtime's binding keeps such an exception in one variable for all threads. It records
 the failure and has the module trap.
 """
@@ -11,17 +11,25 @@ import resource
 import struct
 import threading
 from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import wasmtime
 
 from effectgate_policies.engines.builtins import SUPPORTED, call_builtin
-from effectgate_policies.engines.builtins.times import UnknownZone
-from effectgate_policies.engines.builtins.values import UnsupportedOperand, plain, read, write
+from effectgate_policies.engines.builtins.values import plain, read, write
 from effectgate_policies.engines.wasm.patching import patch
 from effectgate_policies.engines.wasm.unchecked_call import unchecked_call
-from effectgate_policies.errors import InvalidPolicy, PolicyUnavailable
+from effectgate_policies.errors import (
+    DeadlineExceeded,
+    InvalidPolicy,
+    PolicyUnavailable,
+    UnknownZone,
+    UnsupportedCall,
+    UnsupportedOperand,
+)
 
 SMALL_INPUT_BYTES = 32 * 1024
 
@@ -39,28 +47,6 @@ _FAILURES = (wasmtime.Trap, wasmtime.WasmtimeError, LookupError, ValueError, Rec
 _stores = threading.Lock()
 
 
-class DeadlineExceeded(Exception):
-    """An evaluation was interrupted at its deadline."""
-
-
-class BuiltinFailed(PolicyUnavailable):
-    """A built-in met operands for which this engine cannot tell what OPA would answer."""
-
-
-class NoSuchZone(BuiltinFailed):
-    """No engine knows this time zone. It may be a caller's, so the text leaves it out."""
-
-    zone = ""
-
-
-class UnsupportedBuiltin(PolicyUnavailable):
-    """An evaluation reached a built-in that this engine lacks."""
-
-
-class OutOfMemory(InvalidPolicy):
-    """The system refused memory. Nothing is wrong with the policy."""
-
-
 def _engine() -> wasmtime.Engine:
     config = wasmtime.Config()
     config.epoch_interruption = True
@@ -73,21 +59,30 @@ def _engine() -> wasmtime.Engine:
     return wasmtime.Engine(config)
 
 
-def _unusable(error: Exception) -> InvalidPolicy:
+def _load_error(error: Exception, origin: Path | None) -> InvalidPolicy:
     if "mmap" in str(error) or "Cannot allocate memory" in str(error):
-        return OutOfMemory(
+        return InvalidPolicy(
             "the system refused memory for the policy engine; raise the process's limit "
             "(`ulimit -v`), or free some memory"
         )
     cause = "it was not built by `opa build`" if isinstance(error, LookupError) else str(error)
-    return InvalidPolicy(f"not a usable OPA module: {cause.splitlines()[0]}")
+    where = origin or "the built-in pack"
+    return InvalidPolicy(f"{where}: this is not a usable OPA module: {cause.splitlines()[0]}")
 
 
 class Program:
-    """A compiled module and its data, shared by the machines that run it."""
+    """A compiled module and its data, shared by the evaluators that run it."""
 
-    def __init__(self, wasm: bytes, data: bytes = b"{}", *, with_pack: bool = False) -> None:
-        """Raises `InvalidPolicy`."""
+    def __init__(
+        self,
+        wasm: bytes,
+        data: bytes = b"{}",
+        *,
+        with_pack: bool = False,
+        origin: Path | None = None,
+    ) -> None:
+        """Raises `InvalidPolicy`, whose message starts with `origin`."""
+        self.origin = origin
         self.data = data
         self.builtins: dict[int, str] = {}
         self.least_pages = len(wasm) // _PAGE_BYTES + 2  # room for the module's own constants
@@ -95,21 +90,18 @@ class Program:
             patched = patch(wasm, with_pack=with_pack)
             self.engine = _engine()
             self.module = wasmtime.Module(self.engine, patched.wasm)
-            instance = _Instance(self)
-            try:
+            with closing(_Instance(self)) as instance:
                 self.entry_points = instance.table("entrypoints")
                 hosted = {number: name for name, number in instance.table("builtins").items()}
-            finally:
-                instance.close()
         except _FAILURES as error:
-            raise _unusable(error) from None
+            raise _load_error(error, origin) from None
         self.builtins = hosted | dict(patched.compiled_builtins)
         self.missing_builtins = sorted(set(self.builtins.values()) - SUPPORTED | patched.unknown)
         self._closed = threading.Event()
         self._clock: threading.Thread | None = None
 
     def start_clock(self) -> None:
-        """Deadlines are counted in the ticks of one thread."""
+        """Starts the thread whose ticks Wasmtime counts to enforce deadlines."""
         with _stores:
             if self._clock is None:
                 self._clock = threading.Thread(
@@ -134,11 +126,11 @@ class Evaluator:
         program.start_clock()
 
     def start(self) -> None:
-        """Spares the first evaluation the wait. Raises `InvalidPolicy`."""
+        """Creates the instance now, so the first evaluation is quick. Raises `InvalidPolicy`."""
         try:
             self._instance = self._instance or _Instance(self._program)
         except _FAILURES as error:
-            raise _unusable(error) from None
+            raise _load_error(error, self._program.origin) from None
 
     def evaluate(self, entry_point: str, document: bytes, seconds: float, now_ms: int = 0) -> Any:
         """Returns OPA's `{"result": ...}`, or `{}` if the entry point is undefined."""
@@ -151,12 +143,12 @@ class Evaluator:
             except msgspec.DecodeError:  # it holds a set
                 return plain(read(text[1:-1]))
         except (ValueError, RecursionError, UnsupportedOperand):
-            raise PolicyUnavailable("the policy failed: its answer is not JSON") from None
+            raise PolicyUnavailable("the policy failed: its result is not JSON") from None
 
     def evaluate_to_text(
         self, entry_point: str, document: bytes, seconds: float, now_ms: int
     ) -> bytes:
-        """A set of the one result or none, in Rego's own notation."""
+        """Returns a Rego set of zero or one results, or raises `DeadlineExceeded`."""
         # The first tick may come at once, so it does not count.
         ticks = math.ceil(seconds / _TICK_SECONDS) + 1
         try:
@@ -168,7 +160,7 @@ class Evaluator:
             self.close()
             raise _failure(error) from None
         if instance.has_grown():
-            # WebAssembly memory never shrinks.
+            # WebAssembly memory never shrinks, so only a new instance gives it back.
             self.close()
         return text
 
@@ -224,7 +216,7 @@ class _Instance:
         if not isinstance(kind, wasmtime.FuncType):
             return self._memory
         callbacks: dict[str | None, Callable[..., int | None]] = {
-            "opa_builtin4": self._answer,
+            "opa_builtin4": self._run_builtin,
             "opa_builtin0": self._copy_reply,
             "opa_abort": self._abort,
         }
@@ -287,13 +279,13 @@ class _Instance:
                 return text
             size *= 16
 
-    def _answer(self, number: int, _context: int, *addresses: int) -> int:
-        """The protocol is described in `prelude.wat`."""
+    def _run_builtin(self, number: int, _context: int, *addresses: int) -> int:
+        """Runs a built-in for the module, with the protocol that `prelude.wat` describes."""
         if number == _KEY_TYPE_MISMATCH:
             return self._key_type_mismatch(addresses[0])
         name = self._builtins.get(number, "")
         if name not in SUPPORTED:
-            self._failure = UnsupportedBuiltin(f"the embedded engine lacks the built-in {name}")
+            self._failure = UnsupportedCall(f"the embedded engine lacks the built-in {name}")
             return -1
         try:
             self._mapped()
@@ -305,14 +297,13 @@ class _Instance:
                 return 1 + results[0]
             self._reply = write(results[0])
             return 2 + len(self._reply)
+        except UnknownZone as error:
+            self._failure = UnknownZone(f"the policy failed: {name} was given {error}", error.zone)
+            return -1
         except Exception as error:
-            if isinstance(error, UnknownZone) and error.name != "Local":
-                self._failure = NoSuchZone(f"the policy failed: {name} was given {error}")
-                self._failure.zone = error.name
-                return -1
-            # Only our own words are passed on: another exception may quote an argument.
+            # Any other exception's message may quote an argument, so it is not passed on.
             cause = str(error) if isinstance(error, UnsupportedOperand) else "these operands"
-            self._failure = BuiltinFailed(
+            self._failure = UnsupportedCall(
                 f"the policy failed: the embedded engine cannot give OPA's answer to {name} "
                 f"for {cause}; an OPA server can"
             )
@@ -321,9 +312,9 @@ class _Instance:
     def _key_type_mismatch(self, collection: int) -> int:
         if collection >= self._heap:
             return 0
-        self._failure = BuiltinFailed(
-            "the policy failed: it looks in `data` with a number for a key, or with text for an "
-            "index; convert it with format_int or to_number"
+        self._failure = UnsupportedCall(
+            "the policy failed: it uses a number as an object key, or text as an array index, in "
+            "`data`; convert the key with format_int or to_number"
         )
         return -1
 

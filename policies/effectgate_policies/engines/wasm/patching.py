@@ -1,9 +1,8 @@
-"""Changes a module built by OPA so that it gives the answers of the `opa` program.
+"""Patches a module built by OPA so that it returns the same results as the `opa` program.
 
-OPA compiles about a hundred built-ins into the module. They are a second implementation, in C,
-and many differ from the first. This finds every call that a rule makes, and sends those to
-built-ins that `builtins` supplies to the host instead. It works on the module alone, so a bundle
-is treated like a folder, whoever built it.
+OPA compiles about a hundred built-ins into the module. They are written in C, and many differ from
+the Go versions in `opa`. The patch redirects each call to such a built-in to the Python version in
+`builtins`. It needs only the module, so it also works on a bundle that was built elsewhere.
 """
 
 import re
@@ -29,16 +28,16 @@ _IDS = {function: _FIRST_ID + at for at, function in enumerate(COMPILED)}
 class Patched:
     wasm: bytes
     compiled_builtins: Mapping[int, str]
-    """Those that the rules use, by the id under which the host may be asked for them."""
+    """The built-ins that the rules use, by the id with which the module calls them."""
     unknown: frozenset[str]
-    """Functions that the rules call and that nobody has compared, as from a newer OPA."""
+    """Functions that the rules call and that this engine does not know, as from a newer OPA."""
 
 
 def patch(wasm: bytes, *, with_pack: bool) -> Patched:
-    """Raises `LookupError` or `ValueError` unless OPA built the module.
+    """Returns the patched module. Raises `LookupError` or `ValueError` unless OPA built it.
 
-    `with_pack` says that the package `effectgate.builtin` is the built-in pack. That is compared
-    with OPA as a whole, and keeps the speed of the compiled built-ins.
+    `with_pack` says that the package `effectgate.builtin` is the built-in pack. Tests compare the
+    whole pack with OPA, so its rules are left unpatched and keep the faster compiled built-ins.
     """
     module = Module(wasm)
     if not module.names:
@@ -53,7 +52,7 @@ def patch(wasm: bytes, *, with_pack: bool) -> Patched:
     used: set[str] = set()
     for rule in rules:
         callees = module.callees(rule)
-        module.redirect(rule, partial(_instead, module.indexes, "opa_array_append" in callees))
+        module.redirect(rule, partial(_replacement, module.indexes, "opa_array_append" in callees))
         used |= callees
     unknown = {
         name
@@ -64,7 +63,7 @@ def patch(wasm: bytes, *, with_pack: bool) -> Patched:
     return Patched(module.encode(), builtins, frozenset(unknown))
 
 
-def _instead(indexes: Mapping[str, int], builds_arrays: bool, callee: str) -> bytes:
+def _replacement(indexes: Mapping[str, int], builds_arrays: bool, callee: str) -> bytes:
     if callee == "opa_value_iter" and builds_arrays:
         return call(indexes["sorted_iter"])
     if callee == "opa_value_get":

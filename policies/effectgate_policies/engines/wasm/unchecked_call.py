@@ -1,7 +1,7 @@
-"""Calls a WebAssembly function without the checks that Wasmtime's binding repeats on each call.
+"""Calls a WebAssembly function without the type checks that wasmtime repeats on every call.
 
-Those take about as long as a whole decision. Skipping them needs the binding's private names, so
-they are used here alone, and `pyproject.toml` holds Wasmtime to one major version.
+The public `Func.__call__` makes a decision over 50% slower. Avoiding it needs the private names of
+wasmtime 46. No other file uses them, and `pyproject.toml` pins that major version.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ from wasmtime._func import enter_wasm
 def unchecked_call(
     store: wasmtime.Store, function: wasmtime.Func, argument: int
 ) -> Callable[[], None]:
-    """For a function that takes one i32 and gives nothing. The store must be open for each call."""
+    """Binds a function that takes one i32 and returns nothing. The store must stay open."""
     context, pointer = store._context(), ctypes.byref(function._func)
     arguments, results = (_ffi.wasmtime_val_t * 1)(), (_ffi.wasmtime_val_t * 0)()
     arguments[0].kind = _ffi.WASMTIME_I32

@@ -18,7 +18,7 @@ _large := object.union(_small, {
 	"approvers": ["finance-*"],
 })
 
-_question := {
+_base_input := {
 	"phase": "propose",
 	"principal": {"subject": "bot", "tenant": "acme", "roles": ["agent"]},
 	"manifest": {"tenant": "acme", "tool": "refund", "arguments": {"amount": 50}},
@@ -28,8 +28,8 @@ _question := {
 }
 
 _decide(changes) := decision if {
-	question := object.union(_question, changes)
-	decision := effectgate.decision with input as question
+	policy_input := object.union(_base_input, changes)
+	decision := effectgate.decision with input as policy_input
 }
 
 _amount(amount) := {"manifest": {"arguments": {"amount": amount}}}
@@ -117,14 +117,14 @@ test_a_grant_can_require_a_task if {
 }
 
 test_listing_ignores_arguments_and_custom_rules if {
-	question := object.union(_amount(7777), {"phase": "list"})
-	_decide(question).allow with effectgate.custom.deny as {"frozen"}
+	policy_input := object.union(_amount(7777), {"phase": "list"})
+	_decide(policy_input).allow with effectgate.custom.deny as {"frozen"}
 }
 
 test_a_custom_denial_overrides_a_grant[phase] if {
 	some phase in ["propose", "read", "dispatch", "resume", "resolve", "revalidate"]
-	question := {"phase": phase, "principal": {"roles": ["agent", "operator"]}}
-	decision := _decide(question) with effectgate.custom.deny as {"frozen"}
+	policy_input := {"phase": phase, "principal": {"roles": ["agent", "operator"]}}
+	decision := _decide(policy_input) with effectgate.custom.deny as {"frozen"}
 	decision == {"allow": false, "approvals_required": 0, "reasons": [{"code": "custom_denied", "message": "frozen"}]}
 }
 
