@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from effectgate_adapters.answers import Unreadable, decoded, excerpt
+from effectgate_adapters.backpressure import reserve
 from effectgate_adapters.contract import (
     Fields,
     Filled,
@@ -19,7 +20,6 @@ from effectgate_adapters.contract import (
 )
 from effectgate_adapters.fields import as_text, own_text, plain, text
 from effectgate_adapters.process import Account, Child, NotStarted, started
-from effectgate_adapters.room import make_room
 from effectgate_adapters.settings import Environment, Settings
 
 
@@ -100,7 +100,7 @@ class CommandAdapter:
                 output += chunk
                 if len(stdout) + len(stderr) > self._max_reply_bytes:
                     raise Unreadable(f"wrote over {self._max_reply_bytes} bytes, and was ended")
-                await make_room(len(stdout) + len(stderr))
+                await reserve(len(stdout) + len(stderr))
 
         if not child.stdin.is_closing():
             child.stdin.write(stdin)

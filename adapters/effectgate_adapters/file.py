@@ -12,6 +12,7 @@ import threading
 from contextlib import ExitStack
 from pathlib import Path
 
+from effectgate_adapters import backpressure
 from effectgate_adapters.answers import Unreadable, cause, decoded, excerpt
 from effectgate_adapters.contract import Fields, InvalidCall, InvalidTarget, Outcome, Reply
 from effectgate_adapters.fields import text
@@ -40,10 +41,15 @@ class FileAdapter:
     async def send(self, request: str, *, timeout_s: float) -> Reply:
         if self._closed:
             return Reply(Outcome.NOT_SENT, "the target is closed")
-        abandoned = threading.Event()
+        abandoned, is_reserved = threading.Event(), False
         try:
-            async with asyncio.timeout(timeout_s):
-                return await asyncio.to_thread(self._look, request, abandoned)
+            async with backpressure.timeout(timeout_s):
+                while True:
+                    found = await asyncio.to_thread(self._look, request, abandoned, is_reserved)
+                    if isinstance(found, Reply):
+                        return found
+                    await backpressure.reserve(found)
+                    is_reserved = True
         except OSError as error:
             return Reply(Outcome.UNKNOWN, f"not read: {cause(error)}")
         except Unreadable as error:
@@ -57,7 +63,8 @@ class FileAdapter:
     async def close(self) -> None:
         self._closed = True
 
-    def _look(self, relative: str, abandoned: threading.Event) -> Reply:
+    def _look(self, relative: str, abandoned: threading.Event, is_reserved: bool) -> Reply | int:
+        """Or the bytes to reserve first, so that no thread is held while it waits for them."""
         root = Path(os.path.realpath(self._root))
         path = Path(os.path.realpath(root / relative))
         if not path.is_relative_to(root):
@@ -86,6 +93,9 @@ class FileAdapter:
                 descriptor = opened(name, os.O_NONBLOCK, folder)
             except (FileNotFoundError, NotADirectoryError):
                 return _answer("no such file", exists=False)
+            size_bytes = min(os.fstat(descriptor).st_size, self._max_reply_bytes)
+            if size_bytes > backpressure.SMALL_REPLY_BYTES and not is_reserved:
+                return size_bytes
             return self._read(descriptor, abandoned)
 
     def _read(self, descriptor: int, abandoned: threading.Event) -> Reply:

@@ -53,7 +53,7 @@ async def test_an_agent_writes_5_mb_through_each_door(gateways, tmp_path, databa
 def test_large_arguments_that_wait_are_bounded_and_stop_no_other_call(capped):
     config = base_config(tools=PUT, grants=[grant("put", approvals=1), grant("refund")])
     config["grants"].append(grant("refund", subjects=["globex-agent"], tenant="globex"))
-    less = "from effectgate.engine import room; room.UNSETTLED_BYTES = 2**20"
+    less = "from effectgate.engine import byte_budget; byte_budget.UNSETTLED_BYTES = 2**20"
     gateway = capped(config, before=less)
 
     def put(caller, name):
@@ -87,7 +87,7 @@ def test_bodies_are_bounded_for_all_callers_together(capped):
             assert (reply.status_code, reply.headers["Retry-After"]) == (429, "1")
         assert other.propose("refund", refund()).status_code == 200
         assert gateway.operator.halt().status_code == 201
-    eventually(lambda: other.propose("put", large).status_code == 200, "the room to be given back")
+    eventually(lambda: other.propose("put", large).status_code == 200, "the memory to be released")
 
 
 def test_refused_bodies_are_not_kept_in_memory(capped):

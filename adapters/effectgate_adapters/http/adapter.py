@@ -9,7 +9,7 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from effectgate_adapters import room
+from effectgate_adapters import backpressure
 from effectgate_adapters.answers import Unreadable, cause, decoded, excerpt
 from effectgate_adapters.contract import InvalidTarget, Outcome, Reply
 from effectgate_adapters.http.connections import connecting, new_session
@@ -62,7 +62,7 @@ class HttpAdapter:
         reset = connecting.set(False)
         try:
             async with (
-                room.timeout(timeout_s),
+                backpressure.timeout(timeout_s),
                 self._session.request(
                     request.method,
                     self._url(request),
@@ -118,7 +118,7 @@ class HttpAdapter:
             raw += chunk
             if len(raw) > self._max_reply_bytes:
                 raise Unreadable(f"the reply is over {self._max_reply_bytes} bytes")
-            await room.make_room(len(raw))
+            await backpressure.reserve(len(raw))
 
     def _read_token(self, path: Path) -> str:
         try:

@@ -13,7 +13,7 @@ from pathlib import Path
 from mcp import ClientSession, MCPError, types
 from pydantic import TypeAdapter
 
-from effectgate_adapters import room
+from effectgate_adapters import backpressure
 from effectgate_adapters.contract import Json, Outcome, Reply, ToolsUnavailable
 from effectgate_adapters.mcp.call import Journey, ToolCall, journey, read_result
 from effectgate_adapters.mcp.diagnosis import NoLink, described, diagnosed
@@ -51,7 +51,8 @@ class McpAdapter:
         self.tools_ttl_s: float | None = None
 
     async def send(self, request: ToolCall, *, timeout_s: float) -> Reply:
-        deadline = asyncio.get_running_loop().time() + timeout_s
+        now = asyncio.get_running_loop().time
+        deadline = now() + timeout_s
         try:
             async with asyncio.timeout_at(deadline):
                 link, session = await self._connected()
@@ -64,14 +65,14 @@ class McpAdapter:
             return Reply(Outcome.NOT_SENT, f"no connection: {diagnosed(error, self._settings)}")
 
         trip, link.has_carried_a_call = Journey(timeout_s), True
-        link.room = room.current.get()
+        link.reservation = backpressure.current.get()
         # In a task of its own, so that telling the server of a timeout cannot delay the reply.
         call = asyncio.create_task(_call(session, request, trip))
         self._calls.add(call)
         call.add_done_callback(self._forget)
         with link.in_use():
             try:
-                async with asyncio.timeout_at(deadline):
+                async with backpressure.timeout(deadline - now()):
                     return read_result(await asyncio.shield(call))
             except Exception as error:
                 failure = error

@@ -16,13 +16,13 @@ from mcp import Client, ClientSession, MCPError
 from mcp.types import Implementation, ToolListChangedNotification
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
+from effectgate_adapters.backpressure import SMALL_REPLY_BYTES, Reservation
 from effectgate_adapters.mcp.diagnosis import NoLink, described, diagnosed
 from effectgate_adapters.mcp.listing import take_pages
 from effectgate_adapters.mcp.settings import McpSettings
 from effectgate_adapters.mcp.sse import NotSse, sse_streams
 from effectgate_adapters.mcp.stdio import StdioServer
 from effectgate_adapters.mcp.streamable_http import HttpTransport
-from effectgate_adapters.room import Room
 
 _log = logging.getLogger(__name__)
 
@@ -48,8 +48,8 @@ class Link:
         self._folder = folder
         self._max_reply_bytes = max_reply_bytes
         self._on_tools_changed = on_tools_changed
-        self.room: Room | None = None
-        """Of the latest call. All of a target's calls share what it measures."""
+        self.reservation: Reservation | None = None
+        """Of the latest call. All of a target's calls share its budget."""
         self._server: StdioServer | None = None
         self._http: HttpTransport | None = None
         self._session: ClientSession | None = None
@@ -129,8 +129,9 @@ class Link:
                 # Some older servers exit when the first message is not `initialize`.
                 await self._serve(self._transport(), "legacy")
             elif http.last_answer and http.last_answer.status_code in _NOT_STREAMABLE:
+                streams = sse_streams(self._new_http(), self._on_server_end, self._wait_for_memory)
                 try:
-                    await self._serve(sse_streams(self._new_http(), self._on_server_end), "legacy")
+                    await self._serve(streams, "legacy")
                 except NotSse:
                     self._http = http
                     raise error from None
@@ -165,7 +166,7 @@ class Link:
             self._folder,
             self._max_reply_bytes,
             self._on_server_end,
-            lambda: self.room,
+            self._wait_for_memory,
         )
         return self._server.streams()
 
@@ -173,6 +174,10 @@ class Link:
         url, headers = self._settings.url or "", self._settings.headers
         self._http = HttpTransport(url, headers, self._max_reply_bytes)
         return self._http
+
+    async def _wait_for_memory(self, size_bytes: int) -> None:
+        if size_bytes > SMALL_REPLY_BYTES and self.reservation:
+            await self.reservation.until_free()
 
     def _on_server_end(self, reason: str) -> None:
         # During the handshake, the failure surfaces in `_run`, which may try the older protocol.

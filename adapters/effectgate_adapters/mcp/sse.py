@@ -20,7 +20,7 @@ from mcp.types import JSONRPCRequest
 
 from effectgate_adapters.mcp.call import journey
 from effectgate_adapters.mcp.diagnosis import cure_for
-from effectgate_adapters.mcp.stdio import Inbound, parsed
+from effectgate_adapters.mcp.stdio import Inbound, WaitForMemory, parsed
 from effectgate_adapters.mcp.streamable_http import POST_TO, HttpTransport, Refused
 
 _ENDPOINT_S = 10.0
@@ -33,7 +33,9 @@ class NotSse(Exception):
 
 
 @asynccontextmanager
-async def sse_streams(http: HttpTransport, on_end: Callable[[str], None]) -> AsyncIterator[Any]:
+async def sse_streams(
+    http: HttpTransport, on_end: Callable[[str], None], wait_for_memory: WaitForMemory
+) -> AsyncIterator[Any]:
     """`on_end` is called, with the reason, when the server can answer no more."""
     async with (
         httpx2.AsyncClient(transport=http, trust_env=False) as client,
@@ -43,7 +45,7 @@ async def sse_streams(http: HttpTransport, on_end: Callable[[str], None]) -> Asy
         poster = _Poster(client, http.address, await _endpoint(response, events, http.url))
         deliver, inbound = anyio.create_memory_object_stream[Inbound]()
         with deliver, inbound:
-            reader = asyncio.create_task(_read(events, deliver, on_end))
+            reader = asyncio.create_task(_read(events, deliver, on_end, wait_for_memory))
             try:
                 yield inbound, poster
             finally:
@@ -77,10 +79,12 @@ async def _read(
     events: AsyncIterator[httpx2.ServerSentEvent],
     deliver: MemoryObjectSendStream[Inbound],
     on_end: Callable[[str], None],
+    wait_for_memory: WaitForMemory,
 ) -> None:
     reason = "the server's event stream ended"
     try:
         async for event in events:
+            await wait_for_memory(len(event.data))
             if event.event == "message" and (message := parsed(event.data.encode())):
                 await deliver.send(message)
     except (Refused, httpx2.SSEError):

@@ -6,7 +6,7 @@ of any length, and lets the server write to the gateway's log. This one does non
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -18,7 +18,6 @@ from mcp.types import jsonrpc_message_adapter
 from effectgate_adapters.answers import decoded, mended
 from effectgate_adapters.mcp.settings import McpSettings, masked
 from effectgate_adapters.process import Child, started
-from effectgate_adapters.room import Room, wait_for_room
 
 _EXIT_GRACE_S = 1.0
 _MAX_UNREAD_BYTES = 64 * 2**20
@@ -27,6 +26,8 @@ _SHORTEST_SECRET = 4
 
 Inbound = SessionMessage | Exception
 Streams = tuple[MemoryObjectReceiveStream[Inbound], MemoryObjectSendStream[SessionMessage]]
+WaitForMemory = Callable[[int], Awaitable[None]]
+"""Given the size of a message that is about to be parsed. The stream is left unread meanwhile."""
 
 
 class StdioServer:
@@ -38,13 +39,13 @@ class StdioServer:
         folder: Path,
         max_reply_bytes: int,
         on_end: Callable[[str], None],
-        room: Callable[[], Room | None],
+        wait_for_memory: WaitForMemory,
     ) -> None:
         self._settings = settings
         self._folder = folder
         self._max_reply_bytes = max_reply_bytes
         self._on_end = on_end
-        self._room = room
+        self._wait_for_memory = wait_for_memory
         self._stderr = b""
 
     def last_words(self) -> str:
@@ -88,7 +89,7 @@ class StdioServer:
         reason = "the server exited"
         try:
             while line := await child.stdout.readline():
-                await wait_for_room(self._room(), len(line))
+                await self._wait_for_memory(len(line))
                 if (message := parsed(line)) is not None:
                     await deliver.send(message)
         except ValueError:

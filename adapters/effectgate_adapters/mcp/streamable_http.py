@@ -13,10 +13,10 @@ import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
 from effectgate_adapters.answers import mended
+from effectgate_adapters.backpressure import reserve
 from effectgate_adapters.http.connections import IDLE_S
 from effectgate_adapters.http.reply import retry_after_s
 from effectgate_adapters.mcp.call import Journey, journey
-from effectgate_adapters.room import make_room
 from effectgate_adapters.settings import Endpoint
 
 POST_TO = "effectgate.post_to"
@@ -50,7 +50,7 @@ class _BoundedStream(httpx2.AsyncByteStream):
             if size > self._max_bytes:
                 raise Refused(f"the reply is over {self._max_bytes} bytes")
             if not self._is_endless:
-                await make_room(size)
+                await reserve(size)
             if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
                 yield self._passed(bytes(held) + chunk[:end])
                 held.clear()

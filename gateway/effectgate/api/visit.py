@@ -14,9 +14,9 @@ from effectgate.api.bodies import Body
 from effectgate.config.compiled import InputLimits
 from effectgate.config.errors import dotted
 from effectgate.engine import access
+from effectgate.engine.byte_budget import SMALL_BYTES, over_budget
 from effectgate.engine.core import Core
 from effectgate.engine.pacing import give_way
-from effectgate.engine.room import SMALL_BYTES, crowded
 from effectgate.identity import Principal, Unauthenticated
 from effectgate.intake import check_nesting, checked_key, malformed, parse_json
 from effectgate.json_shape import count_values
@@ -25,7 +25,7 @@ from effectgate_journal.errors import Refused
 B = TypeVar("B", bound=Body)
 
 HOLDER = "effectgate.holder"
-"""Where a request's scope has the name under which its body takes room, until it is answered."""
+"""Where a request's scope has the name under which its body is reserved, until it is answered."""
 
 BODY_TIMEOUT_S = 30
 _WIDE_TEXT_COST = 4
@@ -53,7 +53,7 @@ async def read_body(request: Request, most_bytes: int, caller: Principal | None 
     too_large = f"the body is larger than {most_bytes} bytes"
     if (declared_bytes := int(request.headers.get("content-length", 0))) > most_bytes:
         raise Refused("too_large", too_large)
-    _take_room(request, caller, declared_bytes)
+    _reserve(request, caller, declared_bytes)
     body = bytearray()
     try:
         async with asyncio.timeout(BODY_TIMEOUT_S):
@@ -62,7 +62,7 @@ async def read_body(request: Request, most_bytes: int, caller: Principal | None 
                 if len(body) > most_bytes:
                     raise Refused("too_large", too_large)
                 if len(body) > declared_bytes:
-                    _take_room(request, caller, len(body))
+                    _reserve(request, caller, len(body))
         return bytes(body)
     except (TimeoutError, ClientDisconnect):
         raise malformed(f"the whole body did not arrive within {BODY_TIMEOUT_S}s") from None
@@ -82,18 +82,18 @@ async def parse_body(
     is_narrow = raw.isascii() and b"\\u" not in raw
     weight_bytes = len(raw) * (1 if is_narrow else _WIDE_TEXT_COST) + values * _BYTES_PER_VALUE
     if len(raw) > SMALL_BYTES:
-        _take_room(request, caller, weight_bytes)
+        _reserve(request, caller, weight_bytes)
     await give_way(weight_bytes)
     return parse_json(raw, limits.nesting + envelope_levels)
 
 
-def _take_room(request: Request, caller: Principal | None, size_bytes: int) -> None:
+def _reserve(request: Request, caller: Principal | None, size_bytes: int) -> None:
     core: Core = request.app.state.core
-    room = core.bodies if caller else core.forms
+    budget = core.bodies if caller else core.forms
     share = request.scope[HOLDER], caller and (caller.tenant, caller.subject), size_bytes
-    if not room.fits(*share):
-        raise crowded()
-    room.hold(*share)
+    if not budget.fits(*share):
+        raise over_budget()
+    budget.reserve(*share)
 
 
 async def hang_up(request: Request) -> None:

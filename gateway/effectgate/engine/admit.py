@@ -11,6 +11,7 @@ from effectgate import wire
 from effectgate.config import ExpressionError, InvalidArguments, Prepared, Tool
 from effectgate.engine import access, views
 from effectgate.engine.aside import aside
+from effectgate.engine.byte_budget import footprint
 from effectgate.engine.core import Core, Stage, Ticket
 from effectgate.engine.decisions import as_recorded, decide, policy_unavailable
 from effectgate.engine.manifests import draft_operation, keyed_id, manifest_of, scope_of
@@ -18,7 +19,6 @@ from effectgate.engine.masking import REDACTED, paths_to_hidden, redacted
 from effectgate.engine.pacing import give_way
 from effectgate.engine.questions import first_phase, policy_input
 from effectgate.engine.redaction import NO_ARGUMENT, carries_mask, protected, redaction
-from effectgate.engine.room import share_of
 from effectgate.engine.setup import Setup
 from effectgate.engine.shedding import shed_flood
 from effectgate.engine.tracing import current_trace, span
@@ -193,8 +193,8 @@ async def _admit(
         trace=current_trace(),
         answer_owed=draft.known_by_content and not proposal.waits,
     )
-    share = share_of(draft)
-    has_room = bool(draft.compensates) or core.unsettled.fits(intent.attempt_id, *share)
+    party, size_bytes = footprint(draft)
+    fits = bool(draft.compensates) or core.unsettled.fits(intent.attempt_id, party, size_bytes)
     command = Admit(
         candidate(draft),
         tuple(notes),
@@ -202,15 +202,15 @@ async def _admit(
         intent if may_send else None,
         refusal_id if on_record else None,
         proposal.reason,
-        has_room,
+        fits,
     )
     with (
         core.ticketed(intent.attempt_id, Ticket(setup, prepared, core.now_ms())),
         span("commit", draft.id, command="Admit"),
     ):
         try:
-            if has_room:  # until its driver holds it
-                core.unsettled.hold(intent.attempt_id, *share)
+            if fits:  # until its driver reserves it
+                core.unsettled.reserve(intent.attempt_id, party, size_bytes)
             admission = await core.commit(command, len(draft.encrypted_arguments or draft.manifest))
         except (JournalUnavailable, asyncio.CancelledError) as error:
             if draft.known_by_content:  # it may go on without a caller that knows of it

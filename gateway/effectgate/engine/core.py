@@ -11,10 +11,10 @@ from typing import TypeVar
 
 from effectgate.config import Plan, Prepared
 from effectgate.engine.allowance import Allowance
+from effectgate.engine.byte_budget import BODIES_BYTES, FORMS_BYTES, UNSETTLED_BYTES, ByteBudget
 from effectgate.engine.large_results import LargeResults
 from effectgate.engine.lookup_queue import LookupQueue
 from effectgate.engine.redaction import redacted_fact
-from effectgate.engine.room import BODIES_BYTES, FORMS_BYTES, UNSETTLED_BYTES, Room
 from effectgate.engine.setup import Setup
 from effectgate.engine.tracing import span
 from effectgate.engine.watching import Watches
@@ -72,10 +72,10 @@ class Core:
         self.observers: list[Callable[[Changes], None]] = []
         """Told of each commit. Their faults are logged, and change nothing."""
         self.allowance = Allowance()
-        self.bodies = Room(BODIES_BYTES)
-        self.forms = Room(FORMS_BYTES)
+        self.bodies = ByteBudget(BODIES_BYTES)
+        self.forms = ByteBudget(FORMS_BYTES)
         """Bodies that are read before their sender is known."""
-        self.unsettled = Room(UNSETTLED_BYTES)
+        self.unsettled = ByteBudget(UNSETTLED_BYTES)
         """The arguments of the operations that this replica drives."""
         self.dispatching_large = asyncio.Semaphore(_LARGE_AT_ONCE)
         """A decision copies the arguments several times, and one event can wake all that wait."""

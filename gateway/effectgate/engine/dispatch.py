@@ -9,13 +9,13 @@ from effectgate.config import ExpressionError, Plan
 from effectgate.config.expressions import MASKED
 from effectgate.engine.aside import aside
 from effectgate.engine.authority import Barred, current_authority
+from effectgate.engine.byte_budget import footprint
 from effectgate.engine.core import Core, Stage, Ticket
 from effectgate.engine.manifests import scope_of
 from effectgate.engine.masking import REDACTED
 from effectgate.engine.pacing import give_way
 from effectgate.engine.reading import read_before
 from effectgate.engine.redaction import carries_mask, kept, unreadable
-from effectgate.engine.room import share_of
 from effectgate.engine.setup import Setup
 from effectgate.engine.tracing import span
 from effectgate_journal import facts
@@ -35,7 +35,7 @@ async def dispatch(
     Until something may have applied, pre-reads are good only for the send that follows at once.
     """
     notes: list[facts.Note] = []
-    is_large = share_of(operation)[1] > _LARGE_ARGUMENTS_BYTES
+    is_large = footprint(operation)[1] > _LARGE_ARGUMENTS_BYTES
     # Pre-reads are made outside it, or one slow target would hold up every large operation.
     async with core.dispatching_large if is_large else nullcontext():
         await give_way(len(operation.manifest))

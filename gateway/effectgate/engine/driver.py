@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from effectgate.config import Plan
 from effectgate.engine import reconcile, sending, validate
 from effectgate.engine.authority import OUTAGES
+from effectgate.engine.byte_budget import footprint
 from effectgate.engine.core import Core, Stage
 from effectgate.engine.dispatch import dispatch
 from effectgate.engine.moves import Circumstances, Do, Rest, next_move
-from effectgate.engine.room import share_of
 from effectgate.engine.watching import Watch
 from effectgate_journal import facts
 from effectgate_journal.commands.progress import Conclude
@@ -91,7 +91,7 @@ class Driver:
         operation = await watch.current()
         if operation is None or operation.ending or operation.owner != replica:
             return watch.ticks != ticks or core.lease.replica != replica
-        core.unsettled.hold(self, *share_of(operation))
+        core.unsettled.reserve(self, *footprint(operation))
         plan = await core.plan_of(operation)
         given = self._circumstances(operation, plan)
         move = next_move(operation, plan, given)

@@ -7,8 +7,8 @@ from typing import Any
 
 from effectgate.config import Target
 from effectgate.engine.masking import Masker
-from effectgate.engine.reply_room import ReplyRoom
-from effectgate_adapters import Adapter, Json, Outcome, Reply, room
+from effectgate.engine.reply_budget import ReplyBudget
+from effectgate_adapters import Adapter, Json, Outcome, Reply, backpressure
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class Line:
         self.adapter = adapter
         self.reads = asyncio.Semaphore(_READS_AT_ONCE)
         """Lookups and probes have this capacity to themselves: no mutation takes any of it."""
-        self.room = ReplyRoom()
+        self.replies = ReplyBudget()
         self._secrets = frozenset(secrets)
         self._masker = Masker(self._secrets)
         self._sending = 0
@@ -33,7 +33,7 @@ class Line:
         """An adapter that breaks its contract has an unknown outcome."""
         self._sending += 1
         try:
-            async with room.timeout(timeout_s + _OVERRUN_S):
+            async with backpressure.timeout(timeout_s + _OVERRUN_S):
                 return await self.adapter.send(request, timeout_s=timeout_s)
         except Exception as error:
             detail = f"the {self.target.adapter} adapter failed with {type(error).__name__}"

@@ -64,9 +64,9 @@ async def read(setup: Setup, planned: Read, scope: Scope) -> Answer:
         raise Inconclusive(f"the call cannot be made: {error}") from None
     line = setup.lines[prepared.target]
     async with line.reads:
-        with line.room.share() as share:
+        with line.replies.reservation() as reservation:
             reply = await line.send(prepared.request, planned.timeout_ms / 1000)
-            await share.arrived(reply)
+            await reservation.arrived(reply)
     detail, observed = line.masked(reply.detail), _kept(line.masked(reply.record))
     if reply.response is None or not _is_an_answer(reply.response, planned):
         raise Inconclusive(detail, observed)

@@ -50,10 +50,10 @@ async def send(core: Core, watch: Watch, operation: Operation, plan: Plan) -> No
         finished = facts.AttemptFinished(step.name, attempt.id, "not_sent", detail)
     else:
         line = ticket.setup.lines[attempt.target]
-        with line.room.share() as share:
+        with line.replies.reservation() as reservation:
             with span("attempt", operation, step=step.name, target=attempt.target):
                 reply = await _exchange(line, ticket.prepared, left_ms / 1000, watch)
-            await share.arrived(reply)
+            await reservation.arrived(reply)
             await give_way(len(operation.manifest))
             finished, stop = await _outcome(core, operation, plan, line, reply)
             del reply  # the journal may be long in taking it

@@ -47,8 +47,8 @@ class Admit(Command[Admission]):
     """None leaves a refusal out of the journal."""
     reason: str | None = None
     """Why a compensation was asked for."""
-    has_room: bool = True
-    """False if the gateway can hold no more large arguments. A replay needs no room."""
+    fits_in_memory: bool = True
+    """False if the gateway can hold no more large arguments. A replay needs no memory."""
 
     @property
     def draft(self) -> Operation:
@@ -102,7 +102,7 @@ class Admit(Command[Admission]):
                 f"too many operations are already waiting for service {draft.service}",
                 retry_after_ms=1000,
             )
-        if not self.has_room:
+        if not self.fits_in_memory:
             message = "too many operations with large arguments are not settled yet"
             raise Refused("queue_full", message, retry_after_ms=1000)
         operation = ledger.begin(draft)

@@ -1,4 +1,4 @@
-"""The memory that callers' large values may take. Small ones always go on."""
+"""The memory that callers' large values may take. Past it they are refused; small ones go on."""
 
 import sys
 from collections import Counter
@@ -17,8 +17,8 @@ UNSETTLED_BYTES = 128 * 2**20
 _ONE_PARTYS_SHARE = 0.8
 
 
-class Room:
-    """One party cannot fill it. An empty room takes a value of any size."""
+class ByteBudget:
+    """One party cannot use it all. While none is used, it takes a value of any size."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
@@ -37,7 +37,7 @@ class Room:
             and self._by_party[party] + more_bytes <= self._most_bytes * _ONE_PARTYS_SHARE
         )
 
-    def hold(self, holder: Hashable, party: Hashable, size_bytes: int) -> None:
+    def reserve(self, holder: Hashable, party: Hashable, size_bytes: int) -> None:
         """Whether or not it fits."""
         self.release(holder)
         if size_bytes > SMALL_BYTES:
@@ -54,12 +54,12 @@ class Room:
                 del self._by_party[party]
 
 
-def crowded() -> Refused:
+def over_budget() -> Refused:
     message = "too many large requests are in progress; send this one again shortly"
     return Refused("queue_full", message, retry_after_ms=1000)
 
 
-def share_of(operation: Operation) -> tuple[Hashable, int]:
+def footprint(operation: Operation) -> tuple[Hashable, int]:
     """Whose it is, and what its arguments take in memory."""
     texts = operation.manifest, operation.ordered_arguments, operation.encrypted_arguments
     return (operation.tenant, operation.proposer.subject), sum(map(sys.getsizeof, texts))

@@ -11,43 +11,46 @@ from contextlib import contextmanager
 from msgspec.json import encode
 
 from effectgate.engine.pacing import give_way
-from effectgate_adapters import Reply, room
+from effectgate_adapters import Reply, backpressure
 
 _MOST_BYTES = 32 * 2**20
 
 
-class Share:
-    def __init__(self, of: "ReplyRoom") -> None:
+class Reservation:
+    def __init__(self, of: "ReplyBudget") -> None:
         self.size_bytes = 0
         self.is_open = True
         self.timeouts: list[asyncio.Timeout] = []
-        self._room = of
+        self._budget = of
 
     async def grow(self, total_bytes: int) -> None:
         self._hold(total_bytes)
         if self._must_wait():
             with _standing_still(self.timeouts):
                 while self._must_wait():
-                    await self._room.until_some_is_freed()
+                    await self._budget.until_some_is_freed()
 
     def _must_wait(self) -> bool:
-        return self.is_open and self._room.is_full and next(iter(self._room.holders)) is not self
+        return (
+            self.is_open and self._budget.is_full and next(iter(self._budget.holders)) is not self
+        )
 
     async def until_free(self) -> None:
         await give_way()
-        while self._room.is_full:
-            await self._room.until_some_is_freed()
+        while self._budget.is_full:
+            await self._budget.until_some_is_freed()
 
     async def arrived(self, reply: Reply) -> None:
         """Count a reply whose adapter did not, and wait for a turn to work on it."""
-        if not self.size_bytes and (size_bytes := len(encode(reply.record))) > room.FREE_BYTES:
+        size_bytes = self.size_bytes or len(encode(reply.record))
+        if size_bytes > backpressure.SMALL_REPLY_BYTES:
             self._hold(size_bytes)
         await give_way(self.size_bytes)
 
     def _hold(self, total_bytes: int) -> None:
         if self.is_open:  # an adapter's own tasks may outlast the request
-            self._room.holders[self] = None
-            self._room.used_bytes += total_bytes - self.size_bytes
+            self._budget.holders[self] = None
+            self._budget.used_bytes += total_bytes - self.size_bytes
             self.size_bytes = total_bytes
 
 
@@ -66,10 +69,10 @@ def _standing_still(timeouts: list[asyncio.Timeout]) -> Iterator[None]:
             each.reschedule(time() + left_s[each])
 
 
-class ReplyRoom:
+class ReplyBudget:
     def __init__(self) -> None:
         self.used_bytes = 0
-        self.holders: dict[Share, None] = {}
+        self.holders: dict[Reservation, None] = {}
         self.freed = asyncio.Event()
 
     @property
@@ -81,16 +84,16 @@ class ReplyRoom:
         await self.freed.wait()
 
     @contextmanager
-    def share(self) -> Iterator[Share]:
+    def reservation(self) -> Iterator[Reservation]:
         """For the one request that is sent inside it."""
-        share = Share(self)
-        former = room.current.set(share)
+        reservation = Reservation(self)
+        former = backpressure.current.set(reservation)
         try:
-            yield share
+            yield reservation
         finally:
-            room.current.reset(former)
-            share.is_open = False
-            if share in self.holders:
-                del self.holders[share]
-                self.used_bytes -= share.size_bytes
+            backpressure.current.reset(former)
+            reservation.is_open = False
+            if reservation in self.holders:
+                del self.holders[reservation]
+                self.used_bytes -= reservation.size_bytes
                 self.freed.set()
