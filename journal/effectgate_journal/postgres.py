@@ -12,6 +12,7 @@ the holder to read an answer, so a waiter ends such a holder.
 
 import asyncio
 import os
+import secrets
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -146,8 +147,9 @@ class Postgres(Database):
         session, ordinary = driver(connection), dict[Table, list[Row]]()
         for table, rows in tables.items():
             for row in rows:
-                if any(isinstance(each, str) and len(each) > _LARGE_TEXT for each in row):
-                    session.execute(_insert_large(table), row)
+                if any(map(_is_large, row)):
+                    values = tuple(_literal(each, session) for each in row)
+                    session.execute(_insert_large(table).encode() % values)
                 else:
                     ordinary.setdefault(table, []).append(row)
         if ordinary:
@@ -194,6 +196,23 @@ def read_only_engine(parameters: Parameters) -> Engine:
         isolation_level="REPEATABLE READ",
         execution_options={"postgresql_readonly": True},
     )
+
+
+def _is_large(value: object) -> bool:
+    return isinstance(value, str) and len(value) > _LARGE_TEXT
+
+
+def _literal(value: Any, session: Any) -> bytes:
+    """The driver is slow to escape a large text, and no other thread runs meanwhile.
+
+    Between dollar quotes nothing needs escaping, and no text can hold a tag drawn after it.
+    """
+    from psycopg.sql import Literal
+
+    if not _is_large(value):
+        return Literal(value).as_bytes(session)
+    tag = f"$q{secrets.token_hex(16)}$".encode()
+    return b"".join((tag, value.encode(), tag))
 
 
 def _document(table: Table, rows: Sequence[Row]) -> str:

@@ -92,6 +92,17 @@ def test_large_replies_at_once_are_all_answered_whole(gateways, target, journal)
     assert len(target.effects) == 10
 
 
+def test_a_large_text_is_stored_as_it_is_whatever_it_holds(gateways, target, journal):
+    gateway = gateways(base_config(journal=journal, tools={"put": BLIND}))
+    text = "'); -- $$ $q$ %s %b \\' \0 😀\n" * 12_000 + "$"
+
+    made = gateway.agent.propose("put", flag(text, "it's 100%s")).json()
+
+    gateway.restart()
+    assert gateway.agent.get(made)["manifest"]["arguments"] == flag(text, "it's 100%s")
+    assert len(target.effects) == 1
+
+
 def test_a_large_read_reaches_its_caller_and_not_the_journal(gateways, target):
     gateway = gateways(base_config(tools=TOOLS))
     agent, text = gateway.agent, "a-large-value " * 20_000
