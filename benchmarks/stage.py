@@ -10,7 +10,7 @@ import tempfile
 import threading
 import urllib.request
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -59,13 +59,28 @@ class Server:
     process: Any
     port: int
 
-    def cpu_s(self) -> float:
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    def family(self) -> list[Path]:
+        """The folders in /proc of its process and of all under it, such as a gateway's worker."""
+        found = [Path(f"/proc/{self.process.pid}")]
+        for process in found:
+            with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+                for children in process.glob("task/*/children"):
+                    found += [Path("/proc", pid) for pid in children.read_text().split()]
+        return found
 
-    def resident_mb(self) -> float:
-        pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+    def _read(self, name: str) -> Iterator[str]:
+        for process in self.family():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                yield (process / name).read_text()
+
+    def cpu_s(self) -> float:
+        ticks = (n for each in self._read("stat") for n in each.rpartition(")")[2].split()[11:15])
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+    def resident_mb(self, field: str = "VmRSS") -> float:
+        """`VmHWM` gives the sum of their peaks."""
+        sizes_kib = re.findall(rf"{field}:\s*(\d+)", "".join(self._read("status")))
+        return sum(map(int, sizes_kib)) * 1024 / 1e6
 
 
 class Stage(ExitStack):

@@ -8,10 +8,10 @@ from statistics import median
 
 import uvloop
 
-from benchmarks import load
+from benchmarks import load, memory
 from benchmarks.figures import Figure
 from benchmarks.stage import OPERATOR_TOKEN, Server, Stage, restarted
-from benchmarks.stress import Stressed, call, halt_s, halting, peak_mb, request, together
+from benchmarks.stress import Stressed, call, halt_s, halting, request, together
 from tests.support.clock import Clock
 from tests.support.postgres import Cluster, PgBouncer
 from tests.support.postgres_proxy import PostgresProxy
@@ -69,6 +69,12 @@ def callers(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
         together(4, partial(call, server, "costly", bytes=900_000), 4)
     with halting(server, name := "eight calls with 5 MB of arguments", figures):
         answers = together(8, partial(call, server, "write", bytes=100, text="x" * 5 * _MB), 4)
+    figures.append(_others(name, answers, 200))
+
+    on_postgres, text = stressed.gateway(stage.database()), 'a line of "text"\n' * 290_000 + "😀"
+    with halting(on_postgres, name := "the same with an emoji, on PostgreSQL", figures):
+        # Each counts four times its size, so a second at once would be refused.
+        answers = together(8, partial(call, on_postgres, "write", bytes=100, text=text), 1)
     figures.append(_others(name, answers, 200))
 
     limited = ["sh", "-c", 'ulimit -v 4194304 && exec "$0" -m effectgate "$@"', sys.executable]
@@ -138,8 +144,10 @@ def backlog(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
     costs = []
     for server in empty, usual, large:
         server, _ = restart(server)
-        load_share = _until_calm(server)
-        costs.append((server.cpu_s(), peak_mb(server)))
+        memory.forget_peak(server)
+        with memory.watched(server) as peak:
+            load_share = _until_calm(server)
+        costs.append((server.cpu_s(), peak.mb))
         server.process.kill()
     server, _ = restart(large)
     with halting(server, "a restart with 10,000 unknown outcomes, for 20 s", figures):
@@ -159,9 +167,19 @@ def sizes(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
         costs = []
         for size_bytes in 100, 500_000, 5 * _MB:
             server = stressed.gateway()
-            if _others(name, together(20, partial(work, server, size_bytes), 2), 200).value:
+            # The worker's start costs the same at any size, and would flatter the ratio.
+            call(server, "guarded", password="a" * 100_000)
+            if len(server.family()) == 1:
+                raise RuntimeError("the worker did not start")
+            work(server, 100)
+            memory.forget_peak(server)
+            began_s = server.cpu_s()
+            # One at a time, or the peak would depend on how two calls happened to overlap.
+            with memory.watched(server) as peak:
+                answers = together(20, partial(work, server, size_bytes), 1)
+            if _others(name, answers, 200).value:
                 raise RuntimeError(f"a call with {size_bytes} bytes of {name} failed")
-            costs.append((server.cpu_s(), peak_mb(server)))
+            costs.append((server.cpu_s() - began_s, peak.mb))
             server.process.stop()
         figures += _growth(name, *costs)
     return figures
@@ -170,14 +188,21 @@ def sizes(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
 def _growth(name: str, *costs: tuple[float, float]) -> list[Figure]:
     """From the costs with next to no input, the usual input, and ten times that.
 
-    Linear growth gives 10 and quadratic 100. The bound allows for the noise in the middle figure.
+    Linear growth gives 10 and quadratic 100. What each input added is given too, to show how
+    much the ratio can bear.
     """
-    return [
-        Figure(f"ten times the {name}: {what}", (large - none) / (usual - none), "x", at_most=12)
-        for what, (none, usual, large) in zip(
-            ("processor time", "memory"), zip(*costs, strict=True), strict=True
-        )
-    ]
+    figures = []
+    for (what, unit), (none, usual, large) in zip(
+        (("processor time", "s"), ("memory", "MB")), zip(*costs, strict=True), strict=True
+    ):
+        figures += [
+            Figure(f"the usual {name}: added {what}", usual - none, unit),
+            Figure(f"ten times the {name}: added {what}", large - none, unit),
+            Figure(
+                f"ten times the {name}: {what}", (large - none) / (usual - none), "x", at_most=10
+            ),
+        ]
+    return figures
 
 
 def _others(name: str, answers: list[tuple[int, int]], *expected: int) -> Figure:

@@ -2,17 +2,15 @@
 
 import http.client
 import json
-import re
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from benchmarks import load
+from benchmarks import load, memory
 from benchmarks.figures import Figure
 from benchmarks.stage import OPERATOR_TOKEN, ROOT, Server, Stage, gateway_config
 from tests.support.configs import grant
@@ -123,14 +121,9 @@ def together(
         return list(pool.map(lambda _: work(), range(count)))
 
 
-def peak_mb(server: Server) -> float:
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
-
-
 @contextmanager
 def halting(server: Server, name: str, figures: list[Figure], most_s: float = 1) -> Iterator[None]:
-    """Halts are tried throughout. Adds the slowest, and the gateway's peak memory."""
+    """Halts are tried throughout. Adds the slowest, and the peak memory."""
     times_s, done = list[float](), threading.Event()
 
     def keep_halting() -> None:
@@ -139,7 +132,7 @@ def halting(server: Server, name: str, figures: list[Figure], most_s: float = 1)
             if done.wait(_HALT_EVERY_S):
                 return
 
-    with ThreadPoolExecutor(1) as pool:
+    with memory.watched(server) as peak, ThreadPoolExecutor(1) as pool:
         halts = pool.submit(keep_halting)
         try:
             yield
@@ -148,5 +141,5 @@ def halting(server: Server, name: str, figures: list[Figure], most_s: float = 1)
         halts.result()
     figures += [
         Figure(f"{name}: slowest halt", max(times_s), "s", at_most=most_s),
-        Figure(f"{name}: peak memory", peak_mb(server), "MB", at_most=MEMORY_LIMIT_MB),
+        Figure(f"{name}: peak memory", peak.mb, "MB", at_most=MEMORY_LIMIT_MB),
     ]
