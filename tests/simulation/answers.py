@@ -21,6 +21,8 @@ def success_is_true(story):
             for step in configs.TOOLS[life.tool].steps:
                 if _made_ms(story, life, step, call.told_ms) is None:
                     yield f"{call.id} was told that {life.id} worked, and step {step} had no effect"
+        if call.is_success and life.made_by == call.id and told["result_omitted"]:
+            yield f"{call.id} was told that {life.id} worked, and was not given its result"
         if is_done and (undoing := _undoing(story, life, call.at_ms)):
             yield f"{call.id} was told that {life.id} worked, after {undoing.id} had undone it"
         is_replay = call.is_success and call.action == "propose" and life.made_by != call.id

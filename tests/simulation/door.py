@@ -85,7 +85,8 @@ async def _handle(gateway, call, request, wait_s, gone):
         call.variants.add(gateway.variant)
         if isinstance(operation := getattr(answer, "operation", answer), Operation):
             is_admission = operation is not answer
-            operation = await waiting.answer(
+            wait = waiting.answer_to_call if call.action == "propose" else waiting.answer
+            operation = await wait(
                 core, callers[0], operation, wait_s, lambda: asyncio.shield(gone)
             )
             answer = replace(answer, operation=operation) if is_admission else operation

@@ -11,7 +11,6 @@ from effectgate.engine.replica import Replica
 from effectgate_journal.clock import Clock
 from effectgate_journal.encryption import KEY_BYTES, DataKey
 from effectgate_journal.errors import JournalUnavailable
-from effectgate_journal.journal import Journal
 from effectgate_journal.witness import Witness
 from effectgate_policies import PolicyUnavailable
 from tests.simulation import configs
@@ -19,6 +18,7 @@ from tests.simulation.clock import Process
 from tests.simulation.database import Link
 from tests.simulation.door import CURRENT_CALL
 from tests.simulation.target import Wire
+from tests.simulation.tight import CountingJournal
 
 _DATA_KEY = DataKey(bytes(KEY_BYTES))
 _BETWEEN_STALLS_S = 6.0
@@ -64,7 +64,9 @@ class Gateway:
         self._may_stall_s = 0.0
         self._reloading = asyncio.Lock()
         clock = host_clock(world, name)
-        journal = Journal(self.link, clock.monotonic_s, witness=_Witness(world), data_key=_DATA_KEY)
+        journal = CountingJournal(
+            world.reached, self.link, clock.monotonic_s, witness=_Witness(world), data_key=_DATA_KEY
+        )
         journal._clock = clock
         self.core = _Core(journal, self._setup(variant), Random(f"{world.seed} {name}"))
         self._replica = Replica(self.core, name)

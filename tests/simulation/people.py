@@ -8,7 +8,7 @@ from random import Random
 
 from effectgate.engine import access, acts, admit, controls, upkeep
 from effectgate.engine.manifests import actor_of
-from tests.simulation import door
+from tests.simulation import door, tight
 from tests.simulation.configs import ROLES, TOOLS
 from tests.simulation.operators import Operators
 
@@ -55,6 +55,7 @@ class People:
         calls = [self._propose] * random.randint(4, 9) + [self._routine] * random.randint(0, 2)
         deeds = calls + [self._meddle] * random.randint(2, 8)
         deeds += [self._halt] * random.choice([0, 0, 1, 2])
+        deeds += [self._read] * 5 * tight.every_result_is_large()
         for deed in deeds:
             at_s = within_s * (random.random() ** 2 if deed in calls else random.random())
             outside.call_later(at_s, lambda deed=deed: outside.create_task(deed()))
@@ -89,6 +90,11 @@ class People:
             if random.random() < (0.85 if admission else 0.4):
                 return
             await asyncio.sleep(random.random() * 0.5)
+
+    async def _read(self):
+        arguments = {"name": self._random.choice(self._names), "amount": 10, "region": "eu"}
+        proposal = admit.Proposal(self._random.choice(["peek", "pop"]), arguments)
+        await self._see_through(self._random.choice(_AGENTS), proposal)
 
     async def _routine(self):
         """By one agent or two, who mostly have no keys."""

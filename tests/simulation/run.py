@@ -5,6 +5,7 @@ import json
 import logging
 import traceback
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
 from random import Random
@@ -13,7 +14,7 @@ from unittest.mock import patch
 from effectgate.engine import admit
 from effectgate_journal import queries
 from effectgate_journal.operation import Moment
-from tests.simulation import configs, door, invariants, restores
+from tests.simulation import configs, door, invariants, restores, tight
 from tests.simulation.clock import Spinning
 from tests.simulation.people import ROOT, People
 from tests.simulation.story import Story
@@ -62,6 +63,7 @@ def simulate(seed, script=_storm):
     with (
         patch.multiple(logging.getLogger("effectgate"), handlers=[errors], propagate=False),
         patch.object(admit, "current_trace", door.current_trace),
+        tight.limits(seed) if script is _storm else nullcontext(),
     ):
         try:
             violations = _play(world, script)
@@ -73,7 +75,8 @@ def simulate(seed, script=_storm):
             world.clock.unwind(each.process for each in world.gateways)
     events = story.events
     seen = world.chance.struck + Counter(e.type for e in events) + Counter(e.state for e in events)
-    return Run(seed, violations, seen, story)
+    seen["result kept outside the journal"] = sum(bool(e.data.get("omitted")) for e in events)
+    return Run(seed, violations, seen + world.reached, story)
 
 
 def _play(world, script):

@@ -12,6 +12,7 @@ from effectgate.engine import (
     admit,
     dispatch,
     driver,
+    large_results,
     moves,
     sending,
     statuses,
@@ -483,6 +484,11 @@ def recording_an_earlier_jump_after_the_restore(patch):
         return real(plan, *rest)
 
     patch(backups.Restore, "run", run)
+
+
+@breaks(SUCCESS, seed=36)
+def losing_a_result_that_is_kept_outside_the_journal(patch):
+    patch(large_results.LargeResults, "whole", lambda _, operation, *__: operation)
 
 
 @pytest.mark.parametrize(("promise", "seed", "scene", "mutate"), MUTATIONS)

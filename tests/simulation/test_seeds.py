@@ -12,6 +12,7 @@ from effectgate_journal.states import State
 from tests.simulation.chance import FAULTS
 from tests.simulation.restores import RESTORES
 from tests.simulation.run import simulate
+from tests.simulation.tight import REACHED
 from tests.simulation.world import JUMPS, UPHEAVALS
 
 RARE = (
@@ -27,9 +28,8 @@ def test_two_hundred_seeds_break_no_promise_and_reach_every_state():
     for run in map(simulate, range(200)):
         assert not run.violations, str(run)
         seen += run.seen
-    assert [
-        each for each in (*FAULTS, *UPHEAVALS, *JUMPS, *RESTORES, *State, *RARE) if not seen[each]
-    ] == []
+    wanted = (*FAULTS, *UPHEAVALS, *JUMPS, *RESTORES, *State, *RARE, *REACHED)
+    assert [each for each in wanted if not seen[each]] == []
 
 
 def test_printed_command_replays_a_seed_exactly_in_another_process():

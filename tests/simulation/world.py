@@ -1,6 +1,7 @@
 """Everything in one run: the fleet, what it talks to, and the upheavals that befall it."""
 
 import asyncio
+from collections import Counter
 from random import Random
 
 from tests.simulation import configs
@@ -32,6 +33,8 @@ class World:
         """The latest event that a replica's witness has seen."""
         self.past = None
         """The story up to a restore."""
+        self.reached = Counter()
+        """What happened that is no fault and leaves no event."""
         self.unmet = []
         """What a script waited for in vain."""
         self.variants = {"base"}
