@@ -1,6 +1,7 @@
 """Which unsettled operations will not go on until a person does something."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias
 
 from msgspec.json import Decoder
@@ -22,12 +23,16 @@ class Need:
     service: str
     kind: Kind
     since_ms: int
+    tool: str
+    size_bytes: int
+    """Roughly, of the stored operation."""
 
 
 class _Glance(Value, frozen=True):
     """The few fields of a stored operation that tell, so that the rest is skipped unread."""
 
     id: str
+    tool: str
     service: str
     created_ms: int = 0
     updated_ms: int = 0
@@ -46,16 +51,18 @@ def needs(tenant: str | None, connection: Connection) -> list[Need]:
     if tenant is not None:
         query = query.where(_operations.tenant == tenant)
     documents = connection.scalars(query.order_by(_operations.number))
-    found = filter(None, (_need(_GLANCE.decode(each)) for each in documents))
+    found = filter(None, map(_need, documents))
     return sorted(found, key=lambda need: need.since_ms)
 
 
-def _need(seen: _Glance) -> Need | None:
+def _need(document: str) -> Need | None:
+    seen = _GLANCE.decode(document)
+    need = partial(Need, seen.id, seen.service, tool=seen.tool, size_bytes=len(document))
     if handoff := seen.handoff:
         kind: Kind = "accepted_handoff" if handoff.accepted_by else "handoff"
-        return Need(seen.id, seen.service, kind, handoff.at_ms)
+        return need(kind, handoff.at_ms)
     if seen.wait and seen.wait.on == "approval":
-        return Need(seen.id, seen.service, "approval", seen.created_ms)
+        return need("approval", seen.created_ms)
     if seen.wait and seen.wait.on == "blocked":
-        return Need(seen.id, seen.service, "blocked", seen.updated_ms)
+        return need("blocked", seen.updated_ms)
     return None

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, LargeBinary, cast, func
+from msgspec.json import Decoder
+from sqlalchemy import ColumnElement, Connection, LargeBinary, Select, cast, func, select
 
 T = TypeVar("T")
 
@@ -21,6 +22,19 @@ def size_of(column: ColumnElement[str], connection: Connection) -> ColumnElement
     if connection.dialect.name == "sqlite":
         return func.length(cast(column, LargeBinary))
     return func.octet_length(column)
+
+
+def newest_first(
+    numbers: Select[int], decoder: Decoder[T], limit: int, connection: Connection
+) -> Page[T]:
+    """Of the operations or tasks whose numbers are selected."""
+    number = numbers.selected_columns[0]
+    document = number.table.c.document
+    sizes = numbers.add_columns(size_of(document, connection)).order_by(number.desc())
+    wanted, has_more = that_fit(connection.execute(sizes.limit(limit + 1)).all(), limit)
+    documents = select(document).where(number.in_(wanted)).order_by(number.desc())
+    found = connection.scalars(documents) if wanted else ()
+    return Page([decoder.decode(each) for each in found], has_more)
 
 
 def that_fit(sizes: Sequence[tuple[int, int]], limit: int) -> tuple[list[int], bool]:

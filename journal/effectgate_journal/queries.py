@@ -20,7 +20,7 @@ from sqlalchemy import (
 from effectgate_journal import facts, schema
 from effectgate_journal.halts import Halt
 from effectgate_journal.operation import Operation, Skew
-from effectgate_journal.pages import Page, size_of, that_fit
+from effectgate_journal.pages import Page, newest_first, size_of, that_fit
 from effectgate_journal.quarantine import QUARANTINE_SETTING, Quarantine
 from effectgate_journal.states import TERMINAL, State
 from effectgate_journal.tasks import Task
@@ -92,12 +92,7 @@ def page_of_operations(
             common = intersect(*(select(_operations.number).where(at, *older) for at in indexed))
             indexed = [_operations.number.in_(common.order_by(desc("number")).limit(limit + 1))]
         query = query.where(*indexed)
-    newest = _operations.number.desc()
-    sizes = query.add_columns(size_of(_operations.document, connection)).order_by(newest)
-    numbers, has_more = that_fit(connection.execute(sizes.limit(limit + 1)).all(), limit)
-    documents = select(_operations.document).where(_operations.number.in_(numbers))
-    found = connection.scalars(documents.order_by(newest)) if numbers else ()
-    return Page([_OPERATION.decode(document) for document in found], has_more)
+    return newest_first(query, _OPERATION, limit, connection)
 
 
 def task(task_id: str, connection: Connection) -> Task | None:
@@ -107,13 +102,11 @@ def task(task_id: str, connection: Connection) -> Task | None:
 
 def tasks(
     wanted: Mapping[str, str | None], before: int | None, limit: int, connection: Connection
-) -> list[Task]:
+) -> Page[Task]:
     """Newest first, narrowed by whichever of tenant, kind and state is given."""
-    query = select(_tasks.document).order_by(_tasks.number.desc()).limit(limit)
-    query = query.where(*(_tasks[name] == value for name, value in wanted.items() if value))
-    if before is not None:
-        query = query.where(_tasks.number < before)
-    return [_TASK.decode(document) for document in connection.scalars(query)]
+    matches = (_tasks[name] == value for name, value in wanted.items() if value)
+    older = [] if before is None else [_tasks.number < before]
+    return newest_first(select(_tasks.number).where(*matches, *older), _TASK, limit, connection)
 
 
 def overdue_tasks(now_ms: int, connection: Connection) -> tuple[str, ...]:
@@ -139,14 +132,17 @@ def events(
     tenant: str | None, after: int, limit: int, connection: Connection
 ) -> list[tuple[facts.Event, Operation | None]]:
     """In commit order, each with its operation. Writers take turns, so none is ever skipped."""
-    its_operation = select(size_of(_operations.document, connection)).where(
-        _operations.number == _events.operation_number
-    )
-    size = size_of(_events.data, connection) + func.coalesce(its_operation.scalar_subquery(), 0)
-    sizes = select(_events.seq, size).where(_events.seq > after).order_by(_events.seq).limit(limit)
+    about = func.coalesce(_events.operation_id, _events.task_id)
+    heads = select(_events.seq, size_of(_events.data, connection), about).where(_events.seq > after)
     if tenant is not None:
-        sizes = sizes.where(_events.tenant == tenant, _events.seq <= after + TENANT_STRIDE)
-    seqs, _ = that_fit(connection.execute(sizes).all(), limit)
+        heads = heads.where(_events.tenant == tenant, _events.seq <= after + TENANT_STRIDE)
+    found = connection.execute(heads.order_by(_events.seq).limit(limit)).all()
+    # An event is shown with the help of its operation or task, which a page reads once.
+    ids, uncounted = {each for *_, each in found if each}, dict[str, int]()
+    for table in _operations, _tasks:
+        sizes = select(table.id, size_of(table.document, connection)).where(table.id.in_(ids))
+        uncounted.update(connection.execute(sizes).all())
+    seqs, _ = that_fit([(seq, size + uncounted.pop(of, 0)) for seq, size, of in found], limit)
     query = select(schema.events).where(_events.seq.in_(seqs)).order_by(_events.seq)
     rows = connection.execute(query).all()
     numbers = {row.operation_number for row in rows} - {None}

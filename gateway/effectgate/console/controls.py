@@ -5,7 +5,7 @@ from collections import Counter
 from fastapi import APIRouter, Response
 
 from effectgate.api.bodies import HaltOrder
-from effectgate.console.operations import shown
+from effectgate.console.operations import listed
 from effectgate.console.visit import ConsoleRoute, Visit, Visiting, filled, go_to
 from effectgate.engine import controls, listing
 from effectgate_journal.attention import Need
@@ -40,7 +40,7 @@ async def _overview(visit: Visit, refusal: Refused | None = None) -> Response:
     return await visit.page(
         "overview",
         refusal,
-        stuck=[(need, await shown(visit, need.operation_id)) for need in oldest],
+        stuck=[(need, await listed(visit, need)) for need in oldest],
         spent_tasks=await listing.tasks(core, caller, exhausted, None, _TASKS_SHOWN),
         limits_known=services is not None,
         services=busiest[:_SERVICES_SHOWN],

@@ -3,6 +3,7 @@
 from itertools import groupby
 
 from fastapi import APIRouter, Response
+from msgspec.json import encode
 
 from effectgate import story, wire
 from effectgate.api.bodies import Note, Resolution, Verdict
@@ -12,6 +13,7 @@ from effectgate.console import choices
 from effectgate.console.visit import ConsoleRoute, Visit, Visiting, filled, go_to
 from effectgate.engine import access, acts, listing, task_views, views
 from effectgate.intake import malformed, parse_json
+from effectgate_journal.attention import Need
 from effectgate_journal.commands.people import attempt_in_doubt
 from effectgate_journal.errors import Refused
 from effectgate_journal.operation import Operation
@@ -22,6 +24,7 @@ router = APIRouter(route_class=ConsoleRoute)
 
 _PAGE = 50
 _EVENTS_ON_A_PAGE = 500
+_LARGEST_ROW_BYTES = 128 * 2**10
 _ONLY_AS_SEEN = ("resolve", "resume", "compensate")
 """An approval names its digest and a review its revision. These name nothing by themselves."""
 _WITH_A_NOTE = {
@@ -37,6 +40,11 @@ async def shown(visit: Visit, operation_id: str) -> wire.Operation:
     return views.operation(visit.core, operation, visit.caller)
 
 
+async def listed(visit: Visit, need: Need) -> wire.Operation | None:
+    """None for a large one. It gets only a link, so it neither swells a list nor hides others."""
+    return await shown(visit, need.operation_id) if need.size_bytes <= _LARGEST_ROW_BYTES else None
+
+
 async def _open_task(visit: Visit, operation: wire.Operation) -> wire.Task | None:
     """The task whose evidence bears on what is still to be decided."""
     if operation["task_id"] is None or operation["terminal"]:
@@ -48,8 +56,12 @@ async def _open_task(visit: Visit, operation: wire.Operation) -> wire.Task | Non
 @router.get("/approvals")
 async def inbox(visit: Visiting) -> Response:
     waiting = [need for need in await visit.needs() if need.kind == "approval"]
-    oldest = [await shown(visit, need.operation_id) for need in waiting[:_PAGE]]
-    calls = [(each, await _open_task(visit, each)) for each in oldest]
+    calls = []
+    for need in waiting[:_PAGE]:
+        operation = await listed(visit, need)
+        task = await _open_task(visit, operation) if operation else None
+        fits = len(encode(task)) <= _LARGEST_ROW_BYTES
+        calls.append((need, operation, task) if fits else (need, None, None))
     return await visit.page("approvals", calls=calls, total=len(waiting))
 
 

@@ -41,11 +41,11 @@ async def tasks(
 ) -> wire.Page[wire.Task]:
     """Newest first. An agent's page may be short, since it holds only the tasks it works on."""
     wanted = {**wanted, "tenant": access.tenant_meant(caller, wanted["tenant"])}
-    found = await core.journal.database.read(partial(queries.tasks, wanted, cursor, limit + 1))
-    shown = [each for each in found[:limit] if access.may_see_task(caller, each)]
+    page = await core.journal.database.read(partial(queries.tasks, wanted, cursor, limit))
+    shown = [each for each in page.items if access.may_see_task(caller, each)]
     return {
         "items": await task_views.as_read(core, shown, caller),
-        "next_cursor": str(found[limit - 1].number) if len(found) > limit else None,
+        "next_cursor": str(page.items[-1].number) if page.has_more else None,
     }
 
 

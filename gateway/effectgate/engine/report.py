@@ -15,6 +15,7 @@ from effectgate.identity import Principal
 from effectgate_journal import queries, timing
 from effectgate_journal.limits import MICROS, from_micros, micros
 from effectgate_journal.operation import Operation
+from effectgate_journal.pages import Page
 from effectgate_journal.states import State
 from effectgate_journal.tasks import Task, Use
 
@@ -63,7 +64,7 @@ async def report(
     access.require_role(caller, "approver", "operator", "auditor")
     tenant = access.tenant_meant(caller, tenant)
     wanted, tally = queries.Filter(tenant, service=service), _Tally()
-    async for page in _begun_in(core, period, partial(queries.operations, wanted)):
+    async for page in _begun_in(core, period, partial(queries.page_of_operations, wanted)):
         numbers = [each.number for each in page]
         courses = await core.journal.database.read(partial(timing.courses, numbers))
         for each in page:
@@ -112,10 +113,10 @@ async def report(
 
 
 async def _begun_in(
-    core: Core, period: Period, newest: Callable[..., list[T]]
+    core: Core, period: Period, newest: Callable[..., Page[T]]
 ) -> AsyncIterator[list[T]]:
     before = None
-    while page := await core.journal.database.read(partial(newest, before, _PAGE)):
+    while page := (await core.journal.database.read(partial(newest, before, _PAGE))).items:
         yield [each for each in page if period.since_ms <= each.created_ms <= period.until_ms]
         if page[-1].created_ms < period.since_ms:
             return
@@ -124,7 +125,7 @@ async def _begun_in(
 
 async def _ages_ms(core: Core, wanted: queries.Filter) -> list[int]:
     now_ms = core.now_ms()
-    pages = _begun_in(core, Period(0, now_ms), partial(queries.operations, wanted))
+    pages = _begun_in(core, Period(0, now_ms), partial(queries.page_of_operations, wanted))
     return [now_ms - op.created_ms async for page in pages for op in page if op.kind == "mutation"]
 
 
