@@ -7,7 +7,7 @@ import pytest
 from effectgate_adapters import adapter_kind, adapter_names
 
 BUILT_IN = ["command", "file", "http", "mcp", "tls"]
-MANUAL = Path(__file__).parents[2] / "docs/reference/adapters.md"
+MANUAL = Path(__file__).parents[2] / "docs/how-to/write-an-adapter.md"
 
 
 @pytest.fixture

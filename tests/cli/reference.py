@@ -39,9 +39,8 @@ def _blocks(command, name):
     yield f"### {name}"
     yield f"`{' '.join(['effectgate', name, *map(_form, needed), *shared])}`"
     yield command.help.strip()
-    rows = [_row(each) for each in shown if each.opts[0] not in SHARED and each.help]
-    if rows:
-        yield "\n".join(["| Parameter | Meaning |", "|---|---|", *rows])
+    if items := [_item(each) for each in shown if each.opts[0] not in SHARED and each.help]:
+        yield "\n".join(items)
 
 
 def _form(parameter):
@@ -55,11 +54,10 @@ def _form(parameter):
     return f"{flags} {parameter.metavar or choices or parameter.name.upper()}"
 
 
-def _row(parameter):
+def _item(parameter):
     has_default = not parameter.required and parameter.default not in (None, False, True)
     meaning = parameter.help + (f" Default: `{parameter.default}`." if has_default else "")
-    form, meaning = (text.replace("|", "\\|") for text in (_form(parameter), meaning))
-    return f"| `{form}` | {meaning} |"
+    return f"- `{_form(parameter)}`: {meaning}"
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.support.gateway import EFFECTGATE
 
+README = Path(__file__).parents[2] / "README.md"
 # A payments service whose ledger has every refund twice, though a lookup shows one.
 DOUBLING = """
 from effectgate.cli import main
@@ -55,6 +57,8 @@ def test_the_demo_plays_its_six_scenes(demo, tmp_path):
     ]
     assert "ch_4: requests received 1, refunds made 1" in said
     assert "A lookup found" in said
+    scene = re.search(r"(?s)```text\n(.*?)```", README.read_text())[1]
+    assert scene in said, "paste the fourth scene of `effectgate demo` into README.md"
     assert_nothing_is_left(process, tmp_path)
 
 

@@ -54,12 +54,26 @@ def test_quickstart_and_operating_commands_run_as_written(tmp_path):
     assert (tmp_path / "notes/todo.txt").read_text() == "buy milk"
 
 
-def test_settings_in_the_limits_guide_are_valid():
-    services, journal = (
-        YAML(typ="safe").load(each) for each in blocks("docs/reference/limits.md", "yaml")
-    )
+def test_the_limits_and_fleet_settings_shown_are_valid():
+    shown = blocks("docs/reference/limits.md", "yaml")
+    shown += blocks("docs/how-to/run-in-production.md", "yaml")
+    services, journal = (YAML(typ="safe").load(each) for each in shown)
     journal["journal"]["url"] = "postgresql://db/effectgate"
     assert ConfigSettings.model_validate(services | journal).services["payments-api"].limits
+
+
+def test_the_snippets_for_guarding_a_tool_make_a_valid_tool():
+    tool = {"call": {"target": "payments", "method": "POST", "path": "/refunds"}}
+    for snippet in blocks("docs/how-to/guard-a-tool.md", "yaml"):
+        tool |= YAML(typ="safe").load(snippet)
+    refund = ConfigSettings.model_validate({"tools": {"refund": tool}}).tools["refund"]
+    assert refund.effect_key and refund.resource and refund.reconcile and refund.validation.probes
+
+
+def test_the_index_lists_every_page():
+    docs = ROOT / "docs"
+    listed = re.findall(r"\]\(([^)#]+)", (docs / "README.md").read_text())
+    assert {docs / each for each in listed} == set(docs.glob("*/*.md"))
 
 
 def test_state_diagram_is_the_table():

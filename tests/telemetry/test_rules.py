@@ -98,11 +98,11 @@ def test_every_query_of_the_dashboard_is_promql(tmp_path):
 
 
 def test_the_runbook_has_an_entry_for_each_alert_and_handoff_reason():
-    entries = re.findall(
-        r"^### (\S+)$", (ROOT / "docs/how-to/respond-to-alerts.md").read_text(), re.MULTILINE
-    )
+    def entries(page):
+        return sorted(re.findall(r"(?m)^### (\S+)$", (ROOT / "docs/how-to" / page).read_text()))
 
-    assert sorted(entries) == sorted({rule["alert"] for rule in RULES} | handoff_reasons())
+    assert entries("respond-to-alerts.md") == sorted({rule["alert"] for rule in RULES})
+    assert entries("operate-a-gateway.md") == sorted(handoff_reasons())
 
 
 def handoff_reasons():

@@ -8,7 +8,7 @@ import httpx2
 from tests.support import opa as opa_support
 from tests.support.opa import OpaServer
 
-GUIDE = Path(__file__).resolve().parents[2] / "docs/reference/policy.md"
+GUIDE = Path(__file__).resolve().parents[2] / "docs/how-to/write-a-policy.md"
 DEPLOY = ("eval", "deploy", "environment=production", "version=v2", "--subject", "release-agent")
 
 
