@@ -93,18 +93,18 @@ def changing_an_argument_after_approval(patch):
     patch(dispatch, "scope_of", scope_of)
 
 
-@breaks("what was approved runs", seed=8)
+@breaks("what was approved runs", seed=2)
 def counting_withdrawn_and_expired_approvals(patch):
     patch(Operation, "valid_approvals", lambda operation, now_ms: list(operation.approvals))
 
 
-@breaks("no blind repeat", seed=3)
+@breaks("no blind repeat", seed=0)
 def resending_whatever_the_contract(patch):
     for module in resending, committing:
         patch(module, "may_send", lambda *_: True)
 
 
-@breaks("no blind repeat", seed=3)
+@breaks("no blind repeat", seed=2)
 def taking_not_found_for_proof(patch):
     patch(resending, "absence_counts_from_ms", lambda *_: 0)
 
@@ -123,35 +123,35 @@ def verifying_whatever_the_probes_say(patch):
     patch(validate, "_verdict", lambda *_: ("pass", False))
 
 
-@breaks("limits are the service's", seed=2)
+@breaks("limits are the service's", seed=0)
 def ignoring_who_holds_a_slot_or_resource(patch):
     patch(Holds, "obstacle", lambda *_: None)
 
 
-@breaks("limits are the service's", seed=2)
+@breaks("limits are the service's", seed=0)
 def releasing_holds_at_a_handoff(patch):
     real = Operation.holds_resource.fget
     patch(Operation, "holds_resource", property(lambda op: real(op) and not op.handoff))
 
 
-@breaks("limits are the service's", seed=69)
+@breaks("limits are the service's", seed=39)
 def ignoring_windows(patch):
     patch(Usage, "admits", lambda *_: True)
 
 
-@breaks("stop always works", seed=1)
+@breaks("stop always works", seed=12)
 def halting_only_new_calls(patch):
     real = Ledger.halt_on
     patch(Ledger, "halt_on", lambda ledger, op: None if op.number else real(ledger, op))
 
 
-@breaks("tenants are sealed", seed=3)
+@breaks("tenants are sealed", seed=0)
 def letting_overseers_see_every_tenant(patch):
     real = access._may_see
     patch(access, "_may_see", lambda caller, op: access.oversees(caller) or real(caller, op))
 
 
-@breaks("the journal is the story", seed=14)
+@breaks("the journal is the story", seed=2)
 def keeping_no_event_of_a_failed_probe(patch):
     def append(ledger, fact, *rest, real=Ledger._append, **named):
         if not (isinstance(fact, facts.Probed) and fact.results[0].verdict != "pass"):
@@ -160,12 +160,12 @@ def keeping_no_event_of_a_failed_probe(patch):
     patch(Ledger, "_append", append)
 
 
-@breaks("arguments are data", seed=10)
+@breaks("arguments are data", seed=13)
 def leaving_slashes_in_an_argument(patch):
     patch(request, "quote", lambda text, safe: quote(text, safe=f"{safe}/"))
 
 
-@breaks("everything settles", seed=1)
+@breaks("everything settles", seed=16)
 def not_waking_drivers_when_a_halt_is_lifted(patch):
     patch(Watches, "nudge_all", lambda watches, **_: None)
 
