@@ -143,13 +143,19 @@ def backlog(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
 
     costs = []
     for server in empty, usual, large:
-        server, _ = restart(server)
-        memory.forget_peak(server)
-        with memory.watched(server) as peak:
-            load_share = _until_calm(server)
-        costs.append((server.cpu_s(), peak.mb))
-        server.process.kill()
-    server, _ = restart(large)
+        cpus_s, peaks_mb = [], []
+        for _ in range(rounds):
+            server = restart(server)[0]
+            # Starts differ from each other by more than the usual backlog costs.
+            memory.forget_peak(server)
+            began_s = server.cpu_s()
+            with memory.watched(server) as peak:
+                load_share = _until_calm(server)
+            cpus_s.append(server.cpu_s() - began_s)
+            peaks_mb.append(peak.mb)
+            server.process.kill()
+        costs.append((median(cpus_s), median(peaks_mb)))
+    server = restart(large)[0]
     with halting(server, "a restart with 10,000 unknown outcomes, for 20 s", figures):
         time.sleep(20)
     figures.append(
