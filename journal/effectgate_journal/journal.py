@@ -86,6 +86,7 @@ class Journal:
         self._in_touch = False
         self.last_failure: str | None = None
         self._waiting: deque[_Ticket[Any]] = deque()
+        self._urgent: deque[_Ticket[Any]] = deque()
         self._first: deque[_Ticket[Any]] = deque()
         self._writing: asyncio.Task[None] | None = None
 
@@ -155,12 +156,7 @@ class Journal:
         """
         loop = asyncio.get_running_loop()
         ticket: _Ticket[T] = _Ticket(command, loop.create_future())
-        if command.alone:
-            self._first.append(ticket)
-        elif command.urgent:
-            self._waiting.appendleft(ticket)
-        else:
-            self._waiting.append(ticket)
+        self._queue_for(command).append(ticket)
         if self._writing is None:
             self._writing = loop.create_task(self._write_batches())
         if timeout_s is None:
@@ -171,12 +167,18 @@ class Journal:
         finally:
             timer.cancel()
 
+    def _queue_for(self, command: Command[Any]) -> deque[_Ticket[Any]]:
+        return self._first if command.alone else self._urgent if command.urgent else self._waiting
+
     async def _write_batches(self) -> None:
         try:
-            while queue := self._first or self._waiting:
-                size = min(len(queue), _LARGEST_BATCH)
-                left = await self._write([queue.popleft() for _ in range(size)])
-                queue.extendleft(reversed(left))
+            while self._first or self._urgent or self._waiting:
+                batch: list[_Ticket[Any]] = []
+                for queue in (self._first,) if self._first else (self._urgent, self._waiting):
+                    size = min(len(queue), _LARGEST_BATCH - len(batch))
+                    batch += (queue.popleft() for _ in range(size))
+                for ticket in reversed(await self._write(batch)):
+                    self._queue_for(ticket.command).appendleft(ticket)
         finally:
             self._writing = None
 
