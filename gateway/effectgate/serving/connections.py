@@ -38,6 +38,7 @@ class Connection(HttpToolsProtocol):
     """Read since the last whole head or piece of body, so chunk sizes and trailers count too."""
     _discarded_bytes = 0
     _unread_bytes = 0
+    _read_s = 0.0
     _since_s = 0.0
     _patience_s = 0.0
 
@@ -140,17 +141,23 @@ def drop_overdue(connections: Iterable[object]) -> None:
 
 
 def drop_stalled_readers(connections: Iterable[object]) -> None:
-    """Where unread answers hold too much, drop those that no client has read from lately."""
+    """Where unread answers hold too much, drop those that no client has read from lately.
+
+    Lately is within a second, unless they hold half as much again: answers are quick to make.
+    """
+    now_s = asyncio.get_running_loop().time()
     unread = {
         each: each.transport.get_write_buffer_size()
         for each in cast(list[Connection], list(connections))
     }
     total_bytes = sum(unread.values())
     for each, size_bytes in sorted(unread.items(), key=lambda pair: -pair[1]):
-        if total_bytes > _MOST_UNREAD_BYTES and size_bytes == each._unread_bytes:
+        most_bytes = _MOST_UNREAD_BYTES * (1 if now_s > each._read_s + 1 else 1.5)
+        if size_bytes != each._unread_bytes:
+            each._unread_bytes, each._read_s = size_bytes, now_s
+        elif size_bytes and total_bytes > most_bytes:
             total_bytes -= size_bytes
             each._drop()
-        each._unread_bytes = size_bytes
 
 
 def _make_room(connections: Iterable[object]) -> None:

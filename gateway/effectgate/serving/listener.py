@@ -60,7 +60,7 @@ class Listener(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         if counter % _TICKS_PER_S == 0:
             connections.drop_overdue(self.server_state.connections)
-            connections.drop_stalled_readers(self.server_state.connections)
+        connections.drop_stalled_readers(self.server_state.connections)
         return await super().on_tick(counter)
 
     def reload_certificate(self, config: Config) -> None:
