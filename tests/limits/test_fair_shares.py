@@ -9,7 +9,10 @@ from effectgate.serving.connections import drop_stalled_readers
 from effectgate_journal.commands.command import Command
 from effectgate_journal.journal import Journal
 from effectgate_journal.sqlite import Sqlite
-from tests.support.configs import resource_tool
+from tests.limits.measuring import memory_mib
+from tests.limits.sockets import Sockets, answered, head
+from tests.support.configs import base_config, resource_tool
+from tests.support.waiting import eventually
 
 PUT = {"put": resource_tool(step={"reconcile": None}, validation="none")}
 FEW_PLACES = "from effectgate.engine import admit; admit._MOST_ADMITTING = 10"
@@ -24,6 +27,29 @@ def all_at_once(gateway, sockets, request, count):
     crowd = [sockets.open(request) for _ in range(count)]
     gateway.thaw()
     return crowd
+
+
+def test_those_who_wait_for_a_large_operation_share_one_copy(capped, target):
+    gateway, held = capped(base_config(tools=PUT)), target.hold_reply()
+    put(gateway, 1, wait=0)
+    path = f"/v1/operations/{put(gateway, 2_000_000, wait=0)['id']}"
+    before = memory_mib(gateway)
+    with Sockets(gateway) as sockets:
+        crowd = all_at_once(gateway, sockets, head(path, "Prefer: wait=300", method="GET"), 80)
+        assert not gateway.agent.read(path)["terminal"]  # it is read after theirs
+        assert not answered(crowd)
+        assert memory_mib(gateway) - before < 80
+    held.release()
+
+
+def test_looks_at_a_large_operation_do_not_pile_up_after_a_hang_up(capped):
+    gateway = capped(base_config(tools=PUT))
+    path = f"/v1/operations/{put(gateway, 200_000)['id']}"
+    before = memory_mib(gateway)
+    with Sockets(gateway) as sockets:
+        all_at_once(gateway, sockets, head(path, method="GET"), 800)
+    eventually(lambda: gateway.agent.request("GET", path).status_code == 200)
+    assert memory_mib(gateway) - before < 64
 
 
 @pytest.mark.anyio

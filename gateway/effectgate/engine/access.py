@@ -65,7 +65,7 @@ async def find(core: Core, caller: Principal, operation_id: str) -> Operation:
     operation = await core.journal.database.read(partial(queries.operation, operation_id))
     if operation is None or not _may_see(caller, operation):
         raise Refused("not_found", f"there is no operation {operation_id[:_LONGEST_NAME]}")
-    return await renew_proposer(core, caller, operation)
+    return await renew_proposer(core, caller, core.watches.shared(operation))
 
 
 def _may_see(caller: Principal, operation: Operation) -> bool:

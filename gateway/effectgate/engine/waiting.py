@@ -55,7 +55,10 @@ async def answer(
     hang_up: HangUp | None = None,
 ) -> Operation:
     """The operation as the caller is to be told of it. Raises `JournalUnavailable`."""
-    return await _whole(core, await _answer(core, caller, operation, wait_s, hang_up), None)
+    latest = await _answer(core, caller, operation, wait_s, hang_up)
+    # One that was read just now has waited for its read. More could be read than could give way.
+    is_as_read = latest is operation and not latest.omitted
+    return latest if is_as_read else await _whole(core, latest, None)
 
 
 async def _whole(core: Core, operation: Operation, taker: Taker | None) -> Operation:

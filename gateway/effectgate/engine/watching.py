@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import Context
 from functools import partial
 
 from effectgate_journal import queries
@@ -27,7 +28,7 @@ class _Reader:
         found: asyncio.Future[Operation | None] = loop.create_future()
         self._wanted.append((operation_id, found))
         if self._reading is None:
-            self._reading = loop.create_task(self._read_all())
+            self._reading = loop.create_task(self._read_all(), context=Context())
         return await found
 
     async def _read_all(self) -> None:
@@ -171,6 +172,11 @@ class Watches:
             yield watch
         finally:
             self.release(watch)
+
+    def shared(self, operation: Operation) -> Operation:
+        """The copy that is in memory already, if any, so that those who wait keep none each."""
+        watch = self._open.get(operation.id)
+        return watch._latest if watch and watch._latest == operation else operation
 
     def tell(self, changes: Changes) -> None:
         for operation in changes.written:
