@@ -16,11 +16,13 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from effectgate_journal.errors import JournalUnavailable
+from effectgate_journal.parties import Places
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
 
 _READ_TIMEOUT_S = 5.0
+_READS_PER_PARTY = 4
 
 
 class Beginning(NamedTuple):
@@ -38,6 +40,7 @@ class Database(ABC):
     def __init__(self, writer: Engine, readers: AsyncEngine) -> None:
         self._writer = writer
         self._readers = readers
+        self._places = Places(_READS_PER_PARTY)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="journal")
         self._connection: Connection | None = None
 
@@ -118,7 +121,7 @@ class Database(ABC):
 
     async def _read(self, work: Callable[[Connection], T]) -> T:
         with unavailable_on_error():
-            async with self._readers.connect() as connection:
+            async with self._places.own(), self._readers.connect() as connection:
                 return await connection.run_sync(work)
 
     async def close(self) -> None:

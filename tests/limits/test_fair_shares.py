@@ -1,17 +1,28 @@
 """One party's crowd of requests takes bounded memory, and leaves others their turn."""
 
 import asyncio
+import json
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
 
+from effectgate.api.doorway import Doorway
+from effectgate.config import load_config
+from effectgate.console.sessions import Key
+from effectgate.engine.byte_budget import ByteBudget
+from effectgate.engine.pacing import give_way
 from effectgate.serving.connections import drop_stalled_readers
 from effectgate_journal.commands.command import Command
 from effectgate_journal.journal import Journal
+from effectgate_journal.parties import party
 from effectgate_journal.sqlite import Sqlite
+from tests.acceptance.replies import VERIFIED, gist
+from tests.console.visitor import Visitor
 from tests.limits.measuring import memory_mib
-from tests.limits.sockets import Sockets, answered, head
-from tests.support.configs import base_config, resource_tool
+from tests.limits.sockets import Sockets, answered, head, refusal
+from tests.limits.test_costly_input import taking
+from tests.support.configs import base_config, refund, resource_tool, token_of
 from tests.support.waiting import eventually
 
 PUT = {"put": resource_tool(step={"reconcile": None}, validation="none")}
@@ -27,6 +38,73 @@ def all_at_once(gateway, sockets, request, count):
     crowd = [sockets.open(request) for _ in range(count)]
     gateway.thaw()
     return crowd
+
+
+def test_a_halt_from_the_console_passes_a_crowd_of_readers(gateways):
+    gateway = gateways(base_config(tools=PUT))
+    operator = Visitor(gateway, "operator")
+    put(gateway, 500_000)
+    with Sockets(gateway) as sockets:
+        crowd = all_at_once(gateway, sockets, head("/v1/operations", method="GET"), 600)
+        eventually(lambda: len(answered(crowd)) > 30)
+        assert operator.post("/console", reason="a test").status_code == 200
+        assert len(answered(crowd)) < len(crowd)
+    assert len(gateway.operator.read("/v1/halts")["items"]) == 1
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("path", ["/v1/operations", "/mcp", "/console"])
+async def test_a_crowd_is_let_in_behind_another_party_at_every_door(gateways, monkeypatch, path):
+    gateway, let_in = gateways(start=False), []
+    for name, value in gateway.env.items():
+        monkeypatch.setenv(name, str(value))
+    setup = SimpleNamespace(config=load_config(gateway.config_file))
+
+    async def app(scope, receive, send):
+        let_in.append(scope["path"])
+
+    def request(path, name, value):
+        scope = {"type": "http", "method": "POST", "path": path, "query_string": b""}
+        return doorway(scope | {"headers": [(name, value.encode())]}, None, None)
+
+    budget = ByteBudget(1)
+    doorway = Doorway(app, SimpleNamespace(setup=setup, sessions={}, bodies=budget, forms=budget))
+    made_up = f"effectgate_session={Key('a' * 64).cookie}"
+    await asyncio.gather(
+        *(request(path, b"cookie", made_up) for _ in range(300)),
+        request("/v1/tasks", b"authorization", f"Bearer {token_of('agent')}"),
+    )
+    assert let_in.index("/v1/tasks") < 50 and len(let_in) == 301
+
+
+@pytest.mark.anyio
+async def test_parties_take_turns_at_large_work():
+    done = []
+
+    async def work(name):
+        party.set(name)
+        await give_way()
+        done.append(name)
+
+    await asyncio.gather(*map(work, ["crowd"] * 10 + ["other"]))
+    assert done.index("other") == 1
+
+
+@pytest.mark.parametrize(
+    "slow",
+    [
+        head("/v1/tools?" + "a" * 3000, method="GET", subject=None),
+        head("/console/sign-in", "Content-Length: 5000", subject=None) + b"a" * 5000,
+    ],
+    ids=["address", "form"],
+)
+def test_only_so_many_requests_wait_to_be_parsed(capped, slow):
+    gateway = capped()
+    with Sockets(gateway) as sockets:
+        crowd = all_at_once(gateway, sockets, slow, 300)
+        assert gateway.caller().request("GET", "/healthz").status_code == 200
+        assert b"HTTP/1.1 429" in {each.recv(12) for each in crowd}
+        assert sockets.open(slow).recv(12) != b"HTTP/1.1 429"
 
 
 def test_those_who_wait_for_a_large_operation_share_one_copy(capped, target):
@@ -50,6 +128,18 @@ def test_looks_at_a_large_operation_do_not_pile_up_after_a_hang_up(capped):
         all_at_once(gateway, sockets, head(path, method="GET"), 800)
     eventually(lambda: gateway.agent.request("GET", path).status_code == 200)
     assert memory_mib(gateway) - before < 64
+
+
+@pytest.mark.parametrize("path", ["/v1/operations", "/v1/decisions"])
+def test_one_callers_costly_calls_leave_places_for_others(capped, path):
+    costly = taking({"not": {"pattern": r"^(?:(a|aa)+\1b|a+)$"}})
+    gateway = capped(base_config(tools={"costly": costly}), before=FEW_PLACES)
+    body = json.dumps({"tool": "costly", "arguments": {"value": "a" * 60}}).encode()
+    with Sockets(gateway) as sockets:
+        crowd = all_at_once(gateway, sockets, head(path, f"Content-Length: {len(body)}") + body, 11)
+        eventually(lambda: answered(crowd))
+        assert gist(gateway.caller("globex-agent").propose("refund", refund())) == VERIFIED
+        assert (429, "queue_full") in [refusal(each) for each in answered(crowd)]
 
 
 @pytest.mark.anyio

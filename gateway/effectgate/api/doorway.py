@@ -1,39 +1,59 @@
 """What every request passes through on its way in and out.
 
-Anyone can send requests, with a token or without, so a crowd of them is let in a few to a turn of
-the event loop. That keeps the turns short. A halt needs several, and passes the crowd.
+A crowd of one party's requests is let in a few to a turn of the event loop, and all who show no
+credential are one party. That keeps the turns short, and a halt needs several.
 """
 
 import asyncio
+import re
+from contextlib import suppress
 
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from effectgate.api.visit import HOLDER, authenticate
+from effectgate.api.answers import problem_answer
+from effectgate.api.visit import CALLER, HOLDER, authenticate
+from effectgate.console.sessions import Key
 from effectgate.console.visit import COOKIE
 from effectgate.engine.core import Core
-from effectgate.engine.pacing import give_way
+from effectgate.engine.pacing import give_way_or_refuse
+from effectgate.identity import Principal
 from effectgate_journal.errors import Refused
+from effectgate_journal.parties import Places, party
 
 _AT_ONCE = 32
-_LONG_ADDRESS_BYTES = 2 * 2**10
-_CALLS = ("/v1/operations", "/mcp")
-"""These are as quick to refuse as to queue, and admission has bounds of its own."""
+_LONG_BYTES = 2 * 2**10
+_SESSION = re.compile(rf"{COOKIE}=([0-9a-f]{{64}})")
 
 
 class Doorway:
     def __init__(self, app: ASGIApp, core: Core) -> None:
         self._app, self._core = app, core
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._places = Places(_AT_ONCE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        if len(scope["path"]) + len(scope["query_string"]) > _LONG_ADDRESS_BYTES:
-            await give_way()  # it is slow to parse
-        elif not await self._goes_straight_in(scope):
-            async with self._turns:
-                await asyncio.sleep(0)
+        request, is_console = Request(scope), scope["path"].startswith("/console")
+        cookies, caller = request.headers.get("cookie", ""), None
+        if not is_console:
+            with suppress(Refused):
+                caller = await authenticate(self._core, request)
+        elif offered := _SESSION.search(cookies):
+            caller = self._core.sessions.get(Key(offered[1]).session_id)
+        party.set((caller.tenant, caller.subject) if caller else "strangers")
+        places = self._places.own()
+        is_slow = len(scope["path"]) + len(scope["query_string"]) + len(cookies) > _LONG_BYTES
+        if not (is_console or is_slow or places.locked()):  # it could be revoked while it waits
+            scope[CALLER] = caller
+        if not (caller and _may_be_a_halt(caller, scope)):
+            await places.acquire()
+            asyncio.get_running_loop().call_soon(places.release)
+        if is_slow:  # to parse
+            try:
+                await give_way_or_refuse()
+            except Refused as refusal:
+                return await problem_answer(refusal)(scope, receive, send)
         holder = scope[HOLDER] = object()
         try:
             return await self._app(scope, receive, send)
@@ -41,14 +61,7 @@ class Doorway:
             self._core.bodies.release(holder)
             self._core.forms.release(holder)
 
-    async def _goes_straight_in(self, scope: Scope) -> bool:
-        if scope["method"] != "POST":
-            return False
-        if scope["path"] == "/console":  # the form that halts
-            return COOKIE in Request(scope).headers.get("cookie", "")
-        if scope["path"] != "/v1/halts":
-            return scope["path"] in _CALLS
-        try:
-            return "operator" in (await authenticate(self._core, Request(scope))).roles
-        except Refused:
-            return False
+
+def _may_be_a_halt(caller: Principal, scope: Scope) -> bool:
+    is_order = scope["method"] == "POST" and scope["path"] in ("/v1/halts", "/console")
+    return is_order and "operator" in caller.roles

@@ -26,6 +26,8 @@ B = TypeVar("B", bound=Body)
 
 HOLDER = "effectgate.holder"
 """Where a request's scope has the name under which its body is reserved, until it is answered."""
+CALLER = "effectgate.caller"
+"""Where it has the caller, if that was authenticated in this same turn of the event loop."""
 
 BODY_TIMEOUT_S = 30
 _WIDE_TEXT_COST = 4
@@ -38,6 +40,9 @@ _QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
 
 async def authenticate(core: Core, request: Request) -> Principal:
     """Raises `Refused`."""
+    caller: Principal | None = request.scope.pop(CALLER, None)
+    if caller:
+        return caller
     offered = request.headers.getlist("authorization")
     scheme, _, token = (offered[0] if len(offered) == 1 else "").partition(" ")
     if scheme.lower() != "bearer":

@@ -18,9 +18,11 @@ from effectgate.engine.core import Core
 from effectgate.identity import Principal, Unauthenticated
 from effectgate_journal.commands import sessions
 from effectgate_journal.errors import Refused
+from effectgate_journal.parties import party
 
 LIFETIME_S = 8 * 3600
 
+_MOST_REMEMBERED = 1000
 _NONCE = bytes(12)  # each key seals one message
 
 
@@ -57,6 +59,7 @@ async def sign_in(core: Core, token: str) -> Key:
     expires_ms = core.now_ms() + LIFETIME_S * 1000
     session = sessions.Session(person.tenant, person.subject, sealed, expires_ms)
     await core.commit(sessions.OpenSession(key.session_id, session))
+    _remember(core, key, person)
     return key
 
 
@@ -65,7 +68,17 @@ async def signed_in(core: Core, key: Key) -> Principal:
     session = await core.journal.database.read(partial(sessions.find, key.session_id))
     if session is None or session.expires_ms <= core.now_ms():
         raise Refused("unauthenticated", "the session has ended")
-    return await _holder(core, key.cipher.decrypt(_NONCE, session.sealed, None).decode())
+    person = await _holder(core, key.cipher.decrypt(_NONCE, session.sealed, None).decode())
+    _remember(core, key, person)
+    return person
+
+
+def _remember(core: Core, key: Key, person: Principal) -> None:
+    party.set((person.tenant, person.subject))
+    core.sessions.pop(key.session_id, None)
+    core.sessions[key.session_id] = person
+    if len(core.sessions) > _MOST_REMEMBERED:
+        del core.sessions[next(iter(core.sessions))]
 
 
 async def sign_out(core: Core, key: Key) -> None:

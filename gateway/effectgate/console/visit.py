@@ -20,7 +20,7 @@ from effectgate.console import sessions
 from effectgate.console.rendering import page
 from effectgate.engine import access, controls, statuses
 from effectgate.engine.core import Core
-from effectgate.engine.pacing import give_way
+from effectgate.engine.pacing import give_way_or_refuse
 from effectgate.identity import Principal
 from effectgate.intake import malformed
 from effectgate_journal import attention, queries
@@ -88,7 +88,7 @@ async def read_form(request: Request) -> Form:
     if not (site in ("same-origin", "none") if site else same_host):
         raise Refused("forbidden", "this form was sent from another site")
     body = await read_body(request, _LARGEST_FORM_BYTES)
-    await give_way(len(body) * _FORM_COST)
+    await give_way_or_refuse(len(body) * _FORM_COST)
     try:
         pairs = parse_qsl(body.decode(), errors="strict", max_num_fields=20)
     except ValueError:

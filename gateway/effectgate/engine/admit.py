@@ -1,6 +1,9 @@
 """Letting a call in: check its arguments, build its manifest, decide, and commit the intent."""
 
 import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -38,6 +41,7 @@ from effectgate_policies import PolicyUnavailable
 
 _MOST_ADMITTING = 1000
 """Proposals being judged at once. More could not be committed before their callers gave up."""
+_ONE_CALLERS_SHARE = 0.8
 _OF_EARLIER = ("summary", "result")
 _CARRIES_MASK = (
     f"the arguments hold {REDACTED}, which stands in a result for a masked value, and would "
@@ -77,11 +81,32 @@ async def propose(core: Core, caller: Principal, proposal: Proposal) -> Admissio
     """The operation, new, replayed or denied. Raises `Refused`, `Fenced`, `JournalUnavailable`."""
     if core.stage is not Stage.RUNNING:
         raise JournalUnavailable(_SHUTTING_DOWN)
-    if core.admitting >= _MOST_ADMITTING:
-        raise Refused("queue_full", "this gateway is overloaded", retry_after_ms=1000)
     if not (proposal.compensates or proposal.repeat_of):  # these need no place of their own
         await shed_flood(core, caller, proposal.tool)
+    with _place(core, caller):
+        admission = await _propose(core, caller, proposal)
+    if admission.replayed:
+        return Admission(await access.renew_proposer(core, caller, admission.operation), True)
+    return admission
+
+
+@contextmanager
+def _place(core: Core, caller: Principal) -> Iterator[None]:
+    """Costly checks can keep a caller's places for minutes, so no caller may have them all."""
+    party = caller.tenant, caller.subject
+    has_its_share = core.admitting_by[party] >= _MOST_ADMITTING * _ONE_CALLERS_SHARE
+    if has_its_share or core.admitting >= _MOST_ADMITTING:
+        raise Refused("queue_full", "this gateway is overloaded", retry_after_ms=1000)
     core.admitting += 1
+    core.admitting_by[party] += 1
+    try:
+        yield
+    finally:
+        core.admitting -= 1
+        core.admitting_by -= Counter([party])
+
+
+async def _propose(core: Core, caller: Principal, proposal: Proposal) -> Admission:
     try:
         try:
             admission = await _admit_under_one_setup(core, caller, proposal, None)
@@ -100,17 +125,14 @@ async def propose(core: Core, caller: Principal, proposal: Proposal) -> Admissio
             core.allowance.charge(caller, core.now_ms())
         await access.journal_refusal(core, caller, refusal, tool=proposal.tool)
         raise
-    finally:
-        core.admitting -= 1
-    if admission.replayed:
-        return Admission(await access.renew_proposer(core, caller, admission.operation), True)
     return admission
 
 
 async def dry_run(core: Core, caller: Principal, proposal: Proposal) -> wire.DryRun:
     setup = core.setup
-    tool, draft, _ = await _draft(core, setup, caller, proposal)
-    await _first_request(core, setup, caller, tool, draft)
+    with _place(core, caller):
+        tool, draft, _ = await _draft(core, setup, caller, proposal)
+        await _first_request(core, setup, caller, tool, draft)
     await give_way(len(draft.manifest))
     try:
         asked = policy_input(first_phase(draft), caller, draft, core.now_ms(), core.data_key)

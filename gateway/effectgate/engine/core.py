@@ -1,6 +1,7 @@
 """What every part of the engine shares. The journal, targets and randomness are all passed in."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from effectgate.engine.redaction import redacted_fact
 from effectgate.engine.setup import Setup
 from effectgate.engine.tracing import span
 from effectgate.engine.watching import Watches
+from effectgate.identity import Principal
 from effectgate_journal import queries
 from effectgate_journal.commands.command import Command, Lease
 from effectgate_journal.errors import Fenced, JournalUnavailable, Refused
@@ -79,7 +81,10 @@ class Core:
         """The arguments of the operations that this replica drives."""
         self.dispatching_large = asyncio.Semaphore(_LARGE_AT_ONCE)
         """A decision copies the arguments several times, and one event can wake all that wait."""
+        self.sessions: dict[str, Principal] = {}
+        """Whose the latest console sessions were. It sets their place in queues, and no more."""
         self.admitting = 0
+        self.admitting_by: Counter[tuple[str, str]] = Counter()
         self.shedding = asyncio.Semaphore(_SHED_AT_ONCE)
         self.judging: set[str] = set()
         """The tasks whose probes are running for a claim."""
