@@ -171,14 +171,20 @@ class Journal:
         return self._first if command.alone else self._urgent if command.urgent else self._waiting
 
     async def _write_batches(self) -> None:
+        order = usual = self._urgent, self._waiting
         try:
             while self._first or self._urgent or self._waiting:
                 batch: list[_Ticket[Any]] = []
-                for queue in (self._first,) if self._first else (self._urgent, self._waiting):
+                for queue in (self._first,) if self._first else order:
                     size = min(len(queue), _LARGEST_BATCH - len(batch))
                     batch += (queue.popleft() for _ in range(size))
-                for ticket in reversed(await self._write(batch)):
+                left = await self._write(batch)
+                for ticket in reversed(left):
                     self._queue_for(ticket.command).appendleft(ticket)
+                # Any agent can send urgent commands, so they never fill two batches running.
+                was_filled = bool(left) or len(batch) == _LARGEST_BATCH
+                is_owed = order is usual and was_filled and batch[-len(left) - 1].command.urgent
+                order = usual[::-1] if is_owed else usual
         finally:
             self._writing = None
 

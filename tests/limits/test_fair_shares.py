@@ -169,6 +169,24 @@ async def test_an_urgent_command_passes_what_a_full_batch_left_over(tmp_path):
 
 
 @pytest.mark.anyio
+async def test_urgent_commands_take_every_other_batch_at_most(tmp_path):
+    journal, ran = Journal(Sqlite(tmp_path / "journal.db")), []
+
+    class Large(Command):
+        def run(self, ledger):
+            ran.append(self.urgent)
+            ledger._bytes = 2**30
+
+    class Urgent(Large):
+        urgent = True
+
+    await journal.open("test")
+    await asyncio.gather(*(journal.submit(each()) for each in [Large] * 2 + [Urgent] * 4))
+    await journal.close()
+    assert ran == [True, False, True, False, True, True]
+
+
+@pytest.mark.anyio
 async def test_far_too_many_unread_answers_get_no_patience_unless_they_are_being_read():
     def connection(*unread_bytes):
         transport = Mock(get_write_buffer_size=Mock(side_effect=unread_bytes))
