@@ -159,6 +159,25 @@ def test_a_large_hinted_read_is_never_said_to_have_changed_nothing(gateways, tar
     assert len(target.effects) == 1
 
 
+def test_a_large_hinted_read_reaches_its_caller_though_its_commit_is_in_doubt(
+    gateways, target, postgres, postgres_url
+):
+    body = {"text": "x" * 200_000}
+    held = target.inject(Fault(hold="after", reply=Reply(200, body, {})))
+    with PostgresProxy(postgres) as proxy, ThreadPoolExecutor() as pool:
+        journal = {"url": proxy.url_for(postgres_url), "lease": "1m"}
+        gateway = gateways(base_config(journal=journal, tools={"pop": POP}))
+        waiting = pool.submit(gateway.agent.propose, "pop", flag("on"), wait=3)
+        target.wait_for_fault(held)
+        proxy.cut_after_commit(containing="size_bytes")
+        held.release()
+        proxy.wait_for_cut()
+        proxy.black_hole()
+        assert waiting.result().json()["result"] == body
+        gateway.kill()
+    assert len(target.effects) == 1
+
+
 def test_a_reply_that_does_not_fit_on_the_disk_stops_no_halt_and_is_not_lost(gateways, target):
     gateway, body = gateways(base_config(tools={"put": BLIND})), {"text": "x" * 4_000_000}
     unlimited = resource.prlimit(gateway.pid, resource.RLIMIT_FSIZE, (2**21, -1))

@@ -63,11 +63,14 @@ class LargeResults:
         return replace(fact, result=None, record=None, encrypted=None, omitted=omitted)
 
     def whole(self, operation: Operation, taker: Taker | None = None) -> Operation:
-        """With its answer put back, if that was left out and is still at hand."""
-        if operation.omitted is None:
-            return operation
-        answer = (taker and taker.answer) or self._recent.get(operation.omitted.sha256)
-        if answer is None:
+        """With its answer put back, if that was left out and is still at hand.
+
+        A taker gets it even while its commit is in doubt, as that may have landed without it.
+        """
+        answer = taker and taker.answer
+        if operation.omitted:
+            answer = answer or self._recent.get(operation.omitted.sha256)
+        if not answer or not (operation.omitted or operation.steps[-1].in_flight):
             return operation
         (result, record), (*steps, step) = decode(answer), operation.steps
         attempts = (*step.attempts[:-1], replace(step.attempts[-1], record=record))
