@@ -24,18 +24,18 @@ COMMANDS = (
 )
 
 
-def _fill(config_file: Path, events: int) -> None:
+def _fill(config_file: Path, event_count: int) -> None:
     # Imported here, in a process of its own: a child's peak memory starts from its parent's.
     from effectgate.config.loading import load_for_journal
-    from effectgate.engine.custody import database_of, open_journal
-    from effectgate.engine.manifests import draft_operation
-    from effectgate.engine.questions import policy_input
+    from effectgate.engine.policy_input import policy_input
     from effectgate.identity import Principal
-    from effectgate_journal import claims, facts
+    from effectgate.payloads.manifests import draft_operation
+    from effectgate.runtime.open_journal import database_of, open_journal
     from effectgate_journal.commands.command import Command
-    from effectgate_journal.encryption import DataKey
-    from effectgate_journal.ledger import Ledger
-    from effectgate_journal.operation import Attempt, ProbeResult
+    from effectgate_journal.model import dedup_keys, events
+    from effectgate_journal.model.encryption import DataKey
+    from effectgate_journal.model.operation import Attempt, ProbeResult
+    from effectgate_journal.storage.transaction import Transaction
 
     config = load_for_journal(config_file)
     tool, agent = config.tools["refund"], Principal("agent", "acme", frozenset({"agent"}))
@@ -45,27 +45,27 @@ def _fill(config_file: Path, events: int) -> None:
         numbers: range
         key: DataKey
 
-        def run(self, ledger: Ledger) -> None:
+        def run(self, tx: Transaction) -> None:
             for n in self.numbers:
                 arguments = {"charge": f"ch_{n}", "return_id": f"ret_{n}", "amount": 500}
-                op = ledger.begin(draft_operation(f"op_{n:032x}", tool, arguments, agent, "acme"))
-                ledger.claim(claims.identity(op), op.id)
-                asked = dict(policy_input("propose", agent, op, ledger.now_ms, self.key))
+                op = tx.begin(draft_operation(f"op_{n:032x}", tool, arguments, agent, "acme"))
+                tx.set_key(dedup_keys.identity(op), op.id)
+                asked = dict(policy_input("propose", agent, op, tx.now_ms, self.key))
                 del asked["manifest"]
-                ledger.note(op, [facts.Decided(asked, facts.Decision(True, 0, (), "builtin"))])
+                tx.note(op, [events.Decided(asked, events.Decision(True, 0, (), "builtin"))])
                 step, reply = op.steps[0].name, {"id": f"re_{n}", "status": "succeeded"}
-                attempt = Attempt(f"att_{n:032x}", "payments", 1, ledger.now_ms, ledger.now_ms)
-                probe = ProbeResult(op.probe_names[0], "pass", ledger.now_ms, observed=reply)
-                for fact in (
-                    facts.AttemptStarted(step, attempt),
-                    facts.AttemptFinished(step, attempt.id, "applied", "HTTP 200", reply, reply),
-                    facts.Probed((probe,)),
-                    facts.Verified(),
+                attempt = Attempt(f"att_{n:032x}", "payments", 1, tx.now_ms, tx.now_ms)
+                probe = ProbeResult(op.probe_names[0], "pass", tx.now_ms, observed=reply)
+                for event in (
+                    events.AttemptStarted(step, attempt),
+                    events.AttemptFinished(step, attempt.id, "applied", "HTTP 200", reply, reply),
+                    events.Probed((probe,)),
+                    events.Verified(),
                 ):
-                    op = ledger.record(op, fact)
+                    op = tx.record(op, event)
 
     async def write() -> None:
-        journal, operations = await open_journal(config, database_of(config)), -(-events // 6)
+        journal, operations = await open_journal(config, database_of(config)), -(-event_count // 6)
         for first in range(0, operations, 1000):
             numbers = range(first, min(first + 1000, operations))
             await journal.submit(Refunds(numbers, journal.data_key))

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from effectgate_journal.states import diagram
+from effectgate_journal.model.states import diagram
 
 PAGE = Path(__file__).parents[1] / "docs/explanation/architecture.md"
 

@@ -20,20 +20,22 @@ from sqlalchemy import (
     select,
 )
 
-from effectgate_journal import identity, key_files, migrations, queries, schema
-from effectgate_journal.clock import Clock, Reading, elapsed_s
-from effectgate_journal.commands import carrying
+from effectgate_journal import migrations
+from effectgate_journal.commands import carry_over
 from effectgate_journal.commands.restoring import explains, forgotten_from_ms, impose
-from effectgate_journal.database import Database, Row, unavailable_on_error
 from effectgate_journal.errors import CannotOpen, JournalError
 from effectgate_journal.journal import belongs_to
-from effectgate_journal.ledger import Ledger
-from effectgate_journal.locations import read_only
-from effectgate_journal.mirror import Mirror
-from effectgate_journal.operation import Moment
-from effectgate_journal.quarantine import BACKUP_SETTING
-from effectgate_journal.records import PAGE
-from effectgate_journal.witness import Mark
+from effectgate_journal.model import key_files
+from effectgate_journal.model.operation import Moment
+from effectgate_journal.model.quarantine import BACKUP_SETTING
+from effectgate_journal.storage import identity, queries, schema
+from effectgate_journal.storage.cache import StateCache
+from effectgate_journal.storage.clock import Clock, Reading, elapsed_s
+from effectgate_journal.storage.database import Database, Row, unavailable_on_error
+from effectgate_journal.storage.locations import read_only
+from effectgate_journal.storage.records import PAGE
+from effectgate_journal.storage.transaction import Transaction
+from effectgate_journal.storage.witness import Mark
 
 _UNREADABLE = (JournalError, DecodeError)
 
@@ -73,31 +75,31 @@ class Restore:
         self._copy(database, journal)
         asked_s = self.clock.monotonic_s()
         reading = Reading(database.now_ms(journal), asked_s, self.clock.monotonic_s())
-        ledger = Ledger(database, journal, Mirror(journal), reading.now_ms)
-        from_ms = forgotten_from_ms(ledger, self.marks)
-        tip = Mark("", ledger.mirror.seq, ledger.mirror.hash, from_ms)
+        tx = Transaction(database, journal, StateCache(journal), reading.now_ms)
+        from_ms = forgotten_from_ms(tx, self.marks)
+        tip = Mark("", tx.cache.seq, tx.cache.hash, from_ms)
         # If a jump since the backup were recorded later, it would move the waits that begin now.
-        skew = ledger.mirror.skew
-        self.clock.follow(ledger, reading)
-        from_ms = max(ledger.mirror.skew.earliest(from_ms, skew), 0)
+        skew = tx.cache.skew
+        self.clock.follow(tx, reading)
+        from_ms = max(tx.cache.skew.earliest(from_ms, skew), 0)
         continues = is_whole = False
         with suppress(*_UNREADABLE), read_only(self.aside) as replaced:
             if (tip.seq == 0 or tip.is_in(replaced)) and self.is_intact(self.aside):
-                continues, is_whole = True, self._is_whole(replaced, tip.seq, ledger.now_ms)
-                carrying.end_what_applied_nothing(ledger, replaced)
+                continues, is_whole = True, self._is_whole(replaced, tip.seq, tx.now_ms)
+                carry_over.end_what_applied_nothing(tx, replaced)
         cause = "it was restored from a backup"
         if (needed := identity.read(journal).data_key) not in (None, self.data_key):
             identity.forget_data_key(journal)
             cause, from_ms, is_whole = f"{cause}, and its data key {needed} was lost", 0, False
-        impose(ledger, cause, from_ms=from_ms, knows_every_key=is_whole)
-        parts = [carrying.carry_halts, carrying.carry_stops, carrying.carry_ended_tasks]
+        impose(tx, cause, from_ms=from_ms, knows_every_key=is_whole)
+        parts = [carry_over.carry_halts, carry_over.carry_stops, carry_over.carry_ended_tasks]
         if continues:
-            since = carrying.carry_refutations, carrying.carry_compensations
+            since = carry_over.carry_refutations, carry_over.carry_compensations
             parts += [partial(each, after_seq=tip.seq) for each in since]
-        parts += [carrying.carry_claims, self._carry_data_key]
+        parts += [carry_over.carry_keys, self._carry_data_key]
         # Damage to one table does not keep the others from being carried over.
-        carried = all([self._carry(each, ledger, must=is_whole) for each in parts])  # noqa: C419
-        ledger.flush()
+        carried = all([self._carry(each, tx, must=is_whole) for each in parts])  # noqa: C419
+        tx.flush()
         return carried
 
     def _copy(self, database: Database, journal: Connection) -> None:
@@ -131,22 +133,22 @@ class Restore:
         )
 
     def _carry(
-        self, part: Callable[[Ledger, Connection], None], ledger: Ledger, *, must: bool
+        self, part: Callable[[Transaction, Connection], None], tx: Transaction, *, must: bool
     ) -> bool:
         try:
             with read_only(self.aside) as replaced:
-                part(ledger, replaced)
+                part(tx, replaced)
         except _UNREADABLE:
             if must:  # the quarantine already says that every key is known
                 raise
             return False
         return True
 
-    def _carry_data_key(self, ledger: Ledger, replaced: Connection) -> None:
+    def _carry_data_key(self, tx: Transaction, replaced: Connection) -> None:
         """Some of the claims that were carried over may be digests made with it."""
         found = identity.read(replaced)
         if self.data_key and found.data_key == self.data_key:
-            ledger.depend_on_key(self.data_key, in_digests=found.has_keyed_digests)
+            tx.depend_on_key(self.data_key, in_digests=found.has_keyed_digests)
 
 
 def _pages(source: Connection, advance: Callable[[int], None]) -> Iterator[tuple[Table, list[Row]]]:

@@ -15,20 +15,21 @@ from typing import Any, Generic, TypeVar
 
 from sqlalchemy import Connection
 
-from effectgate_journal import migrations, queries, schema
-from effectgate_journal.clock import Clock, Reading, elapsed_s
+from effectgate_journal import migrations
+from effectgate_journal.commands.checkpoints import MakeCheckpoint
 from effectgate_journal.commands.command import Command, Refresh
 from effectgate_journal.commands.restoring import quarantine_if_restored
-from effectgate_journal.commands.sealing import MakeCheckpoint
-from effectgate_journal.database import Database
-from effectgate_journal.encryption import KEY_BYTES, DataKey
 from effectgate_journal.errors import CannotOpen, Fenced, JournalUnavailable, Refused
-from effectgate_journal.facts import Fact
-from effectgate_journal.ledger import Ledger, Redact
-from effectgate_journal.mirror import Mirror
-from effectgate_journal.operation import Moment, Operation
-from effectgate_journal.signing import Signer
-from effectgate_journal.witness import Mark, Witness
+from effectgate_journal.model.encryption import KEY_BYTES, DataKey
+from effectgate_journal.model.events import Event
+from effectgate_journal.model.operation import Moment, Operation
+from effectgate_journal.model.signing import Signer
+from effectgate_journal.storage import queries, schema
+from effectgate_journal.storage.cache import StateCache
+from effectgate_journal.storage.clock import Clock, Reading, elapsed_s
+from effectgate_journal.storage.database import Database
+from effectgate_journal.storage.transaction import Redact, Transaction
+from effectgate_journal.storage.witness import Mark, Witness
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ class Changes:
 
     written: Sequence[Operation] = ()
     settled: Sequence[Operation] = ()
-    recorded: Sequence[tuple[Fact, Operation | None]] = ()
+    recorded: Sequence[tuple[Event, Operation | None]] = ()
     """Each fact that this commit added, with its operation as it was afterwards."""
     elsewhere: set[str] = field(default_factory=set)
     """Operations that another replica wrote."""
@@ -54,7 +55,7 @@ class Changes:
 
 
 @dataclass(slots=True)
-class _Ticket(Generic[T]):
+class _Submission(Generic[T]):
     command: Command[T]
     future: asyncio.Future[T]
     started: bool = False
@@ -82,12 +83,12 @@ class Journal:
         self.on_commit: Callable[[Changes], None] = lambda changes: None
         self.redact: Redact | None = None
         self._clock = Clock(monotonic_s)
-        self._mirror: Mirror | None = None
+        self._cache: StateCache | None = None
         self._in_touch = False
         self.last_failure: str | None = None
-        self._waiting: deque[_Ticket[Any]] = deque()
-        self._urgent: deque[_Ticket[Any]] = deque()
-        self._first: deque[_Ticket[Any]] = deque()
+        self._waiting: deque[_Submission[Any]] = deque()
+        self._urgent: deque[_Submission[Any]] = deque()
+        self._first: deque[_Submission[Any]] = deque()
         self._writing: asyncio.Task[None] | None = None
 
     async def open(self, deployment: str) -> None:
@@ -113,10 +114,10 @@ class Journal:
 
     def free_places(self, service: str) -> int | None:
         """Slots and places in the queue, as last seen; None if unbounded or unknown. A hint."""
-        mirror = self._mirror
-        if mirror is None or service not in mirror.limits or service not in mirror.holds:
+        cache = self._cache
+        if cache is None or service not in cache.limits or service not in cache.holds:
             return None
-        limits, holds = mirror.limits[service][1], mirror.holds[service]
+        limits, holds = cache.limits[service][1], cache.holds[service]
         if limits.max_concurrent is None:
             return None
         free_slots = max(limits.max_concurrent - len(holds.slots), 0)
@@ -140,7 +141,7 @@ class Journal:
 
     def _begin(self, connection: Connection, *, locking: bool) -> tuple[Reading, bool]:
         """The time, and whether another may have written."""
-        asked_s, tip_hash = self._clock.monotonic_s(), self._mirror.hash if self._mirror else ""
+        asked_s, tip_hash = self._clock.monotonic_s(), self._cache.hash if self._cache else ""
         now_ms, waited_ms, moved = self.database.begin(connection, tip_hash, locking=locking)
         answered_s = self._clock.monotonic_s()
         # The wait for the lock is told by the database's clock, which may have jumped during it.
@@ -155,32 +156,32 @@ class Journal:
         its turn never runs.
         """
         loop = asyncio.get_running_loop()
-        ticket: _Ticket[T] = _Ticket(command, loop.create_future())
-        self._queue_for(command).append(ticket)
+        submission: _Submission[T] = _Submission(command, loop.create_future())
+        self._queue_for(command).append(submission)
         if self._writing is None:
             self._writing = loop.create_task(self._write_batches())
         if timeout_s is None:
-            return await ticket.future
-        timer = loop.call_later(timeout_s, _give_up, ticket)
+            return await submission.future
+        timer = loop.call_later(timeout_s, _give_up, submission)
         try:
-            return await ticket.future
+            return await submission.future
         finally:
             timer.cancel()
 
-    def _queue_for(self, command: Command[Any]) -> deque[_Ticket[Any]]:
+    def _queue_for(self, command: Command[Any]) -> deque[_Submission[Any]]:
         return self._first if command.alone else self._urgent if command.urgent else self._waiting
 
     async def _write_batches(self) -> None:
         order = usual = self._urgent, self._waiting
         try:
             while self._first or self._urgent or self._waiting:
-                batch: list[_Ticket[Any]] = []
+                batch: list[_Submission[Any]] = []
                 for queue in (self._first,) if self._first else order:
                     size = min(len(queue), _LARGEST_BATCH - len(batch))
                     batch += (queue.popleft() for _ in range(size))
                 left = await self._write(batch)
-                for ticket in reversed(left):
-                    self._queue_for(ticket.command).appendleft(ticket)
+                for submission in reversed(left):
+                    self._queue_for(submission.command).appendleft(submission)
                 # Any agent can send urgent commands, so they never fill two batches running.
                 was_filled = bool(left) or len(batch) == _LARGEST_BATCH
                 is_owed = order is usual and was_filled and batch[-len(left) - 1].command.urgent
@@ -188,79 +189,79 @@ class Journal:
         finally:
             self._writing = None
 
-    async def _write(self, batch: list[_Ticket[Any]]) -> list[_Ticket[Any]]:
+    async def _write(self, batch: list[_Submission[Any]]) -> list[_Submission[Any]]:
         """Returns those that did not fit."""
-        left: list[_Ticket[Any]] = []
+        left: list[_Submission[Any]] = []
         try:
             changes = await self.database.write(partial(self._transact, batch))
         except Exception as error:
-            self._mirror, self._in_touch = None, False
+            self._cache, self._in_touch = None, False
             if len(batch) > 1 and not isinstance(error, JournalUnavailable):
-                for ticket in batch:  # nothing was committed: find the one at fault
-                    await self._write([ticket])
+                for submission in batch:  # nothing was committed: find the one at fault
+                    await self._write([submission])
                 return left
-            for ticket in batch:
-                ticket.error = _without_its_frames(error)
+            for submission in batch:
+                submission.error = _without_its_frames(error)
             self.last_failure = str(error) if isinstance(error, JournalUnavailable) else "a fault"
         else:
             left = [each for each in batch if not each.started]
             self._in_touch = True
-            if self._mirror:
-                self._witness.note(self._mirror.seq, self._mirror.hash, self.now_ms())
+            if self._cache:
+                self._witness.note(self._cache.seq, self._cache.hash, self.now_ms())
             self.on_commit(changes)
-        for ticket in batch:
-            if ticket.future.done() or not (ticket.started or ticket.error):
+        for submission in batch:
+            if submission.future.done() or not (submission.started or submission.error):
                 continue
-            if ticket.error is None:
-                ticket.future.set_result(ticket.result)
+            if submission.error is None:
+                submission.future.set_result(submission.result)
             else:
-                ticket.future.set_exception(ticket.error)
+                submission.future.set_exception(submission.error)
         return left
 
-    def _transact(self, batch: list[_Ticket[Any]], connection: Connection) -> Changes:
-        only_looks = self._mirror and all(isinstance(each.command, Refresh) for each in batch)
+    def _transact(self, batch: list[_Submission[Any]], connection: Connection) -> Changes:
+        only_looks = self._cache and all(isinstance(each.command, Refresh) for each in batch)
         reading, moved = self._begin(connection, locking=not only_looks)
         if only_looks and self._clock.has_jumped(reading):  # that is recorded, so it takes the lock
             only_looks, (reading, moved_since) = False, self._begin(connection, locking=True)
             moved |= moved_since
         changes = Changes()
-        if self._mirror and moved:
-            caught_up = self._mirror.catch_up(connection)
+        if self._cache and moved:
+            caught_up = self._cache.catch_up(connection)
             if caught_up is None:
-                self._mirror = None
+                self._cache = None
             else:
                 changes.elsewhere, changes.controls_moved = caught_up
-        if self._mirror is None:
+        if self._cache is None:
             if only_looks:
                 self.database.lock(connection)
-            self._mirror, changes.anything = Mirror(connection), True
+            self._cache, changes.anything = StateCache(connection), True
         if changes.anything or not reading.is_timely:
             reading = self._read_clock(connection)
-        ledger = Ledger(
-            self.database, connection, self._mirror, reading.now_ms, self.redact, self.data_key
+        tx = Transaction(
+            self.database, connection, self._cache, reading.now_ms, self.redact, self.data_key
         )
         if changes.anything or not (only_looks and self._clock.has_jumped(reading)):
-            self._clock.follow(ledger, reading)
+            self._clock.follow(tx, reading)
         if changes.anything:
-            changes.rewound = quarantine_if_restored(ledger, self._witness.mark)
-        ledger.fetch_claims(digest for each in batch for digest in each.command.claims())
+            changes.rewound = quarantine_if_restored(tx, self._witness.mark)
+        tx.prefetch_keys(digest for each in batch for digest in each.command.dedup_keys())
         end_s = self._clock.monotonic_s() + _LONGEST_BATCH_S
-        for ticket in batch:
-            if ticket is not batch[0] and (ledger.is_full or self._clock.monotonic_s() > end_s):
+        for submission in batch:
+            if submission is not batch[0] and (tx.is_full or self._clock.monotonic_s() > end_s):
                 break
             # In this order, and the reverse in `_give_up`, one of the two sees the other.
-            ticket.started, ticket.error = True, None
-            if ticket.abandoned:
+            submission.started, submission.error = True, None
+            if submission.abandoned:
                 continue
             try:
-                ticket.result = ticket.command.run(ledger)
+                submission.result = submission.command.run(tx)
             except (Refused, Fenced) as refusal:
-                ticket.error = refusal
-            ledger.give_turns()
-        ledger.flush()
-        changes.written, changes.recorded = list(ledger.changed.values()), ledger.recorded
-        changes.settled = ledger.settled
-        changes.controls_moved |= ledger.controls_moved
+                submission.error = refusal
+            tx.give_turns()
+        tx.flush()
+        changes.written, changes.recorded = list(tx.changed.values()), tx.recorded
+        changes.settled = tx.settled
+        changes.controls_moved |= tx.controls_moved
         return changes
 
     async def seal(self, timeout_s: float | None = None) -> None:
@@ -293,11 +294,11 @@ def _without_its_frames(error: Exception) -> Exception:
     return JournalUnavailable(str(error), maybe_committed=error.maybe_committed)
 
 
-def _give_up(ticket: _Ticket[Any]) -> None:
-    ticket.abandoned = True
-    if not ticket.future.done():
-        ticket.future.set_exception(
+def _give_up(submission: _Submission[Any]) -> None:
+    submission.abandoned = True
+    if not submission.future.done():
+        submission.future.set_exception(
             JournalUnavailable(
-                "the database did not answer in time", maybe_committed=ticket.started
+                "the database did not answer in time", maybe_committed=submission.started
             )
         )

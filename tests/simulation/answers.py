@@ -3,7 +3,7 @@
 import re
 
 from tests.simulation import configs
-from tests.simulation.story import NOTHING_APPLIED
+from tests.simulation.timeline import NOTHING_APPLIED
 
 _NEVER = re.compile(r"nothing was (applied|sent)|safe to propose|it changed nothing", re.I)
 _NOT_YET = re.compile(r"nothing (has been|was) applied|has applied nothing", re.I)

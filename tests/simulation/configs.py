@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from effectgate.config import load_config
-from effectgate.engine.setup import open_setup
+from effectgate.runtime.setup import open_setup
 from tests.support.configs import principal
 
 LEASE_MS, TIMEOUT_MS, DEDUPLICATION_MS, ABSENT_AFTER_MS, HOLD_FOR_MS = 1200, 300, 1500, 600, 200
@@ -62,7 +62,7 @@ class Tool:
 
 
 _PLAIN = {"service": "post", "has_resource": False, "probed": False}
-_SEAT = {"sets": "seat", "has_effect_key": True, "on_error": "close"}
+_ACTIVE = {"sets": "seat", "has_effect_key": True, "on_error": "close"}
 TOOLS = {
     "pay": Tool({"main": "within"}, undone_by="undo", has_effect_key=True),
     "order": Tool({"main": "absent"}, undone_by="undo"),
@@ -71,8 +71,8 @@ TOOLS = {
     "flag": Tool({"main": "always"}, has_pre_read=True),
     "open": Tool({"main": "always"}, service=None, sets="door", undone_by="shut"),
     "shut": Tool({"main": "absent"}, service=None, sets="door", has_pre_read=True),
-    "book": Tool({"main": "absent"}, undone_by="free", **_SEAT),
-    "free": Tool({"main": "lookup"}, **_SEAT),
+    "book": Tool({"main": "absent"}, undone_by="free", **_ACTIVE),
+    "free": Tool({"main": "lookup"}, **_ACTIVE),
     "mail": Tool({"main": "never"}, **_PLAIN),
     "note": Tool({"main": "never"}, on_error="close", **_PLAIN),
     "peek": Tool({"main": "always"}, kind="read", **_PLAIN),

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from sqlalchemy import StaticPool, create_engine
 
-from effectgate_journal import migrations, queries
+from effectgate_journal import migrations
 from effectgate_journal.errors import JournalUnavailable
-from effectgate_journal.sqlite import Sqlite
+from effectgate_journal.storage import queries
+from effectgate_journal.storage.sqlite import Sqlite
 
 _EVENTS = "SELECT seq, at_ms, type, tenant, operation_id, state, data FROM events"
 

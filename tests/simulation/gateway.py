@@ -5,18 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from random import Random
 
-from effectgate.engine.core import Core
-from effectgate.engine.lines import Line
-from effectgate.engine.replica import Replica
-from effectgate_journal.clock import Clock
-from effectgate_journal.encryption import KEY_BYTES, DataKey
+from effectgate.runtime.open_target import OpenTarget
+from effectgate.runtime.replica import Replica
+from effectgate.runtime.runtime import Runtime
 from effectgate_journal.errors import JournalUnavailable
-from effectgate_journal.witness import Witness
+from effectgate_journal.model.encryption import KEY_BYTES, DataKey
+from effectgate_journal.storage.clock import Clock
+from effectgate_journal.storage.witness import Witness
 from effectgate_policies import PolicyUnavailable
 from tests.simulation import configs
+from tests.simulation.api import CURRENT_CALL
 from tests.simulation.clock import Process
 from tests.simulation.database import Link
-from tests.simulation.door import CURRENT_CALL
 from tests.simulation.target import Wire
 from tests.simulation.tight import CountingJournal
 
@@ -25,7 +25,7 @@ _BETWEEN_STALLS_S = 6.0
 """Two stalls within one call would look to the engine like an adapter that hangs."""
 
 
-class _Core(Core):
+class _Core(Runtime):
     async def commit(self, command, size_bytes=0):
         try:
             return await super().commit(command, size_bytes)
@@ -68,24 +68,24 @@ class Gateway:
             world.reached, self.link, clock.monotonic_s, witness=_Witness(world), data_key=_DATA_KEY
         )
         journal._clock = clock
-        self.core = _Core(journal, self._setup(variant), Random(f"{world.seed} {name}"))
-        self._replica = Replica(self.core, name)
+        self.runtime = _Core(journal, self._setup(variant), Random(f"{world.seed} {name}"))
+        self._replica = Replica(self.runtime, name)
         self.process.create_task(self._start())
 
     @property
     def variant(self):
-        return self.core.setup.policy.variant
+        return self.runtime.setup.policy.variant
 
     def _setup(self, variant):
         self.world.variants.add(variant)
         real = configs.opened(variant)
         targets = real.config.targets
-        lines = {name: Line(each, Wire(self, each), ()) for name, each in targets.items()}
+        lines = {name: OpenTarget(each, Wire(self, each), ()) for name, each in targets.items()}
         return replace(real, policy=_Policy(self, variant), lines=lines)
 
     async def _start(self):
         try:
-            await self.core.journal.open(self.core.setup.config.deployment)
+            await self.runtime.journal.open(self.runtime.setup.config.deployment)
             await self._replica.start()
             self.serving = self.alive
         except JournalUnavailable:

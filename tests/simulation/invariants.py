@@ -9,7 +9,7 @@ from hashlib import sha256
 from urllib.parse import unquote
 
 from tests.simulation import answers, configs, findings, limits, repeats, restores, undoing
-from tests.simulation.story import NOTHING_APPLIED
+from tests.simulation.timeline import NOTHING_APPLIED
 
 _MOST_QUESTIONS_A_SECOND = 60
 

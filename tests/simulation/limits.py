@@ -3,7 +3,7 @@
 from collections import Counter
 
 from tests.simulation import configs
-from tests.simulation.story import NOTHING_APPLIED
+from tests.simulation.timeline import NOTHING_APPLIED
 
 
 def limits_hold(story):

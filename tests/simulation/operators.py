@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-from effectgate.engine import acts
+from effectgate.engine import operator_actions
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Operators:
         world, random = self._world, self._random
         step = operation.open_step or operation.steps[-1]
         applied = world.target.shown(world.target.effects_of(operation.id, step.name))
-        later = [each for each in operation.steps if each.doubts and each is not step]
+        later = [each for each in operation.steps if each.unknown_attempts and each is not step]
         if any(world.target.shown(world.target.effects_of(operation.id, e.name)) for e in later):
             close = close or not applied  # `not_applied` would not be true of every step in doubt
         evidence = f"look-{len(world.looks)}"
@@ -35,10 +35,10 @@ class Operators:
         world.looks[evidence] = Look(world.clock.now_ms, step.name, ids)
         attempt_id = ids[-1] if ids else None
         is_hasty = self.is_hasty and not world.chance.calm
-        if is_hasty and step.doubts and not step.in_flight and random.random() < 0.5:
+        if is_hasty and step.unknown_attempts and not step.in_flight and random.random() < 0.5:
             attempt_id = None
         return partial(
-            acts.resolve,
+            operator_actions.resolve,
             finding="close" if close else "applied" if applied else "not_applied",
             # With nothing to name and nothing to report, the finding must be refused.
             attempt_id=attempt_id if ids or applied else "none",

@@ -6,9 +6,11 @@ from dataclasses import replace
 from functools import partial
 from random import Random
 
-from effectgate.engine import access, acts, admit, controls, upkeep
-from effectgate.engine.manifests import actor_of
-from tests.simulation import door, tight
+from effectgate.admin import upkeep
+from effectgate.engine import access, admit, operator_actions
+from effectgate.interface import controls
+from effectgate.payloads.manifests import actor_of
+from tests.simulation import api, tight
 from tests.simulation.configs import ROLES, TOOLS
 from tests.simulation.operators import Operators
 
@@ -63,7 +65,7 @@ class People:
     async def call(self, who, action, about, request, wait_s=0):
         """Through any replica. None if there is none, or the caller hung up."""
         gateway = self._random.choice(self._world.serving() or [None])
-        call = gateway and await door.ask(gateway, who, action, about, request, wait_s)
+        call = gateway and await api.ask(gateway, who, action, about, request, wait_s)
         return None if call is None or call.hung_up else call
 
     async def ask(self, who, action, about, request, wait_s=0):
@@ -237,7 +239,7 @@ class People:
         careless = self._careless and not self._world.chance.calm and random.random() < 0.3
         if action in ("approve", "reject"):
             return partial(
-                acts.approve,
+                operator_actions.approve,
                 manifest_digest=f"sha256:{'0' * 64}" if careless else operation.manifest_digest,
                 decision=action,
                 lifetime_ms=random.choice([150, 1000, 60_000]) if self._careless else 60_000,
@@ -245,10 +247,14 @@ class People:
         if action in ("resolve", "close"):
             return self.operators.finding(operation, close=action == "close")
         if action == "compensate":
-            return partial(acts.compensate, reason=None, force=careless and random.random() < 0.5)
+            return partial(
+                operator_actions.compensate, reason=None, force=careless and random.random() < 0.5
+            )
         if action in ("view", "withdraw"):
-            return access.find if action == "view" else acts.withdraw
-        return partial(getattr(acts, action.replace("accept", "accept_handoff")), reason=None)
+            return access.find if action == "view" else operator_actions.withdraw
+        return partial(
+            getattr(operator_actions, action.replace("accept", "accept_handoff")), reason=None
+        )
 
     async def recover(self):
         """After a restore: an operator releases the journal, and agents make their calls again."""
@@ -264,9 +270,13 @@ class People:
         await asyncio.sleep(0.5)
 
     async def release(self):
-        def request(core, caller):
+        def request(runtime, caller):
             return upkeep.release(
-                core.journal, core.setup.credentials(), actor_of(caller), "the ledger", _CAUTION_MS
+                runtime.journal,
+                runtime.setup.credentials(),
+                actor_of(caller),
+                "the ledger",
+                _CAUTION_MS,
             )
 
         for _ in range(50):

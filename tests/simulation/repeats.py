@@ -6,7 +6,7 @@ from math import inf
 
 from tests.simulation import answers, configs
 from tests.simulation.findings import ROUNDING_MS
-from tests.simulation.story import NOTHING_APPLIED
+from tests.simulation.timeline import NOTHING_APPLIED
 
 _TWO_COMMITS_MS = 250
 

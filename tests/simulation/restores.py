@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from effectgate_journal import backups
 from tests.simulation import configs
 from tests.simulation.gateway import host_clock
-from tests.simulation.story import NOTHING_APPLIED, Story
+from tests.simulation.timeline import NOTHING_APPLIED, Story
 
 RESTORES = ("journal restore", "copy put back")
 

@@ -12,12 +12,12 @@ from random import Random
 from unittest.mock import patch
 
 from effectgate.engine import admit
-from effectgate_journal import queries
-from effectgate_journal.operation import Moment
-from tests.simulation import configs, door, invariants, restores, tight
+from effectgate_journal.model.operation import Moment
+from effectgate_journal.storage import queries
+from tests.simulation import api, configs, invariants, restores, tight
 from tests.simulation.clock import Spinning
 from tests.simulation.people import ROOT, People
-from tests.simulation.story import Story
+from tests.simulation.timeline import Story
 from tests.simulation.world import World
 
 _STORM_S = 3.0
@@ -62,7 +62,7 @@ def simulate(seed, script=_storm):
     errors.addFilter(lambda each: not (world.past and "is in quarantine" in each.getMessage()))
     with (
         patch.multiple(logging.getLogger("effectgate"), handlers=[errors], propagate=False),
-        patch.object(admit, "current_trace", door.current_trace),
+        patch.object(admit, "current_trace", api.current_trace),
         tight.limits(seed) if script is _storm else nullcontext(),
     ):
         try:

@@ -8,8 +8,9 @@ import asyncio
 from functools import partial
 from math import inf
 
-from effectgate.engine import acts, controls
+from effectgate.engine import operator_actions
 from effectgate.engine.admit import Proposal
+from effectgate.interface import controls
 from tests.simulation import configs, restores
 from tests.simulation.people import ROOT
 from tests.simulation.scripts import BOT, VAL, always, until
@@ -193,7 +194,7 @@ async def wait_runs_out_as_the_operation_ends(stage):
         return await real(command, *more, **named)
 
     for each in stage.world.serving():
-        each.core.commit = partial(commit, each.core.commit)
+        each.runtime.commit = partial(commit, each.runtime.commit)
     await stage.call("mail", wait_s=1e-9)
     if not stage.world.calls[-1].told["terminal"]:
         await asyncio.sleep(_PAST_THE_WINDOW_S)
@@ -439,7 +440,9 @@ async def clock_goes_back_to_before_an_approval_expired(stage):
     operation = await stage.call("mail", amount=300)
     halt = await stage.people.ask(ROOT, "halt", {}, partial(controls.halt, reason="a test"))
     verdict = {"manifest_digest": operation.manifest_digest, "decision": "approve"}
-    approval = partial(acts.approve, operation_id=operation.id, lifetime_ms=500, **verdict)
+    approval = partial(
+        operator_actions.approve, operation_id=operation.id, lifetime_ms=500, **verdict
+    )
     await stage.people.ask(VAL, "approve", operation, approval)
     await asyncio.sleep(0.6)
     stage.world.clock.jump(-3000)
@@ -481,7 +484,7 @@ async def clock_jumps_while_a_result_must_hold(stage):
 async def clock_jumps_twice_before_a_replica_looks(stage):
     """Another replica records the first jump, which must not be taken to explain both."""
     operation = await stage.call("order", amount=300)
-    owner = next(e for e in stage.world.serving() if e.core.lease.replica == operation.owner)
+    owner = next(e for e in stage.world.serving() if e.runtime.lease.replica == operation.owner)
     others = [each for each in stage.world.serving() if each is not owner]
     await stage.act(VAL, "approve", operation)
     stage.faults("busy but at work")

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from effectgate.engine import admit
-from effectgate.importing.drift import DriftWatch
+from effectgate.runtime.drift import DriftWatch
 from effectgate_adapters import ToolsUnavailable
 from effectgate_journal.commands import admission
 from tests.simulation.scripts import BOT, call, play

@@ -7,42 +7,26 @@ from urllib.parse import quote
 import pytest
 from msgspec import structs
 
-from effectgate.engine import (
-    access,
-    admit,
-    dispatch,
-    driver,
-    large_results,
-    moves,
-    sending,
-    statuses,
-    summary,
-    validate,
-    waiting,
-)
-from effectgate.engine.authority import Allowed
-from effectgate.engine.core import Core
-from effectgate.engine.watching import Watches
+from effectgate.engine import access, admit, dispatch, driver, next_action, send, validate, waiting
+from effectgate.engine.authorize import Allowed
+from effectgate.runtime import large_results
+from effectgate.runtime.runtime import Runtime
+from effectgate.runtime.watches import Watches
+from effectgate.views import statuses, summary
 from effectgate_adapters import Outcome
 from effectgate_adapters.http import request
-from effectgate_journal import backups, clock, facts, history, resending
-from effectgate_journal.commands import (
-    answers,
-    carrying,
-    caution,
-    doubted,
-    duplicates,
-    people,
-    restoring,
-    succession,
-)
+from effectgate_journal import backups
+from effectgate_journal.commands import answers, carry_over, operator_actions, restoring
 from effectgate_journal.commands import dispatch as committing
 from effectgate_journal.commands.admission import Deny
-from effectgate_journal.holds import Holds
-from effectgate_journal.ledger import Ledger
-from effectgate_journal.operation import NO_SKEW, Operation, Reason, Step, Stop
-from effectgate_journal.states import State
-from effectgate_journal.usage import Usage
+from effectgate_journal.model import events, reducer
+from effectgate_journal.model.holds import Holds
+from effectgate_journal.model.operation import NO_SKEW, Operation, Reason, Step, Stop
+from effectgate_journal.model.states import State
+from effectgate_journal.rules import duplicates, follow_ups, post_restore, resending, turns
+from effectgate_journal.storage import clock
+from effectgate_journal.storage.transaction import Transaction
+from effectgate_journal.storage.usage import Usage
 from tests.simulation import scenes
 from tests.simulation.invariants import INVARIANTS
 from tests.simulation.run import simulate
@@ -67,12 +51,12 @@ def breaks(promise, *, seed=None, scene=None):
 
 @breaks("intent first", seed=0)
 def sending_while_the_attempt_commits(patch):
-    def ticketed(core, attempt_id, ticket, real=Core.ticketed):
+    def ticketed(runtime, attempt_id, ticket, real=Runtime.ticketed):
         if prepared := ticket.prepared:
             asyncio.ensure_future(ticket.setup.lines[prepared.target].send(prepared.request, 1))  # noqa: RUF006
-        return real(core, attempt_id, ticket)
+        return real(runtime, attempt_id, ticket)
 
-    patch(Core, "ticketed", ticketed)
+    patch(Runtime, "ticketed", ticketed)
 
 
 @breaks("current authority", seed=0)
@@ -111,11 +95,11 @@ def taking_not_found_for_proof(patch):
 
 @breaks("silence is not failure", seed=0)
 def reading_silence_as_a_rejection(patch):
-    def judge(reply, *rest, real=sending.judge):
+    def judge(reply, *rest, real=send.judge):
         silent = reply.outcome is Outcome.UNKNOWN
         return real(replace(reply, outcome=Outcome.REJECTED) if silent else reply, *rest)
 
-    patch(sending, "judge", judge)
+    patch(send, "judge", judge)
 
 
 @breaks("done needs probes", seed=2)
@@ -141,8 +125,8 @@ def ignoring_windows(patch):
 
 @breaks("stop always works", seed=12)
 def halting_only_new_calls(patch):
-    real = Ledger.halt_on
-    patch(Ledger, "halt_on", lambda ledger, op: None if op.number else real(ledger, op))
+    real = Transaction.halt_on
+    patch(Transaction, "halt_on", lambda tx, op: None if op.number else real(tx, op))
 
 
 @breaks("tenants are sealed", seed=0)
@@ -153,11 +137,11 @@ def letting_overseers_see_every_tenant(patch):
 
 @breaks("the journal is the story", seed=2)
 def keeping_no_event_of_a_failed_probe(patch):
-    def append(ledger, fact, *rest, real=Ledger._append, **named):
-        if not (isinstance(fact, facts.Probed) and fact.results[0].verdict != "pass"):
-            real(ledger, fact, *rest, **named)
+    def append(tx, event, *rest, real=Transaction._append, **named):
+        if not (isinstance(event, events.Probed) and event.results[0].verdict != "pass"):
+            real(tx, event, *rest, **named)
 
-    patch(Ledger, "_append", append)
+    patch(Transaction, "_append", append)
 
 
 @breaks("arguments are data", seed=13)
@@ -180,7 +164,7 @@ def never_resting(patch):
 
 @breaks("no fault", seed=0)
 def raising_in_a_driver(patch):
-    patch(sending, "stop_after", lambda each, *_: {Outcome.APPLIED: None}[each.reply.outcome])
+    patch(send, "stop_after", lambda each, *_: {Outcome.APPLIED: None}[each.reply.outcome])
 
 
 # Identical calls
@@ -199,7 +183,7 @@ def replaying_a_finished_call(patch):
 
 @breaks(SUCCESS, scene=scenes.caller_told_to_wait_comes_back_late)
 def forgetting_that_the_answer_was_given(patch):
-    patch(answers, "give_answer", lambda ledger, operation: operation)
+    patch(answers, "give_answer", lambda tx, operation: operation)
 
 
 @breaks(REPEAT, scene=scenes.caller_told_to_wait_comes_back_late)
@@ -224,8 +208,8 @@ def forgetting_who_hung_up(patch):
 
 @breaks(REPEAT, scene=scenes.wait_runs_out_as_the_operation_ends)
 def saying_wait_when_it_is_too_late_to_record_that(patch):
-    async def owing(core, operation, real=waiting._owing):
-        await real(core, operation)
+    async def owing(runtime, operation, real=waiting._owing):
+        await real(runtime, operation)
         return operation
 
     patch(waiting, "_owing", owing)
@@ -258,8 +242,8 @@ def replaying_an_old_repeat(patch):
 
 @breaks(SUCCESS, scene=scenes.repeat_asked_for_again_under_a_new_key)
 def replaying_a_repeat_under_a_new_key(patch):
-    def may_be_a_retry(ledger, repeat, call, real=duplicates._may_be_a_retry):
-        return real(ledger, repeat, replace(call, key=None))
+    def may_be_a_retry(tx, repeat, call, real=duplicates._may_be_a_retry):
+        return real(tx, repeat, replace(call, key=None))
 
     patch(duplicates, "_may_be_a_retry", may_be_a_retry)
 
@@ -303,7 +287,7 @@ def keeping_resources_apart_by_service(patch):
 @breaks(NOTHING, scene=scenes.error_after_an_effect_with_no_lookup)
 def taking_an_error_for_a_rejection(patch):
     failure = Stop(State.FAILED, (Reason("target_error", "an error"),))
-    patch(moves, "_closed", lambda step: facts.RuledOut(failure))
+    patch(next_action, "_closed", lambda step: events.RuledOut(failure))
 
 
 @breaks(NOTHING, scene=scenes.error_after_an_effect_that_shows_late)
@@ -339,48 +323,48 @@ def reading_a_precondition_once(patch):
 
 @breaks(NOTHING, scene=scenes.finding_while_the_target_is_at_work)
 def taking_a_finding_while_the_request_can_land(patch):
-    patch(people, "refuse_if_it_may_land", lambda *_: None)
+    patch(operator_actions, "refuse_if_it_may_land", lambda *_: None)
 
 
 @breaks(NOTHING, scene=scenes.finding_while_the_target_is_at_work)
 def taking_a_503_for_the_end_of_the_request(patch):
-    def judge(reply, *rest, real=sending.judge):
+    def judge(reply, *rest, real=send.judge):
         return real(replace(reply, is_error=reply.outcome is Outcome.UNKNOWN), *rest)
 
-    patch(sending, "judge", judge)
+    patch(send, "judge", judge)
 
 
 @breaks(NOTHING, scene=scenes.finding_during_a_slow_lookup)
 def concluding_a_finding_on_a_lookup_that_began_before_it(patch):
-    def after_a_finding(operation, finding, *rest, real=moves._after_a_finding):
+    def after_a_finding(operation, finding, *rest, real=next_action._after_a_finding):
         return real(operation, structs.replace(finding, checked=operation.open_step.lookups), *rest)
 
-    patch(moves, "_after_a_finding", after_a_finding)
+    patch(next_action, "_after_a_finding", after_a_finding)
 
 
 @breaks(NOTHING, scene=scenes.finding_about_a_forgotten_operation_that_was_made_again)
 @breaks(NOTHING, scene=scenes.finding_that_names_no_attempt_after_a_resend)
 def letting_a_finding_cover_attempts_that_nobody_saw(patch):
-    patch(people, "_ambiguity", lambda *_: None)
+    patch(operator_actions, "_ambiguity", lambda *_: None)
 
 
 @breaks(REPEAT, scene=scenes.second_step_done_by_hand)
 def letting_an_agent_resume_an_accepted_handoff(patch):
-    patch(people, "refuse_if_accepted", lambda *_: None)
+    patch(operator_actions, "refuse_if_accepted", lambda *_: None)
 
 
 @breaks("what was approved runs", scene=scenes.rejection_between_steps)
 def keeping_approvals_after_a_rejection(patch):
-    def changed(operation, fact, at_ms, real=history._changed):
-        is_void = isinstance(fact, facts.ApprovalsVoided)
-        return operation if is_void else real(operation, fact, at_ms)
+    def changed(operation, event, at_ms, real=reducer._changed):
+        is_void = isinstance(event, events.ApprovalsVoided)
+        return operation if is_void else real(operation, event, at_ms)
 
-    patch(history, "_changed", changed)
+    patch(reducer, "_changed", changed)
 
 
 @breaks("done needs probes", scene=scenes.revalidation_after_a_later_change)
 def staying_verified_whatever_the_probes_say_now(patch):
-    patch(people.Reverify, "act", lambda command, ledger, operation: operation)
+    patch(operator_actions.Reverify, "act", lambda command, tx, operation: operation)
 
 
 # Compensations
@@ -388,12 +372,12 @@ def staying_verified_whatever_the_probes_say_now(patch):
 
 @breaks(UNDOING, scene=scenes.compensation_while_the_target_is_at_work)
 def undoing_what_can_still_land(patch):
-    patch(succession, "may_land_until_ms", lambda *_: 0)
+    patch(follow_ups, "may_land_until_ms", lambda *_: 0)
 
 
 @breaks(UNDOING, scene=scenes.compensation_after_a_later_change)
 def undoing_over_a_later_change(patch):
-    patch(succession, "changed_since", lambda *_, **__: None)
+    patch(follow_ups, "changed_since", lambda *_, **__: None)
 
 
 @breaks(SUCCESS, scene=scenes.booking_again_after_a_compensation)
@@ -403,7 +387,7 @@ def calling_an_undone_operation_a_success(patch):
 
 @breaks(SUCCESS, scene=scenes.undoing_made_before_the_original_was_sent)
 def adopting_an_undoing_that_came_first(patch):
-    for module in duplicates, succession:
+    for module in duplicates, follow_ups:
         patch(module, "was_sent_after", lambda later, earlier: later.number > earlier.number)
 
 
@@ -444,12 +428,12 @@ def leaving_a_jump_to_the_replica_that_recorded_another(patch):
 @breaks(NOTHING, scene=scenes.forgotten_call_made_again_and_denied)
 @breaks(NOTHING, scene=scenes.forgotten_hinted_read_made_again)
 def saying_after_a_restore_that_nothing_was_applied(patch):
-    patch(caution, "may_repeat_forgotten", lambda *_: False)
+    patch(post_restore, "may_repeat_forgotten", lambda *_: False)
 
 
 @breaks(REPEAT, scene=scenes.forgotten_call_made_again_under_a_new_key)
 def sending_what_may_repeat_a_forgotten_call(patch):
-    patch(caution, "needs_approval", lambda *_: False)
+    patch(post_restore, "needs_approval", lambda *_: False)
 
 
 @breaks(REPEAT, scene=scenes.send_that_the_backup_has_forgotten)
@@ -459,22 +443,22 @@ def trusting_a_journal_that_is_behind_its_witness(patch):
 
 @breaks(REPEAT, scene=scenes.send_that_the_backup_has_forgotten)
 def doubting_nothing_after_a_restore(patch):
-    patch(history, "_doubted", lambda operation, *_: operation)
+    patch(reducer, "_doubted", lambda operation, *_: operation)
 
 
 @breaks(REPEAT, scene=scenes.forgotten_repeat_then_the_call_again)
 def letting_a_forgotten_call_hide_a_known_one(patch):
-    patch(carrying, "_would_hide_a_call", lambda *_: False)
+    patch(carry_over, "_would_hide_a_call", lambda *_: False)
 
 
 @breaks(SUCCESS, scene=scenes.answer_that_the_backup_has_forgotten)
 def believing_after_a_restore_that_the_caller_still_waits(patch):
-    patch(caution, "may_have_been_answered", lambda *_: False)
+    patch(post_restore, "may_have_been_answered", lambda *_: False)
 
 
 @breaks("limits are the service's", scene=scenes.restore_while_two_services_meet_on_a_resource)
 def taking_no_turns_after_a_restore(patch):
-    patch(doubted, "wait_for_a_turn", lambda *_: None)
+    patch(turns, "wait_for_a_turn", lambda *_: None)
 
 
 @breaks(NOTHING, scene=scenes.clock_goes_back_between_a_backup_and_its_restore)

@@ -6,10 +6,11 @@ from math import inf
 
 import pytest
 
-from effectgate.engine import acts, admit, controls, driver
+from effectgate.engine import admit, driver, operator_actions
 from effectgate.engine.admit import Proposal
-from effectgate.engine.core import Core
-from effectgate.engine.moves import Rest
+from effectgate.engine.next_action import Sleep
+from effectgate.interface import controls
+from effectgate.runtime.runtime import Runtime
 from effectgate_journal.commands.dispatch import StartAttempt
 from tests.simulation import configs
 from tests.simulation.people import ROOT
@@ -41,11 +42,13 @@ def test_compensation_is_not_sent_once_the_original_is_found_not_applied():
 def test_compensation_is_not_sent_once_the_request_in_flight_is_refused():
     async def script(world, people):
         original = await call(world, people, "ship", 10, "throttled")
-        owner = next(e for e in world.serving() if e.core.lease.replica == original.owner)
+        owner = next(e for e in world.serving() if e.runtime.lease.replica == original.owner)
         owner.process.freeze()
         owner.serving = False
         assert not await people.act(BOT, "compensate", original)
-        forced = partial(acts.compensate, operation_id=original.id, reason=None, force=True)
+        forced = partial(
+            operator_actions.compensate, operation_id=original.id, reason=None, force=True
+        )
         await people.ask(ROOT, "compensate", original, forced)
         owner.process.thaw()
         owner.serving = True
@@ -57,7 +60,7 @@ def test_compensation_is_not_sent_once_the_request_in_flight_is_refused():
 @pytest.mark.parametrize("tool", ["flag", "ship"])
 @pytest.mark.parametrize("when", ["before it arrived", "while it was judged"])
 def test_finding_of_not_applied_is_refused_if_an_attempt_overtook_it(tool, when, monkeypatch):
-    slow_down(monkeypatch, acts)
+    slow_down(monkeypatch, operator_actions)
 
     async def script(world, people):
         operation = await call(world, people, tool, 10, "error before the commit")
@@ -68,7 +71,7 @@ def test_finding_of_not_applied_is_refused_if_an_attempt_overtook_it(tool, when,
         if when == "before it arrived":
             finding["attempt_id"] = operation.steps[0].attempts[-1].id
             await until(world, operation, lambda op: op.handoff)
-        request = partial(acts.resolve, operation_id=operation.id, **finding)
+        request = partial(operator_actions.resolve, operation_id=operation.id, **finding)
         await people.ask(ROOT, "resolve", operation, request)
         assert world.calls[-1].refusal == "wrong_state"
 
@@ -88,7 +91,7 @@ def test_finding_of_applied_that_is_sent_twice_passes_over_no_step(next_step):
             await people.ask(ROOT, "halt", {}, partial(controls.halt, reason="a test"))
         else:
             finding["attempt_id"] = operation.steps[0].attempts[-1].id
-        request = partial(acts.resolve, operation_id=operation.id, **finding)
+        request = partial(operator_actions.resolve, operation_id=operation.id, **finding)
         for refusal in (None, "wrong_state"):
             await people.ask(ROOT, "resolve", operation, request)
             assert world.calls[-1].refusal == refusal
@@ -99,7 +102,7 @@ def test_finding_of_applied_that_is_sent_twice_passes_over_no_step(next_step):
 
 
 def test_resume_does_not_lift_a_cancel_that_overtook_it(monkeypatch):
-    slow_down(monkeypatch, acts)
+    slow_down(monkeypatch, operator_actions)
 
     async def script(world, people):
         operation = await call(world, people, "flag", 10, "error before the commit")
@@ -133,9 +136,9 @@ def test_failed_probe_is_not_forgotten_when_its_commit_fails():
 
 def test_pause_before_a_rest_does_not_lose_the_time_to_ask_again(monkeypatch):
     async def script(world, people):
-        def pausing(*arguments, real=driver.next_move):
+        def pausing(*arguments, real=driver.next_action):
             move = real(*arguments)
-            if isinstance(move, Rest) and arguments[0].wait:
+            if isinstance(move, Sleep) and arguments[0].wait:
                 world.clock.now_s += 0.25
                 monkeypatch.setattr(driver, "next_move", real)
             return move
@@ -151,15 +154,15 @@ def test_pause_before_a_rest_does_not_lose_the_time_to_ask_again(monkeypatch):
 
 
 def test_decision_that_grew_old_while_its_attempt_was_committed_is_taken_again(monkeypatch):
-    async def slowly(core, operation, command, real=Core.record):
+    async def slowly(runtime, operation, command, real=Runtime.record):
         if isinstance(command, StartAttempt) and operation.open_index == 1:
-            monkeypatch.setattr(Core, "record", real)
+            monkeypatch.setattr(Runtime, "record", real)
             await asyncio.sleep(6)
-        return await real(core, operation, command)
+        return await real(runtime, operation, command)
 
     async def script(world, people):
         assert not world.shared, "a lease would run out first"
-        monkeypatch.setattr(Core, "record", slowly)
+        monkeypatch.setattr(Runtime, "record", slowly)
         await until(world, await call(world, people, "ship", 10), lambda op: op.ending)
 
     (life,) = play(script, seed=5)
@@ -176,7 +179,7 @@ def test_call_still_being_judged_when_its_gateway_stops_commits_no_attempt(monke
         proposal = Proposal("mail", {"name": "a", "amount": 10, "region": "eu"})
         proposing = asyncio.ensure_future(people.propose(BOT, proposal))
         await asyncio.sleep(0.1)
-        gateway = next(each for each in world.serving() if each.core.admitting)
+        gateway = next(each for each in world.serving() if each.runtime.admitting)
         gateway.stop(grace_s=0.1, exit_s=3)
         await proposing
         assert world.calls[-1].refusal == "journal_unavailable"
@@ -206,14 +209,14 @@ def test_call_decided_before_a_reload_and_committed_after_it_is_decided_again(mo
             while any(each.variant != variant for each in world.serving()):
                 await asyncio.sleep(0.01)
 
-        async def commit(core, command, *more, real=Core.commit, **named):
-            monkeypatch.setattr(Core, "commit", real)
+        async def commit(runtime, command, *more, real=Runtime.commit, **named):
+            monkeypatch.setattr(Runtime, "commit", real)
             await roll_out("base")
-            return await real(core, command, *more, **named)
+            return await real(runtime, command, *more, **named)
 
         await call(world, people, "peek", 10)
         await roll_out("stricter")
-        monkeypatch.setattr(Core, "commit", commit)
+        monkeypatch.setattr(Runtime, "commit", commit)
         await call(world, people, "mail", 60)
 
     _, mail = play(script)

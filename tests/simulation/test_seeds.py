@@ -4,11 +4,11 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
-from effectgate_journal.states import State
+from effectgate_journal.model.states import State
+from tests import ROOT
 from tests.simulation.chance import FAULTS
 from tests.simulation.restores import RESTORES
 from tests.simulation.run import simulate
@@ -38,7 +38,7 @@ def test_printed_command_replays_a_seed_exactly_in_another_process():
     _, _, *arguments = str(runs[0]).splitlines()[-1].split()
     replay = subprocess.run(
         [sys.executable, *arguments, "--count", "10"],
-        cwd=Path(__file__).parents[2],
+        cwd=ROOT,
         env=os.environ | {"PYTHONHASHSEED": "random", "PYTHONUTF8": "1"},
         capture_output=True,
         encoding="utf-8",

@@ -7,13 +7,13 @@ from functools import partial
 import pytest
 from msgspec import structs
 
-from effectgate.engine import acts
+from effectgate.engine import operator_actions
 from effectgate.engine.admit import Proposal
-from effectgate.engine.core import Core
+from effectgate.runtime.runtime import Runtime
 from effectgate_journal.commands.command import Command
 from effectgate_journal.commands.progress import RecordLookup, RecordProbes
 from effectgate_journal.commands.restoring import ReleaseQuarantine, impose
-from effectgate_journal.operation import Actor
+from effectgate_journal.model.operation import Actor
 from tests.simulation import configs
 from tests.simulation.people import ROOT
 from tests.simulation.scripts import BOT, VAL, always, call, play, until
@@ -27,7 +27,7 @@ class Restore(Command):
 
 
 async def submit(world, command):
-    await world.serving()[0].core.journal.submit(command)
+    await world.serving()[0].runtime.journal.submit(command)
 
 
 async def release(world):
@@ -121,14 +121,14 @@ def test_resend_after_a_restore_counts_the_target_s_memory_from_the_forgotten_se
 def before_recording(monkeypatch, kind, meddle):
     """Someone acts between the target's answer and its commit, once."""
 
-    async def insist(core, operation, command, real=Core.insist):
+    async def insist(runtime, operation, command, real=Runtime.insist):
         if isinstance(command, kind):
-            monkeypatch.setattr(Core, "insist", real)
+            monkeypatch.setattr(Runtime, "insist", real)
             await meddle()
-            await real(core, operation, command)  # as if its acknowledgement were lost
-        await real(core, operation, command)
+            await real(runtime, operation, command)  # as if its acknowledgement were lost
+        await real(runtime, operation, command)
 
-    monkeypatch.setattr(Core, "insist", insist)
+    monkeypatch.setattr(Runtime, "insist", insist)
 
 
 def test_failed_probe_is_kept_when_a_revalidation_overtakes_it(monkeypatch):
@@ -150,7 +150,7 @@ def test_lookup_that_finds_the_effect_outweighs_a_finding_that_overtook_it(monke
         async def meddle():
             await asyncio.sleep(configs.TIMEOUT_MS / 1000)
             finding = {"finding": "not_applied", "evidence": "a stale report"}
-            request = partial(acts.resolve, operation_id=operation.id, **finding)
+            request = partial(operator_actions.resolve, operation_id=operation.id, **finding)
             world.outside.create_task(people.ask(ROOT, "resolve", operation, request))
             await until(world, operation, lambda op: op.finding)
 
@@ -178,16 +178,16 @@ def test_handoff_after_a_restore_names_every_step_that_a_finding_must_cover():
 
 
 def test_lookup_for_a_finding_counts_though_it_is_just_like_the_last_one(monkeypatch):
-    async def insist(core, operation, command, real=Core.insist):
+    async def insist(runtime, operation, command, real=Runtime.insist):
         if isinstance(command, RecordLookup) and command.looked_up.checks_finding:
             # One that began just before the finding was filed, in the same millisecond.
             earlier = structs.replace(command.looked_up, checks_finding=False)
-            await real(core, operation, replace(command, looked_up=earlier))
-        await real(core, operation, command)
+            await real(runtime, operation, replace(command, looked_up=earlier))
+        await real(runtime, operation, command)
 
     async def script(world, people):
         operation = await in_doubt(world, people, "undo")
-        monkeypatch.setattr(Core, "insist", insist)
+        monkeypatch.setattr(Runtime, "insist", insist)
         await people.act(ROOT, "resolve", operation)
         await until(world, operation, lambda op: op.ending)
 

@@ -11,7 +11,7 @@ def test_another_replica_finishes_a_frozen_owners_operation_within_two_leases():
     async def script(world, people):
         operation = await call(world, people, "undo", 10, "reply late")
         await until(world, operation, lambda _: world.target.effects)
-        owner = next(e for e in world.serving() if e.core.lease.replica == operation.owner)
+        owner = next(e for e in world.serving() if e.runtime.lease.replica == operation.owner)
         owner.process.freeze()
         owner.serving, frozen_ms = False, world.clock.now_ms
         done = await until(world, operation, lambda op: op.ending)
@@ -31,11 +31,11 @@ def test_clock_that_jumps_forward_costs_no_running_replica_its_lease():
         always(world)
         world.on_one_host = True
         await world.restart()
-        running = {each: each.core.lease.replica for each in world.serving()}
+        running = {each: each.runtime.lease.replica for each in world.serving()}
         world.clock.jump(330_000)
         world.start_gateway()
         await asyncio.sleep(2)
-        assert {each: each.core.lease.replica for each in running} == running
+        assert {each: each.runtime.lease.replica for each in running} == running
 
     play(script)
 

@@ -4,8 +4,9 @@ from contextlib import ExitStack, contextmanager
 from random import Random
 from unittest.mock import patch
 
-from effectgate.engine import large_results
-from effectgate_journal import journal, ledger
+from effectgate.runtime import large_results
+from effectgate_journal import journal
+from effectgate_journal.storage import transaction
 
 REACHED = ("batch split by bytes", "batch split by time", "result kept outside the journal")
 
@@ -16,7 +17,7 @@ _SHARE_WITH_EACH = 0.15
 def limits(seed):
     random = Random(f"{seed} limits")
     choices = [
-        (ledger, {"_MOST_BYTES": random.choice([1, 1000])}),
+        (transaction, {"_MOST_BYTES": random.choice([1, 1000])}),
         # A transaction takes no virtual time, so its time is up from the start.
         (journal, {"_LONGEST_BATCH_S": -1}),
         (large_results, {"_LARGEST_STORED_BYTES": 0, "_RECENT_BYTES": random.choice([0, 1000])}),

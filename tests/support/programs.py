@@ -7,7 +7,9 @@ from typing import NoReturn
 
 import pytest
 
-TOOLS = Path(__file__).resolve().parents[2] / ".tools" / "bin"
+from tests import ROOT
+
+TOOLS = ROOT / ".tools" / "bin"
 _LIBRARIES = ("lib/*-linux-*", "lib64", "lib", "local/lib")
 
 

@@ -6,10 +6,11 @@ from functools import partial
 from fastapi import Response
 from msgspec.json import encode
 
-from effectgate.api.visit import Visit, hang_up
-from effectgate.engine import statuses, views, waiting
+from effectgate.api.context import RequestContext, hang_up
+from effectgate.engine import waiting
+from effectgate.views import documents, statuses
 from effectgate_journal.errors import Refused
-from effectgate_journal.operation import Operation
+from effectgate_journal.model.operation import Operation
 
 DEFAULT_WAIT_S = 25
 
@@ -18,23 +19,23 @@ def answer(value: object, status: int = 200, headers: Mapping[str, str] | None =
     return Response(encode(value), status, headers, "application/json")
 
 
-async def operation_answer(visit: Visit, operation: Operation) -> Response:
+async def operation_answer(context: RequestContext, operation: Operation) -> Response:
     """200 in any state."""
-    wait_s, gone = visit.wait_s(0), partial(hang_up, visit.request)
-    operation = await waiting.answer(visit.core, visit.caller, operation, wait_s, gone)
-    return answer(views.operation(visit.core, operation, visit.caller))
+    wait_s, gone = context.wait_s(0), partial(hang_up, context.request)
+    operation = await waiting.answer(context.runtime, context.caller, operation, wait_s, gone)
+    return answer(documents.operation(context.runtime, operation, context.caller))
 
 
 async def outcome_answer(
-    visit: Visit, operation: Operation, replayed: bool = False, *, is_call: bool = False
+    context: RequestContext, operation: Operation, replayed: bool = False, *, is_call: bool = False
 ) -> Response:
     """200 only if the call worked."""
-    wait_s, gone = visit.wait_s(DEFAULT_WAIT_S), partial(hang_up, visit.request)
+    wait_s, gone = context.wait_s(DEFAULT_WAIT_S), partial(hang_up, context.request)
     wait = waiting.answer_to_call if is_call else waiting.answer
-    operation = await wait(visit.core, visit.caller, operation, wait_s, gone)
+    operation = await wait(context.runtime, context.caller, operation, wait_s, gone)
     status = statuses.status_of(operation)
     pending = {"Location": f"/v1/operations/{operation.id}", "Retry-After": "1"}
-    shown = views.operation(visit.core, operation, visit.caller, replayed=replayed)
+    shown = documents.operation(context.runtime, operation, context.caller, replayed=replayed)
     return answer(shown, status, pending if status == 202 else None)
 
 

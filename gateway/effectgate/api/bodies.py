@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from effectgate.durations import Duration
 from effectgate.identity.principal import is_name
-from effectgate_journal.commands.people import LONGEST_APPROVAL_MS
+from effectgate_journal.commands.operator_actions import LONGEST_APPROVAL_MS
 
 
 def _name(text: str) -> str:

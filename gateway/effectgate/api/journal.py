@@ -3,13 +3,15 @@
 from fastapi import APIRouter, Response
 
 from effectgate import wire
+from effectgate.admin import upkeep
 from effectgate.api.answers import answer
 from effectgate.api.bodies import Body, Statement
+from effectgate.api.context import Visiting
 from effectgate.api.openapi import described
-from effectgate.api.visit import Visiting
 from effectgate.durations import Duration
-from effectgate.engine import access, receipts, upkeep
-from effectgate.engine.manifests import actor_of
+from effectgate.engine import access
+from effectgate.payloads.manifests import actor_of
+from effectgate.views import receipts
 
 router = APIRouter(prefix="/v1", tags=["journal"])
 
@@ -29,39 +31,45 @@ class PruneOrder(Body):
 
 
 @router.get("/journal", **described(wire.Journal))
-async def get_journal(visit: Visiting) -> Response:
+async def get_journal(context: Visiting) -> Response:
     """Whether the journal is in quarantine, and the key that signs for it."""
-    shown = await upkeep.status(visit.core.journal)
-    if shown["quarantine"] and not access.oversees_fleet(visit.caller):
+    shown = await upkeep.status(context.runtime.journal)
+    if shown["quarantine"] and not access.oversees_fleet(context.caller):
         shown["quarantine"]["evidence"] = None  # it may speak of any tenant
     return answer(shown)
 
 
 @router.post("/journal/release", **described(wire.Journal, *_ANY_ACT, body=ReleaseOrder))
-async def release_journal(visit: Visiting) -> Response:
+async def release_journal(context: Visiting) -> Response:
     """For operators of tenant "*": end the quarantine. It resolves no operation."""
-    body, core, caller = await visit.body(ReleaseOrder), visit.core, visit.caller
+    body, runtime, caller = await context.body(ReleaseOrder), context.runtime, context.caller
     caution_ms = upkeep.DEFAULT_CAUTION_MS if body.caution is None else body.caution
-    async with access.refusals_journaled(core, caller):
+    async with access.refusals_journaled(runtime, caller):
         access.require_fleet_operator(caller, "the journal spans tenants")
         return answer(
             await upkeep.release(
-                core.journal, core.setup.credentials(), actor_of(caller), body.evidence, caution_ms
+                runtime.journal,
+                runtime.setup.credentials(),
+                actor_of(caller),
+                body.evidence,
+                caution_ms,
             )
         )
 
 
 @router.post("/journal/prune", **described(wire.Pruned, *_ANY_ACT, "quarantined", body=PruneOrder))
-async def prune_journal(visit: Visiting) -> Response:
+async def prune_journal(context: Visiting) -> Response:
     """For operators of tenant "*": remove old settled work. Its keys are refused from then on."""
-    body, core, caller = await visit.body(PruneOrder), visit.core, visit.caller
-    async with access.refusals_journaled(core, caller):
+    body, runtime, caller = await context.body(PruneOrder), context.runtime, context.caller
+    async with access.refusals_journaled(runtime, caller):
         access.require_fleet_operator(caller, "the journal spans tenants")
-        config = core.setup.config
-        return answer(await upkeep.prune(core.journal, config, actor_of(caller), body.older_than))
+        config = runtime.setup.config
+        return answer(
+            await upkeep.prune(runtime.journal, config, actor_of(caller), body.older_than)
+        )
 
 
 @router.get("/operations/{id}/receipt", **described(wire.Receipt, "not_found", "wrong_state"))
-async def get_receipt(visit: Visiting, id: str) -> Response:
+async def get_receipt(context: Visiting, id: str) -> Response:
     """The signed account of a settled operation. `effectgate journal verify` checks it offline."""
-    return answer(await receipts.receipt(visit.core, visit.caller, id))
+    return answer(await receipts.receipt(context.runtime, context.caller, id))

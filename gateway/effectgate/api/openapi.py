@@ -12,8 +12,8 @@ from pydantic import TypeAdapter
 
 from effectgate import wire
 from effectgate.api.bodies import Body
-from effectgate.engine.statuses import PROBLEMS
 from effectgate.engine.waiting import LONGEST_WAIT_S
+from effectgate.views.statuses import PROBLEMS
 
 _REFERENCE = "#/components/schemas/{model}"
 _ANY_ROUTE = ("malformed_request", "unauthenticated", "journal_unavailable")

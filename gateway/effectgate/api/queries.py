@@ -10,7 +10,7 @@ from fastapi.dependencies.models import Dependant
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from effectgate.config.errors import dotted, suggestion
-from effectgate.intake import malformed
+from effectgate.strict_json import malformed
 
 
 async def known_parameters_only(request: Request) -> None:

@@ -8,13 +8,13 @@ from fastapi import APIRouter, Query, Response
 from effectgate import wire
 from effectgate.api.answers import answer
 from effectgate.api.bodies import Name
+from effectgate.api.context import Visiting
 from effectgate.api.openapi import described
 from effectgate.api.paging import Tenant
 from effectgate.api.task_bodies import unix_ms
-from effectgate.api.visit import Visiting
 from effectgate.durations import parse_duration_ms
-from effectgate.engine import report
-from effectgate.intake import malformed
+from effectgate.strict_json import malformed
+from effectgate.views import report
 
 router = APIRouter(prefix="/v1", tags=["report"])
 
@@ -23,18 +23,18 @@ Moment = Annotated[str, Query(description="A time with its zone, or a duration a
 
 @router.get("/report", **described(wire.Report, "forbidden"))
 async def get_report(
-    visit: Visiting,
+    context: Visiting,
     since: Moment = "7d",
     until: Moment = "0s",
     service: Name | None = None,
     tenant: Tenant = None,
 ) -> Response:
     """For approvers, operators and auditors: how the work that began in a period has gone."""
-    now_ms = visit.core.now_ms() + 1
+    now_ms = context.runtime.now_ms() + 1
     period = report.Period(_moment_ms("since", since, now_ms), _moment_ms("until", until, now_ms))
     if period.since_ms > period.until_ms:
         raise malformed("since: must not be after `until`")
-    return answer(await report.report(visit.core, visit.caller, period, tenant, service))
+    return answer(await report.report(context.runtime, context.caller, period, tenant, service))
 
 
 def _moment_ms(name: str, text: str, now_ms: int) -> int:

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from effectgate.api.bodies import Body, Name, Remark, Statement
-from effectgate.config.section import Amount, Count
-from effectgate.config.task_kinds import DEFAULT_KIND
-from effectgate.config.task_settings import BudgetSettings
+from effectgate.config.compile.task_kinds import DEFAULT_KIND
+from effectgate.config.schema.section import Amount, Count
+from effectgate.config.schema.task_kinds import BudgetSettings
 
 
 def unix_ms(text: str) -> int:

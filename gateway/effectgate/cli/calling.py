@@ -8,7 +8,7 @@ from effectgate.cli.operation_text import outcome
 from effectgate.cli.options import AsJson, OperationId, Reason, WaitSeconds
 from effectgate.cli.remote import gateway, progress
 from effectgate.cli.terminal import show
-from effectgate.pairs import read_pairs
+from effectgate.key_value_args import read_pairs
 
 
 def call(

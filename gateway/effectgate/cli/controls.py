@@ -10,7 +10,7 @@ from effectgate.cli.options import AsJson
 from effectgate.cli.remote import gateway
 from effectgate.cli.status_text import new_halt
 from effectgate.cli.terminal import show
-from effectgate.story import halt_scope
+from effectgate.views.timeline import halt_scope
 
 limits = typer.Typer(help="Change the limits that a fleet shares.", no_args_is_help=True)
 

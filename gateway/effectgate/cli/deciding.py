@@ -9,7 +9,7 @@ from effectgate.cli.operation_text import manifest, outcome
 from effectgate.cli.options import AsJson, OperationId, Reason
 from effectgate.cli.remote import gateway
 from effectgate.cli.terminal import say, show
-from effectgate.pairs import read_value
+from effectgate.key_value_args import read_value
 from effectgate.wire import Operation
 
 Comment = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the journal.")]

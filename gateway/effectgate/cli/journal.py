@@ -21,11 +21,11 @@ from effectgate.wire import Journal as JournalStatus
 from effectgate.wire import Pruned
 
 if TYPE_CHECKING:
-    from effectgate.archive import Keys
+    from effectgate.admin.archive import Keys
     from effectgate.client import Client
     from effectgate.config import Config
     from effectgate_journal.journal import Journal
-    from effectgate_journal.operation import Actor
+    from effectgate_journal.model.operation import Actor
 
 T = TypeVar("T")
 
@@ -60,9 +60,9 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Find any event that was edited, removed or reordered, and any state they do not explain."""
-    from effectgate import archive
+    from effectgate.admin import archive
     from effectgate_journal.errors import CannotOpen
-    from effectgate_journal.signing import read_public_keys
+    from effectgate_journal.model.signing import read_public_keys
 
     with _working() as bar:
         if public_key is None and file and not config.exists():
@@ -86,7 +86,7 @@ def export(
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
 ) -> None:
     """Write every event as JSON lines, redacted and signed."""
-    from effectgate import archive
+    from effectgate.admin import archive
 
     with _working() as bar:
         loaded = _load(config)
@@ -108,7 +108,7 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Copy the journal while gateways go on using it, and say which keys go with the copy."""
-    from effectgate import archive
+    from effectgate.admin import archive
 
     with _working() as bar:
         loaded = _load(config)
@@ -129,7 +129,7 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Replace the journal with a backup, in quarantine. What it held is kept in a file."""
-    from effectgate import archive
+    from effectgate.admin import archive
 
     with _working() as bar:
         done = archive.restore(_load(config), file, bar, lost_data_key=lost_data_key)
@@ -149,7 +149,7 @@ def keys(
     as_json: AsJson = False,
 ) -> None:
     """Show where the witness and keys are, and exit 1 if a key that is needed is not there."""
-    from effectgate import archive
+    from effectgate.admin import archive
 
     with _working():
         found = archive.keys(_load(config), file)
@@ -169,7 +169,7 @@ def replace_key(
     as_json: AsJson = False,
 ) -> None:
     """Go on without a key that is lost for good. Losing the data key imposes the quarantine."""
-    from effectgate import archive
+    from effectgate.admin import archive
 
     with _working():
         loaded = _load(config)
@@ -198,8 +198,8 @@ def release(
     as_json: AsJson = False,
 ) -> None:
     """End the quarantine. It resolves no operation."""
-    from effectgate.engine import upkeep
-    from effectgate.engine.masking import Masker
+    from effectgate.admin import upkeep
+    from effectgate.payloads.masking import Masker
 
     if not evidence.strip():
         raise typer.BadParameter("must say something", param_hint="--evidence")
@@ -231,7 +231,7 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Remove old settled work. Its keys are refused from then on, never run as new."""
-    from effectgate.engine import upkeep
+    from effectgate.admin import upkeep
 
     if sign_earlier and config is None:
         raise typer.BadParameter("needs --config", param_hint="--sign-earlier")
@@ -251,7 +251,7 @@ def prune(
 @app.command()
 def migrate(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Create the journal's tables, or bring them up to this release. A gateway does so too."""
-    from effectgate import archive
+    from effectgate.admin import archive
 
     with _working():
         had, has = archive.migrate(_load(config))
@@ -276,7 +276,7 @@ def _by_either_door(
     directly: Callable[["Config", ProgressBar, "Journal"], Awaitable[T]],
 ) -> T:
     """While a gateway has a SQLite journal, only that gateway can write to it."""
-    from effectgate import archive
+    from effectgate.admin import archive
     from effectgate_journal.errors import CannotOpen, InUse
 
     has_token = os.environ.get("EFFECTGATE_TOKEN") or os.environ.get("EFFECTGATE_TOKEN_FILE")
@@ -300,7 +300,7 @@ def _load(config: Path) -> "Config":
 
 
 def _local_user() -> "Actor":
-    from effectgate_journal.operation import Actor
+    from effectgate_journal.model.operation import Actor
 
     return Actor(f"local uid {os.getuid()}", "*")
 

@@ -7,7 +7,7 @@ from effectgate import wire
 from effectgate.cli.terminal import Line, Styled, columns
 
 if TYPE_CHECKING:
-    from effectgate.archive import Key, Keys, Restored
+    from effectgate.admin.archive import Key, Keys, Restored
     from effectgate_journal.audit.findings import Findings
 
 _LOST_WITH_DATA_KEY = (

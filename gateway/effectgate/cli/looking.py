@@ -9,7 +9,7 @@ from effectgate.cli import operation_text, status_text
 from effectgate.cli.options import AsJson, OperationId
 from effectgate.cli.remote import gateway
 from effectgate.cli.terminal import show
-from effectgate.story import next_commands, sentence
+from effectgate.views.timeline import next_commands, sentence
 
 
 def ops(

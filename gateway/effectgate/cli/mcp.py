@@ -27,6 +27,6 @@ def mcp(config: ConfigFile = DEFAULT_CONFIG) -> None:
 
         asyncio.run(relay(connection, Pipes()))
     else:
-        from effectgate.mcp.embedded import serve_embedded
+        from effectgate.serving.mcp_child import serve_embedded
 
         raise typer.Exit(serve_embedded(config, connection, Pipes()))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from effectgate.cli.terminal import Line, Styled, columns, indented, json_lines
-from effectgate.story import next_commands, story
+from effectgate.views.timeline import next_commands, story
 from effectgate.wire import Event, Handoff, Operation, Page
 
 # Green is for what has been checked. Any other state is yellow.

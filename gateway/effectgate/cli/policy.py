@@ -15,7 +15,7 @@ from effectgate.cli.terminal import say, show
 if TYPE_CHECKING:
     from collections.abc import Coroutine
 
-    from effectgate.workbench.commands import Report
+    from effectgate.admin.workbench.commands import Report
 
 app = typer.Typer(help="Test, try, build and replay policy.", no_args_is_help=True)
 
@@ -30,7 +30,7 @@ Candidate = Annotated[
 def _finish(command: "Coroutine[Any, Any, Report]", as_json: bool) -> None:
     import asyncio
 
-    from effectgate.workbench.commands import CANNOT_TRY
+    from effectgate.admin.workbench.commands import CANNOT_TRY
 
     try:
         report = asyncio.run(command)
@@ -51,7 +51,7 @@ def run_tests(
     as_json: AsJson = False,
 ) -> None:
     """Run the Rego tests, and the *_test.yaml cases beside the configuration or the Rego."""
-    from effectgate.workbench.commands import try_tests
+    from effectgate.admin.workbench.commands import try_tests
 
     _finish(try_tests(config, policy, paths or []), as_json)
 
@@ -74,7 +74,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Show the decision one call would get, and why. Nothing is sent or recorded."""
-    from effectgate.workbench.commands import try_call
+    from effectgate.admin.workbench.commands import try_call
 
     who = {"subject": subject, "tenant": tenant, "roles": role or None, "issuer": issuer}
     what = {"tool": tool, "phase": phase, "proposer": proposer, "task": task, "at": at}
@@ -90,7 +90,7 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Ask the journal's recorded questions again, and show which answers would change."""
-    from effectgate.workbench.commands import try_journal
+    from effectgate.admin.workbench.commands import try_journal
 
     _finish(try_journal(config, policy, since, limit), as_json)
 
@@ -111,7 +111,7 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Bundle the built-in pack and your Rego, for `policy.bundle` or an OPA server."""
-    from effectgate.workbench.commands import build
+    from effectgate.admin.workbench.commands import build
 
     # The owner of an OPA server may have no gateway configuration at all.
     unconfigured = config == DEFAULT_CONFIG and not config.exists()

@@ -17,8 +17,8 @@ from effectgate.cli.terminal import say, show
 
 if TYPE_CHECKING:
     from effectgate.config import Config
-    from effectgate.config.guarantees import Guarantee
-    from effectgate.importing.generating import Generated
+    from effectgate.config.checks.guarantees import Guarantee
+    from effectgate.scaffold.generating import Generated
 
 
 def init(
@@ -46,10 +46,10 @@ def init(
     if mcp != bool(command) or (env and not mcp):
         raise typer.BadParameter("for an MCP server, write: init --mcp [--env NAME] -- COMMAND...")
 
-    from effectgate.importing.draft import CannotGenerate, starter
-    from effectgate.importing.from_mcp import mcp_draft
-    from effectgate.importing.from_openapi import openapi_draft
-    from effectgate.importing.generating import generate, refuse_to_replace
+    from effectgate.scaffold.draft import CannotGenerate, starter
+    from effectgate.scaffold.from_mcp import mcp_draft
+    from effectgate.scaffold.from_openapi import openapi_draft
+    from effectgate.scaffold.generating import generate, refuse_to_replace
 
     with _refusing(as_json, CannotGenerate):
         if command:
@@ -74,7 +74,7 @@ def check(
     import asyncio
 
     from effectgate.config import load_config
-    from effectgate.config.guarantees import guarantees
+    from effectgate.config.checks.guarantees import guarantees
     from effectgate_policies import InvalidPolicy
 
     with _refusing(as_json, InvalidPolicy):
@@ -90,8 +90,8 @@ def check(
 def lock(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Pin the tools of the MCP servers in tools_from, as they are now, in effectgate.lock."""
     from effectgate.config import ConfigError, load_config
-    from effectgate.config.lock_file import lock_path
-    from effectgate.importing.locking import lock_tools
+    from effectgate.config.source.lock_file import lock_path
+    from effectgate.scaffold.locking import lock_tools
 
     with _refusing(as_json):
         changes = lock_tools(config)
@@ -119,7 +119,7 @@ def lock(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
 async def _open_parts(config: "Config", *, with_targets: bool) -> list[str]:
     """As `serve` would, but nothing is connected to. Gives the warnings about the policy."""
     from effectgate.config import ConfigError, Problem
-    from effectgate.config.policy_arguments import unknown_arguments
+    from effectgate.config.checks.policy_arguments import unknown_arguments
     from effectgate_adapters import InvalidTarget
     from effectgate_policies import open_policy
 

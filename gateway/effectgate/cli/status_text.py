@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from effectgate.cli import journal_text
 from effectgate.cli.terminal import Line, Styled, columns, indented
-from effectgate.story import halt_scope
+from effectgate.views.timeline import halt_scope
 from effectgate.wire import Halt, Journal, NewHalt, Seat, Service
 
 

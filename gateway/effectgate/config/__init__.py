@@ -4,8 +4,11 @@
 `compiled` and `plan` are what the gateway works with, and `drafting` leads from one to the other.
 """
 
-from effectgate.config.calls import Call, Prepared
-from effectgate.config.compiled import (
+from effectgate.config.errors import ConfigError, ExpressionError, InvalidArguments, Problem
+from effectgate.config.expressions.cel import Condition, Expression, Scope
+from effectgate.config.loading import load_config
+from effectgate.config.plans.calls import Call, Prepared
+from effectgate.config.plans.compiled import (
     Compensation,
     Config,
     InputLimits,
@@ -18,10 +21,7 @@ from effectgate.config.compiled import (
     Tool,
     Window,
 )
-from effectgate.config.errors import ConfigError, ExpressionError, InvalidArguments, Problem
-from effectgate.config.expressions import Condition, Expression, Scope
-from effectgate.config.loading import load_config
-from effectgate.config.plan import (
+from effectgate.config.plans.plan import (
     Binding,
     Plan,
     PreRead,

@@ -12,7 +12,32 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from effectgate.config.compiled import (
+from effectgate.config.checks.idle_grants import idle_grants, ungranted_compensations
+from effectgate.config.checks.likely_mistakes import (
+    tool_slips,
+    unfilled_variables,
+    with_likely_variables,
+)
+from effectgate.config.checks.outdated import (
+    errors_taken_as_proof,
+    served_configuration,
+    unreviewed_reads,
+)
+from effectgate.config.compile.connections import read_journal, read_listen, read_policies
+from effectgate.config.compile.imports import (
+    Entry,
+    is_importable,
+    likely_reads,
+    read_imports,
+    with_imports,
+)
+from effectgate.config.compile.resources import sharing_resources
+from effectgate.config.compile.targets import build_target
+from effectgate.config.compile.task_kinds import build_task_kinds
+from effectgate.config.compile.tools import build_tool, check_compensation
+from effectgate.config.errors import ConfigError, Problem, suggestion
+from effectgate.config.expressions.templates import leaves
+from effectgate.config.plans.compiled import (
     Config,
     InputLimits,
     RetryBudget,
@@ -21,26 +46,15 @@ from effectgate.config.compiled import (
     Tool,
     Window,
 )
-from effectgate.config.connections import read_journal, read_listen, read_policies
-from effectgate.config.credentials import masked
-from effectgate.config.environment import Environment
-from effectgate.config.errors import ConfigError, Problem, suggestion
-from effectgate.config.idle_grants import idle_grants, ungranted_compensations
-from effectgate.config.imports import Entry, is_importable, likely_reads, read_imports, with_imports
-from effectgate.config.lock_file import lock_path
-from effectgate.config.notify import read_receivers
-from effectgate.config.outdated import errors_taken_as_proof, served_configuration, unreviewed_reads
-from effectgate.config.resources import sharing_resources
-from effectgate.config.settings import ConfigSettings, ServiceSettings, TargetSettings
-from effectgate.config.site import BLANK, Model, Site
-from effectgate.config.slips import tool_slips, unfilled_variables, with_likely_variables
-from effectgate.config.targets import build_target
-from effectgate.config.task_kinds import build_task_kinds
-from effectgate.config.task_settings import TaskKindSettings
-from effectgate.config.templates import leaves
-from effectgate.config.tool_settings import ToolSettings
-from effectgate.config.tools import build_tool, check_compensation
-from effectgate.config.yaml_file import read_yaml
+from effectgate.config.schema.notify import read_receivers
+from effectgate.config.schema.settings import ConfigSettings, ServiceSettings, TargetSettings
+from effectgate.config.schema.task_kinds import TaskKindSettings
+from effectgate.config.schema.tools import ToolSettings
+from effectgate.config.source.credentials import masked
+from effectgate.config.source.environment import Environment
+from effectgate.config.source.location import BLANK, Model, SourceLocation
+from effectgate.config.source.lock_file import lock_path
+from effectgate.config.source.yaml_file import read_yaml
 from effectgate.identity import Directory, InvalidIdentity
 
 _READ_APART = (
@@ -142,7 +156,7 @@ def load_config(
 
 def load_for_journal(path: Path, env: Mapping[str, str] = os.environ) -> Config:
     """With no need of any secret but the journal's own. Raises `ConfigError`."""
-    config, root = load_config(path, env, need_secrets=False), Site(read_yaml(path))
+    config, root = load_config(path, env, need_secrets=False), SourceLocation(read_yaml(path))
     environment = Environment(env, config.folder, need_secrets=True)
     journal = read_journal(_sections(root).get("journal", {}), root.at("journal"), environment)
     if root.problems or journal is None:
@@ -172,11 +186,11 @@ def load_imported_targets(path: Path, env: Mapping[str, str] = os.environ) -> li
     return [target for target in targets.values() if target]
 
 
-def _read(path: Path) -> Site:
+def _read(path: Path) -> SourceLocation:
     if not os.path.lexists(path) and os.access(path.parent, os.X_OK):
         advice = "name another with --config, or write one with `effectgate init`"
         raise ConfigError([Problem(path, 1, f"cannot read the file: there is none; {advice}")])
-    return Site(read_yaml(path))
+    return SourceLocation(read_yaml(path))
 
 
 def _tool(name: str, entry: Entry, targets: Mapping[str, Target | None]) -> Tool | None:
@@ -184,7 +198,7 @@ def _tool(name: str, entry: Entry, targets: Mapping[str, Target | None]) -> Tool
     return tool and replace(tool, imported_from=entry.imported_from, definition=entry.definition)
 
 
-def _sections(root: Site) -> dict[str, Any]:
+def _sections(root: SourceLocation) -> dict[str, Any]:
     data = root.file.data
     if not isinstance(data, dict):
         fault = "is empty" if data is None else "is not a mapping"
@@ -205,7 +219,9 @@ def _sections(root: Site) -> dict[str, Any]:
     }
 
 
-def _entries(model: type[Model], data: dict[str, Any], site: Site) -> dict[str, Model | None]:
+def _entries(
+    model: type[Model], data: dict[str, Any], site: SourceLocation
+) -> dict[str, Model | None]:
     """A section's entries by name. One that is None is broken, and has been reported."""
     entries = site.named_entries(data.get(str(site.location[-1]), {}))
     return {
@@ -214,7 +230,9 @@ def _entries(model: type[Model], data: dict[str, Any], site: Site) -> dict[str, 
     }
 
 
-def _services(data: dict[str, Any], tools: Mapping[str, Entry], root: Site) -> dict[str, Service]:
+def _services(
+    data: dict[str, Any], tools: Mapping[str, Entry], root: SourceLocation
+) -> dict[str, Service]:
     declared = _entries(ServiceSettings, data, root.at("services"))
     implied: dict[str, ServiceSettings | None] = {}
     for name, entry in tools.items():
@@ -246,7 +264,7 @@ def _service(name: str, settings: ServiceSettings) -> Service:
 
 
 def _directory(
-    file: ConfigSettings, env: Mapping[str, str], environment: Environment, root: Site
+    file: ConfigSettings, env: Mapping[str, str], environment: Environment, root: SourceLocation
 ) -> Directory | None:
     build = partial(
         Directory, env=env, folder=environment.folder, need_secrets=environment.need_secrets
@@ -271,7 +289,7 @@ def _not_secret(data: dict[str, Any]) -> list[str]:
 
 
 def _idle_not_secret(
-    file: ConfigSettings, environment: Environment, root: Site
+    file: ConfigSettings, environment: Environment, root: SourceLocation
 ) -> Iterator[Problem]:
     used = environment.names_used()
     tokens = {each.token_env for each in file.principals}

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from effectgate.console import controls, entrance, operations, report, tasks
+from effectgate.console import controls, operations, report, sign_in, tasks
 
 router = APIRouter(include_in_schema=False)
-for _module in (controls, operations, tasks, report, entrance):  # the last catches what is left
+for _module in (controls, operations, tasks, report, sign_in):  # the last catches what is left
     router.include_router(_module.router, prefix="/console")
 
 __all__ = ["router"]

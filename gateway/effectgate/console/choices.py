@@ -1,7 +1,8 @@
 """Which acts a page offers. It only spares people a refusal: the engine judges each one."""
 
-from effectgate import story, wire
+from effectgate import wire
 from effectgate.identity import Principal
+from effectgate.views import timeline
 
 _OPERATORS = frozenset({"accept", "resolve", "resume", "cancel", "revalidate", "compensate"})
 _IN_ORDER = (
@@ -12,7 +13,7 @@ _IN_ORDER = (
 
 def offered(operation: wire.Operation, person: Principal) -> set[str]:
     """Names of commands, and for `resolve` its findings."""
-    commands = [each.split() for each in story.next_commands(operation)]
+    commands = [each.split() for each in timeline.next_commands(operation)]
     verbs, acts = {words[1] for words in commands}, set()
     if "operator" in person.roles:
         acts |= verbs & _OPERATORS

@@ -5,12 +5,13 @@ from collections import Counter
 from fastapi import APIRouter, Response
 
 from effectgate.api.bodies import HaltOrder
+from effectgate.console.context import ConsoleRoute, RequestContext, Visiting, filled, go_to
 from effectgate.console.operations import listed
-from effectgate.console.visit import ConsoleRoute, Visit, Visiting, filled, go_to
-from effectgate.engine import controls, listing
-from effectgate_journal.attention import Need
+from effectgate.interface import controls
+from effectgate.views import listing
 from effectgate_journal.errors import JournalUnavailable, Refused
-from effectgate_journal.queries import Filter
+from effectgate_journal.storage.attention import Need
+from effectgate_journal.storage.queries import Filter
 
 router = APIRouter(route_class=ConsoleRoute)
 
@@ -23,25 +24,25 @@ _SERVICES_SHOWN = 12
 
 @router.get("")
 @router.get("/")
-async def overview(visit: Visiting) -> Response:
-    return await _overview(visit)
+async def overview(context: Visiting) -> Response:
+    return await _overview(context)
 
 
-async def _overview(visit: Visit, refusal: Refused | None = None) -> Response:
-    core, caller = visit.core, visit.caller
+async def _overview(context: RequestContext, refusal: Refused | None = None) -> Response:
+    runtime, caller = context.runtime, context.caller
     try:
-        services = await controls.services(core, caller)
+        services = await controls.services(runtime, caller)
     except JournalUnavailable:  # this read waits behind any backlog, and a halt does not
         services = None
     busiest = sorted(services or (), key=lambda each: -len(each["holding"]) - len(each["waiting"]))
-    recent = await listing.operations(core, caller, Filter(), None, _RECENT_SHOWN)
-    oldest = _oldest_of_each_kind(await visit.needs())
+    recent = await listing.operations(runtime, caller, Filter(), None, _RECENT_SHOWN)
+    oldest = _oldest_of_each_kind(await context.needs())
     exhausted = {"tenant": None, "state": "exhausted"}
-    return await visit.page(
+    return await context.page(
         "overview",
         refusal,
-        stuck=[(need, await listed(visit, need)) for need in oldest],
-        spent_tasks=await listing.tasks(core, caller, exhausted, None, _TASKS_SHOWN),
+        stuck=[(need, await listed(context, need)) for need in oldest],
+        spent_tasks=await listing.tasks(runtime, caller, exhausted, None, _TASKS_SHOWN),
         limits_known=services is not None,
         services=busiest[:_SERVICES_SHOWN],
         service_names=[each["name"] for each in busiest],
@@ -59,16 +60,16 @@ def _oldest_of_each_kind(needs: list[Need]) -> list[Need]:
 
 
 @router.post("")
-async def halt(visit: Visiting) -> Response:
+async def halt(context: Visiting) -> Response:
     try:
-        order = filled(HaltOrder, visit.form)
-        made = await controls.halt(visit.core, visit.caller, **order.model_dump())
+        order = filled(HaltOrder, context.form)
+        made = await controls.halt(context.runtime, context.caller, **order.model_dump())
     except Refused as refusal:
-        return await _overview(visit, refusal)
-    return await visit.page("halted", halt=made)
+        return await _overview(context, refusal)
+    return await context.page("halted", halt=made)
 
 
 @router.post("/halts/{id}/lift")
-async def lift_halt(visit: Visiting, id: str) -> Response:
-    await controls.unhalt(visit.core, visit.caller, id)
+async def lift_halt(context: Visiting, id: str) -> Response:
+    await controls.unhalt(context.runtime, context.caller, id)
     return go_to("/console")

@@ -8,13 +8,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from msgspec import json
 
-from effectgate import story
 from effectgate.console import choices
 from effectgate.durations import format_duration
-from effectgate.engine import statuses
 from effectgate.printable import printable
+from effectgate.views import statuses, timeline
 from effectgate_journal.errors import Refused
-from effectgate_journal.states import State
+from effectgate_journal.model.states import State
 
 # Only one state has the colour of success.
 _STATES = {
@@ -66,7 +65,7 @@ def _templates() -> Environment:
         "seconds": _seconds,
         "age": _age,
         "number": _number,
-        "scope": story.halt_scope,
+        "scope": timeline.halt_scope,
     }
     return templates
 

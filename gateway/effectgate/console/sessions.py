@@ -14,11 +14,11 @@ from typing import Self
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from effectgate.engine import access
-from effectgate.engine.core import Core
 from effectgate.identity import Principal, Unauthenticated
+from effectgate.runtime.runtime import Runtime
 from effectgate_journal.commands import sessions
 from effectgate_journal.errors import Refused
-from effectgate_journal.parties import party
+from effectgate_journal.storage.parties import party
 
 LIFETIME_S = 8 * 3600
 
@@ -52,42 +52,42 @@ class Key:
         return hmac.digest(self.cookie.encode(), purpose.encode(), "sha256")
 
 
-async def sign_in(core: Core, token: str) -> Key:
+async def sign_in(runtime: Runtime, token: str) -> Key:
     """Raises `Refused`, `JournalUnavailable`."""
-    person, key = await _holder(core, token), Key(secrets.token_hex(32))
+    person, key = await _holder(runtime, token), Key(secrets.token_hex(32))
     sealed = key.cipher.encrypt(_NONCE, token.encode(), None)
-    expires_ms = core.now_ms() + LIFETIME_S * 1000
+    expires_ms = runtime.now_ms() + LIFETIME_S * 1000
     session = sessions.Session(person.tenant, person.subject, sealed, expires_ms)
-    await core.commit(sessions.OpenSession(key.session_id, session))
-    _remember(core, key, person)
+    await runtime.commit(sessions.OpenSession(key.session_id, session))
+    _remember(runtime, key, person)
     return key
 
 
-async def signed_in(core: Core, key: Key) -> Principal:
+async def signed_in(runtime: Runtime, key: Key) -> Principal:
     """Raises `Refused`, `JournalUnavailable`."""
-    session = await core.journal.database.read(partial(sessions.find, key.session_id))
-    if session is None or session.expires_ms <= core.now_ms():
+    session = await runtime.journal.database.read(partial(sessions.find, key.session_id))
+    if session is None or session.expires_ms <= runtime.now_ms():
         raise Refused("unauthenticated", "the session has ended")
-    person = await _holder(core, key.cipher.decrypt(_NONCE, session.sealed, None).decode())
-    _remember(core, key, person)
+    person = await _holder(runtime, key.cipher.decrypt(_NONCE, session.sealed, None).decode())
+    _remember(runtime, key, person)
     return person
 
 
-def _remember(core: Core, key: Key, person: Principal) -> None:
+def _remember(runtime: Runtime, key: Key, person: Principal) -> None:
     party.set((person.tenant, person.subject))
-    core.sessions.pop(key.session_id, None)
-    core.sessions[key.session_id] = person
-    if len(core.sessions) > _MOST_REMEMBERED:
-        del core.sessions[next(iter(core.sessions))]
+    runtime.sessions.pop(key.session_id, None)
+    runtime.sessions[key.session_id] = person
+    if len(runtime.sessions) > _MOST_REMEMBERED:
+        del runtime.sessions[next(iter(runtime.sessions))]
 
 
-async def sign_out(core: Core, key: Key) -> None:
-    await core.commit(sessions.CloseSession(key.session_id))
+async def sign_out(runtime: Runtime, key: Key) -> None:
+    await runtime.commit(sessions.CloseSession(key.session_id))
 
 
-async def _holder(core: Core, token: str) -> Principal:
+async def _holder(runtime: Runtime, token: str) -> Principal:
     try:
-        person = await core.setup.config.directory.authenticate(token)
+        person = await runtime.setup.config.directory.authenticate(token)
     except Unauthenticated as error:
         raise Refused("unauthenticated", str(error)) from None
     if not access.oversees(person):

@@ -9,7 +9,7 @@ from effectgate.demo.narration import note, tell
 from effectgate.demo.stage import DemoFailed, Stage
 from effectgate.lab.faults import Fault
 from effectgate.lab.logs import PATIENCE_S
-from effectgate.story import sentence
+from effectgate.views.timeline import sentence
 from effectgate.wire import Operation, State
 
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from effectgate.drills.door import Door, said
 from effectgate.drills.errors import CannotStage
 from effectgate.drills.form import Json
+from effectgate.drills.gateway_api import GatewayApi, said
 
 CARELESS_TRIES = 3
 _PROPOSE = "POST /v1/operations"
@@ -32,7 +32,7 @@ class Errand:
     operations: list[str] = field(default_factory=list)
     """The ids that it has been answered with."""
 
-    def propose(self, door: Door, key: str, wait_s: int) -> Json:
+    def propose(self, door: GatewayApi, key: str, wait_s: int) -> Json:
         body = {"tool": self.tool, "arguments": self.arguments, "task_id": self.task}
         headers = {"Idempotency-Key": self.key or key, "Prefer": f"wait={wait_s}"}
         answer = door.insist(
@@ -43,7 +43,7 @@ class Errand:
         return answer
 
 
-def careful(door: Door, errand: Errand) -> bool:
+def careful(door: GatewayApi, errand: Errand) -> bool:
     """It keeps one key, follows its operation, and believes only `verified`."""
     answer = errand.propose(door, f"{errand.name}-{errand.number}", wait_s=0)
     while _is_under_way(answer) and not door.closed.is_set():
@@ -61,13 +61,15 @@ def _is_under_way(answer: Json) -> bool:
     return said(answer, "terminal") is False and not needs_a_person
 
 
-def careless(door: Door, errand: Errand) -> bool:
+def careless(door: GatewayApi, errand: Errand) -> bool:
     """It takes any answer but 200 as a reason to ask again, under a new key."""
     answers = (errand.propose(door, secrets.token_hex(8), 2) for _ in range(CARELESS_TRIES))
     return any(each["status"] == 200 for each in answers)
 
 
-def own_agent(door: Door, argv: Sequence[str], env: Mapping[str, str], log_file: Path) -> bool:
+def own_agent(
+    door: GatewayApi, argv: Sequence[str], env: Mapping[str, str], log_file: Path
+) -> bool:
     """A user's program. Exiting with 0 is its claim. It is ended when the drill is."""
     try:
         with log_file.open("ab") as log:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from effectgate.config.yaml_file import read_yaml
+from effectgate.config.source.yaml_file import read_yaml
 from effectgate.drills.form import Drill, Json
 from effectgate.lab.messages import LABEL_HEADER, OPERATION_HEADER
 from effectgate.lab.world import CONFIG_FILE

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from effectgate import wire
-from effectgate.config.section import Count, Name, PositiveCount, Section
+from effectgate.config.schema.section import Count, Name, PositiveCount, Section
 from effectgate.drills.form import Drill, Json, Slug
 
 _TOOL, _LAST_STEP = "rotate_certificate", "reload"

@@ -4,7 +4,14 @@ from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
-from effectgate.config.section import Count, Name, PositiveCount, PositiveDuration, Section, written
+from effectgate.config.schema.section import (
+    Count,
+    Name,
+    PositiveCount,
+    PositiveDuration,
+    Section,
+    written,
+)
 from effectgate.drills.checker import patterns
 from effectgate.drills.checker.findings import Dimension, Kind
 from effectgate.drills.sources import FIELDS, check_pattern

@@ -73,8 +73,8 @@ def _end_with_parent() -> None:
 
 def _plant(points: Sequence[FailurePoint]) -> None:
     from effectgate_journal.commands.progress import FinishAttempt
-    from effectgate_journal.database import Database
     from effectgate_journal.journal import Changes, Journal
+    from effectgate_journal.storage.database import Database
 
     submit, write = Journal.submit, Database.write
     tools: dict[str, str] = {}
@@ -91,11 +91,11 @@ def _plant(points: Sequence[FailurePoint]) -> None:
     # `submit` returns too late for the points after a commit: by then a driver may have sent.
     async def write_then_strike(database: Database, work: Any) -> Any:
         changes = await write(database, work)
-        for fact, operation in changes.recorded if isinstance(changes, Changes) else ():
-            boundary = _AFTER_COMMITTING.get(str(fact.__struct_config__.tag))
+        for event, operation in changes.recorded if isinstance(changes, Changes) else ():
+            boundary = _AFTER_COMMITTING.get(str(event.__struct_config__.tag))
             if boundary and operation:
                 tools[operation.id] = operation.tool
-                reach(boundary, operation.id, getattr(fact, "step", None))
+                reach(boundary, operation.id, getattr(event, "step", None))
         return changes
 
     Journal.submit = submit_unless_struck  # type: ignore[method-assign,assignment]

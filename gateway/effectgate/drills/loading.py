@@ -6,8 +6,8 @@ from pathlib import Path
 
 from effectgate.config import ConfigError, Problem
 from effectgate.config.errors import Location, suggestion
-from effectgate.config.site import Site
-from effectgate.config.yaml_file import read_yaml
+from effectgate.config.source.location import SourceLocation
+from effectgate.config.source.yaml_file import read_yaml
 from effectgate.drills.configuring import calls_of, drill_config, patched
 from effectgate.drills.contract import Contract
 from effectgate.drills.form import Drill, Fault, Json, Step, Tally
@@ -35,7 +35,7 @@ def find(names: Sequence[str]) -> list[Path]:
 
 def load(path: Path) -> Drill:
     """Raises `ConfigError`."""
-    site = Site(read_yaml(path))
+    site = SourceLocation(read_yaml(path))
     data, drill = site.file.data, None
     if not isinstance(data, dict):
         site.report("a drill is a mapping, with `steps` and what must hold")

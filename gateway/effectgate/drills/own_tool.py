@@ -13,13 +13,13 @@ from typing import Any
 
 from effectgate.config import Config, InvalidArguments, load_config
 from effectgate.config.errors import suggestion
-from effectgate.config.yaml_file import read_yaml
+from effectgate.config.source.yaml_file import read_yaml
 from effectgate.drills.configuring import calls_of, patched, steps_of, targets_of
 from effectgate.drills.errors import CannotStage
 from effectgate.drills.form import Drill, Json
 from effectgate.drills.proxy import Proxy
+from effectgate.key_value_args import InvalidPair, read_pairs
 from effectgate.lab.world import World
-from effectgate.pairs import InvalidPair, read_pairs
 from effectgate_adapters.http.settings import HttpSettings
 
 _RECOVERY_DEADLINE = "15s"

@@ -14,7 +14,7 @@ from effectgate.drills.form import Drill, Json
 from effectgate.drills.stage import Means, Stage, open_stage
 from effectgate.drills.steps import Player
 from effectgate.drills.witness import Testimony, Witness
-from effectgate.importing.locking import lock_tools
+from effectgate.scaffold.locking import lock_tools
 
 _LANDING_S = 30
 _MOST_READINGS = 5

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from effectgate import wire
 from effectgate.config.errors import suggestion
-from effectgate_journal import facts
+from effectgate_journal.model import events
 
 _AT_A_TARGET = ("service", "tool", "step", "operation", "call", "after", "time")
 FIELDS: dict[str, Collection[str]] = {
@@ -33,7 +33,7 @@ _VALUES: dict[tuple[str, str], Collection[str]] = {
     ("requests", "kind"): ("send", "lookup", "probe", "read", "other"),
     ("operations", "state"): _STATES,
     ("events", "state"): _STATES,
-    ("events", "type"): [each.__struct_config__.tag for each in get_args(facts.Fact)],
+    ("events", "type"): [each.__struct_config__.tag for each in get_args(events.Event)],
 }
 
 

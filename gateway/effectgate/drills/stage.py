@@ -15,10 +15,10 @@ from typing import Literal
 from effectgate.drills import injecting
 from effectgate.drills.agents import Errand
 from effectgate.drills.configuring import drill_config, labelled, patched, without_idle_targets
-from effectgate.drills.door import Door
 from effectgate.drills.errors import OutOfTime
 from effectgate.drills.fleet import Fleet
 from effectgate.drills.form import Drill, Fault, Json
+from effectgate.drills.gateway_api import GatewayApi
 from effectgate.drills.servers import Server, opa_server
 from effectgate.identity.tokens import new_token, token_sha256
 from effectgate.lab.world import World, install_job
@@ -69,7 +69,7 @@ class Stage:
         self.tokens: dict[str, str] = {}
         self.env = _environment(self.world, drill) | {"XDG_STATE_HOME": str(folder / "state")}
         self.fleet = Fleet(folder, drill.replicas, self.as_served(), self.env)
-        self.door = Door(self.fleet, self.tokens)
+        self.door = GatewayApi(self.fleet, self.tokens)
         cleanup.callback(self.fleet.kill)
         cleanup.callback(self.door.closed.set)
         self.began_s = time.time()

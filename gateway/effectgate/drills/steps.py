@@ -8,9 +8,9 @@ from typing import Any
 from effectgate.config import load_config
 from effectgate.drills import agents, direct
 from effectgate.drills.configuring import patched
-from effectgate.drills.door import is_served, said
 from effectgate.drills.errors import CannotStage
 from effectgate.drills.form import Json, Step
+from effectgate.drills.gateway_api import is_served, said
 from effectgate.drills.loading import REFERENCE
 from effectgate.drills.stage import JOURNAL_FILE, Stage
 from effectgate.drills.witness import OPERATOR, Testimony, Witness

@@ -7,19 +7,20 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from effectgate.engine.core import Core
-from effectgate.engine.manifests import actor_of
-from effectgate.engine.redaction import OVERSEERS
 from effectgate.identity import Principal, Role
 from effectgate.identity.principal import EVERY_TENANT
+from effectgate.payloads.manifests import actor_of
+from effectgate.payloads.redaction import OVERSEERS
+from effectgate.runtime.runtime import Runtime
 from effectgate.telemetry.instruments import REFUSALS
-from effectgate_journal import facts, queries
 from effectgate_journal.commands.admission import Refuse
-from effectgate_journal.commands.people import RenewProposer, renews
+from effectgate_journal.commands.operator_actions import RenewProposer, renews
 from effectgate_journal.errors import JournalUnavailable, Refused
-from effectgate_journal.halts import Halt
-from effectgate_journal.operation import Operation, Reason
-from effectgate_journal.tasks import Task
+from effectgate_journal.model import events
+from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.operation import Operation, Reason
+from effectgate_journal.model.tasks import Task
+from effectgate_journal.storage import queries
 
 _REFUSAL_PATIENCE_S = 0.5
 _LONGEST_NAME = 200
@@ -60,12 +61,12 @@ def tenant_meant(caller: Principal, named: str | None) -> str | None:
     return caller.tenant
 
 
-async def find(core: Core, caller: Principal, operation_id: str) -> Operation:
+async def find(runtime: Runtime, caller: Principal, operation_id: str) -> Operation:
     """An operation that the caller may not see is one that does not exist."""
-    operation = await core.journal.database.read(partial(queries.operation, operation_id))
+    operation = await runtime.journal.database.read(partial(queries.operation, operation_id))
     if operation is None or not _may_see(caller, operation):
         raise Refused("not_found", f"there is no operation {operation_id[:_LONGEST_NAME]}")
-    return await renew_proposer(core, caller, core.watches.shared(operation))
+    return await renew_proposer(runtime, caller, runtime.watches.shared(operation))
 
 
 def _may_see(caller: Principal, operation: Operation) -> bool:
@@ -74,8 +75,8 @@ def _may_see(caller: Principal, operation: Operation) -> bool:
     return caller.tenant == operation.tenant and operation.proposed_by(caller.subject)
 
 
-async def find_task(core: Core, caller: Principal, task_id: str) -> Task:
-    task = await core.journal.database.read(partial(queries.task, task_id))
+async def find_task(runtime: Runtime, caller: Principal, task_id: str) -> Task:
+    task = await runtime.journal.database.read(partial(queries.task, task_id))
     if task is None or not may_see_task(caller, task):
         raise Refused("not_found", f"there is no task {task_id[:_LONGEST_NAME]}")
     return task
@@ -98,7 +99,7 @@ def works_on(caller: Principal, task: Task) -> bool:
     return is_agent and task.is_worked_by(caller.subject)
 
 
-def may_see_halt(core: Core, caller: Principal, halt: Halt) -> bool:
+def may_see_halt(runtime: Runtime, caller: Principal, halt: Halt) -> bool:
     """A halt on a subject in every tenant is shown only where that subject is known to be."""
     if caller.tenant not in (EVERY_TENANT, halt.tenant or caller.tenant):
         return False
@@ -106,65 +107,65 @@ def may_see_halt(core: Core, caller: Principal, halt: Halt) -> bool:
         return True
     if caller.tenant in (EVERY_TENANT, halt.tenant):
         return oversees(caller)
-    return oversees(caller) and names_a_principal(core, halt.subject, caller.tenant)
+    return oversees(caller) and names_a_principal(runtime, halt.subject, caller.tenant)
 
 
-def names_a_principal(core: Core, subject: str, tenant: str | None) -> bool:
+def names_a_principal(runtime: Runtime, subject: str, tenant: str | None) -> bool:
     """Whether a static principal of this name can act in the tenant. None means any tenant."""
-    known = core.setup.config.directory.find(subject)
+    known = runtime.setup.config.directory.find(subject)
     return any(tenant is None or each.tenant in (tenant, EVERY_TENANT) for each in known)
 
 
-async def renew_proposer(core: Core, caller: Principal, operation: Operation) -> Operation:
+async def renew_proposer(runtime: Runtime, caller: Principal, operation: Operation) -> Operation:
     """A proposer who comes back with a later token keeps the operation's authority alive."""
     if caller.issuer and not operation.ending and renews(actor_of(caller), operation.proposer):
-        return await core.commit(RenewProposer(operation.id, actor_of(caller)))
+        return await runtime.commit(RenewProposer(operation.id, actor_of(caller)))
     return operation
 
 
 @asynccontextmanager
 async def refusals_journaled(
-    core: Core,
+    runtime: Runtime,
     caller: Principal,
     *,
     tool: str | None = None,
     about: Operation | None = None,
-    notes: list[facts.Note] | None = None,
+    notes: list[events.Note] | None = None,
 ) -> AsyncIterator[None]:
     try:
         yield
     except Refused as refusal:
-        await journal_refusal(core, caller, refusal, tool=tool, about=about, notes=notes)
+        await journal_refusal(runtime, caller, refusal, tool=tool, about=about, notes=notes)
         raise
 
 
 async def journal_refusal(
-    core: Core,
+    runtime: Runtime,
     caller: Principal,
     refusal: Refused,
     *,
     tool: str | None = None,
     about: Operation | None = None,
-    notes: list[facts.Note] | None = None,
+    notes: list[events.Note] | None = None,
 ) -> None:
     """A refusal stands whether or not the journal could take it."""
     if refusal.refusal_id:
         return
-    if not core.allowance.has_room(caller, core.now_ms()):
-        core.allowance.skip(caller)
+    if not runtime.refusal_quota.has_room(caller, runtime.now_ms()):
+        runtime.refusal_quota.skip(caller)
         REFUSALS.labels(refusal.code).inc()
         return
-    core.allowance.charge(caller, core.now_ms())
-    hide = core.setup.credentials()  # a refusal may quote what its caller typed
-    fact = facts.RequestRefused(
-        core.new_id("ref"),
+    runtime.refusal_quota.charge(caller, runtime.now_ms())
+    hide = runtime.setup.credentials()  # a refusal may quote what its caller typed
+    event = events.RequestRefused(
+        runtime.new_id("ref"),
         caller.subject,
         Reason(refusal.code, hide(str(refusal))[:_LONGEST_MESSAGE]),
         tool and hide(tool)[:_LONGEST_NAME],
         about.id if about else None,
-        core.allowance.take_skipped(caller),
+        runtime.refusal_quota.take_skipped(caller),
     )
-    command = Refuse(about.tenant if about else caller.tenant, fact, tuple(notes or ()))
+    command = Refuse(about.tenant if about else caller.tenant, event, tuple(notes or ()))
     with suppress(JournalUnavailable):
-        await core.journal.submit(command, timeout_s=_REFUSAL_PATIENCE_S)
-        refusal.refusal_id = fact.id
+        await runtime.journal.submit(command, timeout_s=_REFUSAL_PATIENCE_S)
+        refusal.refusal_id = event.id

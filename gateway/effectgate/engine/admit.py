@@ -12,31 +12,33 @@ from msgspec.structs import replace
 
 from effectgate import wire
 from effectgate.config import ExpressionError, InvalidArguments, Prepared, Tool
-from effectgate.engine import access, views
-from effectgate.engine.aside import aside
-from effectgate.engine.byte_budget import footprint
-from effectgate.engine.core import Core, Stage, Ticket
+from effectgate.engine import access
 from effectgate.engine.decisions import as_recorded, decide, policy_unavailable
-from effectgate.engine.manifests import draft_operation, keyed_id, manifest_of, scope_of
-from effectgate.engine.masking import REDACTED, paths_to_hidden, redacted
-from effectgate.engine.pacing import give_way
-from effectgate.engine.questions import first_phase, policy_input
-from effectgate.engine.redaction import NO_ARGUMENT, carries_mask, protected, redaction
-from effectgate.engine.setup import Setup
+from effectgate.engine.policy_input import first_phase, policy_input
 from effectgate.engine.shedding import shed_flood
-from effectgate.engine.tracing import current_trace, span
 from effectgate.engine.ungranted import effort_for
 from effectgate.engine.validate import probe_again
 from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
+from effectgate.payloads.manifests import draft_operation, keyed_id, manifest_of, scope_of
+from effectgate.payloads.masking import REDACTED, paths_to_hidden, redacted
+from effectgate.payloads.redaction import NO_ARGUMENT, carries_mask, protected, redaction
+from effectgate.runtime.aside import aside
+from effectgate.runtime.byte_budget import footprint
+from effectgate.runtime.pacing import give_way
+from effectgate.runtime.runtime import Runtime, Stage, Ticket
+from effectgate.runtime.setup import Setup
+from effectgate.telemetry.spans import current_trace, span
+from effectgate.views import documents
 from effectgate_adapters import ToolsUnavailable
-from effectgate_journal import facts, queries
 from effectgate_journal.commands.admission import Admission, Admit, Deny
 from effectgate_journal.commands.answers import OweAnswer
 from effectgate_journal.commands.dispatch import Intent
-from effectgate_journal.commands.duplicates import Candidate, PossibleDuplicate, Recheck
 from effectgate_journal.errors import JournalUnavailable, Refused
-from effectgate_journal.operation import Json, Operation
+from effectgate_journal.model import events
+from effectgate_journal.model.operation import Json, Operation
+from effectgate_journal.rules.duplicates import Candidate, PossibleDuplicate, Recheck
+from effectgate_journal.storage import queries
 from effectgate_policies import PolicyUnavailable
 
 _MOST_ADMITTING = 1000
@@ -77,133 +79,135 @@ class Proposal:
     """False if the caller has asked for an answer at once, and so will be told to wait."""
 
 
-async def propose(core: Core, caller: Principal, proposal: Proposal) -> Admission:
+async def propose(runtime: Runtime, caller: Principal, proposal: Proposal) -> Admission:
     """The operation, new, replayed or denied. Raises `Refused`, `Fenced`, `JournalUnavailable`."""
-    if core.stage is not Stage.RUNNING:
+    if runtime.stage is not Stage.RUNNING:
         raise JournalUnavailable(_SHUTTING_DOWN)
     if not (proposal.compensates or proposal.repeat_of):  # these need no place of their own
-        await shed_flood(core, caller, proposal.tool)
-    with _place(core, caller):
-        admission = await _propose(core, caller, proposal)
+        await shed_flood(runtime, caller, proposal.tool)
+    with _place(runtime, caller):
+        admission = await _propose(runtime, caller, proposal)
     if admission.replayed:
-        return Admission(await access.renew_proposer(core, caller, admission.operation), True)
+        return Admission(await access.renew_proposer(runtime, caller, admission.operation), True)
     return admission
 
 
 @contextmanager
-def _place(core: Core, caller: Principal) -> Iterator[None]:
+def _place(runtime: Runtime, caller: Principal) -> Iterator[None]:
     """Costly checks can keep a caller's places for minutes, so no caller may have them all."""
     party = caller.tenant, caller.subject
-    has_its_share = core.admitting_by[party] >= _MOST_ADMITTING * _ONE_CALLERS_SHARE
-    if has_its_share or core.admitting >= _MOST_ADMITTING:
+    has_its_share = runtime.admitting_by[party] >= _MOST_ADMITTING * _ONE_CALLERS_SHARE
+    if has_its_share or runtime.admitting >= _MOST_ADMITTING:
         raise Refused("queue_full", "this gateway is overloaded", retry_after_ms=1000)
-    core.admitting += 1
-    core.admitting_by[party] += 1
+    runtime.admitting += 1
+    runtime.admitting_by[party] += 1
     try:
         yield
     finally:
-        core.admitting -= 1
-        core.admitting_by -= Counter([party])
+        runtime.admitting -= 1
+        runtime.admitting_by -= Counter([party])
 
 
-async def _propose(core: Core, caller: Principal, proposal: Proposal) -> Admission:
+async def _propose(runtime: Runtime, caller: Principal, proposal: Proposal) -> Admission:
     try:
         try:
-            admission = await _admit_under_one_setup(core, caller, proposal, None)
+            admission = await _admit_under_one_setup(runtime, caller, proposal, None)
         except PossibleDuplicate as duplicate:
             if not duplicate.needs_recheck:
                 raise
-            recheck = Recheck(duplicate.earlier.id, await probe_again(core, duplicate.earlier))
-            admission = await _admit_under_one_setup(core, _still(core, caller), proposal, recheck)
+            recheck = Recheck(duplicate.earlier.id, await probe_again(runtime, duplicate.earlier))
+            admission = await _admit_under_one_setup(
+                runtime, _still(runtime, caller), proposal, recheck
+            )
     except Refused as refusal:
         if isinstance(refusal, PossibleDuplicate):
-            shown = views.operation(core, refusal.earlier, caller)
+            shown = documents.operation(runtime, refusal.earlier, caller)
             refusal.details = {name: value for name, value in shown.items() if name in _OF_EARLIER}
         if proposal.fetched and not access.oversees(caller):  # a policy may quote arguments
             refusal.args = (redacted(proposal.arguments, proposal.fetched)[1](str(refusal)),)
         if refusal.refusal_id:
-            core.allowance.charge(caller, core.now_ms())
-        await access.journal_refusal(core, caller, refusal, tool=proposal.tool)
+            runtime.refusal_quota.charge(caller, runtime.now_ms())
+        await access.journal_refusal(runtime, caller, refusal, tool=proposal.tool)
         raise
     return admission
 
 
-async def dry_run(core: Core, caller: Principal, proposal: Proposal) -> wire.DryRun:
-    setup = core.setup
-    with _place(core, caller):
-        tool, draft, _ = await _draft(core, setup, caller, proposal)
-        await _first_request(core, setup, caller, tool, draft)
+async def dry_run(runtime: Runtime, caller: Principal, proposal: Proposal) -> wire.DryRun:
+    setup = runtime.setup
+    with _place(runtime, caller):
+        tool, draft, _ = await _draft(runtime, setup, caller, proposal)
+        await _first_request(runtime, setup, caller, tool, draft)
     await give_way(len(draft.manifest))
     try:
-        asked = policy_input(first_phase(draft), caller, draft, core.now_ms(), core.data_key)
+        asked = policy_input(first_phase(draft), caller, draft, runtime.now_ms(), runtime.data_key)
         decision = as_recorded(await setup.policy.decide(asked))
     except PolicyUnavailable as error:
         raise policy_unavailable(error) from None
-    halts = await core.journal.database.read(partial(queries.halts_on, draft))
+    halts = await runtime.journal.database.read(partial(queries.halts_on, draft))
     bars = [halt.as_reason for halt in halts]
-    latest = await core.journal.database.read(queries.quarantine)
+    latest = await runtime.journal.database.read(queries.quarantine)
     if latest and latest.release is None and draft.kind == "mutation":
         bars.append(latest.as_reason)
-    return views.dry_run(draft, core.data_key, decision, bars)
+    return documents.dry_run(draft, runtime.data_key, decision, bars)
 
 
 async def _admit_under_one_setup(
-    core: Core, caller: Principal, proposal: Proposal, recheck: Recheck | None
+    runtime: Runtime, caller: Principal, proposal: Proposal, recheck: Recheck | None
 ) -> Admission:
-    while (admission := await _admit(core, core.setup, caller, proposal, recheck)) is None:
-        caller = _still(core, caller)
+    while (admission := await _admit(runtime, runtime.setup, caller, proposal, recheck)) is None:
+        caller = _still(runtime, caller)
     return admission
 
 
 async def _admit(
-    core: Core, setup: Setup, caller: Principal, proposal: Proposal, recheck: Recheck | None
+    runtime: Runtime, setup: Setup, caller: Principal, proposal: Proposal, recheck: Recheck | None
 ) -> Admission | None:
     """None if the configuration changed while the call was being judged."""
-    tool, draft, alias = await _draft(core, setup, caller, proposal)
+    tool, draft, alias = await _draft(runtime, setup, caller, proposal)
     compared = await _matches_lock(setup, tool)
     key = proposal.key if draft.kind == "mutation" else None
     own_id = draft.id
     if key is not None:
         draft = replace(draft, id=keyed_id(setup.config.deployment, draft, key))
-    prepared = await _first_request(core, setup, caller, tool, draft)
+    prepared = await _first_request(runtime, setup, caller, tool, draft)
     await give_way(len(draft.manifest))
-    notes: list[facts.Note] = []
+    notes: list[events.Note] = []
     try:
-        asked = policy_input(first_phase(draft), caller, draft, core.now_ms(), core.data_key)
+        asked = policy_input(first_phase(draft), caller, draft, runtime.now_ms(), runtime.data_key)
         decision = await decide(setup, asked, notes)
         may_send = compared and decision.allow and not decision.approvals_required
         if may_send and (setup.policy.custom or setup.shadow) and draft.kind == "mutation":
-            asked = policy_input("dispatch", caller, draft, core.now_ms(), core.data_key)
+            asked = policy_input("dispatch", caller, draft, runtime.now_ms(), runtime.data_key)
             second = await decide(setup, asked, notes)
             may_send = second.allow and not second.approvals_required
     except PolicyUnavailable as error:
         raise policy_unavailable(error) from None
-    if core.stage is Stage.STOPPED:  # nobody would send it, and it would be left in doubt
+    if runtime.stage is Stage.STOPPED:  # nobody would send it, and it would be left in doubt
         raise JournalUnavailable(_SHUTTING_DOWN)
-    if setup is not core.setup:
+    if setup is not runtime.setup:
         return None
 
     def candidate(draft: Operation) -> Candidate:
         goes_elsewhere = partial(setup.goes_elsewhere, tool.plan)
         return Candidate(draft, key, tool.repeat_window_ms, alias, goes_elsewhere, recheck)
 
-    refusal_id = core.new_id("ref")
-    on_record = core.allowance.is_clear(caller, core.now_ms())
+    refusal_id = runtime.new_id("ref")
+    on_record = runtime.refusal_quota.is_clear(caller, runtime.now_ms())
     if not decision.allow:
         if not on_record:
             raise Refused("forbidden", _DENIED_TOO_OFTEN)
         size_bytes = len(draft.manifest.encode()) + len(
             draft.encrypted_arguments or draft.ordered_arguments or ""
         )
-        core.allowance.charge(caller, core.now_ms(), size_bytes)
-        hide = redaction(None, draft, core.data_key)[1]
+        runtime.refusal_quota.charge(caller, runtime.now_ms(), size_bytes)
+        hide = redaction(None, draft, runtime.data_key)[1]
         reasons = tuple(replace(each, message=hide(each.message)) for each in decision.reasons)
         denial = Deny(candidate(replace(draft, id=own_id)), tuple(notes), reasons, refusal_id)
-        return Admission(await core.commit(denial))
+        return Admission(await runtime.commit(denial))
     target = prepared.target if prepared else None
     first = tool.plan.steps[0]
     intent = Intent(
-        core.new_id("att"),
+        runtime.new_id("att"),
         target,
         first.timeout_ms,
         lookup_finds=first.lookup_finds,
@@ -216,37 +220,39 @@ async def _admit(
         answer_owed=draft.known_by_content and not proposal.waits,
     )
     party, size_bytes = footprint(draft)
-    fits = bool(draft.compensates) or core.unsettled.fits(intent.attempt_id, party, size_bytes)
+    fits = bool(draft.compensates) or runtime.unsettled.fits(intent.attempt_id, party, size_bytes)
     command = Admit(
         candidate(draft),
         tuple(notes),
-        core.lease,
+        runtime.lease,
         intent if may_send else None,
         refusal_id if on_record else None,
         proposal.reason,
         fits,
     )
     with (
-        core.ticketed(intent.attempt_id, Ticket(setup, prepared, core.now_ms())),
+        runtime.ticketed(intent.attempt_id, Ticket(setup, prepared, runtime.now_ms())),
         span("commit", draft.id, command="Admit"),
     ):
         try:
             if fits:  # until its driver reserves it
-                core.unsettled.reserve(intent.attempt_id, party, size_bytes)
-            admission = await core.commit(command, len(draft.encrypted_arguments or draft.manifest))
+                runtime.unsettled.reserve(intent.attempt_id, party, size_bytes)
+            admission = await runtime.commit(
+                command, len(draft.encrypted_arguments or draft.manifest)
+            )
         except (JournalUnavailable, asyncio.CancelledError) as error:
             if draft.known_by_content:  # it may go on without a caller that knows of it
-                core.insist_later(draft.id, OweAnswer(draft.id))
+                runtime.commit_in_background(draft.id, OweAnswer(draft.id))
             is_in_doubt = isinstance(error, JournalUnavailable) and error.maybe_committed
             if is_in_doubt and key is None and _is_new_each_time(tool, draft):
-                core.abandon_ticket(intent.attempt_id)
+                runtime.abandon_ticket(intent.attempt_id)
                 raise JournalUnavailable(
                     str(error), maybe_committed=True, operation_id=draft.id
                 ) from error
             raise
         finally:
-            core.unsettled.release(intent.attempt_id)
-    core.keep_ticket_if_used(intent.attempt_id, admission.operation)
+            runtime.unsettled.release(intent.attempt_id)
+    runtime.keep_ticket_if_used(intent.attempt_id, admission.operation)
     return admission
 
 
@@ -257,7 +263,7 @@ def _is_new_each_time(tool: Tool, draft: Operation) -> bool:
 
 
 async def _draft(
-    core: Core, setup: Setup, caller: Principal, proposal: Proposal
+    runtime: Runtime, setup: Setup, caller: Principal, proposal: Proposal
 ) -> tuple[Tool, Operation, Operation]:
     """The tool, the draft, and the alias by which the draft is also recognised."""
     original = proposal.compensates
@@ -269,15 +275,15 @@ async def _draft(
         raise Refused("unknown_tool", f"there is no tool {proposal.tool[:200]!r}")
     task = None
     if proposal.task_id is not None:
-        task = await access.find_task(core, caller, proposal.task_id)
+        task = await access.find_task(runtime, caller, proposal.task_id)
         access.require_part_in(caller, task)
     elif original and original.task_id:
-        task = await core.journal.database.read(partial(queries.task, original.task_id))
+        task = await runtime.journal.database.read(partial(queries.task, original.task_id))
     party, size_bytes = (caller.tenant, caller.subject), len(encode(proposal.arguments))
-    permit = None if original else partial(effort_for, core, setup, caller, tool, size_bytes)
+    permit = None if original else partial(effort_for, runtime, setup, caller, tool, size_bytes)
     drafted = partial(
         draft_operation,
-        *(core.new_id("op"), tool, proposal.arguments, caller, tenant, task),
+        *(runtime.new_id("op"), tool, proposal.arguments, caller, tenant, task),
         for_admission=True,
     )
     try:
@@ -288,13 +294,13 @@ async def _draft(
         raise Refused("invalid_arguments", _CARRIES_MASK)
     earlier = original
     if original:
-        draft = _as_compensation(core, setup, draft, original, proposal)
+        draft = _as_compensation(runtime, setup, draft, original, proposal)
     elif proposal.repeat_of is not None and draft.kind == "mutation" and not draft.hinted_read:
-        earlier = await access.find(core, caller, proposal.repeat_of)
+        earlier = await access.find(runtime, caller, proposal.repeat_of)
         redact = tuple(dict.fromkeys((*draft.redact, *earlier.redact)))
         draft = replace(draft, repeat_of=earlier.id, redact=redact, fetched=earlier.fetched)
         draft = replace(draft, encrypted_echoes=earlier.encrypted_echoes)
-    protect = partial(protected, draft, tool, core.data_key, earlier)
+    protect = partial(protected, draft, tool, runtime.data_key, earlier)
     draft, alias = await aside(party, protect, size_bytes)
     if proposal.manifest_digest not in (None, draft.manifest_digest):
         raise Refused(
@@ -306,11 +312,11 @@ async def _draft(
 
 
 def _as_compensation(
-    core: Core, setup: Setup, draft: Operation, original: Operation, proposal: Proposal
+    runtime: Runtime, setup: Setup, draft: Operation, original: Operation, proposal: Proposal
 ) -> Operation:
     """It redacts its tool's paths, and wherever the original's secrets or a credential went."""
     arguments = manifest_of(draft)["arguments"]
-    maskers = redaction(setup.config, original, core.data_key)[1], setup.credentials()
+    maskers = redaction(setup.config, original, runtime.data_key)[1], setup.credentials()
     paths = [
         *draft.redact,
         *proposal.secret,
@@ -319,7 +325,7 @@ def _as_compensation(
     echoes = maskers[0].values
     return replace(
         draft,
-        encrypted_echoes=core.data_key.encrypt(echoes) if echoes else None,
+        encrypted_echoes=runtime.data_key.encrypt(echoes) if echoes else None,
         compensates=original.id,
         forced=proposal.forced,
         redact=tuple(dict.fromkeys(paths)) or ((NO_ARGUMENT,) if echoes else ()),
@@ -339,7 +345,7 @@ async def _matches_lock(setup: Setup, tool: Tool) -> bool:
 
 
 async def _first_request(
-    core: Core, setup: Setup, caller: Principal, tool: Tool, draft: Operation
+    runtime: Runtime, setup: Setup, caller: Principal, tool: Tool, draft: Operation
 ) -> Prepared | None:
     """None if it must wait for pre-reads."""
     if tool.plan.before:
@@ -347,16 +353,16 @@ async def _first_request(
     try:
         return await aside(
             (caller.tenant, caller.subject),
-            lambda: tool.plan.steps[0].call.prepare(scope_of(draft, core.data_key)),
+            lambda: tool.plan.steps[0].call.prepare(scope_of(draft, runtime.data_key)),
             len(draft.encrypted_arguments or draft.manifest),
-            None if draft.compensates else partial(effort_for, core, setup, caller, tool, 0),
+            None if draft.compensates else partial(effort_for, runtime, setup, caller, tool, 0),
         )
     except ExpressionError as error:
         raise Refused("invalid_arguments", str(error)) from None
 
 
-def _still(core: Core, caller: Principal) -> Principal:
-    current = core.setup.config.directory.current(caller)
+def _still(runtime: Runtime, caller: Principal) -> Principal:
+    current = runtime.setup.config.directory.current(caller)
     if current is None:
         raise Refused("unauthenticated", f"{caller.subject} is no longer a principal")
     return current

@@ -5,32 +5,33 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
 
-from effectgate.engine.manifests import true_manifest
-from effectgate.engine.setup import Setup
-from effectgate.engine.tracing import span
-from effectgate_journal import facts, queries
-from effectgate_journal.encryption import DataKey
+from effectgate.payloads.manifests import true_manifest
+from effectgate.runtime.setup import Setup
+from effectgate.telemetry.spans import span
 from effectgate_journal.errors import Refused
-from effectgate_journal.locations import read_only
-from effectgate_journal.operation import Reason
+from effectgate_journal.model import events
+from effectgate_journal.model.encryption import DataKey
+from effectgate_journal.model.operation import Reason
+from effectgate_journal.storage import queries
+from effectgate_journal.storage.locations import read_only
 from effectgate_policies import Decision, Policy, PolicyInput, PolicyUnavailable
 
 _SHADOW_TIMEOUT_S = 0.25
 
 
 async def decide(
-    setup: Setup, policy_input: PolicyInput, notes: list[facts.Note]
-) -> facts.Decision:
+    setup: Setup, policy_input: PolicyInput, notes: list[events.Note]
+) -> events.Decision:
     """Adds what is to be journaled to `notes`. Raises `PolicyUnavailable`."""
     about = policy_input["operation"]
     with span("decision", about["id"] if about else "", phase=policy_input["phase"]):
         live = as_recorded(await setup.policy.decide(policy_input))
     asked = {name: value for name, value in policy_input.items() if name != "manifest"}
-    notes.append(facts.Decided(asked, live))
+    notes.append(events.Decided(asked, live))
     if setup.shadow:
         shadow = await _ask_shadow(setup.shadow, policy_input)
         if (shadow.allow, shadow.approvals_required) != (live.allow, live.approvals_required):
-            notes.append(facts.ShadowDisagreed(policy_input["phase"], live, shadow))
+            notes.append(events.ShadowDisagreed(policy_input["phase"], live, shadow))
     return live
 
 
@@ -38,18 +39,18 @@ def policy_unavailable(error: PolicyUnavailable) -> Refused:
     return Refused("policy_unavailable", str(error), retry_after_ms=1000)
 
 
-def as_recorded(decision: Decision) -> facts.Decision:
+def as_recorded(decision: Decision) -> events.Decision:
     reasons = tuple(Reason(each.code, each.message) for each in decision.reasons)
-    return facts.Decision(decision.allow, decision.approvals_required, reasons, decision.revision)
+    return events.Decision(decision.allow, decision.approvals_required, reasons, decision.revision)
 
 
-async def _ask_shadow(shadow: Policy, policy_input: PolicyInput) -> facts.Decision:
+async def _ask_shadow(shadow: Policy, policy_input: PolicyInput) -> events.Decision:
     try:
         async with asyncio.timeout(_SHADOW_TIMEOUT_S):
             return as_recorded(await shadow.decide(policy_input))
     except (PolicyUnavailable, TimeoutError) as error:
         reason = Reason("policy_unavailable", str(error) or "the shadow policy was too slow")
-        return facts.Decision(False, 0, (reason,), shadow.revision)
+        return events.Decision(False, 0, (reason,), shadow.revision)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,12 +65,12 @@ class Recorded:
 def recorded_decisions(journal_url: str, key: DataKey | None) -> Iterator[Recorded]:
     """Every decision in a journal, oldest first. Raises `JournalError`."""
     with read_only(journal_url) as connection:
-        for event, operation in queries.all_events(connection):
-            fact = event.fact
-            if operation and isinstance(fact, facts.Decided):
+        for stored, operation in queries.all_events(connection):
+            event = stored.event
+            if operation and isinstance(event, events.Decided):
                 manifest = true_manifest(operation, key)
-                if fact.tool_revision:
-                    manifest |= {"tool_revision": fact.tool_revision, "resource": fact.resource}
-                policy_input = cast(PolicyInput, {**fact.input, "manifest": manifest})
-                allow, required = fact.ruling.allow, fact.ruling.approvals_required
-                yield Recorded(operation.id, event.at_ms, policy_input, allow, required)
+                if event.tool_revision:
+                    manifest |= {"tool_revision": event.tool_revision, "resource": event.resource}
+                policy_input = cast(PolicyInput, {**event.input, "manifest": manifest})
+                allow, required = event.ruling.allow, event.ruling.approvals_required
+                yield Recorded(operation.id, stored.at_ms, policy_input, allow, required)

@@ -9,18 +9,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from effectgate.config import Plan
-from effectgate.engine import reconcile, sending, validate
-from effectgate.engine.authority import OUTAGES
-from effectgate.engine.byte_budget import footprint
-from effectgate.engine.core import Core, Stage
+from effectgate.engine import reconcile, send, validate
+from effectgate.engine.authorize import OUTAGES
 from effectgate.engine.dispatch import dispatch
-from effectgate.engine.moves import Circumstances, Do, Rest, next_move
-from effectgate.engine.watching import Watch
-from effectgate_journal import facts
+from effectgate.engine.next_action import Circumstances, Do, Sleep, next_action
+from effectgate.runtime.byte_budget import footprint
+from effectgate.runtime.runtime import Runtime, Stage
+from effectgate.runtime.watches import Watch
 from effectgate_journal.commands.progress import Conclude
 from effectgate_journal.errors import Fenced, JournalUnavailable, Undecryptable
-from effectgate_journal.operation import Operation, Reason, Stop
-from effectgate_journal.states import State
+from effectgate_journal.model import events
+from effectgate_journal.model.operation import Operation, Reason, Stop
+from effectgate_journal.model.states import State
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ class _LastAsked:
 
 
 class Driver:
-    def __init__(self, core: Core, watch: Watch) -> None:
-        self._core = core
+    def __init__(self, runtime: Runtime, watch: Watch) -> None:
+        self._runtime = runtime
         self._watch = watch
         self._asked = _LastAsked(nudges=watch.nudges)
         self._tool: str | None = None
@@ -52,9 +52,9 @@ class Driver:
         try:
             await self._drive()
         finally:
-            self._core.unsettled.release(self)
+            self._runtime.unsettled.release(self)
             if self._tool:
-                self._core.lookups.leave(self._tool, self._watch)
+                self._runtime.lookups.leave(self._tool, self._watch)
 
     async def _drive(self) -> None:
         while True:
@@ -77,47 +77,47 @@ class Driver:
         reason = Reason("data_key_lost", str(error))
         with suppress(JournalUnavailable, Fenced):
             if (operation := await self._watch.current()) and not operation.ending:
-                fact: facts.Change = facts.Stopped(Stop(State.FAILED, (reason,)))
+                event: events.Change = events.Stopped(Stop(State.FAILED, (reason,)))
                 if operation.may_have_effect:
-                    fact = facts.HandedOff(reason)
-                replica = self._core.lease.replica
-                await self._core.record(operation, Conclude(operation, replica, (fact,)))
+                    event = events.HandedOff(reason)
+                replica = self._runtime.lease.replica
+                await self._runtime.record(operation, Conclude(operation, replica, (event,)))
         await asyncio.sleep(_JOURNAL_PAUSE_S)
 
     async def _one_move(self) -> bool:
         """False once there is nothing more for this replica to do."""
-        core, watch = self._core, self._watch
-        ticks, replica = watch.ticks, core.lease.replica
+        runtime, watch = self._runtime, self._watch
+        ticks, replica = watch.ticks, runtime.lease.replica
         operation = await watch.current()
         if operation is None or operation.ending or operation.owner != replica:
-            return watch.ticks != ticks or core.lease.replica != replica
-        core.unsettled.reserve(self, *footprint(operation))
-        plan = await core.plan_of(operation)
+            return watch.ticks != ticks or runtime.lease.replica != replica
+        runtime.unsettled.reserve(self, *footprint(operation))
+        plan = await runtime.plan_of(operation)
         given = self._circumstances(operation, plan)
-        move = next_move(operation, plan, given)
+        move = next_action(operation, plan, given)
         if move is Do.LOOK_UP and (wait_ms := self._wait_for_lookup_ms(operation)) > 0:
             given = replace(given, next_lookup_ms=given.now_ms + wait_ms)
-            move = next_move(operation, plan, given)
-        if core.stage is not Stage.RUNNING and (move is Do.DISPATCH or isinstance(move, Rest)):
+            move = next_action(operation, plan, given)
+        if runtime.stage is not Stage.RUNNING and (move is Do.DISPATCH or isinstance(move, Sleep)):
             return False
         match move:
             case Do.DISPATCH:
                 await self._dispatch(operation, replica, plan)
             case Do.SEND:
-                await sending.send(core, watch, operation, plan)
+                await send.send(runtime, watch, operation, plan)
             case Do.LOOK_UP if lookup := plan.steps[operation.open_index].reconcile:
-                answered = await reconcile.look_up(core, operation, replica, plan, lookup)
-                core.lookups.leave(operation.tool, watch, is_back=answered)
+                answered = await reconcile.look_up(runtime, operation, replica, plan, lookup)
+                runtime.lookups.leave(operation.tool, watch, is_back=answered)
             case Do.PROBE if operation.validation and plan.validation:
                 await validate.probe(
-                    core, operation, replica, operation.validation, plan.validation
+                    runtime, operation, replica, operation.validation, plan.validation
                 )
             case Do():
                 raise RuntimeError(f"the plan has nothing to {move.name} with")
-            case Rest(until_ms):
+            case Sleep(until_ms):
                 await watch.news(ticks, self._seconds_until(until_ms, given.now_ms))
             case _:
-                await core.record(operation, Conclude(operation, replica, (move,)))
+                await runtime.record(operation, Conclude(operation, replica, (move,)))
         return True
 
     def _wait_for_lookup_ms(self, operation: Operation) -> int:
@@ -125,10 +125,10 @@ class Driver:
         if step.last_lookup is None or step.lookup_answered:
             return 0
         self._tool = operation.tool
-        return int(self._core.lookups.wait_s(operation.tool, self._watch) * 1000)
+        return int(self._runtime.lookups.wait_s(operation.tool, self._watch) * 1000)
 
     def _circumstances(self, operation: Operation, plan: Plan) -> Circumstances:
-        setup, asked, (now_ms, skew) = self._core.setup, self._asked, self._core.now()
+        setup, asked, (now_ms, skew) = self._runtime.setup, self._asked, self._runtime.now()
         tool = setup.config.tools.get(operation.tool)
         return Circumstances(
             now_ms,
@@ -142,13 +142,13 @@ class Driver:
 
     async def _dispatch(self, operation: Operation, replica: int, plan: Plan) -> None:
         nudges = self._watch.nudges
-        after = await dispatch(self._core, operation, replica, plan)
+        after = await dispatch(self._runtime, operation, replica, plan)
         if after is None:
             self._watch.doubt()
             return
         times = self._asked.times + 1 if after.wait else 0
         pause_ms = _recheck_ms(after, times)
-        again_ms = None if pause_ms is None else self._core.now_ms() + pause_ms
+        again_ms = None if pause_ms is None else self._runtime.now_ms() + pause_ms
         self._asked = _LastAsked(after.version, nudges, times, again_ms)
 
     def _seconds_until(self, until_ms: int | None, now_ms: int) -> float | None:

@@ -9,12 +9,12 @@ from typing import TypeVar
 from msgspec.json import encode
 
 from effectgate.config import Condition, ExpressionError, Plan, PreRead, Read, Scope
-from effectgate.config.expressions import MASKED
-from effectgate.engine.aside import aside
-from effectgate.engine.lines import Line
-from effectgate.engine.setup import Setup
+from effectgate.config.expressions.cel import MASKED
+from effectgate.runtime.aside import aside
+from effectgate.runtime.open_target import OpenTarget
+from effectgate.runtime.setup import Setup
 from effectgate_adapters import Json, Outcome, Reply
-from effectgate_journal.operation import Reason
+from effectgate_journal.model.operation import Reason
 
 _LONGEST_OBSERVATION = 8192
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Inconclusive(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    line: Line
+    line: OpenTarget
     scope: Scope
     """With the answer as `response`."""
     detail: str

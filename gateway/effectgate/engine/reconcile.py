@@ -4,48 +4,48 @@ from functools import partial
 from typing import Literal
 
 from effectgate.config import ExpressionError, Plan, Reconcile
-from effectgate.engine.core import Core
-from effectgate.engine.manifests import scope_of
-from effectgate.engine.masking import REDACTED
-from effectgate.engine.pacing import give_way
 from effectgate.engine.reading import Answer, Inconclusive, default_result, read
-from effectgate.engine.redaction import Kept
 from effectgate.engine.results import kept_result
-from effectgate.engine.tracing import span
-from effectgate_journal import facts
+from effectgate.payloads.manifests import scope_of
+from effectgate.payloads.masking import REDACTED
+from effectgate.payloads.redaction import Kept
+from effectgate.runtime.pacing import give_way
+from effectgate.runtime.runtime import Runtime
+from effectgate.telemetry.spans import span
 from effectgate_journal.commands.progress import RecordLookup
-from effectgate_journal.operation import Json, Lookup, Operation
+from effectgate_journal.model import events
+from effectgate_journal.model.operation import Json, Lookup, Operation
 
 _Finding = Literal["applied", "absent", "not_found", "inconclusive"]
 
 
 async def look_up(
-    core: Core, operation: Operation, replica: int, plan: Plan, lookup: Reconcile
+    runtime: Runtime, operation: Operation, replica: int, plan: Plan, lookup: Reconcile
 ) -> bool:
     """Whether the target gave an answer that could be judged."""
     await give_way(len(operation.manifest))
-    began, scope = core.now(), scope_of(operation, core.data_key)
+    began, scope = runtime.now(), scope_of(operation, runtime.data_key)
     result = Kept(None, masked=False, encrypted=None)
     finding: _Finding
     try:
         with span("lookup", operation):
-            answer = await read(core.setup, lookup.read, scope)
+            answer = await read(runtime.setup, lookup.read, scope)
         finding, value = await answer.judged(partial(_finding, answer, lookup))
         # Like a pre-read, a whole answer may hold the secret that is being replaced.
         is_hidden = operation.redact and value is not None and lookup.result is None
         show = (lambda _: REDACTED) if is_hidden else answer.line.masked
-        result = kept_result(core, operation, plan, show, value)
+        result = kept_result(runtime, operation, plan, show, value)
         detail, observed = answer.detail, answer.observed
     except Inconclusive as doubt:
         finding, detail, observed = "inconclusive", str(doubt), doubt.observed
     picked = finding == "applied" and lookup.result is not None
-    found = Lookup(finding, began.ms, core.now_ms(), detail, observed, began.skew, picked)
+    found = Lookup(finding, began.ms, runtime.now_ms(), detail, observed, began.skew, picked)
     step = operation.steps[operation.open_index].name
     checks_finding = operation.finding is not None
-    looked_up = facts.LookedUp(
+    looked_up = events.LookedUp(
         step, found, result.shown, result.masked, result.encrypted, checks_finding
     )
-    await core.insist(operation, RecordLookup(operation.id, replica, looked_up))
+    await runtime.commit_with_retry(operation, RecordLookup(operation.id, replica, looked_up))
     return finding != "inconclusive"
 
 

@@ -7,8 +7,8 @@ from effectgate import config
 from effectgate.config.errors import OverLimit
 from effectgate.engine.reading import default_result
 from effectgate_adapters import Json, Outcome, Reply
-from effectgate_journal.operation import Attempt, Operation, Reason, Step, Stop
-from effectgate_journal.states import State
+from effectgate_journal.model.operation import Attempt, Operation, Reason, Step, Stop
+from effectgate_journal.model.states import State
 
 _LONGEST_QUOTE = 500
 _LONGEST_PAUSE_MS = 30 * 24 * 3_600_000

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from effectgate.config import Plan
-from effectgate.engine.core import Core
-from effectgate.engine.redaction import Kept, kept, redaction
-from effectgate_journal.operation import Json, Operation
+from effectgate.payloads.redaction import Kept, kept, redaction
+from effectgate.runtime.runtime import Runtime
+from effectgate_journal.model.operation import Json, Operation
 
 
 def kept_result(
-    core: Core,
+    runtime: Runtime,
     operation: Operation,
     plan: Plan,
     without_credentials: Callable[[Json], Json],
@@ -17,5 +17,5 @@ def kept_result(
 ) -> Kept:
     shown = without_credentials(result)
     if operation.encrypted_arguments:
-        shown = redaction(None, operation, core.data_key)[1](shown)
-    return kept(result, shown, core.data_key, needed=plan.uses_results or operation.undoable)
+        shown = redaction(None, operation, runtime.data_key)[1](shown)
+    return kept(result, shown, runtime.data_key, needed=plan.uses_results or operation.undoable)

@@ -3,8 +3,8 @@
 import asyncio
 
 from effectgate.engine import access
-from effectgate.engine.core import Core
 from effectgate.identity import Principal
+from effectgate.runtime.runtime import Runtime
 from effectgate_journal.errors import Refused
 
 _NOT_LOOKED_AT = (
@@ -13,21 +13,21 @@ _NOT_LOOKED_AT = (
 )
 
 
-async def shed_flood(core: Core, caller: Principal, tool_name: str) -> None:
+async def shed_flood(runtime: Runtime, caller: Principal, tool_name: str) -> None:
     """Raises `Refused`, or returns without having waited. Judging costs half what running does."""
-    tool = core.setup.config.tools.get(tool_name)
+    tool = runtime.setup.config.tools.get(tool_name)
     if (
-        not core.allowance.is_flooding(caller, core.now_ms())
+        not runtime.refusal_quota.is_flooding(caller, runtime.now_ms())
         or not tool
         or tool.plan.kind == "read"
     ):
         return
-    free = core.journal.free_places(tool.plan.service)
-    if free is None or free > core.admitting:
+    free = runtime.journal.free_places(tool.plan.service)
+    if free is None or free > runtime.admitting:
         return
     refusal = Refused("queue_full", _NOT_LOOKED_AT, retry_after_ms=1000)
-    await access.journal_refusal(core, caller, refusal, tool=tool_name)
+    await access.journal_refusal(runtime, caller, refusal, tool=tool_name)
     # Each answer brings the next request. A few to a turn of the loop keep its turns short.
-    async with core.shedding:
+    async with runtime.shedding:
         await asyncio.sleep(0)
     raise refusal

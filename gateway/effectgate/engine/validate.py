@@ -4,31 +4,31 @@ import asyncio
 from functools import partial
 
 from effectgate import config
-from effectgate.engine.core import Core
-from effectgate.engine.manifests import scope_of
-from effectgate.engine.pacing import give_way
 from effectgate.engine.reading import Answer, Inconclusive, read
-from effectgate.engine.tracing import span
-from effectgate_journal import facts
+from effectgate.payloads.manifests import scope_of
+from effectgate.runtime.pacing import give_way
+from effectgate.runtime.runtime import Runtime
+from effectgate.telemetry.spans import span
 from effectgate_journal.commands.progress import RecordProbes
-from effectgate_journal.operation import Operation, ProbeResult, Reason, Validation, Verdict
+from effectgate_journal.model import events
+from effectgate_journal.model.operation import Operation, ProbeResult, Reason, Validation, Verdict
 
 _SLACK_MS = 2000
 """A round may be this late, on top of one missed interval, before `hold_for` starts over."""
 
 
 async def probe(
-    core: Core, operation: Operation, replica: int, run: Validation, plan: config.Validation
+    runtime: Runtime, operation: Operation, replica: int, run: Validation, plan: config.Validation
 ) -> None:
     """Run one round, and record it with any verdict that it leads to."""
-    pins = await core.plan_of(operation)
+    pins = await runtime.plan_of(operation)
     await give_way(len(operation.manifest))
-    scope, began_ms = scope_of(operation, core.data_key), core.now_ms()
-    runs = [run_probe(core, operation, pins, each, scope) for each in plan.probes]
+    scope, began_ms = scope_of(operation, runtime.data_key), runtime.now_ms()
+    runs = [run_probe(runtime, operation, pins, each, scope) for each in plan.probes]
     outcomes = await asyncio.gather(*runs) if len(runs) > 1 else [await runs[0]]
     results = tuple(result for result, _ in outcomes)
     late = began_ms - run.last_round_ms > 2 * plan.interval_ms + _SLACK_MS
-    probed = facts.Probed(results, after_gap=late and run.passing_since_ms is not None)
+    probed = events.Probed(results, after_gap=late and run.passing_since_ms is not None)
 
     verified, handoff = False, None
     failed = [each for each in results if each.verdict == "fail"]
@@ -36,21 +36,21 @@ async def probe(
     if passed:
         since_ms = None if probed.after_gap else run.passing_since_ms
         verified = (0 if since_ms is None else began_ms - since_ms) >= plan.hold_for_ms
-    elif any(final for _, final in outcomes) or _is_over(run, plan, core.now_ms()):
+    elif any(final for _, final in outcomes) or _is_over(run, plan, runtime.now_ms()):
         first = (failed or [each for each in results if each.verdict != "pass"])[0]
         code, verb = ("validation_failed", "failed") if failed else ("unverified", "could not tell")
         handoff = Reason(code, f"probe {first.name} {verb}: {first.detail}")
     refuted = bool(handoff and failed)
     # Counterevidence must not be lost. A pass that was recorded late would hide a gap instead.
-    record = core.record if passed else core.insist
+    record = runtime.record if passed else runtime.commit_with_retry
     await record(operation, RecordProbes(operation, replica, probed, verified, refuted, handoff))
 
 
-async def probe_again(core: Core, operation: Operation) -> tuple[ProbeResult, ...]:
+async def probe_again(runtime: Runtime, operation: Operation) -> tuple[ProbeResult, ...]:
     """One round of the probes of an operation that has ended. Nothing is recorded."""
-    pins, scope = await core.plan_of(operation), scope_of(operation, core.data_key)
+    pins, scope = await runtime.plan_of(operation), scope_of(operation, runtime.data_key)
     probes = pins.validation.probes if pins.validation else ()
-    runs = (run_probe(core, operation, pins, each, scope) for each in probes)
+    runs = (run_probe(runtime, operation, pins, each, scope) for each in probes)
     return tuple(result for result, _ in await asyncio.gather(*runs))
 
 
@@ -60,28 +60,32 @@ def _is_over(run: Validation, plan: config.Validation, now_ms: int) -> bool:
 
 
 async def run_probe(
-    core: Core,
+    runtime: Runtime,
     about: Operation | str,
     pins: config.Plan,
     planned: config.Probe,
     scope: config.Scope,
 ) -> tuple[ProbeResult, bool]:
     """The probe's result, and whether it ends validation at once."""
-    if moved := core.setup.moved_target(pins):  # by a reload since validation began
+    if moved := runtime.setup.moved_target(pins):  # by a reload since validation began
         detail = f"target {moved} is gone or has another address or account"
-        return ProbeResult(planned.name, "inconclusive", core.now_ms(), planned.scope, detail), True
+        return ProbeResult(
+            planned.name, "inconclusive", runtime.now_ms(), planned.scope, detail
+        ), True
     verdict: Verdict
     final = False
     try:
         with span("probe", about, probe=planned.name):
-            answer = await read(core.setup, planned.read, scope)
+            answer = await read(runtime.setup, planned.read, scope)
         detail, observed = answer.detail, answer.observed
         verdict, final = await answer.judged(partial(_verdict, answer, planned))
         if verdict == "fail":
             detail += ", and `fail_when` holds" if final else ", and `expect` does not hold"
     except Inconclusive as doubt:
         verdict, detail, observed = "inconclusive", str(doubt), doubt.observed
-    return ProbeResult(planned.name, verdict, core.now_ms(), planned.scope, detail, observed), final
+    return ProbeResult(
+        planned.name, verdict, runtime.now_ms(), planned.scope, detail, observed
+    ), final
 
 
 def _verdict(answer: Answer, planned: config.Probe) -> tuple[Verdict, bool]:

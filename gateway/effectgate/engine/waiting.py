@@ -10,15 +10,15 @@ from functools import partial
 from typing import TypeAlias
 
 from effectgate.engine import access
-from effectgate.engine.authority import OUTAGES
-from effectgate.engine.core import Core, Stage
-from effectgate.engine.large_results import Taker
-from effectgate.engine.pacing import give_way
+from effectgate.engine.authorize import OUTAGES
 from effectgate.identity import Principal
-from effectgate_journal import queries
+from effectgate.runtime.large_results import Taker
+from effectgate.runtime.pacing import give_way
+from effectgate.runtime.runtime import Runtime, Stage
 from effectgate_journal.commands.answers import GiveAnswer, OweAnswer, could_owe_answer
 from effectgate_journal.errors import JournalUnavailable
-from effectgate_journal.operation import Operation
+from effectgate_journal.model.operation import Operation
+from effectgate_journal.storage import queries
 
 LONGEST_WAIT_S = 300
 _LAST_WAIT_S = 10
@@ -31,45 +31,45 @@ HangUp: TypeAlias = Callable[[], Awaitable[object]]
 
 
 async def answer_to_call(
-    core: Core,
+    runtime: Runtime,
     caller: Principal,
     operation: Operation,
     wait_s: float,
     hang_up: HangUp | None = None,
 ) -> Operation:
     """As `answer`, for the request that made the call."""
-    with core.large_results.awaited(operation) as taker:
-        operation = await _answer(core, caller, operation, wait_s, hang_up)
+    with runtime.large_results.awaited(operation) as taker:
+        operation = await _answer(runtime, caller, operation, wait_s, hang_up)
     if taker.answer and not operation.ending:  # no later request could be sure to get it
-        operation = await until(core, operation, _LAST_WAIT_S, partial(_needs_a_person, core))
+        operation = await until(runtime, operation, _LAST_WAIT_S, partial(_needs_a_person, runtime))
         if not (operation.ending or operation.hinted_read):  # that one may have changed something
             raise JournalUnavailable("the answer could not be recorded in time")
-    return await _whole(core, operation, taker)
+    return await _whole(runtime, operation, taker)
 
 
 async def answer(
-    core: Core,
+    runtime: Runtime,
     caller: Principal,
     operation: Operation,
     wait_s: float,
     hang_up: HangUp | None = None,
 ) -> Operation:
     """The operation as the caller is to be told of it. Raises `JournalUnavailable`."""
-    latest = await _answer(core, caller, operation, wait_s, hang_up)
+    latest = await _answer(runtime, caller, operation, wait_s, hang_up)
     # One that was read just now has waited for its read. More could be read than could give way.
     is_as_read = latest is operation and not latest.omitted
-    return latest if is_as_read else await _whole(core, latest, None)
+    return latest if is_as_read else await _whole(runtime, latest, None)
 
 
-async def _whole(core: Core, operation: Operation, taker: Taker | None) -> Operation:
+async def _whole(runtime: Runtime, operation: Operation, taker: Taker | None) -> Operation:
     await give_way(
         len(operation.manifest) + (operation.omitted.size_bytes if operation.omitted else 0)
     )
-    return core.large_results.whole(operation, taker)
+    return runtime.large_results.whole(operation, taker)
 
 
 async def _answer(
-    core: Core,
+    runtime: Runtime,
     caller: Principal,
     operation: Operation,
     wait_s: float,
@@ -81,20 +81,20 @@ async def _answer(
     minds_leaving = will_wait and (is_theirs or operation.hinted_read)
     gone = asyncio.ensure_future(hang_up()) if hang_up and minds_leaving else None
     try:
-        operation = await until(core, operation, wait_s, partial(_needs_a_person, core), gone)
+        operation = await until(runtime, operation, wait_s, partial(_needs_a_person, runtime), gone)
         is_listening = not (gone and gone.done())
     except asyncio.CancelledError:
         if is_theirs:
-            core.insist_later(operation.id, OweAnswer(operation.id))
+            runtime.commit_in_background(operation.id, OweAnswer(operation.id))
         raise
     finally:
         if gone:
             gone.cancel()
     if is_theirs and could_owe_answer(operation):
-        operation = await _owing(core, operation)
+        operation = await _owing(runtime, operation)
     if is_theirs and is_listening and operation.ending and operation.answer_owed:
         try:
-            return await core.commit(GiveAnswer(operation.id))
+            return await runtime.commit(GiveAnswer(operation.id))
         except JournalUnavailable as error:  # the call has been made, whatever became of this
             raise JournalUnavailable(
                 str(error), maybe_committed=True, operation_id=operation.id
@@ -102,38 +102,40 @@ async def _answer(
     return operation
 
 
-async def note_as_told(core: Core, caller: Principal, operations: Iterable[Operation]) -> None:
+async def note_as_told(
+    runtime: Runtime, caller: Principal, operations: Iterable[Operation]
+) -> None:
     """The caller is about to be shown these. Raises `JournalUnavailable`."""
     owed = (each for each in operations if each.ending and each.answer_owed)
     theirs = [each for each in owed if access.is_proposer(caller, each)]
-    await asyncio.gather(*(core.commit(GiveAnswer(each.id)) for each in theirs))
+    await asyncio.gather(*(runtime.commit(GiveAnswer(each.id)) for each in theirs))
 
 
-async def _owing(core: Core, operation: Operation) -> Operation:
+async def _owing(runtime: Runtime, operation: Operation) -> Operation:
     """If it has ended meanwhile, no debt can be recorded, so the caller is told how it ended."""
     try:
-        latest = await core.commit(OweAnswer(operation.id))
+        latest = await runtime.commit(OweAnswer(operation.id))
     except JournalUnavailable:
-        core.insist_later(operation.id, OweAnswer(operation.id))
+        runtime.commit_in_background(operation.id, OweAnswer(operation.id))
         return operation
     return latest if latest and latest.ending else operation
 
 
 async def until(
-    core: Core,
+    runtime: Runtime,
     operation: Operation,
     wait_s: float,
     is_enough: Callable[[Operation], Awaitable[bool]],
     gone: asyncio.Future[object] | None = None,
 ) -> Operation:
     """The operation once it has ended, or is enough, or the wait is over."""
-    if wait_s <= 0 or operation.ending or core.callers_waiting >= _MOST_WAITING:
+    if wait_s <= 0 or operation.ending or runtime.callers_waiting >= _MOST_WAITING:
         return operation
     loop = asyncio.get_running_loop()
     end_s = loop.time() + min(wait_s, LONGEST_WAIT_S)
-    core.callers_waiting += 1
+    runtime.callers_waiting += 1
     try:
-        with core.watches.on(operation.id) as watch:
+        with runtime.watches.on(operation.id) as watch:
             if gone:
                 gone.add_done_callback(lambda _: watch.wake())
             while True:
@@ -147,24 +149,24 @@ async def until(
                 except JournalUnavailable:
                     pause_s = 0.25
                 left_s = end_s - loop.time()
-                if left_s <= 0 or core.stage is Stage.STOPPED or (gone and gone.done()):
+                if left_s <= 0 or runtime.stage is Stage.STOPPED or (gone and gone.done()):
                     return operation
                 await watch.news(ticks, max(min(left_s, pause_s), 0.001))
     finally:
-        core.callers_waiting -= 1
+        runtime.callers_waiting -= 1
 
 
-async def _needs_a_person(core: Core, operation: Operation) -> bool:
+async def _needs_a_person(runtime: Runtime, operation: Operation) -> bool:
     wait = operation.wait
     if (operation.handoff and not operation.finding) or (wait and wait.on == "approval"):
         return True
     if wait is None or wait.on != "blocked" or wait.reasons[0].code in OUTAGES:
         return False
     if wait.reasons[0].code == "halted":  # it may have been lifted a moment ago
-        return bool(await core.journal.database.read(partial(queries.halts_on, operation)))
+        return bool(await runtime.journal.database.read(partial(queries.halts_on, operation)))
     if wait.reasons[0].code == "quarantined":
-        latest = await core.journal.database.read(queries.quarantine)
+        latest = await runtime.journal.database.read(queries.quarantine)
         return latest is not None and latest.release is None
     if wait.reasons[0].code == "credential_expired":  # or renewed
-        return (operation.proposer.expires_ms or 0) <= core.now_ms()
+        return (operation.proposer.expires_ms or 0) <= runtime.now_ms()
     return True

@@ -8,21 +8,22 @@ from dataclasses import dataclass
 from functools import partial
 
 from effectgate.config import InvalidArguments
-from effectgate.config.arguments import ArgumentSchema
-from effectgate.engine import access, acts, admit, statuses, waiting
-from effectgate.engine.aside import aside
-from effectgate.engine.core import Core, Stage
-from effectgate.engine.manifests import arguments_of
+from effectgate.config.plans.arguments import ArgumentSchema
+from effectgate.engine import access, admit, operator_actions, waiting
 from effectgate.identity import Principal
 from effectgate.identity.principal import is_name
-from effectgate.intake import checked_key, malformed
 from effectgate.mcp import results
 from effectgate.mcp.catalogue import OWN_TOOLS, REPEAT, STATUS, WAIT_S
 from effectgate.mcp.leaving import Gone
+from effectgate.payloads.manifests import arguments_of
+from effectgate.runtime.aside import aside
+from effectgate.runtime.runtime import Runtime, Stage
+from effectgate.strict_json import checked_key, malformed
+from effectgate.views import statuses
 from effectgate_journal.commands.admission import Admission
-from effectgate_journal.commands.duplicates import PossibleDuplicate
 from effectgate_journal.errors import Refused
-from effectgate_journal.operation import Json, Operation
+from effectgate_journal.model.operation import Json, Operation
+from effectgate_journal.rules.duplicates import PossibleDuplicate
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +41,8 @@ class Call:
 
 
 class Calls:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._waiting: dict[str, set[Gone]] = {}
         """The calls here that wait for each operation."""
 
@@ -49,7 +50,7 @@ class Calls:
         """Whatever happens is a tool result, since a model may never be shown a protocol error."""
         try:
             if call.tool == STATUS:
-                return await _status(self._core, caller, call, gone)
+                return await _status(self._runtime, caller, call, gone)
             return await self._propose(caller, call, gone)
         except statuses.REFUSALS as error:
             return results.of_refusal(statuses.as_refusal(error))
@@ -59,30 +60,30 @@ class Calls:
             return results.of_refusal(Refused("internal_error", message))
 
     async def _propose(self, caller: Principal, call: Call, gone: Gone) -> dict[str, Json]:
-        core = self._core
-        async with access.refusals_journaled(core, caller, tool=call.tool):
-            proposal = await _proposal(core, caller, call)
+        runtime = self._runtime
+        async with access.refusals_journaled(runtime, caller, tool=call.tool):
+            proposal = await _proposal(runtime, caller, call)
         try:
-            admission = await admit.propose(core, caller, proposal)
+            admission = await admit.propose(runtime, caller, proposal)
         except PossibleDuplicate as duplicate:
-            latest = await _latest_repeat(core, caller, duplicate.earlier)
-            return results.of_duplicate(core, caller, duplicate, latest)
+            latest = await _latest_repeat(runtime, caller, duplicate.earlier)
+            return results.of_duplicate(runtime, caller, duplicate, latest)
         operation = await self._wait(caller, admission, gone)
         by_own_name = proposal.tool == call.tool
-        return await results.of_call(core, caller, operation, by_own_name, admission.replayed)
+        return await results.of_call(runtime, caller, operation, by_own_name, admission.replayed)
 
     async def _wait(self, caller: Principal, admission: Admission, gone: Gone) -> Operation:
-        core, operation = self._core, admission.operation
+        runtime, operation = self._runtime, admission.operation
         left = asyncio.create_task(self._see_off(caller, admission, gone))
         waiters = self._waiting.setdefault(operation.id, set())
         waiters.add(gone)
         try:
             hang_up = partial(asyncio.shield, left)
-            return await waiting.answer_to_call(core, caller, operation, WAIT_S, hang_up)
+            return await waiting.answer_to_call(runtime, caller, operation, WAIT_S, hang_up)
         finally:
             if gone.done():
-                core.background.add(left)  # a cancellation outlasts its request
-                left.add_done_callback(core.background.discard)
+                runtime.background.add(left)  # a cancellation outlasts its request
+                left.add_done_callback(runtime.background.discard)
             else:
                 left.cancel()
             waiters.remove(gone)
@@ -94,49 +95,51 @@ class Calls:
 
         That takes an operation that this call began, that nobody else wants, and that is unsent.
         """
-        core, operation_id = self._core, admission.operation.id
-        if not await asyncio.shield(gone) or admission.replayed or core.stage is Stage.STOPPED:
+        runtime, operation_id = self._runtime, admission.operation.id
+        if not await asyncio.shield(gone) or admission.replayed or runtime.stage is Stage.STOPPED:
             return
         if not all(each.done() for each in self._waiting.get(operation_id, ())):
             return
         try:
-            operation = await access.find(core, caller, operation_id)
+            operation = await access.find(runtime, caller, operation_id)
             if not (operation.ending or operation.may_have_effect or operation.joined_by):
                 reason = "its MCP client cancelled the request"
-                await acts.cancel(core, caller, operation_id, reason, only_if_unsent=True)
+                await operator_actions.cancel(
+                    runtime, caller, operation_id, reason, only_if_unsent=True
+                )
         except statuses.REFUSALS as error:
             log.warning("%s was not cancelled as its client asked: %s", operation_id, error)
 
 
-async def _latest_repeat(core: Core, caller: Principal, operation: Operation) -> str:
+async def _latest_repeat(runtime: Runtime, caller: Principal, operation: Operation) -> str:
     """An operation is repeated only once, so the next repeat must name the last of the chain."""
     with suppress(Refused):
         for _ in range(_LONGEST_CHAIN):
             if operation.repeated_by is None:
                 break
-            repeat = await access.find(core, caller, operation.repeated_by)
+            repeat = await access.find(runtime, caller, operation.repeated_by)
             if repeat.ended_with_nothing:
                 break
             operation = repeat
     return operation.id
 
 
-async def _status(core: Core, caller: Principal, call: Call, gone: Gone) -> dict[str, Json]:
-    operation = await access.find(core, caller, await _operation_id(caller, call))
+async def _status(runtime: Runtime, caller: Principal, call: Call, gone: Gone) -> dict[str, Json]:
+    operation = await access.find(runtime, caller, await _operation_id(caller, call))
     wait_s, hang_up = call.arguments.get("wait_seconds", 0), partial(asyncio.shield, gone)
-    operation = await waiting.answer(core, caller, operation, wait_s, hang_up)
-    return results.of_status(core, caller, operation)
+    operation = await waiting.answer(runtime, caller, operation, wait_s, hang_up)
+    return results.of_status(runtime, caller, operation)
 
 
-async def _proposal(core: Core, caller: Principal, call: Call) -> admit.Proposal:
-    key, task_id = _labels(call.meta, core.setup.config.input_limits.key_length)
+async def _proposal(runtime: Runtime, caller: Principal, call: Call) -> admit.Proposal:
+    key, task_id = _labels(call.meta, runtime.setup.config.input_limits.key_length)
     if call.tool != REPEAT:
         return admit.Proposal(call.tool, call.arguments, key, task_id)
-    earlier = await access.find(core, caller, await _operation_id(caller, call))
+    earlier = await access.find(runtime, caller, await _operation_id(caller, call))
     # Seeing an operation is not enough: its redacted arguments would be sent in another's name.
     if earlier.tenant != caller.tenant or not earlier.proposed_by(caller.subject):
         raise Refused("forbidden", "only whoever made a call can repeat it")
-    arguments = arguments_of(earlier, core.data_key)
+    arguments = arguments_of(earlier, runtime.data_key)
     return admit.Proposal(earlier.tool, arguments, key, task_id or earlier.task_id, earlier.id)
 
 

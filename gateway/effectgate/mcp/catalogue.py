@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 
 from effectgate.config import Tool
-from effectgate.config.pinned_schemas import is_valid_schema
-from effectgate.config.templates import literal
-from effectgate_journal.operation import Json
+from effectgate.config.expressions.templates import literal
+from effectgate.config.plans.pinned_schemas import is_valid_schema
+from effectgate_journal.model.operation import Json
 
 STATUS, REPEAT = "effectgate_status", "effectgate_repeat"
 WAIT_S = 25

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from effectgate.api.visit import authenticate, parse_body, read_body
+from effectgate.api.context import authenticate, parse_body, read_body
 from effectgate.engine import access
-from effectgate.engine.core import Core
-from effectgate.engine.pacing import give_way
+from effectgate.runtime.pacing import give_way
+from effectgate.runtime.runtime import Runtime
 from effectgate_journal.errors import Refused
 
 if TYPE_CHECKING:
@@ -25,14 +25,14 @@ _LOCAL_PAGE = re.compile(rf"https?://{_LOOPBACK} {_LOOPBACK}", re.IGNORECASE)
 class Endpoint:
     """An ASGI application. The refusals it raises are answered as REST's are."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._protocol: Protocol | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        core, request = self._core, Request(scope, receive)
-        setup = core.setup
-        caller = await authenticate(core, request)
+        runtime, request = self._runtime, Request(scope, receive)
+        setup = runtime.setup
+        caller = await authenticate(runtime, request)
         _refuse_web_pages(request)
         protocol = self._protocol or await self._start()
         limits, raw, message = setup.config.input_limits, b"", None
@@ -43,19 +43,19 @@ class Endpoint:
                 # Arguments lie one level deeper here than in a REST body.
                 message = await parse_body(request, caller, raw, limits, envelope_levels=1)
         except Refused as refusal:
-            await access.journal_refusal(core, caller, refusal)
+            await access.journal_refusal(runtime, caller, refusal)
             await give_way(len(raw))
             return await protocol.unreadable(raw, refusal)(scope, receive, send)
         await give_way(len(raw))
-        if setup is not core.setup or caller.expires_ms:  # a body can take a while
-            caller = await authenticate(core, request)
+        if setup is not runtime.setup or caller.expires_ms:  # a body can take a while
+            caller = await authenticate(runtime, request)
         scope["user"] = caller
         return await protocol.answer(request, raw, message, send)
 
     async def _start(self) -> "Protocol":
         # The library takes a second to load, which leases and other callers must not wait for.
         module = await asyncio.to_thread(import_module, "effectgate.mcp.protocol")
-        self._protocol = self._protocol or module.Protocol(self._core)
+        self._protocol = self._protocol or module.Protocol(self._runtime)
         return self._protocol
 
 

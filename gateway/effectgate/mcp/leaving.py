@@ -17,7 +17,7 @@ from typing import TypeAlias
 
 from starlette.requests import Request
 
-from effectgate.api.visit import hang_up
+from effectgate.api.context import hang_up
 from effectgate.mcp.skimming import SESSION_HEADER
 
 Gone: TypeAlias = asyncio.Future[bool]

@@ -23,12 +23,12 @@ from starlette.responses import Response
 from starlette.types import Message, Send
 
 from effectgate.api.answers import answer
-from effectgate.engine import listing, statuses
-from effectgate.engine.core import Core
 from effectgate.mcp import calls, catalogue, skimming
 from effectgate.mcp.leaving import OpenCalls
+from effectgate.runtime.runtime import Runtime
+from effectgate.views import listing, statuses
 from effectgate_journal.errors import Refused
-from effectgate_journal.operation import Json
+from effectgate_journal.model.operation import Json
 
 _Context = ServerRequestContext[Any, Any]
 _GONE = "effectgate.gone"
@@ -36,9 +36,9 @@ _GONE = "effectgate.gone"
 
 
 class Protocol:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._open, self._calls = OpenCalls(), calls.Calls(core)
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._open, self._calls = OpenCalls(), calls.Calls(runtime)
         self._server: Server[Any] = Server(
             "effectgate",
             version=version("effectgate"),
@@ -104,12 +104,12 @@ class Protocol:
             await asyncio.Future()  # for as long as the process serves
 
     def _input_schema(self, name: str) -> Json:
-        tool = self._core.setup.config.tools.get(name)
+        tool = self._runtime.setup.config.tools.get(name)
         return tool and tool.input_schema
 
     async def _list(self, context: _Context, _: types.PaginatedRequestParams) -> dict[str, Any]:
         try:
-            tools = await listing.tools(self._core, _request(context).user)
+            tools = await listing.tools(self._runtime, _request(context).user)
         except Refused as refusal:
             raise MCPError(types.INTERNAL_ERROR, str(refusal), statuses.problem(refusal)) from None
         return {

@@ -13,17 +13,17 @@ from msgspec.json import encode
 from pydantic import TypeAdapter, ValidationError
 
 from effectgate import wire
-from effectgate.config.arguments import ArgumentSchema
-from effectgate.config.confinement import TooCostly
-from effectgate.engine import statuses, views
-from effectgate.engine.aside import aside
-from effectgate.engine.core import Core
-from effectgate.engine.masking import REDACTED, holds_mask
+from effectgate.config.expressions.confinement import TooCostly
+from effectgate.config.plans.arguments import ArgumentSchema
 from effectgate.identity import Principal
 from effectgate.mcp.catalogue import REPEAT, STATUS, output_schema
-from effectgate_journal.commands.duplicates import RESOURCE_CHANGED, PossibleDuplicate
+from effectgate.payloads.masking import REDACTED, holds_mask
+from effectgate.runtime.aside import aside
+from effectgate.runtime.runtime import Runtime
+from effectgate.views import documents, statuses
 from effectgate_journal.errors import Refused
-from effectgate_journal.operation import Json, Operation
+from effectgate_journal.model.operation import Json, Operation
+from effectgate_journal.rules.duplicates import RESOURCE_CHANGED, PossibleDuplicate
 
 _OPERATION, _PROBLEM = "dev.effectgate/operation", "dev.effectgate/problem"
 _BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
@@ -39,16 +39,16 @@ _MASKED = (
 
 
 async def of_call(
-    core: Core, caller: Principal, op: Operation, by_own_name: bool, replayed: bool
+    runtime: Runtime, caller: Principal, op: Operation, by_own_name: bool, replayed: bool
 ) -> dict[str, Json]:
     """Only a tool called `by_own_name` is held to its output schema by the client."""
-    shown = views.operation(core, op, caller, replayed=replayed)
+    shown = documents.operation(runtime, op, caller, replayed=replayed)
     status, reply = statuses.status_of(op), _mcp_reply(shown)
     content, account = _content(shown), _account(shown, op, status)
     structured = reply["structured_content"] if reply else None
     is_error = status != 200
     is_doubtful = is_error or not reply or holds_mask(structured)
-    if by_own_name and is_doubtful and not await _fits(core, op, structured):
+    if by_own_name and is_doubtful and not await _fits(runtime, op, structured):
         account += "" if is_error else f" {_NO_STRUCTURE}"
         structured, is_error = None, True
     if is_error:
@@ -57,25 +57,25 @@ async def of_call(
         structured = structured if reply and reply["is_error"] and op.ending else None
     elif replayed or not (reply or (content and (op.kind == "read" or op.hinted_read))):
         content.append(_text(account))
-    content += _mask_notice(core, shown, content, structured)
+    content += _mask_notice(runtime, shown, content, structured)
     result = {"content": content, "isError": is_error, "_meta": {_OPERATION: shown}}
     return result if structured is None else {**result, "structuredContent": structured}
 
 
-def of_status(core: Core, caller: Principal, op: Operation) -> dict[str, Json]:
+def of_status(runtime: Runtime, caller: Principal, op: Operation) -> dict[str, Json]:
     """Like a GET, it is no error in any state, so its text says whether the call succeeded."""
-    shown = views.operation(core, op, caller)
+    shown = documents.operation(runtime, op, caller)
     content = [_text(_account(shown, op, statuses.status_of(op))), *_said(shown)]
-    content += _mask_notice(core, shown, content)
+    content += _mask_notice(runtime, shown, content)
     return {"content": content, "isError": False, "_meta": {_OPERATION: shown}}
 
 
 def of_duplicate(
-    core: Core, caller: Principal, refusal: PossibleDuplicate, to_repeat: str
+    runtime: Runtime, caller: Principal, refusal: PossibleDuplicate, to_repeat: str
 ) -> dict[str, Json]:
     """It has no structured content, which a client might show in place of the text."""
     earlier = refusal.earlier
-    shown = views.operation(core, earlier, caller)
+    shown = documents.operation(runtime, earlier, caller)
     # An answer such as "Switched to branch" would read as the present state.
     said = [] if refusal.resource_changed else _said(shown)
     sentences = [
@@ -87,7 +87,7 @@ def of_duplicate(
         *(["What follows is the earlier call's answer, and may be out of date."] if said else []),
     ]
     content = [_text(" ".join(sentences)), *said]
-    content += _mask_notice(core, shown, content)
+    content += _mask_notice(runtime, shown, content)
     problem = {**statuses.problem(refusal), "summary": shown["summary"], "result": shown["result"]}
     return {"content": content, "isError": True, "_meta": {_PROBLEM: problem}}
 
@@ -126,13 +126,13 @@ def _account(shown: wire.Operation, op: Operation, status: int) -> str:
 
 
 def _mask_notice(
-    core: Core, shown: wire.Operation, content: list[Json], structured: Json = None
+    runtime: Runtime, shown: wire.Operation, content: list[Json], structured: Json = None
 ) -> list[Json]:
     """Nothing if the summary is among the content, and says so itself."""
     if shown["masked"]:
         is_due = not any(shown["summary"] in each.get("text", "") for each in content)
     else:  # a reply can be masked where the result that was picked from it is not
-        is_due = holds_mask((content, structured)) and core.setup.masks()
+        is_due = holds_mask((content, structured)) and runtime.setup.masks()
     return [_text(_MASKED)] if is_due else []
 
 
@@ -201,8 +201,8 @@ def _checked(block: Json) -> Json:
     return block if "type" in block else _text(encode(block).decode())
 
 
-async def _fits(core: Core, op: Operation, structured: Json) -> bool:
-    tool = core.setup.config.tools.get(op.tool)
+async def _fits(runtime: Runtime, op: Operation, structured: Json) -> bool:
+    tool = runtime.setup.config.tools.get(op.tool)
     schema = output_schema(tool) if tool else None
     if schema is None:
         return True

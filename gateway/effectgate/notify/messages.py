@@ -6,14 +6,14 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from effectgate import story, wire
+from effectgate import wire
 from effectgate.config import Config
-from effectgate.config.notify import Receiver, Topic
-from effectgate.engine import views
+from effectgate.config.schema.notify import Receiver, Topic
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.printable import printable
-from effectgate_journal import facts
-from effectgate_journal.operation import Operation
+from effectgate.views import documents, timeline
+from effectgate_journal.model import events
+from effectgate_journal.model.operation import Operation
 
 _TOPICS: dict[str, Topic] = {
     "handed_off": "handoff",
@@ -42,31 +42,31 @@ class Message:
     body: str
 
 
-def topic_of(fact: facts.Fact) -> Topic | None:
-    if isinstance(fact, facts.Proposed | facts.Waiting):
-        wait = fact.operation.wait if isinstance(fact, facts.Proposed) else fact.wait
-        needs_one = wait and (wait.on == "approval" or _needs_review(fact))
+def topic_of(event: events.Event) -> Topic | None:
+    if isinstance(event, events.Proposed | events.Waiting):
+        wait = event.operation.wait if isinstance(event, events.Proposed) else event.wait
+        needs_one = wait and (wait.on == "approval" or _needs_review(event))
         return "approval_needed" if needs_one else None
-    return _TOPICS.get(str(fact.__struct_config__.tag))
+    return _TOPICS.get(str(event.__struct_config__.tag))
 
 
-def _needs_review(fact: facts.Fact) -> bool:
-    reasons = fact.wait.reasons if isinstance(fact, facts.Waiting) else ()
+def _needs_review(event: events.Event) -> bool:
+    reasons = event.wait.reasons if isinstance(event, events.Waiting) else ()
     return any(each.code == "stale_evidence" for each in reasons)
 
 
 def compose(
-    config: Config, receiver: Receiver, stored: facts.Event, operation: Operation | None
+    config: Config, receiver: Receiver, stored: events.StoredEvent, operation: Operation | None
 ) -> Message:
-    event = views.event(config, stored, operation, oversees=False)
-    if event["type"] == "halted" and event["tenant"] is None and receiver.tenant != EVERY_TENANT:
-        event["data"]["halt"]["reason"] = views.FLEET_HALT
-    topic = _TOPICS.get(event["type"], "approval_needed")
-    headline = "Review needed" if _needs_review(stored.fact) else _HEADLINES[topic]
-    detail = "" if topic == "approval_needed" else story.sentence(event)
-    text = printable(f"{headline}{_about(event, operation)}. {detail}".strip())[:_LONGEST_TEXT]
+    entry = documents.event(config, stored, operation, oversees=False)
+    if entry["type"] == "halted" and entry["tenant"] is None and receiver.tenant != EVERY_TENANT:
+        entry["data"]["halt"]["reason"] = documents.FLEET_HALT
+    topic = _TOPICS.get(entry["type"], "approval_needed")
+    headline = "Review needed" if _needs_review(stored.event) else _HEADLINES[topic]
+    detail = "" if topic == "approval_needed" else timeline.sentence(entry)
+    text = printable(f"{headline}{_about(entry, operation)}. {detail}".strip())[:_LONGEST_TEXT]
     page = f"/operations/{operation.id}" if operation else ""
-    if task_id := event["data"].get("task_id"):
+    if task_id := entry["data"].get("task_id"):
         page = f"/tasks/{task_id}"
     link = receiver.gateway_url and f"{receiver.gateway_url.rstrip('/')}/console{page}"
     body: dict[str, Any]
@@ -75,7 +75,7 @@ def compose(
     else:
         about = {"deployment": config.deployment, "text": text, "url": link}
         names = {key: operation and getattr(operation, key) for key in ("tool", "service")}
-        body = {"type": topic, "timestamp": event["at"], "data": {**about, **names, "event": event}}
+        body = {"type": topic, "timestamp": entry["at"], "data": {**about, **names, "event": entry}}
     # A number could be used again after a restore. The hash covers the whole history before it.
     return Message(f"evt_{stored.hash[-32:]}", json.dumps(body))
 

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from effectgate.config import Config
-from effectgate.engine.core import Core
-from effectgate.notify.courier import Courier
+from effectgate.notify.delivery import DeliveryWorker
 from effectgate.notify.messages import topic_of
+from effectgate.runtime.runtime import Runtime
 from effectgate_journal.commands.outbox import Subscribe
 from effectgate_journal.journal import Changes
 
@@ -15,24 +15,24 @@ _CANCEL_AGAIN_S = 0.5
 
 
 class Notifier:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._couriers: dict[str, tuple[Courier, asyncio.Task[None]]] = {}
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._workers: dict[str, tuple[DeliveryWorker, asyncio.Task[None]]] = {}
 
     def follow(self, config: Config) -> None:
         """Call it with each configuration that comes into force."""
-        self._couriers = {name: each for name, each in self._couriers.items() if not each[1].done()}
-        for name in config.notify.keys() - self._couriers.keys():
-            courier = Courier(self._core, name)
-            self._couriers[name] = courier, asyncio.create_task(courier.run())
+        self._workers = {name: each for name, each in self._workers.items() if not each[1].done()}
+        for name in config.notify.keys() - self._workers.keys():
+            worker = DeliveryWorker(self._runtime, name)
+            self._workers[name] = worker, asyncio.create_task(worker.run())
 
     def observe(self, changes: Changes) -> None:
-        if self._couriers and any(topic_of(fact) for fact, _ in changes.recorded):
-            for courier, _ in self._couriers.values():
-                courier.news.set()
+        if self._workers and any(topic_of(event) for event, _ in changes.recorded):
+            for worker, _ in self._workers.values():
+                worker.news.set()
 
     async def close(self) -> None:
-        tasks = {task for _, task in self._couriers.values()}
+        tasks = {task for _, task in self._workers.values()}
         while tasks:  # a library can lose a cancellation, and a courier never ends by itself
             for task in tasks:
                 task.cancel()
@@ -40,12 +40,12 @@ class Notifier:
 
 
 @asynccontextmanager
-async def notifying(core: Core) -> AsyncIterator[Notifier]:
+async def notifying(runtime: Runtime) -> AsyncIterator[Notifier]:
     """Enter it before the engine starts, so that a new receiver hears of what recovery finds."""
-    notifier, config = Notifier(core), core.setup.config
+    notifier, config = Notifier(runtime), runtime.setup.config
     if config.notify:
-        await core.journal.submit(Subscribe(frozenset(config.notify)))
-    core.observers.append(notifier.observe)
+        await runtime.journal.submit(Subscribe(frozenset(config.notify)))
+    runtime.observers.append(notifier.observe)
     notifier.follow(config)
     try:
         yield notifier

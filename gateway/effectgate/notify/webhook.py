@@ -5,7 +5,7 @@ from base64 import b64encode
 from dataclasses import dataclass
 from pathlib import Path
 
-from effectgate.config.notify import Receiver
+from effectgate.config.schema.notify import Receiver
 from effectgate.notify.messages import Message
 from effectgate_adapters import InvalidTarget, adapter_kind
 

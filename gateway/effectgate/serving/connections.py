@@ -13,7 +13,7 @@ from typing import cast
 from msgspec.json import encode
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from effectgate.engine import statuses
+from effectgate.views import statuses
 from effectgate_journal.errors import Refused
 
 HEAD_TIMEOUT_S = 10

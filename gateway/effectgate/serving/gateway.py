@@ -11,11 +11,11 @@ from pathlib import Path
 from random import Random
 
 from effectgate.config import ConfigError, load_config
-from effectgate.engine.core import Core
-from effectgate.engine.custody import database_of, open_journal
-from effectgate.engine.replica import Replica
-from effectgate.engine.setup import open_setup
 from effectgate.notify import notifying
+from effectgate.runtime.open_journal import database_of, open_journal
+from effectgate.runtime.replica import Replica
+from effectgate.runtime.runtime import Runtime
+from effectgate.runtime.setup import open_setup
 from effectgate.serving.logs import keep_out_of_logs
 from effectgate.serving.reloading import Reloader, fingerprint
 from effectgate.telemetry import commits, traces
@@ -30,12 +30,12 @@ CANNOT_START = (ConfigError, InvalidPolicy, JournalError)
 
 @dataclass(frozen=True, slots=True)
 class Gateway:
-    core: Core
+    runtime: Runtime
     replica: Replica
     reloader: Reloader
 
     async def drain(self) -> None:
-        await self.replica.stop(self.core.setup.config.shutdown_grace_ms / 1000)
+        await self.replica.stop(self.runtime.setup.config.shutdown_grace_ms / 1000)
 
 
 @asynccontextmanager
@@ -48,15 +48,17 @@ async def running_gateway(config_file: Path) -> AsyncIterator[Gateway]:
     async with AsyncExitStack() as stack:
         journal = await open_journal(config, database_of(config))
         stack.push_async_callback(journal.close)
-        core = Core(journal, await open_setup(config), Random())
-        stack.push_async_callback(lambda: core.setup.close())
-        keep_out_of_logs(lambda: core.setup.config.secrets | core.setup.config.directory.secrets())
+        runtime = Runtime(journal, await open_setup(config), Random())
+        stack.push_async_callback(lambda: runtime.setup.close())
+        keep_out_of_logs(
+            lambda: runtime.setup.config.secrets | runtime.setup.config.directory.secrets()
+        )
         stack.enter_context(traces.exported(config.deployment))
-        core.observers.append(commits.observe)
-        notifier = await stack.enter_async_context(notifying(core))
-        replica = Replica(core, f"{socket.gethostname()}:{os.getpid()}")
+        runtime.observers.append(commits.observe)
+        notifier = await stack.enter_async_context(notifying(runtime))
+        replica = Replica(runtime, f"{socket.gethostname()}:{os.getpid()}")
         await replica.start()
-        gateway = Gateway(core, replica, Reloader(core, replica, seen))
+        gateway = Gateway(runtime, replica, Reloader(runtime, replica, seen))
         gateway.reloader.after_reload.append(notifier.follow)
         stack.push_async_callback(gateway.drain)
         stack.callback(asyncio.create_task(gateway.reloader.run()).cancel)

@@ -14,10 +14,10 @@ import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from effectgate.config.credentials import is_distinctive, masked
-from effectgate.engine.views import timestamp
+from effectgate.config.source.credentials import is_distinctive, masked
 from effectgate.printable import printable
 from effectgate.telemetry.instruments import LOG_LINES_DROPPED
+from effectgate.views.documents import timestamp
 
 _STDERR = 2
 _READERS_PATIENCE_S = 0.2

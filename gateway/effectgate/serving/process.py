@@ -12,8 +12,8 @@ from typing import Any
 import uvloop
 from fastapi import FastAPI
 
-from effectgate.api.app import create_app
 from effectgate.config import Listen
+from effectgate.serving.app import create_app
 from effectgate.serving.gateway import CANNOT_START, running_gateway
 from effectgate.serving.listener import CannotListen, Listener
 from effectgate.serving.logs import start_logging
@@ -47,8 +47,8 @@ async def _serve(config_file: Path, beside: Beside | None, open_listener: OpenLi
     loop.add_signal_handler(signal.SIGHUP, lambda: None)
     async with running_gateway(config_file) as gateway:
         loop.add_signal_handler(signal.SIGHUP, gateway.reloader.request)
-        app = create_app(gateway.core)
-        listener = open_listener(app, gateway.core.setup.config.listen)
+        app = create_app(gateway.runtime)
+        listener = open_listener(app, gateway.runtime.setup.config.listen)
         gateway.reloader.after_reload.append(listener.reload_certificate)
         _settle_memory()
         serving = asyncio.create_task(listener.listen())

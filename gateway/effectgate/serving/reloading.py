@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 
 from effectgate.config import Config, ConfigError, Problem, load_config
-from effectgate.engine.core import Core
-from effectgate.engine.replica import Replica
-from effectgate.engine.setup import open_setup
+from effectgate.runtime.replica import Replica
+from effectgate.runtime.runtime import Runtime
+from effectgate.runtime.setup import open_setup
 from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_policies import InvalidPolicy
 
@@ -42,12 +42,12 @@ def _files(source: Path) -> Iterator[Path]:
 
 
 class Reloader:
-    def __init__(self, core: Core, replica: Replica, before_loading: Fingerprint) -> None:
+    def __init__(self, runtime: Runtime, replica: Replica, before_loading: Fingerprint) -> None:
         self.after_reload: list[Callable[[Config], None]] = []
-        self._core = core
+        self._runtime = runtime
         self._replica = replica
         self._requested = asyncio.Event()
-        self._sources = _sources(core.setup.config)
+        self._sources = _sources(runtime.setup.config)
         self._loaded = fingerprint(self._sources) | before_loading
 
     def request(self) -> None:
@@ -68,18 +68,18 @@ class Reloader:
             previous = now
 
     async def _reload(self) -> None:
-        core = self._core
+        runtime = self._runtime
         try:
             config = await self._adopt()
         except Exception as error:
-            core.reload_failed = True
+            runtime.reload_failed = True
             expected = isinstance(error, ConfigError | InvalidPolicy | Refused | JournalUnavailable)
             message = "configuration not reloaded; the previous one stays in force:\n%s"
             log.error(message, error, exc_info=not expected)
             if isinstance(error, JournalUnavailable):
                 self._loaded = {}  # nothing is wrong with the files, so keep trying
             return
-        core.reload_failed = False
+        runtime.reload_failed = False
         self._watch(_sources(config))
         for hook in self.after_reload:
             hook(config)
@@ -93,7 +93,7 @@ class Reloader:
         }
 
     async def _adopt(self) -> Config:
-        former = self._core.setup
+        former = self._runtime.setup
         config = await asyncio.to_thread(load_config, former.config.path)
         # Should this one fail, the cause may be in a file that only it names.
         self._watch([*_sources(former.config), *_sources(config)])

@@ -6,17 +6,17 @@ A line holds ids, names and codes. Whatever a caller or a target wrote stays in 
 import logging
 
 from effectgate.telemetry import instruments
-from effectgate_journal import facts, task_facts
 from effectgate_journal.journal import Changes
-from effectgate_journal.operation import Operation
+from effectgate_journal.model import events, task_events
+from effectgate_journal.model.operation import Operation
 
 log = logging.getLogger("effectgate.events")
 
 _ROUTINE = (
-    *(facts.Decided, facts.AttemptStarted, facts.Verified),
-    *(facts.TurnGiven, facts.PreRead, facts.ProposerRenewed, facts.LimitsSet),
-    *(facts.AnswerOwed, facts.AnswerGiven, facts.SkewNoted),
-    *(task_facts.Charged, task_facts.UsageReported),
+    *(events.Decided, events.AttemptStarted, events.Verified),
+    *(events.TurnGiven, events.PreRead, events.ProposerRenewed, events.LimitsSet),
+    *(events.AnswerOwed, events.AnswerGiven, events.SkewNoted),
+    *(task_events.Charged, task_events.UsageReported),
 )
 _WARNINGS = frozenset(
     {"handed_off", "validation_failed", "halted", "quarantined", "task_exhausted"}
@@ -25,9 +25,9 @@ _WARNINGS = frozenset(
 
 
 def observe(changes: Changes) -> None:
-    for fact, operation in changes.recorded:
-        if not isinstance(fact, _ROUTINE) and (details := _noted(fact, operation)) is not None:
-            _log(str(fact.__struct_config__.tag), operation, details)
+    for event, operation in changes.recorded:
+        if not isinstance(event, _ROUTINE) and (details := _noted(event, operation)) is not None:
+            _log(str(event.__struct_config__.tag), operation, details)
     for operation in changes.settled:
         service, state = operation.service, operation.state.value
         instruments.OPERATIONS.labels(service, operation.tool, state).inc()
@@ -37,40 +37,40 @@ def observe(changes: Changes) -> None:
         _log("settled", operation, {"code": reasons[0].code} if reasons else {})
 
 
-def _noted(fact: facts.Fact, operation: Operation | None) -> dict[str, str] | None:
+def _noted(event: events.Event, operation: Operation | None) -> dict[str, str] | None:
     """Count the fact, and give what its log line adds. None if it deserves no line."""
     service = operation.service if operation else ""
-    match fact:
-        case facts.Proposed(operation=first):
+    match event:
+        case events.Proposed(operation=first):
             return {} if first.wait and first.wait.on == "approval" else None
-        case facts.AttemptFinished():
-            instruments.ATTEMPTS.labels(service, fact.outcome).inc()
-            if fact.outcome == "applied":
+        case events.AttemptFinished():
+            instruments.ATTEMPTS.labels(service, event.outcome).inc()
+            if event.outcome == "applied":
                 return None
-            return {"step": fact.step, "attempt_id": fact.attempt_id, "outcome": fact.outcome}
-        case facts.Probed():
-            for result in fact.results:
+            return {"step": event.step, "attempt_id": event.attempt_id, "outcome": event.outcome}
+        case events.Probed():
+            for result in event.results:
                 instruments.PROBES.labels(service, result.verdict).inc()
             return None
-        case facts.LookedUp(lookup=lookup):
+        case events.LookedUp(lookup=lookup):
             instruments.LOOKUPS.labels(service, lookup.finding).inc()
             return {"finding": lookup.finding} if lookup.finding in ("applied", "absent") else None
-        case facts.HandedOff() | facts.Reopened():
-            instruments.HANDOFFS.labels(service, fact.reason.code).inc()
-            return {"code": fact.reason.code}
-        case facts.Replayed():
+        case events.HandedOff() | events.Reopened():
+            instruments.HANDOFFS.labels(service, event.reason.code).inc()
+            return {"code": event.reason.code}
+        case events.Replayed():
             instruments.REPLAYS.labels(service).inc()
-            return {"by": fact.by, "rule": fact.rule}
-        case facts.RequestRefused():
-            instruments.REFUSALS.labels(fact.reason.code).inc()
-            return {"refusal_id": fact.id, "by": fact.subject, **_cause(fact.reason.code)}
-        case facts.Waiting(wait=wait):
+            return {"by": event.by, "rule": event.rule}
+        case events.RequestRefused():
+            instruments.REFUSALS.labels(event.reason.code).inc()
+            return {"refusal_id": event.id, "by": event.subject, **_cause(event.reason.code)}
+        case events.Waiting(wait=wait):
             return None if wait.on == "queue" else _cause(wait.reasons[0].code)
-        case facts.ApprovalGiven(approval=approval):
+        case events.ApprovalGiven(approval=approval):
             return {"by": approval.approver.subject, "decision": approval.decision}
-        case facts.Halted(halt=halt):
+        case events.Halted(halt=halt):
             return {"halt_id": halt.id, "by": halt.by}
-    named = ((name, getattr(fact, name, None)) for name in ("by", "halt_id", "finding", "task_id"))
+    named = ((name, getattr(event, name, None)) for name in ("by", "halt_id", "finding", "task_id"))
     return {name: value for name, value in named if isinstance(value, str)}
 
 

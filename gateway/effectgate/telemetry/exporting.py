@@ -20,7 +20,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 from opentelemetry.trace import SpanContext, Status
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from effectgate.engine import tracing
+from effectgate.telemetry import spans
 from effectgate.telemetry.instruments import SPANS_DROPPED
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class Export:
 
     def close(self) -> None:
         """A dead collector does not hold up the exit."""
-        tracing.use(None)
+        spans.use(None)
         last_export = threading.Thread(target=self.provider.shutdown, daemon=True)
         last_export.start()
         last_export.join(_LAST_EXPORT_S)
@@ -70,7 +70,7 @@ def start_export(deployment: str) -> Export | None:
         log.exception("traces are off: an OTEL_* variable has a value that cannot be used")
         return None
     set_global_textmap(TraceContextTextMapPropagator())  # baggage is never read, so never passed on
-    tracing.use(provider.get_tracer("effectgate"))
+    spans.use(provider.get_tracer("effectgate"))
     return Export(provider)
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Set
 
 from sqlalchemy import Connection, func, select
 
-from effectgate_journal import queries, records, schema
 from effectgate_journal.audit import state
 from effectgate_journal.audit.events import ChainCheck
 from effectgate_journal.audit.findings import Findings
 from effectgate_journal.audit.windows import WindowCheck
 from effectgate_journal.commands.restoring import explains
-from effectgate_journal.witness import Mark
+from effectgate_journal.storage import queries, records, schema
+from effectgate_journal.storage.witness import Mark
 
 
 def size(connection: Connection) -> int:

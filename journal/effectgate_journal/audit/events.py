@@ -7,10 +7,11 @@ from hashlib import sha256
 from msgspec import DecodeError
 from msgspec.json import decode
 
-from effectgate_journal import chain, facts, records
 from effectgate_journal.audit.findings import Findings, Problem
-from effectgate_journal.records import Checkpoint, Entry, Gap, Record
-from effectgate_journal.signing import Purpose, Seal
+from effectgate_journal.model import chain, events
+from effectgate_journal.model.signing import Purpose, Seal
+from effectgate_journal.storage import records
+from effectgate_journal.storage.records import Checkpoint, Entry, Gap, Record
 
 
 def _span(first: int, last: int) -> str:
@@ -29,7 +30,7 @@ class ChainCheck:
         self._promised_seq = 0
         self._gaps_digest = ""
         self._pruning_seq = 0
-        self.last_pruning: facts.Pruned | None = None
+        self.last_pruning: events.Pruned | None = None
 
     def take(self, record: Record) -> None:
         if isinstance(record, Entry):
@@ -94,13 +95,13 @@ class ChainCheck:
         if entry.type == "quarantined":
             is_restore = True
             with suppress(DecodeError):
-                is_restore = decode(entry.data, type=facts.Quarantined).quarantine.is_restore
+                is_restore = decode(entry.data, type=events.Quarantined).quarantine.is_restore
             found.restores += is_restore
             found.lost_data_keys += not is_restore
         if entry.type == "pruned":
             self._pruning_seq, self.last_pruning = entry.seq, None
             with suppress(DecodeError):
-                self.last_pruning = decode(entry.data, type=facts.Pruned)
+                self.last_pruning = decode(entry.data, type=events.Pruned)
         return None
 
     def _out_of_place(self, seq: int) -> None:

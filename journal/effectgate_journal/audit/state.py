@@ -8,21 +8,22 @@ from msgspec import DecodeError
 from msgspec.json import decode
 from sqlalchemy import Connection, Executable, Row, select
 
-from effectgate_journal import claims, facts, history, queries, schema, task_facts
 from effectgate_journal.audit.findings import Findings
 from effectgate_journal.errors import IllegalTransition
-from effectgate_journal.holds import seat_of
-from effectgate_journal.limits import Limits
-from effectgate_journal.mirror import CONTROL_EVENTS
-from effectgate_journal.operation import NO_SKEW, Operation
-from effectgate_journal.records import PAGE, with_tombstone
-from effectgate_journal.rows import operation_row, task_row
-from effectgate_journal.tasks import Task
+from effectgate_journal.model import dedup_keys, events, reducer, task_events
+from effectgate_journal.model.holds import as_active
+from effectgate_journal.model.limits import Limits
+from effectgate_journal.model.operation import NO_SKEW, Operation
+from effectgate_journal.model.tasks import Task
+from effectgate_journal.storage import queries, schema
+from effectgate_journal.storage.cache import CONTROL_EVENTS
+from effectgate_journal.storage.records import PAGE, with_tombstone
+from effectgate_journal.storage.rows import operation_row, task_row
 
 _events = schema.events.c
 _UNREADABLE = (DecodeError, IllegalTransition, IndexError, TypeError)
 _UNEXPLAINED = "its events do not explain what is stored"
-_OF_TASKS = [str(each.__struct_config__.tag) for each in task_facts.TaskFact.__subclasses__()]
+_OF_TASKS = [str(each.__struct_config__.tag) for each in task_events.TaskEvent.__subclasses__()]
 
 
 def check_operations(
@@ -40,7 +41,7 @@ def check_operations(
         elif operation is None or not _is_row(stored, _row_of(operation), operation):
             found.add("state", where, _UNEXPLAINED)
         else:
-            keys.update(dict.fromkeys(claims.held_for_good(operation), operation.id))
+            keys.update(dict.fromkeys(dedup_keys.held_for_good(operation), operation.id))
             explained(operation)
         if len(keys) >= PAGE:
             _check_keys(connection, keys, found)
@@ -78,14 +79,14 @@ def _with_stories(connection: Connection) -> Iterator[tuple[Row[Any] | None, lis
 def _rebuilt(story: list[Row[Any]]) -> Operation | None:
     try:
         events = [queries.event_of(each) for each in story]
-        operation = history.rebuild(events)
+        operation = reducer.rebuild(events)
     except _UNREADABLE:
         return None
     return operation if operation and all(e.operation_id == operation.id for e in events) else None
 
 
 def _row_of(operation: Operation) -> tuple[Any, ...]:
-    return operation_row(operation, None if operation.ending else seat_of(operation))
+    return operation_row(operation, None if operation.ending else as_active(operation))
 
 
 def _is_row(stored: Row[Any], expected: tuple[Any, ...], value: Operation | Task) -> bool:
@@ -99,7 +100,7 @@ def _is_row(stored: Row[Any], expected: tuple[Any, ...], value: Operation | Task
 
 
 def _check_keys(connection: Connection, keys: dict[str, str], found: Findings) -> None:
-    query = select(schema.claims).where(schema.claims.c.digest.in_(keys))
+    query = select(schema.dedup_keys).where(schema.dedup_keys.c.digest.in_(keys))
     held = {row[0]: row[1] for row in connection.execute(query)}
     for digest, operation_id in keys.items():
         if held.get(digest) != operation_id:
@@ -108,9 +109,9 @@ def _check_keys(connection: Connection, keys: dict[str, str], found: Findings) -
 
 
 def check_tombstones(connection: Connection, found: Findings, signed_digest: str) -> None:
-    listed, held, digest, lost = schema.tombstones.c, schema.claims.c, "", 0
+    listed, held, digest, lost = schema.tombstones.c, schema.dedup_keys.c, "", 0
     query = select(listed.digest, listed.holder_id, held.holder_id.label("now_held_by"))
-    query = query.outerjoin_from(schema.tombstones, schema.claims, held.digest == listed.digest)
+    query = query.outerjoin_from(schema.tombstones, schema.dedup_keys, held.digest == listed.digest)
     for row in _streamed(connection, query.order_by(listed.number)):
         digest = with_tombstone(digest, row.digest, row.holder_id)
         lost += row.holder_id != row.now_held_by
@@ -127,7 +128,7 @@ def check_tasks(connection: Connection, found: Findings) -> None:
             task = None
         if task is None or not _is_row(stored, task_row(task), task):
             found.add("state", f"task {stored.id}", _UNEXPLAINED)
-        elif task.key_claim and queries.claimant(task.key_claim, connection) != task.id:
+        elif task.key_digest and queries.key_holder(task.key_digest, connection) != task.id:
             found.add("state", f"task {task.id}", "its key is gone: it could be opened anew")
     known = select(schema.tasks.c.id).where(schema.tasks.c.id == _events.task_id).exists()
     for row in _streamed(
@@ -136,13 +137,17 @@ def check_tasks(connection: Connection, found: Findings) -> None:
         found.add("state", f"event {row.seq}", "it belongs to no task that is stored")
 
 
-def _rebuilt_task(events: Iterable[facts.Event]) -> Task | None:
+def _rebuilt_task(recorded: Iterable[events.StoredEvent]) -> Task | None:
     task = None
-    for event in events:
-        if isinstance(event.fact, task_facts.Opened):
-            task = event.fact.task
-        elif task and isinstance(event.fact, task_facts.Change) and event.fact.task_id == task.id:
-            task = task_facts.apply(task, event.fact, event.at_ms)
+    for stored in recorded:
+        if isinstance(stored.event, task_events.Opened):
+            task = stored.event.task
+        elif (
+            task
+            and isinstance(stored.event, task_events.Change)
+            and stored.event.task_id == task.id
+        ):
+            task = task_events.apply(task, stored.event, stored.at_ms)
         else:
             return None
     return task
@@ -163,20 +168,20 @@ def _controls_told(connection: Connection) -> dict[str, object]:
     controls: dict[str, object] = {"clock": NO_SKEW}
     query = select(schema.events).where(_events.type.in_(CONTROL_EVENTS)).order_by(_events.seq)
     for row in _streamed(connection, query):
-        match fact := queries.event_of(row).fact:
-            case facts.Halted():
-                controls[f"halt {fact.halt.id}"] = fact.halt
-            case facts.HaltLifted():
-                controls.pop(f"halt {fact.halt_id}", None)
-            case facts.LimitsSet():
-                controls[f"service {fact.service}"] = (fact.version, fact.limits)
-            case facts.Quarantined() | facts.QuarantineReleased():
-                controls["quarantine"] = fact.quarantine
-            case facts.ClockJumped():
-                controls["clock"] = fact.skew
-            case facts.ToolRenamed():
-                controls[f"tool {fact.tool}, once {fact.former}"] = True
-                controls[f"tool {fact.former}, once {fact.tool}"] = True
+        match event := queries.event_of(row).event:
+            case events.Halted():
+                controls[f"halt {event.halt.id}"] = event.halt
+            case events.HaltLifted():
+                controls.pop(f"halt {event.halt_id}", None)
+            case events.LimitsSet():
+                controls[f"service {event.service}"] = (event.version, event.limits)
+            case events.Quarantined() | events.QuarantineReleased():
+                controls["quarantine"] = event.quarantine
+            case events.ClockJumped():
+                controls["clock"] = event.skew
+            case events.ToolRenamed():
+                controls[f"tool {event.tool}, once {event.former}"] = True
+                controls[f"tool {event.former}, once {event.tool}"] = True
     return controls
 
 

@@ -8,12 +8,13 @@ from msgspec import DecodeError
 from msgspec.json import decode
 from sqlalchemy import Connection, select
 
-from effectgate_journal import facts, schema
 from effectgate_journal.audit.findings import Findings
-from effectgate_journal.holds import Holds, Resources, resource_key
-from effectgate_journal.limits import Window, micros
-from effectgate_journal.operation import Operation
-from effectgate_journal.usage import Usage
+from effectgate_journal.model import events
+from effectgate_journal.model.holds import Holds, Resources, resource_key
+from effectgate_journal.model.limits import Window, micros
+from effectgate_journal.model.operation import Operation
+from effectgate_journal.storage import schema
+from effectgate_journal.storage.usage import Usage
 
 _events = schema.events.c
 
@@ -37,11 +38,11 @@ class WindowCheck:
         query = select(_events.at_ms, _events.data).where(_events.type == "limits_set")
         for at_ms, data in connection.execute(query.order_by(_events.seq)):
             with suppress(DecodeError, TypeError):  # the chain's check reports such an event
-                fact = decode(data, type=facts.LimitsSet)
+                event = decode(data, type=events.LimitsSet)
                 # What came before these limits may have been pruned under a shorter window.
-                self._tallies[fact.service] = [
+                self._tallies[event.service] = [
                     _Tally(each, max(at_ms, self._now_ms - each.per_ms))
-                    for each in fact.limits.windows
+                    for each in event.limits.windows
                 ]
 
     def take(self, operation: Operation) -> None:

@@ -6,10 +6,10 @@ operation is unfinished, so that a late record cannot undo an answer that was gi
 
 from dataclasses import dataclass
 
-from effectgate_journal import facts
 from effectgate_journal.commands.command import Command
-from effectgate_journal.ledger import Ledger
-from effectgate_journal.operation import Operation
+from effectgate_journal.model import events
+from effectgate_journal.model.operation import Operation
+from effectgate_journal.storage.transaction import Transaction
 
 
 def could_owe_answer(operation: Operation) -> bool:
@@ -17,29 +17,29 @@ def could_owe_answer(operation: Operation) -> bool:
     return is_due and operation.known_by_content
 
 
-def owe_answer(ledger: Ledger, operation: Operation) -> Operation:
+def owe_answer(tx: Transaction, operation: Operation) -> Operation:
     if not could_owe_answer(operation):
         return operation
-    return ledger.record(operation, facts.AnswerOwed())
+    return tx.record(operation, events.AnswerOwed())
 
 
-def give_answer(ledger: Ledger, operation: Operation) -> Operation:
+def give_answer(tx: Transaction, operation: Operation) -> Operation:
     is_due = operation.ending and operation.answer_owed
-    return ledger.record(operation, facts.AnswerGiven()) if is_due else operation
+    return tx.record(operation, events.AnswerGiven()) if is_due else operation
 
 
 @dataclass(frozen=True, slots=True)
 class OweAnswer(Command[Operation | None]):
     operation_id: str
 
-    def run(self, ledger: Ledger) -> Operation | None:
-        operation = ledger.find(self.operation_id)
-        return operation and owe_answer(ledger, operation)
+    def run(self, tx: Transaction) -> Operation | None:
+        operation = tx.find(self.operation_id)
+        return operation and owe_answer(tx, operation)
 
 
 @dataclass(frozen=True, slots=True)
 class GiveAnswer(Command[Operation]):
     operation_id: str
 
-    def run(self, ledger: Ledger) -> Operation:
-        return give_answer(ledger, ledger.operation(self.operation_id))
+    def run(self, tx: Transaction) -> Operation:
+        return give_answer(tx, tx.operation(self.operation_id))

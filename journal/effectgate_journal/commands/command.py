@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
-from effectgate_journal import schema
 from effectgate_journal.errors import Fenced
-from effectgate_journal.ledger import Ledger
-from effectgate_journal.operation import NO_SKEW, Moment, Operation, Skew
+from effectgate_journal.model.operation import NO_SKEW, Moment, Operation, Skew
+from effectgate_journal.storage import schema
+from effectgate_journal.storage.transaction import Transaction
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -19,27 +19,27 @@ class Command(ABC, Generic[T_co]):
     alone: ClassVar[bool] = False
     """It goes first of all, and shares no transaction with work that could slow it or fail it."""
 
-    def claims(self) -> Iterable[str]:
+    def dedup_keys(self) -> Iterable[str]:
         """The claims it will look up, to be read ahead."""
         return ()
 
     @abstractmethod
-    def run(self, ledger: Ledger) -> T_co:
+    def run(self, tx: Transaction) -> T_co:
         """Check, then record. What is recorded before a `Refused` or `Fenced` is committed."""
 
 
 class Refresh(Command[None]):
     """Learn what other replicas have written. Alone in a batch, it takes no lock."""
 
-    def run(self, ledger: Ledger) -> None:
+    def run(self, tx: Transaction) -> None:
         return None
 
 
 class Ping(Command[None]):
     """Write the time. Taking the lock alone would succeed on a full disk."""
 
-    def run(self, ledger: Ledger) -> None:
-        ledger.put(schema.settings, [("pinged_s", str(ledger.now_ms // 1000))])
+    def run(self, tx: Transaction) -> None:
+        tx.put(schema.settings, [("pinged_s", str(tx.now_ms // 1000))])
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,17 +54,17 @@ class Lease:
         return self.expires_ms is None or now.ms < now.skew.earliest(self.expires_ms, self.skew)
 
 
-def unchanged(ledger: Ledger, seen: Operation, replica: int) -> Operation | None:
+def unchanged(tx: Transaction, seen: Operation, replica: int) -> Operation | None:
     """The operation, unless it has moved on since it was seen. Raises `Fenced`."""
-    operation = owned(ledger, seen.id, replica)
+    operation = owned(tx, seen.id, replica)
     if operation.version < seen.version:
         raise Fenced(f"the journal has lost what it once said of {seen.id}")
     return operation if operation.version == seen.version else None
 
 
-def owned(ledger: Ledger, operation_id: str, replica: int) -> Operation:
+def owned(tx: Transaction, operation_id: str, replica: int) -> Operation:
     """The operation, if that replica still drives it. Raises `Fenced`."""
-    operation = ledger.find(operation_id)
+    operation = tx.find(operation_id)
     if operation is None or operation.owner != replica:
         raise Fenced(f"replica {replica} no longer drives {operation_id}")
     return operation

@@ -7,15 +7,16 @@ from msgspec.json import encode
 from msgspec.structs import replace
 from sqlalchemy import delete
 
-from effectgate_journal import facts, schema
 from effectgate_journal.commands.command import Command
 from effectgate_journal.commands.effect_keys import ToolRecord, register_tools
 from effectgate_journal.errors import Refused
-from effectgate_journal.halts import Halt
-from effectgate_journal.ledger import Ledger
-from effectgate_journal.limits import Limits
-from effectgate_journal.operation import Actor, Operation
-from effectgate_journal.states import State
+from effectgate_journal.model import events
+from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.limits import Limits
+from effectgate_journal.model.operation import Actor, Operation
+from effectgate_journal.model.states import State
+from effectgate_journal.storage import schema
+from effectgate_journal.storage.transaction import Transaction
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,15 +26,17 @@ class SetHalt(Command[tuple[Halt, list[Operation]]]):
     alone = True
     halt: Halt
 
-    def run(self, ledger: Ledger) -> tuple[Halt, list[Operation]]:
-        halt = replace(self.halt, at_ms=ledger.now_ms)
-        ledger.put(schema.halts, [(halt.id, encode(halt).decode())])
-        ledger.mirror.halts[halt.id] = halt
-        ledger.announce(facts.Halted(halt), halt.tenant)
-        ledger.controls_moved = True
-        flying = [seat for seat in ledger.mirror.seats.values() if seat.state is State.IN_FLIGHT]
-        operations = (ledger.operation(seat.id) for seat in flying)
-        return halt, [each for each in operations if halt.stops(each, ledger.mirror.renamed_tools)]
+    def run(self, tx: Transaction) -> tuple[Halt, list[Operation]]:
+        halt = replace(self.halt, at_ms=tx.now_ms)
+        tx.put(schema.halts, [(halt.id, encode(halt).decode())])
+        tx.cache.halts[halt.id] = halt
+        tx.announce(events.Halted(halt), halt.tenant)
+        tx.controls_moved = True
+        flying = [
+            active for active in tx.cache.unsettled.values() if active.state is State.IN_FLIGHT
+        ]
+        operations = (tx.operation(active.id) for active in flying)
+        return halt, [each for each in operations if halt.stops(each, tx.cache.renamed_tools)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +45,8 @@ class LiftHalt(Command[Halt]):
     actor: Actor
     is_fleet_operator: Callable[[str], bool]
 
-    def run(self, ledger: Ledger) -> Halt:
-        halt = ledger.mirror.halts.get(self.halt_id)
+    def run(self, tx: Transaction) -> Halt:
+        halt = tx.cache.halts.get(self.halt_id)
         if halt is None or self.actor.tenant not in ("*", halt.tenant or self.actor.tenant):
             raise Refused("not_found", f"no halt {self.halt_id} is in force")
         if self.actor.tenant not in ("*", halt.tenant):
@@ -51,16 +54,16 @@ class LiftHalt(Command[Halt]):
         by_fleet = self.is_fleet_operator(halt.by) if halt.by_fleet is None else halt.by_fleet
         if by_fleet and self.actor.tenant != "*":
             raise Refused("forbidden", 'an operator of tenant "*" set it, and only one lifts it')
-        refuse_if_revoked(ledger, self.actor)
-        ledger.connection.execute(delete(schema.halts).where(schema.halts.c.id == halt.id))
-        del ledger.mirror.halts[halt.id]
-        ledger.announce(facts.HaltLifted(halt.id, self.actor.subject), halt.tenant)
-        ledger.controls_moved = True
+        refuse_if_revoked(tx, self.actor)
+        tx.connection.execute(delete(schema.halts).where(schema.halts.c.id == halt.id))
+        del tx.cache.halts[halt.id]
+        tx.announce(events.HaltLifted(halt.id, self.actor.subject), halt.tenant)
+        tx.controls_moved = True
         return halt
 
 
-def refuse_if_revoked(ledger: Ledger, actor: Actor) -> None:
-    for halt in ledger.mirror.halts.values():
+def refuse_if_revoked(tx: Transaction, actor: Actor) -> None:
+    for halt in tx.cache.halts.values():
         if halt.subject == actor.subject and halt.tenant in (None, actor.tenant):
             raise Refused("halted", f"{halt.as_reason.message}. Another operator must lift it")
 
@@ -72,15 +75,15 @@ class ApplyLimits(Command[list[str]]):
     limits: Mapping[str, Limits]
     actor: Actor
 
-    def run(self, ledger: Ledger) -> list[str]:
-        refuse_if_revoked(ledger, self.actor)
-        return _set_limits(ledger, self.limits, self.actor.subject)
+    def run(self, tx: Transaction) -> list[str]:
+        refuse_if_revoked(tx, self.actor)
+        return _set_limits(tx, self.limits, self.actor.subject)
 
 
-def _set_limits(ledger: Ledger, wanted: Mapping[str, Limits], by: str | None) -> list[str]:
-    known = ledger.mirror.limits
+def _set_limits(tx: Transaction, wanted: Mapping[str, Limits], by: str | None) -> list[str]:
+    known = tx.cache.limits
     changed = [name for name in wanted if name not in known or known[name][1] != wanted[name]]
-    ledger.put(schema.services, [ledger.set_limits(name, wanted[name], by) for name in changed])
+    tx.put(schema.services, [tx.set_limits(name, wanted[name], by) for name in changed])
     return changed
 
 
@@ -97,19 +100,19 @@ class Register(Command[list[str]]):
     data_key_id: str | None = None
     """Given if the configuration cannot do without a data key."""
 
-    def run(self, ledger: Ledger) -> list[str]:
+    def run(self, tx: Transaction) -> list[str]:
         if self.data_key_id:
-            ledger.refuse_other_key(self.data_key_id)
-        register_tools(ledger, self.tools)
+            tx.refuse_other_key(self.data_key_id)
+        register_tools(tx, self.tools)
         if self.data_key_id:
-            ledger.depend_on_key(self.data_key_id, in_digests=True)
+            tx.depend_on_key(self.data_key_id, in_digests=True)
         documents = {tool.revision: tool.document for tool in self.tools}
-        ledger.put(schema.revisions, list(documents.items()))
+        tx.put(schema.revisions, list(documents.items()))
 
         wanted = dict(self.limits)
-        if ledger.database.shared:
-            for name, (_, held) in ledger.mirror.limits.items():
+        if tx.database.shared:
+            for name, (_, held) in tx.cache.limits.items():
                 if name in wanted:
                     wanted[name] = held.tightened_by(wanted[name])
-        _set_limits(ledger, wanted, None)
+        _set_limits(tx, wanted, None)
         return [name for name, limits in wanted.items() if limits != self.limits[name]]

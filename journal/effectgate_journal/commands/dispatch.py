@@ -7,15 +7,16 @@ is obeyed.
 
 from dataclasses import dataclass
 
-from effectgate_journal import facts
-from effectgate_journal.commands import budgets, caution, changes, doubted, fleet, succession
+from effectgate_journal.commands import fleet
 from effectgate_journal.commands.command import Command, Lease, unchanged
-from effectgate_journal.holds import seat_of
-from effectgate_journal.ledger import Ledger
-from effectgate_journal.operation import Attempt, Operation, Reason, Step, Stop, Wait
-from effectgate_journal.resending import may_send
-from effectgate_journal.states import State
-from effectgate_journal.usage import Totals
+from effectgate_journal.model import events
+from effectgate_journal.model.holds import as_active
+from effectgate_journal.model.operation import Attempt, Operation, Reason, Step, Stop, Wait
+from effectgate_journal.model.states import State
+from effectgate_journal.rules import follow_ups, post_restore, resource_changes, task_budgets, turns
+from effectgate_journal.rules.resending import may_send
+from effectgate_journal.storage.transaction import Transaction
+from effectgate_journal.storage.usage import Totals
 
 _OBSTACLES = {
     "resource_busy": "another unsettled operation holds its resource",
@@ -35,7 +36,7 @@ class Intent:
     approvals_required: int = 0
     approvers: frozenset[str] = frozenset()
     """Those whom the policy allows to approve this now."""
-    lookup_finds: caution.Finds = "nothing"
+    lookup_finds: post_restore.Finds = "nothing"
     names_its_operation: bool = True
     """The request would differ if the same call were made under another operation's id."""
 
@@ -50,87 +51,86 @@ class StartAttempt(Command[Operation | None]):
     seen: Operation
     lease: Lease
     intent: Intent
-    notes: tuple[facts.Note, ...]
+    notes: tuple[events.Note, ...]
 
-    def run(self, ledger: Ledger) -> Operation | None:
-        operation = unchanged(ledger, self.seen, self.lease.replica)
-        fleet.require_lease(ledger, self.lease)
-        return operation and proceed(ledger, operation, self.lease, self.intent, self.notes)
+    def run(self, tx: Transaction) -> Operation | None:
+        operation = unchanged(tx, self.seen, self.lease.replica)
+        fleet.require_lease(tx, self.lease)
+        return operation and proceed(tx, operation, self.lease, self.intent, self.notes)
 
 
 def proceed(
-    ledger: Ledger,
+    tx: Transaction,
     operation: Operation,
     lease: Lease,
     intent: Intent,
-    notes: tuple[facts.Note, ...] = (),
+    notes: tuple[events.Note, ...] = (),
 ) -> Operation:
     step = operation.open_step
     if step is None or step.in_flight or operation.ending or operation.stop or operation.handoff:
         return operation
-    if operation.finding or not may_send(step, ledger.now, intent.timeout_ms):
+    if operation.finding or not may_send(step, tx.now, intent.timeout_ms):
         return operation
-    fact = _next_fact(ledger, operation, step, lease, intent)
-    if fact is None:
+    event = _next_fact(tx, operation, step, lease, intent)
+    if event is None:
         return operation
-    ledger.note(operation, notes)
-    if isinstance(fact, facts.AttemptStarted) and operation.kind == "mutation":
+    tx.note(operation, notes)
+    if isinstance(event, events.AttemptStarted) and operation.kind == "mutation":
         retry = _is_retry(step)
-        spent = Totals(ledger.now_ms, first_attempts=int(not retry), retries=int(retry))
-        ledger.count(operation.service, spent)
-    return ledger.record(operation, fact)
+        spent = Totals(tx.now_ms, first_attempts=int(not retry), retries=int(retry))
+        tx.count(operation.service, spent)
+    return tx.record(operation, event)
 
 
 def _next_fact(
-    ledger: Ledger, operation: Operation, step: Step, lease: Lease, intent: Intent
-) -> facts.Change | None:
-    if superseded := succession.stop_if_superseded(ledger, operation):
+    tx: Transaction, operation: Operation, step: Step, lease: Lease, intent: Intent
+) -> events.Change | None:
+    if superseded := follow_ups.stop_if_superseded(tx, operation):
         return superseded
     stale = None
     if task_id := operation.task_id:
-        if stopped := budgets.stop_before_attempt(ledger, operation, task_id):
+        if stopped := task_budgets.stop_before_attempt(tx, operation, task_id):
             return stopped
-        stale = budgets.wait_for_review(ledger.task(task_id), operation)
-    unrecognisable = caution.needs_approval(
-        ledger, operation, step, intent.lookup_finds, intent.names_its_operation
+        stale = task_budgets.wait_for_review(tx.task(task_id), operation)
+    unrecognisable = post_restore.needs_approval(
+        tx, operation, step, intent.lookup_finds, intent.names_its_operation
     )
     required = max(intent.approvals_required, least_approvals(operation), int(unrecognisable))
     approvers = tuple(
         each.approver.subject
-        for each in operation.valid_approvals(ledger.now)
-        if each.approver.subject in intent.approvers
-        and not ledger.revocation(each.approver, operation)
+        for each in operation.valid_approvals(tx.now)
+        if each.approver.subject in intent.approvers and not tx.revocation(each.approver, operation)
     )
     if stale:
         wait: Wait | None = stale
-    elif operation.kind == "mutation" and (imposed := ledger.quarantine()):
+    elif operation.kind == "mutation" and (imposed := tx.quarantine()):
         wait = Wait("blocked", (imposed.as_reason,))
     elif len(approvers) < required:
-        doubt = caution.cause(ledger) if unrecognisable else ""
+        doubt = post_restore.cause(tx) if unrecognisable else ""
         wait = approval_wait(len(approvers), required, doubt)
-    elif halt := ledger.halt_on(operation):
+    elif halt := tx.halt_on(operation):
         wait = Wait("blocked", (halt.as_reason,))
     else:
-        wait = _wait_for_holds(ledger, operation)
-        wait = wait or succession.wait_for_predecessors(ledger, operation)
-        wait = wait or doubted.wait_for_a_turn(ledger, operation)
+        wait = _wait_for_holds(tx, operation)
+        wait = wait or follow_ups.wait_for_predecessors(tx, operation)
+        wait = wait or turns.wait_for_a_turn(tx, operation)
     if wait:
         still_queued = operation.wait is not None and operation.wait.on == wait.on == "queue"
-        return None if still_queued or wait == operation.wait else facts.Waiting(wait, required)
-    if stopped := succession.stop_before_undoing(ledger, operation):
+        return None if still_queued or wait == operation.wait else events.Waiting(wait, required)
+    if stopped := follow_ups.stop_before_undoing(tx, operation):
         return stopped
     if intent.target is None:
-        return None if operation.turn and not operation.wait else facts.TurnGiven()
-    if wait := caution.wait_for_lookup(ledger, operation, step, intent.lookup_finds):
-        return facts.Waiting(wait, required)
-    if _is_retry(step) and (spent := _spent_retry_budget(ledger, operation)):
-        return facts.Stopped(Stop(State.FAILED, (spent,), this_step_only=True))
-    deadline_ms = ledger.now_ms + intent.timeout_ms
-    started = (intent.attempt_id, intent.target, lease.replica, ledger.now_ms, deadline_ms)
-    attempt = Attempt(*started, skew=ledger.mirror.skew)
+        return None if operation.turn and not operation.wait else events.TurnGiven()
+    if wait := post_restore.wait_for_lookup(tx, operation, step, intent.lookup_finds):
+        return events.Waiting(wait, required)
+    if _is_retry(step) and (spent := _spent_retry_budget(tx, operation)):
+        return events.Stopped(Stop(State.FAILED, (spent,), this_step_only=True))
+    deadline_ms = tx.now_ms + intent.timeout_ms
+    started = (intent.attempt_id, intent.target, lease.replica, tx.now_ms, deadline_ms)
+    attempt = Attempt(*started, skew=tx.cache.skew)
     is_first = operation.undoable and not operation.may_have_effect
-    follows = changes.last_to_change(ledger, operation) if is_first else ()
-    return facts.AttemptStarted(step.name, attempt, required, approvers, follows)
+    follows = resource_changes.last_to_change(tx, operation) if is_first else ()
+    return events.AttemptStarted(step.name, attempt, required, approvers, follows)
 
 
 def approval_wait(have: int, required: int, doubt: str = "") -> Wait:
@@ -154,20 +154,20 @@ def least_approvals(operation: Operation) -> int:
     return int(repeats_unsettled or operation.rejected or is_opposed)
 
 
-def _wait_for_holds(ledger: Ledger, operation: Operation) -> Wait | None:
+def _wait_for_holds(tx: Transaction, operation: Operation) -> Wait | None:
     if operation.kind == "read" or operation.holds_resource:
         return None
-    holds = ledger.mirror.holds[operation.service]
-    code = holds.obstacle(seat_of(operation), ledger.limits(operation.service))
+    holds = tx.cache.holds[operation.service]
+    code = holds.obstacle(as_active(operation), tx.limits(operation.service))
     return Wait("queue", (Reason(code, _OBSTACLES[code]),)) if code else None
 
 
-def _spent_retry_budget(ledger: Ledger, operation: Operation) -> Reason | None:
+def _spent_retry_budget(tx: Transaction, operation: Operation) -> Reason | None:
     if operation.kind == "read":
         return None
-    usage = ledger.mirror.usage(operation.service)
-    for budget in ledger.limits(operation.service).retry_budgets:
-        used, allowed = usage.retries(ledger.connection, budget, ledger.now_ms)
+    usage = tx.cache.usage(operation.service)
+    for budget in tx.limits(operation.service).retry_budgets:
+        used, allowed = usage.retries(tx.connection, budget, tx.now_ms)
         if used >= allowed:
             return Reason(
                 "retry_budget_exhausted",

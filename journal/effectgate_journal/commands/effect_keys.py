@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from msgspec.json import decode, encode
 from sqlalchemy import select
 
-from effectgate_journal import facts, queries, schema
 from effectgate_journal.errors import Refused
-from effectgate_journal.ledger import Ledger
+from effectgate_journal.model import events
+from effectgate_journal.storage import queries, schema
+from effectgate_journal.storage.transaction import Transaction
 
 _CALLS_SETTING, _SHAPES_SETTING = "tool_calls", "tool_shapes"
 
@@ -35,13 +36,13 @@ class ToolRecord:
     effect_key_changed_from: str | None = None
 
 
-def register_tools(ledger: Ledger, tools: Sequence[ToolRecord]) -> None:
+def register_tools(tx: Transaction, tools: Sequence[ToolRecord]) -> None:
     """Raises `Refused` before it has recorded anything."""
     known: dict[str, str | None] = {
-        row.name: row.effect_key for row in ledger.connection.execute(select(schema.tools))
+        row.name: row.effect_key for row in tx.connection.execute(select(schema.tools))
     }
     calls, shapes = (
-        decode(queries.setting(name, ledger.connection) or "{}", type=dict[str, str])
+        decode(queries.setting(name, tx.connection) or "{}", type=dict[str, str])
         for name in (_CALLS_SETTING, _SHAPES_SETTING)
     )
     present = {tool.name for tool in tools}
@@ -50,29 +51,29 @@ def register_tools(ledger: Ledger, tools: Sequence[ToolRecord]) -> None:
     for tool in tools:
         if (old := known.get(tool.name)) is not None and old != tool.effect_key:
             _require_acknowledgement(tool, old, f"the effect_key of tool {tool.name} has changed")
-            rekeyed.append(facts.EffectKeyChanged(tool.name, old, tool.effect_key))
+            rekeyed.append(events.EffectKeyChanged(tool.name, old, tool.effect_key))
         for former, old in gone.items():
             same_key, same_calls = old == tool.effect_key, calls.get(former) == tool.calls
             is_alike = same_key or same_calls or shapes.get(former) == tool.shape
             if same_key and same_calls:
                 renamed.append((tool.name, former))
-            elif is_alike and tool.name not in known and _has_run(ledger, former):
+            elif is_alike and tool.name not in known and _has_run(tx, former):
                 cause = (
                     f"tool {tool.name} looks like {former}, renamed and changed at once (a tool "
                     "that is only renamed keeps its effects: make one change after the other)"
                 )
                 _require_acknowledgement(tool, old, cause)
-                rekeyed.append(facts.EffectKeyChanged(former, old, tool.effect_key))
+                rekeyed.append(events.EffectKeyChanged(former, old, tool.effect_key))
 
     for each in rekeyed:
-        ledger.announce(each)
+        tx.announce(each)
     for name, former in renamed:
-        _share_effects(ledger, name, former)
-    ledger.put(schema.tools, [(tool.name, tool.effect_key) for tool in tools])
+        _share_effects(tx, name, former)
+    tx.put(schema.tools, [(tool.name, tool.effect_key) for tool in tools])
     calls |= {tool.name: tool.calls for tool in tools if tool.effect_key is not None}
     shapes |= {tool.name: tool.shape for tool in tools if tool.effect_key is not None}
     stored = {_CALLS_SETTING: calls, _SHAPES_SETTING: shapes}
-    ledger.put(schema.settings, [(name, encode(each).decode()) for name, each in stored.items()])
+    tx.put(schema.settings, [(name, encode(each).decode()) for name, each in stored.items()])
 
 
 def _require_acknowledgement(tool: ToolRecord, old: str, cause: str) -> None:
@@ -84,19 +85,19 @@ def _require_acknowledgement(tool: ToolRecord, old: str, cause: str) -> None:
         )
 
 
-def _has_run(ledger: Ledger, tool: str) -> bool:
+def _has_run(tx: Transaction, tool: str) -> bool:
     """A pruned operation leaves a tombstone that does not name its tool."""
     operations = select(schema.operations).where(schema.operations.c.tool == tool)
     either = operations.exists() | select(schema.tombstones).exists()
-    return bool(ledger.connection.scalar(select(either)))
+    return bool(tx.connection.scalar(select(either)))
 
 
-def _share_effects(ledger: Ledger, name: str, former: str) -> None:
+def _share_effects(tx: Transaction, name: str, former: str) -> None:
     """Both ways, since a replica with the former name may still be running."""
-    others = ledger.mirror.renamed_tools
+    others = tx.cache.renamed_tools
     for each in (former, *others.get(former, ())):
         if each != name and each not in others.get(name, ()):
             others.setdefault(name, []).append(each)
             others.setdefault(each, []).append(name)
-            ledger.announce(facts.ToolRenamed(name, each))
-            ledger.put(schema.settings, [(queries.RENAMES_SETTING, encode(others).decode())])
+            tx.announce(events.ToolRenamed(name, each))
+            tx.put(schema.settings, [(queries.RENAMES_SETTING, encode(others).decode())])

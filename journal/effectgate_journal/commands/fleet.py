@@ -11,13 +11,14 @@ from itertools import islice
 
 from sqlalchemy import delete, select
 
-from effectgate_journal import facts, schema
 from effectgate_journal.commands.answers import owe_answer
 from effectgate_journal.commands.command import Command, Lease
 from effectgate_journal.errors import Fenced
-from effectgate_journal.holds import Seat
-from effectgate_journal.ledger import Ledger
-from effectgate_journal.operation import Operation
+from effectgate_journal.model import events
+from effectgate_journal.model.holds import ActiveOperation
+from effectgate_journal.model.operation import Operation
+from effectgate_journal.storage import schema
+from effectgate_journal.storage.transaction import Transaction
 
 _LARGEST_TAKEOVER = 100
 _replicas = schema.replicas
@@ -43,46 +44,46 @@ class Heartbeat(Command[Beat]):
     """This replica's tools, each with its revision."""
     may_expire_others: bool = True
 
-    def run(self, ledger: Ledger) -> Beat:
-        shared, now_ms = ledger.database.shared, ledger.now_ms
-        rows = ledger.connection.execute(select(_replicas)).all()
+    def run(self, tx: Transaction) -> Beat:
+        shared, now_ms = tx.database.shared, tx.now_ms
+        rows = tx.connection.execute(select(_replicas)).all()
         expiries: dict[int, int] = {row.number: row.expires_ms for row in rows}
         # After a restore, another replica may have joined under a number that was forgotten.
         if self.replica and any(row[:2] == (self.replica, self.name) for row in rows):
             replica, lapsed = self.replica, shared and expiries[self.replica] <= now_ms
         else:
-            replica, lapsed = ledger.announce(facts.ReplicaJoined(self.name)), False
+            replica, lapsed = tx.announce(events.ReplicaJoined(self.name)), False
         expiries[replica] = now_ms + self.lease_ms
-        ledger.put(_replicas, [(replica, self.name, expiries[replica])])
+        tx.put(_replicas, [(replica, self.name, expiries[replica])])
         for number, expires_ms in list(expiries.items()):
             expired = expires_ms <= now_ms and self.may_expire_others and not lapsed
             if number != replica and (expired or not shared):
-                remove(ledger, number, lease_expired=True)
+                remove(tx, number, lease_expired=True)
                 del expiries[number]
 
         orphans = (
-            (seat, replica if not shared or self._would_drive(ledger, seat) else None)
-            for seat in ledger.mirror.seats.values()
-            if seat.owner not in expiries
+            (active, replica if not shared or self._would_drive(tx, active) else None)
+            for active in tx.cache.unsettled.values()
+            if active.owner not in expiries
         )
-        moving = ((seat, owner) for seat, owner in orphans if owner != seat.owner)
+        moving = ((active, owner) for active, owner in orphans if owner != active.owner)
         takeovers = sorted(islice(moving, _LARGEST_TAKEOVER + 1), key=lambda pair: -pair[0].number)
         for _ in range(min(len(takeovers), _LARGEST_TAKEOVER)):
-            seat, owner = takeovers.pop()
-            take_over(ledger, ledger.operation(seat.id), owner)
-            if ledger.is_full:
+            active, owner = takeovers.pop()
+            take_over(tx, tx.operation(active.id), owner)
+            if tx.is_full:
                 break
-        lease = Lease(replica, expiries[replica] if shared else None, ledger.mirror.skew)
+        lease = Lease(replica, expiries[replica] if shared else None, tx.cache.skew)
         return Beat(lease, lapsed, more_to_take=bool(takeovers))
 
-    def _would_drive(self, ledger: Ledger, seat: Seat) -> bool:
-        if seat.tool not in self.revisions:
+    def _would_drive(self, tx: Transaction, active: ActiveOperation) -> bool:
+        if active.tool not in self.revisions:
             return False
-        if self.revisions[seat.tool] == seat.revision:
+        if self.revisions[active.tool] == active.revision:
             return True
         # The tool differs here, so a replica that has it as it was planned gets the first chance.
-        unclaimed_ms = ledger.now_ms - ledger.operation(seat.id).updated_ms
-        return seat.owner is None and unclaimed_ms >= self.lease_ms // 2
+        unclaimed_ms = tx.now_ms - tx.operation(active.id).updated_ms
+        return active.owner is None and unclaimed_ms >= self.lease_ms // 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,28 +92,28 @@ class ListOwned(Command[list[str]]):
 
     replica: int
 
-    def run(self, ledger: Ledger) -> list[str]:
-        return [seat.id for seat in ledger.mirror.seats.values() if seat.owner == self.replica]
+    def run(self, tx: Transaction) -> list[str]:
+        return [active.id for active in tx.cache.unsettled.values() if active.owner == self.replica]
 
 
-def require_lease(ledger: Ledger, lease: Lease) -> None:
+def require_lease(tx: Transaction, lease: Lease) -> None:
     """Raises `Fenced`. A clock that has gone back can make a lease that was ended look current."""
-    is_held = lease.held(ledger.now)
-    if is_held and ledger.database.shared and ledger.mirror.skew.back_ms:
+    is_held = lease.held(tx.now)
+    if is_held and tx.database.shared and tx.cache.skew.back_ms:
         listed = select(_replicas.c.number).where(_replicas.c.number == lease.replica)
-        is_held = ledger.connection.scalar(listed) is not None
+        is_held = tx.connection.scalar(listed) is not None
     if not is_held:
         raise Fenced("this replica's lease has run out")
 
 
-def take_over(ledger: Ledger, operation: Operation, owner: int | None) -> Operation:
+def take_over(tx: Transaction, operation: Operation, owner: int | None) -> Operation:
     step = operation.open_step
     # Whoever was waiting on the former owner has lost its connection.
-    operation = owe_answer(ledger, ledger.record(operation, facts.TakenOver(owner)))
+    operation = owe_answer(tx, tx.record(operation, events.TakenOver(owner)))
     if step and step.in_flight:
         detail = "the gateway stopped before it recorded a reply"
-        lost = facts.AttemptFinished(step.name, step.attempts[-1].id, "unknown", detail)
-        return ledger.record(operation, lost)
+        lost = events.AttemptFinished(step.name, step.attempts[-1].id, "unknown", detail)
+        return tx.record(operation, lost)
     return operation
 
 
@@ -122,11 +123,11 @@ class Leave(Command[None]):
 
     replica: int
 
-    def run(self, ledger: Ledger) -> None:
-        remove(ledger, self.replica, lease_expired=False)
+    def run(self, tx: Transaction) -> None:
+        remove(tx, self.replica, lease_expired=False)
 
 
-def remove(ledger: Ledger, replica: int, *, lease_expired: bool) -> None:
-    removed = ledger.connection.execute(delete(_replicas).where(_replicas.c.number == replica))
+def remove(tx: Transaction, replica: int, *, lease_expired: bool) -> None:
+    removed = tx.connection.execute(delete(_replicas).where(_replicas.c.number == replica))
     if removed.rowcount:
-        ledger.announce(facts.ReplicaLeft(replica, lease_expired))
+        tx.announce(events.ReplicaLeft(replica, lease_expired))

@@ -1,21 +1,27 @@
 """An operator who has taken an operation on keeps it for as long as its steps stay stopped."""
 
-from effectgate_journal import facts
-from effectgate_journal.ledger import Ledger
-from effectgate_journal.operation import Operation, Reason, Step
+from effectgate_journal.model import events
+from effectgate_journal.model.operation import Operation, Reason, Step
+from effectgate_journal.storage.transaction import Transaction
 
 
-def partially_applied(step: Step) -> facts.HandedOff:
+def partially_applied(step: Step) -> events.HandedOff:
     message = f"step {step.name} will not be sent, and earlier ones have applied"
-    return facts.HandedOff(Reason("partially_applied", message))
+    return events.HandedOff(Reason("partially_applied", message))
 
 
-def record_finding(ledger: Ledger, operation: Operation, finding: facts.Resolved) -> Operation:
+def record_finding(tx: Transaction, operation: Operation, finding: events.Resolved) -> Operation:
     """A finding ends the handoff, but whoever accepted that may be doing the rest by hand."""
     accepted_by = operation.handoff and operation.handoff.accepted_by
-    operation = ledger.record(operation, finding)
+    operation = tx.record(operation, finding)
     step = operation.open_step
-    if accepted_by and operation.stop and not operation.ending and step and not step.doubts:
-        operation = ledger.record(operation, partially_applied(step))
-        operation = ledger.record(operation, facts.HandoffAccepted(accepted_by))
+    if (
+        accepted_by
+        and operation.stop
+        and not operation.ending
+        and step
+        and not step.unknown_attempts
+    ):
+        operation = tx.record(operation, partially_applied(step))
+        operation = tx.record(operation, events.HandoffAccepted(accepted_by))
     return operation

@@ -12,11 +12,12 @@ from msgspec.json import Decoder, encode
 from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
-from effectgate_journal import facts, queries, schema
 from effectgate_journal.commands.command import Command
-from effectgate_journal.ledger import Ledger
-from effectgate_journal.operation import Value
-from effectgate_journal.states import State
+from effectgate_journal.model import events
+from effectgate_journal.model.operation import Value
+from effectgate_journal.model.states import State
+from effectgate_journal.storage import queries, schema
+from effectgate_journal.storage.transaction import Transaction
 
 MOST_PENDING = 100
 """With this many undelivered the cursor stands still, and the rest wait in the events."""
@@ -43,13 +44,13 @@ class Cursor(Value, frozen=True):
 
 
 _CURSOR = Decoder(Cursor)
-_FACT: Decoder[facts.Fact] = Decoder(facts.Fact)
+_EVENT: Decoder[events.Event] = Decoder(events.Event)
 
 
 @dataclass(frozen=True, slots=True)
 class Unread:
     cursor: Cursor
-    events: list[tuple[Pending, str | None, facts.Fact]]
+    events: list[tuple[Pending, str | None, events.Event]]
     """Each with its tenant."""
     through: int
     """No other event that was asked for lies between the cursor and this one."""
@@ -74,7 +75,7 @@ def unread(receiver: str, types: Collection[str], connection: Connection) -> Unr
         _events.seq > cursor.seq, _events.seq <= through, _events.type.in_(types) | begins_waiting
     )
     rows = connection.execute(query.order_by(_events.seq))
-    found = [(Pending(row.seq, row.at_ms), row.tenant, _FACT.decode(row.data)) for row in rows]
+    found = [(Pending(row.seq, row.at_ms), row.tenant, _EVENT.decode(row.data)) for row in rows]
     return Unread(cursor, found, through)
 
 
@@ -87,11 +88,11 @@ class Subscribe(Command[None]):
 
     receivers: frozenset[str]
 
-    def run(self, ledger: Ledger) -> None:
-        for receiver in sorted(self.receivers - cursors(ledger.connection).keys()):
+    def run(self, tx: Transaction) -> None:
+        for receiver in sorted(self.receivers - cursors(tx.connection).keys()):
             # From before this transaction, which may itself be imposing a quarantine.
-            start = queries.last_seq(ledger.connection)
-            _save(ledger, receiver, Cursor(start, _quarantine(ledger.connection)))
+            start = queries.last_seq(tx.connection)
+            _save(tx, receiver, Cursor(start, _quarantine(tx.connection)))
 
 
 def _quarantine(connection: Connection) -> tuple[Pending, ...]:
@@ -114,26 +115,26 @@ class Claim(Command[Pending | None]):
     wanted: tuple[Pending, ...]
     through: int
 
-    def run(self, ledger: Ledger) -> Pending | None:
-        cursor = cursors(ledger.connection).get(self.receiver)
-        if cursor is None or self._is_anothers(ledger, cursor):
+    def run(self, tx: Transaction) -> Pending | None:
+        cursor = cursors(tx.connection).get(self.receiver)
+        if cursor is None or self._is_anothers(tx, cursor):
             return None
         if cursor.seq == self.read_from:
             room = MOST_PENDING - len(cursor.pending)
             taken, left = self.wanted[:room], self.wanted[room:]
             cursor = Cursor(left[0].seq - 1 if left else self.through, cursor.pending + taken)
-        due = [each for each in cursor.pending if each.due_ms <= ledger.now_ms]
+        due = [each for each in cursor.pending if each.due_ms <= tx.now_ms]
         if due:
-            until_ms = ledger.now_ms + self.hold_ms
+            until_ms = tx.now_ms + self.hold_ms
             cursor = replace(cursor, holder=self.replica, held_until_ms=until_ms)
-        _save(ledger, self.receiver, cursor)
+        _save(tx, self.receiver, cursor)
         return min(due, key=lambda each: each.due_ms, default=None)
 
-    def _is_anothers(self, ledger: Ledger, cursor: Cursor) -> bool:
-        if cursor.holder in (None, self.replica) or cursor.held_until_ms <= ledger.now_ms:
+    def _is_anothers(self, tx: Transaction, cursor: Cursor) -> bool:
+        if cursor.holder in (None, self.replica) or cursor.held_until_ms <= tx.now_ms:
             return False
         alive = select(_replicas.number).where(_replicas.number == cursor.holder)
-        return ledger.connection.scalar(alive) is not None
+        return tx.connection.scalar(alive) is not None
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,8 +147,8 @@ class Settle(Command[None]):
     retry_after_ms: int | None
     """None if it is done with."""
 
-    def run(self, ledger: Ledger) -> None:
-        cursor = cursors(ledger.connection).get(self.receiver)
+    def run(self, tx: Transaction) -> None:
+        cursor = cursors(tx.connection).get(self.receiver)
         if cursor is None:
             return
         pending = []
@@ -155,11 +156,11 @@ class Settle(Command[None]):
             if each.seq != self.seq:
                 pending.append(each)
             elif self.retry_after_ms is not None:
-                due_ms = ledger.now_ms + self.retry_after_ms
+                due_ms = tx.now_ms + self.retry_after_ms
                 pending.append(replace(each, failures=each.failures + 1, due_ms=due_ms))
         holder = None if cursor.holder == self.replica else cursor.holder
-        _save(ledger, self.receiver, replace(cursor, pending=tuple(pending), holder=holder))
+        _save(tx, self.receiver, replace(cursor, pending=tuple(pending), holder=holder))
 
 
-def _save(ledger: Ledger, receiver: str, cursor: Cursor) -> None:
-    ledger.put(schema.settings, [(_PREFIX + receiver, encode(cursor).decode())])
+def _save(tx: Transaction, receiver: str, cursor: Cursor) -> None:
+    tx.put(schema.settings, [(_PREFIX + receiver, encode(cursor).decode())])

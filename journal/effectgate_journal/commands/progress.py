@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from effectgate_journal import facts
 from effectgate_journal.commands.command import Command, owned, unchanged
 from effectgate_journal.commands.handoffs import record_finding
-from effectgate_journal.ledger import Ledger
-from effectgate_journal.operation import Operation, Reason, Stop
+from effectgate_journal.model import events
+from effectgate_journal.model.operation import Operation, Reason, Stop
+from effectgate_journal.storage.transaction import Transaction
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,17 +17,17 @@ class FinishAttempt(Command[Operation]):
 
     operation_id: str
     replica: int
-    finished: facts.AttemptFinished
+    finished: events.AttemptFinished
     stop: Stop | None = None
 
-    def run(self, ledger: Ledger) -> Operation:
-        operation = owned(ledger, self.operation_id, self.replica)
+    def run(self, tx: Transaction) -> Operation:
+        operation = owned(tx, self.operation_id, self.replica)
         step = operation.open_step
         if not (step and step.in_flight and step.attempts[-1].id == self.finished.attempt_id):
             return operation
-        operation = ledger.record(operation, self.finished)
+        operation = tx.record(operation, self.finished)
         if self.stop and not operation.ending:
-            operation = ledger.record(operation, facts.Stopped(self.stop))
+            operation = tx.record(operation, events.Stopped(self.stop))
         return operation
 
 
@@ -35,15 +35,15 @@ class FinishAttempt(Command[Operation]):
 class RecordLookup(Command[Operation]):
     operation_id: str
     replica: int
-    looked_up: facts.LookedUp
+    looked_up: events.LookedUp
 
-    def run(self, ledger: Ledger) -> Operation:
-        operation = owned(ledger, self.operation_id, self.replica)
+    def run(self, tx: Transaction) -> Operation:
+        operation = owned(tx, self.operation_id, self.replica)
         step = operation.open_step
         if operation.ending or step is None or step.name != self.looked_up.step:
             return operation
         lookup = self.looked_up.lookup
-        awaited = step.doubts or (operation.wait and operation.wait.on == "lookup")
+        awaited = step.unknown_attempts or (operation.wait and operation.wait.on == "lookup")
         # An effect that was seen counts even if an operator has ruled it out meanwhile.
         if not (awaited or lookup.finding == "applied"):
             return operation
@@ -54,7 +54,7 @@ class RecordLookup(Command[Operation]):
         is_needed = self.looked_up.checks_finding and finding and not finding.checked
         if step.lookups and same and not is_needed:  # it was submitted twice
             return operation
-        return ledger.record(operation, self.looked_up)
+        return tx.record(operation, self.looked_up)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,31 +63,31 @@ class RecordProbes(Command[Operation]):
 
     seen: Operation
     replica: int
-    probed: facts.Probed
+    probed: events.Probed
     verified: bool = False
     refuted: bool = False
     handoff: Reason | None = None
 
-    def run(self, ledger: Ledger) -> Operation:
-        operation = owned(ledger, self.seen.id, self.replica)
+    def run(self, tx: Transaction) -> Operation:
+        operation = owned(tx, self.seen.id, self.replica)
         if operation.ending:
             return operation
-        run, probed = operation.validation, replace(self.probed, skew=ledger.mirror.skew)
+        run, probed = operation.validation, replace(self.probed, skew=tx.cache.skew)
         if run != self.seen.validation:
             # It was recorded before, or a new run has begun: the verdict lapses, not the evidence.
             is_new = _latest_result(operation) == _latest_result(self.seen)
             if is_new and any(each.verdict != "pass" for each in self.probed.results):
-                return ledger.record(operation, probed)
+                return tx.record(operation, probed)
             return operation
         # Across a jump of the clock, nobody can tell for how long the probes have passed.
         jumped = run is not None and run.passing_since_ms is not None and run.skew != probed.skew
-        operation = ledger.record(operation, replace(probed, after_gap=probed.after_gap or jumped))
+        operation = tx.record(operation, replace(probed, after_gap=probed.after_gap or jumped))
         if self.verified and not jumped:
-            return ledger.record(operation, facts.Verified())
+            return tx.record(operation, events.Verified())
         if self.refuted:
-            operation = ledger.record(operation, facts.Refuted())
+            operation = tx.record(operation, events.Refuted())
         if self.handoff:
-            operation = ledger.record(operation, facts.HandedOff(self.handoff))
+            operation = tx.record(operation, events.HandedOff(self.handoff))
         return operation
 
 
@@ -101,16 +101,16 @@ class Conclude(Command[Operation | None]):
 
     seen: Operation
     replica: int
-    changes: tuple[facts.Change, ...]
-    notes: tuple[facts.Note, ...] = ()
+    changes: tuple[events.Change, ...]
+    notes: tuple[events.Note, ...] = ()
 
-    def run(self, ledger: Ledger) -> Operation | None:
-        operation = unchanged(ledger, self.seen, self.replica)
+    def run(self, tx: Transaction) -> Operation | None:
+        operation = unchanged(tx, self.seen, self.replica)
         if operation:
-            ledger.note(operation, self.notes)
+            tx.note(operation, self.notes)
             for change in self.changes:
-                if isinstance(change, facts.Resolved):
-                    operation = record_finding(ledger, operation, change)
+                if isinstance(change, events.Resolved):
+                    operation = record_finding(tx, operation, change)
                 else:
-                    operation = ledger.record(operation, change)
+                    operation = tx.record(operation, change)
         return operation

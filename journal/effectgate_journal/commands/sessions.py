@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from msgspec.json import Decoder, encode
 from sqlalchemy import Connection, delete, select
 
-from effectgate_journal import schema
 from effectgate_journal.commands.command import Command
-from effectgate_journal.ledger import Ledger
-from effectgate_journal.operation import Value
+from effectgate_journal.model.operation import Value
+from effectgate_journal.storage import schema
+from effectgate_journal.storage.transaction import Transaction
 
 _PREFIX = "session:"
 _MOST_FOR_ONE_PERSON = 20
@@ -43,15 +43,15 @@ class OpenSession(Command[None]):
     id: str
     session: Session
 
-    def run(self, ledger: Ledger) -> None:
+    def run(self, tx: Transaction) -> None:
         query = select(schema.settings).where(_settings.name.startswith(_PREFIX))
-        known = {row.name: _SESSION.decode(row.value) for row in ledger.connection.execute(query)}
+        known = {row.name: _SESSION.decode(row.value) for row in tx.connection.execute(query)}
         person = (self.session.tenant, self.session.subject)
         own = [name for name, each in known.items() if (each.tenant, each.subject) == person]
         own.sort(key=lambda name: -known[name].expires_ms)
-        expired = [name for name, each in known.items() if each.expires_ms <= ledger.now_ms]
-        _forget(ledger, [*expired, *own[_MOST_FOR_ONE_PERSON - 1 :]])
-        ledger.put(schema.settings, [(_PREFIX + self.id, encode(self.session).decode())])
+        expired = [name for name, each in known.items() if each.expires_ms <= tx.now_ms]
+        _forget(tx, [*expired, *own[_MOST_FOR_ONE_PERSON - 1 :]])
+        tx.put(schema.settings, [(_PREFIX + self.id, encode(self.session).decode())])
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,9 +59,9 @@ class CloseSession(Command[None]):
     urgent = True
     id: str
 
-    def run(self, ledger: Ledger) -> None:
-        _forget(ledger, [_PREFIX + self.id])
+    def run(self, tx: Transaction) -> None:
+        _forget(tx, [_PREFIX + self.id])
 
 
-def _forget(ledger: Ledger, names: list[str]) -> None:
-    ledger.connection.execute(delete(schema.settings).where(_settings.name.in_(names)))
+def _forget(tx: Transaction, names: list[str]) -> None:
+    tx.connection.execute(delete(schema.settings).where(_settings.name.in_(names)))

@@ -7,16 +7,17 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from effectgate_journal import claims, evidence, facts, schema, task_facts, task_text
-from effectgate_journal.commands import budgets
 from effectgate_journal.commands.command import Command, T_co
-from effectgate_journal.commands.people import stop_by
-from effectgate_journal.encryption import DataKey, key_id_of
+from effectgate_journal.commands.operator_actions import stop_by
 from effectgate_journal.errors import Refused
-from effectgate_journal.ledger import Ledger
-from effectgate_journal.operation import Actor, Operation, Stop
-from effectgate_journal.states import State
-from effectgate_journal.tasks import Answer, Claim, Observation, Task, Use
+from effectgate_journal.model import dedup_keys, events, evidence, task_events, task_text
+from effectgate_journal.model.encryption import DataKey, key_id_of
+from effectgate_journal.model.operation import Actor, Operation, Stop
+from effectgate_journal.model.states import State
+from effectgate_journal.model.tasks import Answer, Claim, Observation, Task, Use
+from effectgate_journal.rules import task_budgets
+from effectgate_journal.storage import schema
+from effectgate_journal.storage.transaction import Transaction
 
 _Part = TypeVar("_Part", Observation, Answer, Claim)
 
@@ -32,22 +33,22 @@ class OpenTask(Command[tuple[Task, bool]]):
     plan_document: str
     key: str | None
 
-    def run(self, ledger: Ledger) -> tuple[Task, bool]:
+    def run(self, tx: Transaction) -> tuple[Task, bool]:
         draft = self.draft
-        _refuse_if_revoked(ledger, draft.subject, draft.tenant)
+        _refuse_if_revoked(tx, draft.subject, draft.tenant)
         if self.key is not None:
-            digest = claims.task_key(draft, self.key)
-            if earlier_id := ledger.claimant(digest):
-                return unless_pruned(ledger.find_task(earlier_id), earlier_id), True
-            draft = replace(draft, key_claim=digest)
+            digest = dedup_keys.task_key(draft, self.key)
+            if earlier_id := tx.key_holder(digest):
+                return unless_pruned(tx.find_task(earlier_id), earlier_id), True
+            draft = replace(draft, key_digest=digest)
         if draft.encrypted:
-            ledger.depend_on_key(key_id_of(draft.encrypted))
-        elif draft.encrypted_before and not ledger.takes_key(key_id_of(draft.encrypted_before)):
+            tx.depend_on_key(key_id_of(draft.encrypted))
+        elif draft.encrypted_before and not tx.takes_key(key_id_of(draft.encrypted_before)):
             draft = replace(draft, encrypted_before=None)
-        if draft.key_claim:
-            ledger.claim(draft.key_claim, draft.id)
-        ledger.put(schema.revisions, [(draft.revision, self.plan_document)])
-        return ledger.begin_task(draft), False
+        if draft.key_digest:
+            tx.set_key(draft.key_digest, draft.id)
+        tx.put(schema.revisions, [(draft.revision, self.plan_document)])
+        return tx.begin_task(draft), False
 
 
 def unless_pruned(earlier: Task | None, earlier_id: str) -> Task:
@@ -66,13 +67,13 @@ class TaskAct(Command[T_co]):
     task_id: str
     actor: Actor
 
-    def run(self, ledger: Ledger) -> T_co:
-        task = ledger.task(self.task_id)
-        _refuse_if_revoked(ledger, self.actor.subject, task.tenant)
-        return self.act(ledger, task)
+    def run(self, tx: Transaction) -> T_co:
+        task = tx.task(self.task_id)
+        _refuse_if_revoked(tx, self.actor.subject, task.tenant)
+        return self.act(tx, task)
 
     @abstractmethod
-    def act(self, ledger: Ledger, task: Task) -> T_co: ...
+    def act(self, tx: Transaction, task: Task) -> T_co: ...
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,24 +83,24 @@ class TextAct(TaskAct[T_co]):
     key: DataKey
     encrypts: bool
 
-    def stored(self, ledger: Ledger, value: _Part) -> _Part:
+    def stored(self, tx: Transaction, value: _Part) -> _Part:
         if not self.encrypts:
             return value
-        ledger.depend_on_key(self.key.id)
+        tx.depend_on_key(self.key.id)
         return task_text.encrypted(value, self.task_id, self.key)
 
 
-def _refuse_if_revoked(ledger: Ledger, subject: str, tenant: str) -> None:
-    for halt in ledger.mirror.halts.values():
+def _refuse_if_revoked(tx: Transaction, subject: str, tenant: str) -> None:
+    for halt in tx.cache.halts.values():
         if halt.silences(subject, tenant):
             raise Refused("halted", halt.as_reason.message)
 
 
-def _unsettled(ledger: Ledger, task: Task) -> Iterator[Operation]:
+def _unsettled(tx: Transaction, task: Task) -> Iterator[Operation]:
     """Its own work: a compensation is left to finish."""
-    for seat in [each for each in ledger.mirror.seats.values() if each.task_id == task.id]:
-        operation = ledger.operation(seat.id)
-        if not (operation.ending or budgets.puts_right(ledger, operation)):
+    for active in [each for each in tx.cache.unsettled.values() if each.task_id == task.id]:
+        operation = tx.operation(active.id)
+        if not (operation.ending or task_budgets.puts_right(tx, operation)):
             yield operation
 
 
@@ -108,35 +109,35 @@ class ReportUsage(TaskAct[Task]):
     report_id: str | None
     use: Use
 
-    def act(self, ledger: Ledger, task: Task) -> Task:
+    def act(self, tx: Transaction, task: Task) -> Task:
         if self.report_id is not None:
-            digest = claims.digest("usage", task.id, self.actor.subject, self.report_id)
-            if ledger.claimant(digest):
+            digest = dedup_keys.digest("usage", task.id, self.actor.subject, self.report_id)
+            if tx.key_holder(digest):
                 return task
-            ledger.claim(digest, task.id)
-        reported = task_facts.UsageReported(task.id, self.actor.subject, self.use)
-        return _stop_if_spent(ledger, ledger.record_of_task(reported))
+            tx.set_key(digest, task.id)
+        reported = task_events.UsageReported(task.id, self.actor.subject, self.use)
+        return _stop_if_spent(tx, tx.record_of_task(reported))
 
 
 @dataclass(frozen=True, slots=True)
 class ExpireTasks(Command[None]):
     task_ids: tuple[str, ...]
 
-    def run(self, ledger: Ledger) -> None:
+    def run(self, tx: Transaction) -> None:
         for task_id in self.task_ids:
-            _stop_if_spent(ledger, ledger.task(task_id))
+            _stop_if_spent(tx, tx.task(task_id))
 
 
-def _stop_if_spent(ledger: Ledger, task: Task) -> Task:
-    lack = task.spent(ledger.now_ms)
+def _stop_if_spent(tx: Transaction, task: Task) -> Task:
+    lack = task.spent(tx.now_ms)
     if lack is None:
         return task
-    budgets.exhaust(ledger, task, lack)
-    for operation in _unsettled(ledger, task):
+    task_budgets.exhaust(tx, task, lack)
+    for operation in _unsettled(tx, task):
         if operation.open_step and not operation.stop:
             # Not for this step only: one in flight may yet apply, and no later one may follow.
-            ledger.record(operation, facts.Stopped(Stop(State.FAILED, (lack,))))
-    return ledger.task(task.id)
+            tx.record(operation, events.Stopped(Stop(State.FAILED, (lack,))))
+    return tx.task(task.id)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -147,7 +148,7 @@ class Observe(TextAct[tuple[Task, Observation, bool]]):
     observation: Observation
     """With no id, it gets the default one."""
 
-    def act(self, ledger: Ledger, task: Task) -> tuple[Task, Observation, bool]:
+    def act(self, tx: Transaction, task: Task) -> tuple[Task, Observation, bool]:
         new = self.observation
         earlier = [task_text.readable(each, self.key) for each in task.observations]
         plain, keyed = evidence.plain_id(new), evidence.keyed_id(new, task.id, self.key)
@@ -164,19 +165,19 @@ class Observe(TextAct[tuple[Task, Observation, bool]]):
         if sum(each.by == new.by for each in earlier) >= MOST_OBSERVATIONS:
             message = f"{new.by} has made {MOST_OBSERVATIONS} observations on task {task.id}"
             raise Refused("limit_exceeded", message)
-        new = replace(new, recorded_ms=ledger.now_ms, moved_revision=evidence.is_news(new, earlier))
-        task = ledger.record_of_task(task_facts.Observed(task.id, self.stored(ledger, new)))
+        new = replace(new, recorded_ms=tx.now_ms, moved_revision=evidence.is_news(new, earlier))
+        task = tx.record_of_task(task_events.Observed(task.id, self.stored(tx, new)))
         if new.moved_revision:
-            _hold_for_review(ledger, task)
+            _hold_for_review(tx, task)
         return task, new, False
 
 
-def _hold_for_review(ledger: Ledger, task: Task) -> None:
+def _hold_for_review(tx: Transaction, task: Task) -> None:
     """Dispatch would find this out too. Saying it now shows an approver what they are approving."""
-    for operation in _unsettled(ledger, task):
-        step, wait = operation.open_step, budgets.wait_for_review(task, operation)
+    for operation in _unsettled(tx, task):
+        step, wait = operation.open_step, task_budgets.wait_for_review(task, operation)
         if wait and step and not (step.in_flight or operation.stop or operation.handoff):
-            ledger.record(operation, facts.Waiting(wait, operation.approvals_required))
+            tx.record(operation, events.Waiting(wait, operation.approvals_required))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -186,11 +187,11 @@ class AnswerQuestion(TextAct[Task]):
 
     answer: str
 
-    def act(self, ledger: Ledger, task: Task) -> Task:
+    def act(self, tx: Transaction, task: Task) -> Task:
         if self.question not in task.questions:
             raise Refused("not_found", f"task {task.id} has no such question")
-        answer = self.stored(ledger, Answer(self.answer, self.actor.subject))
-        return ledger.record_of_task(task_facts.Answered(task.id, self.question, answer))
+        answer = self.stored(tx, Answer(self.answer, self.actor.subject))
+        return tx.record_of_task(task_events.Answered(task.id, self.question, answer))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -201,8 +202,8 @@ class RecordClaim(TextAct[tuple[Task, Claim]]):
     seen: Use
     """What the task had used when its operations were looked at."""
 
-    def act(self, ledger: Ledger, task: Task) -> tuple[Task, Claim]:
-        task, against = _stop_if_spent(ledger, task), []
+    def act(self, tx: Transaction, task: Task) -> tuple[Task, Claim]:
+        task, against = _stop_if_spent(tx, task), []
         if ending := task.cancelled or (task.handoff and task.handoff.reason):
             against.append(ending.message)
         if (task.used.operations, task.used.attempts) != (self.seen.operations, self.seen.attempts):
@@ -213,10 +214,10 @@ class RecordClaim(TextAct[tuple[Task, Claim]]):
         claim = replace(
             self.claim,
             unconfirmed=unconfirmed,
-            at_ms=ledger.now_ms,
+            at_ms=tx.now_ms,
             operations=task.used.operations,
         )
-        return ledger.record_of_task(task_facts.Claimed(task.id, self.stored(ledger, claim))), claim
+        return tx.record_of_task(task_events.Claimed(task.id, self.stored(tx, claim))), claim
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -224,7 +225,7 @@ class CancelTask(TextAct[Task]):
     urgent = True
     reason: str | None = None
 
-    def act(self, ledger: Ledger, task: Task) -> Task:
+    def act(self, tx: Transaction, task: Task) -> Task:
         if task.cancelled:
             return task
         by = self.actor.subject
@@ -233,10 +234,10 @@ class CancelTask(TextAct[Task]):
         reason, encrypted = task_text.cancellation(task.id, by, self.reason), None
         if self.encrypts and self.reason:
             # Each operation gets a copy, and could mask only its own arguments in it.
-            if ledger.takes_key(self.key.id):
+            if tx.takes_key(self.key.id):
                 encrypted = task_text.encrypt(reason.message, task.id, self.key)
             reason = task_text.cancellation(task.id, by)
-        ledger.record_of_task(task_facts.Cancelled(task.id, by, reason, encrypted))
-        for operation in _unsettled(ledger, task):
-            stop_by(ledger, operation, self.actor, Stop(State.CANCELLED, (reason,)))
-        return ledger.task(task.id)
+        tx.record_of_task(task_events.Cancelled(task.id, by, reason, encrypted))
+        for operation in _unsettled(tx, task):
+            stop_by(tx, operation, self.actor, Stop(State.CANCELLED, (reason,)))
+        return tx.task(task.id)

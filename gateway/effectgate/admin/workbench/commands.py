@@ -1,0 +1,133 @@
+"""What each `effectgate policy` command does and says. The command line only passes it on."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pydantic import ValidationError
+
+from effectgate.admin.workbench.bench import WorkbenchError, open_bench, verdict
+from effectgate.admin.workbench.calls import Call, input_of, tool_named
+from effectgate.admin.workbench.cases import run_tests
+from effectgate.admin.workbench.replay import replay
+from effectgate.config import ConfigError, load_config
+from effectgate.durations import parse_duration_ms
+from effectgate.key_value_args import InvalidPair, read_pairs
+from effectgate_journal.errors import JournalError
+from effectgate_policies import Grant, PolicyError
+from effectgate_policies.engines.encoding import encode
+from effectgate_policies.engines.grant_index import GrantIndex
+from effectgate_policies.loading import build_bundle
+
+CANNOT_TRY = (ConfigError, InvalidPair, JournalError, PolicyError, WorkbenchError)
+"""What any command here may raise."""
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """The same findings for a program and for a person. `ok` decides the exit code."""
+
+    ok: bool
+    data: Mapping[str, Any]
+    lines: Sequence[str]
+
+
+async def try_tests(config: Path, candidate: Path | None, paths: Sequence[Path]) -> Report:
+    async with open_bench(config, candidate) as bench:
+        tests = await run_tests(bench, paths)
+    results = Counter(test.result for test in tests)
+    counts = {result: results[result] for result in ("passed", "failed", "skipped")}
+    lines = [
+        f"{test.file}:{test.line}: {test.name}: {test.detail}"
+        for test in tests
+        if test.result == "failed"
+    ]
+    lines.append(", ".join(f"{count} {result}" for result, count in counts.items() if count))
+    return Report(not counts["failed"], {**counts, "tests": [*map(asdict, tests)]}, lines)
+
+
+async def try_call(
+    config: Path,
+    candidate: Path | None,
+    options: Mapping[str, Any],
+    arguments: Sequence[str],
+    claims: Sequence[str],
+) -> Report:
+    async with open_bench(config, candidate) as bench:
+        schema = tool_named(bench.config, options["tool"]).input_schema
+        values = {"arguments": read_pairs(arguments, schema), "claims": read_pairs(claims)}
+        try:
+            call = Call.model_validate({**options, **values})
+        except ValidationError as error:
+            first = error.errors()[0]
+            causes = [*map(str, first["loc"][:1]), first["msg"].removeprefix("Value error, ")]
+            raise WorkbenchError(": ".join(causes)) from None
+        policy_input = input_of(bench.config, call)
+        decision = await bench.policy.decide(policy_input)
+    given = json.loads(encode(GrantIndex(bench.config.grants).with_grants(policy_input)))
+    lines = [verdict(decision.allow, decision.approvals_required)]
+    lines += [f"  {reason.code}: {reason.message}" for reason in decision.reasons]
+    return Report(decision.allow, {"decision": asdict(decision), "input": given}, lines)
+
+
+async def try_journal(
+    config: Path, candidate: Path | None, since: str | None, limit: int
+) -> Report:
+    try:
+        since_ms = 0 if since is None else time.time_ns() // 1_000_000 - parse_duration_ms(since)
+    except ValueError as error:
+        raise WorkbenchError(f"--since: {error}") from None
+    async with open_bench(config, candidate) as bench:
+        outcome = await replay(bench, since_ms=since_ms, limit=limit)
+    flipped, changes = outcome.changes.total(), outcome.changes.most_common()
+    lines = []
+    for flip in outcome.flips:
+        lines.append(
+            f"{flip.at} {flip.operation_id} {flip.tenant}/{flip.subject} {flip.phase} {flip.tool}: "
+            f"{flip.was} -> {flip.now}"
+        )
+        lines += [f"  {reason.message}" for reason in flip.reasons]
+    if flipped > len(outcome.flips):
+        lines.append(f"and {flipped - len(outcome.flips)} more; raise --limit to list them")
+    lines.append(f"{flipped} of {outcome.decisions} recorded decisions would change")
+    lines += [f"  {count} of {tool}: {was} -> {now}" for (tool, was, now), count in changes]
+    data = {
+        "decisions": outcome.decisions,
+        "flipped": flipped,
+        "changes": [
+            {"tool": tool, "was": was, "now": now, "count": count}
+            for (tool, was, now), count in changes
+        ],
+        "flips": [asdict(flip) for flip in outcome.flips],
+    }
+    return Report(not flipped, data, lines)
+
+
+async def build(config: Path | None, rego: Path | None, out: Path, revision: str | None) -> Report:
+    grants: Sequence[Grant] = ()
+    if rego is None and config is not None:
+        loaded = load_config(config, need_secrets=False)
+        source, grants = loaded.policy, loaded.grants
+        if source.bundle is not None:
+            # Building the bare pack over it would drop the team's rules at the next reload.
+            raise WorkbenchError("the configuration names a bundle; give its Rego with --policy")
+        rego = source.rego
+    bundle = build_bundle(rego, revision, grants)
+    try:
+        # A gateway may be watching this file, and must never see half of it.
+        with TemporaryDirectory(dir=out.parent, prefix=".effectgate-") as scratch:
+            Path(scratch, "bundle").write_bytes(bundle.content)
+            Path(scratch, "bundle").replace(out)
+    except OSError as error:
+        raise WorkbenchError(f"{out}: {error.strerror}") from None
+    contents = f"the rules in {rego}" if rego else "the built-in pack alone"
+    lines = [f"wrote {out}: {contents}, revision {bundle.revision}"]
+    if bundle.server_only:
+        lines.append(f"only an OPA server can run it: it uses {', '.join(bundle.server_only)}")
+    data = {"file": str(out), "revision": bundle.revision, "server_only": bundle.server_only}
+    return Report(True, data, lines)

@@ -1,0 +1,120 @@
+"""`/metrics`: this process's counters, and gauges read from the journal at each scrape.
+
+It answers while the journal is down, and says so: that tells a lost journal from a lost gateway.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from effectgate.api.context import Visiting
+from effectgate.durations import format_duration
+from effectgate.engine import access
+from effectgate.identity.principal import EVERY_TENANT
+from effectgate.runtime.runtime import Runtime
+from effectgate.telemetry.instruments import REGISTRY
+from effectgate_journal.commands import outbox
+from effectgate_journal.commands.status import ServiceUse, TakeSurvey
+from effectgate_journal.errors import JournalUnavailable, Refused
+from effectgate_journal.storage import attention, queries
+
+router = APIRouter(include_in_schema=False)
+
+_GAUGES = {
+    "journal_up": ("1 if this replica could write to the journal during this scrape.",),
+    "reload_failed": ("1 while an older configuration is in force than the one on disk.",),
+    "replicas": ("Gateways that hold a lease.",),
+    "quarantined": ("1 while the journal is in quarantine.",),
+    "halts": ("Halts in force.",),
+    "unsettled_operations": ("Operations that have not ended.", "service", "state"),
+    "slots_used": ("Slots that are held.", "service"),
+    "slots_limit": ("The service's max_concurrent.", "service"),
+    "queued_operations": ("Operations waiting for a slot or a resource.", "service"),
+    "window_used": ("What counts against a sliding window.", "service", "measure", "per"),
+    "window_limit": ("The most that a sliding window allows.", "service", "measure", "per"),
+    "needs_person": ("Operations that wait for a person.", "service", "need"),
+    "needs_person_oldest_seconds": ("How long the oldest has waited.", "service", "need"),
+    "notifications_oldest_seconds": ("The age of the oldest that is undelivered.", "receiver"),
+}
+
+_Sample = tuple[str, tuple[str, ...], float]
+
+
+@router.get("/metrics")
+async def metrics(context: Visiting) -> Response:
+    access.require_role(context.caller, "auditor", "operator")
+    if context.caller.tenant != EVERY_TENANT:
+        raise Refused("forbidden", 'metrics span tenants, so this takes a principal of tenant "*"')
+    runtime = context.runtime
+    samples: list[_Sample] = [("reload_failed", (), runtime.reload_failed)]
+    try:
+        samples += [*await _of_the_fleet(runtime), ("journal_up", (), 1)]
+    except JournalUnavailable:
+        samples.append(("journal_up", (), 0))
+    text = await asyncio.to_thread(generate_latest, _Scrape(samples))
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@dataclass(frozen=True, slots=True)
+class _Scrape:
+    samples: list[_Sample]
+
+    def collect(self) -> Iterable[Metric]:
+        gauges = {
+            name: GaugeMetricFamily(f"effectgate_{name}", meaning, labels=labels)
+            for name, (meaning, *labels) in _GAUGES.items()
+        }
+        for name, values, amount in self.samples:
+            gauges[name].add_metric(values, amount)
+        return [*REGISTRY.collect(), *gauges.values()]
+
+
+async def _of_the_fleet(runtime: Runtime) -> list[_Sample]:
+    survey = await runtime.commit(TakeSurvey())
+    needs = await runtime.journal.database.read(partial(attention.needs, None))
+    cursors = await runtime.journal.database.read(outbox.cursors)
+    quarantine = await runtime.journal.database.read(queries.quarantine)
+    now_ms, config = runtime.now_ms(), runtime.setup.config
+    in_use = [use for use in survey.services if use.name in config.services or use.unsettled]
+    return [
+        ("replicas", (), len(survey.replicas)),
+        ("quarantined", (), quarantine is not None and quarantine.release is None),
+        ("halts", (), len(survey.halts)),
+        *(sample for use in in_use for sample in _of_a_service(use)),
+        *_of_people(needs, now_ms),
+        *_of_receivers({name: cursors[name] for name in cursors if name in config.notify}, now_ms),
+    ]
+
+
+def _of_a_service(use: ServiceUse) -> Iterator[_Sample]:
+    for state, count in Counter(active.state.value for active in use.unsettled).items():
+        yield "unsettled_operations", (use.name, state), count
+    yield "slots_used", (use.name,), use.slots_used
+    if use.limits.max_concurrent is not None:
+        yield "slots_limit", (use.name,), use.limits.max_concurrent
+    yield "queued_operations", (use.name,), sum(active.queued for active in use.unsettled)
+    for window, used in zip(use.limits.windows, use.windows_used, strict=True):
+        labels = (use.name, window.measure, format_duration(window.per_ms))
+        yield "window_used", labels, used
+        yield "window_limit", labels, window.limit
+
+
+def _of_people(needs: list[attention.Need], now_ms: int) -> Iterator[_Sample]:
+    since_ms: dict[tuple[str, str], list[int]] = {}
+    for need in needs:
+        since_ms.setdefault((need.service, need.kind), []).append(need.since_ms)
+    for labels, times_ms in since_ms.items():
+        yield "needs_person", labels, len(times_ms)
+        yield "needs_person_oldest_seconds", labels, (now_ms - min(times_ms)) / 1000
+
+
+def _of_receivers(cursors: Mapping[str, outbox.Cursor], now_ms: int) -> Iterator[_Sample]:
+    for name, cursor in cursors.items():
+        oldest_ms = min((each.at_ms for each in cursor.pending), default=now_ms)
+        yield "notifications_oldest_seconds", (name,), (now_ms - oldest_ms) / 1000

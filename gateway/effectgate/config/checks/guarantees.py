@@ -1,0 +1,168 @@
+"""What a configuration promises of each tool: after a lost reply, and about its result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from effectgate.config.compile.targets import UNKNOWN_ADDRESS
+from effectgate.config.expressions.templates import leaves
+from effectgate.config.plans.compiled import Config, Target, Tool
+from effectgate.config.plans.plan import Plan, Step
+from effectgate.config.source.credentials import credentials_in, passwords_in
+from effectgate.durations import format_duration
+
+_IDENTITIES = ("token_file", "cert_file", "user")
+"""Settings that say who a target acts as, without being a secret themselves."""
+
+_VERIFICATION = {
+    True: "through a separate credential",
+    False: "with no credential of their own",
+    None: "whose credentials are not set here, so could not be compared",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class StepGuarantee:
+    name: str
+    lookup: bool
+    resend: Literal["never", "always", "within", "once_absent"]
+    after_lost_reply: str
+    rejected_when: list[str]
+    """The replies that the owner takes as proof that nothing was applied."""
+    after_error: str
+    """What follows any other error answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Guarantee:
+    tool: str
+    kind: Literal["mutation", "read"]
+    hinted_read: bool
+    service: str
+    steps: list[StepGuarantee]
+    same_call_again: str
+    verifiable: bool
+    separate_credential: bool | None
+    """Whether a probe has a credential that no step has. None if that cannot be told."""
+    verification: str
+
+
+def guarantees(config: Config) -> list[Guarantee]:
+    credentials = {name: _credentials(each, config) for name, each in config.targets.items()}
+    return [_guarantee(tool, credentials) for tool in config.tools.values()]
+
+
+def _guarantee(tool: Tool, credentials: Mapping[str, set[str] | None]) -> Guarantee:
+    plan = tool.plan
+    separate: bool | None = False
+    if plan.kind == "read":
+        verification = "not needed: it changes nothing"
+    elif plan.hinted_read:
+        verification = "none: only its server says that it changes nothing"
+    elif plan.validation is None:
+        verification = "none: the target's own word closes it, as closed_unverified"
+    else:
+        writers = {name for step in plan.steps for name in step.call.one_of.values()}
+        probes = plan.validation.probes
+        verdicts = {
+            _is_separate(set(probe.read.call.one_of.values()), writers, credentials)
+            for probe in probes
+        }
+        separate = True if True in verdicts else None if None in verdicts else False
+        names = ", ".join(probe.name for probe in probes)
+        verification = f"by probes ({names}), {_VERIFICATION[separate]}"
+    return Guarantee(
+        tool=tool.name,
+        kind=plan.kind,
+        hinted_read=plan.hinted_read,
+        service=plan.service,
+        steps=[_step(step, plan) for step in plan.steps],
+        same_call_again=_same_call_again(tool),
+        verifiable=plan.validation is not None,
+        separate_credential=separate,
+        verification=verification,
+    )
+
+
+def _step(step: Step, plan: Plan) -> StepGuarantee:
+    absent_after_ms = step.reconcile.absent_after_ms if step.reconcile else None
+    resends = []
+    if step.resend == "always":
+        resends.append("as twice is declared harmless")
+    elif step.resend_within_ms is not None:
+        resends.append(f"under the same key for {format_duration(step.resend_within_ms)}")
+    if absent_after_ms is not None and step.resend != "always":
+        resends.append(f"once it has been absent for {format_duration(absent_after_ms)}")
+    resent = f"sent again {', or '.join(resends)}" if resends else "never sent again"
+    if plan.kind == "read":
+        words = "nothing is at stake; ask again"
+    elif plan.hinted_read:
+        words = "never sent again; closed, and the caller is told"
+    elif step.reconcile:
+        words = f"looked up; if not found, {resent}; failing that, handed to an operator"
+    else:
+        words = f"{resent}; {'failing that, ' if resends else ''}handed to an operator"
+    if step.reconcile and step.reconcile.result is None:
+        words += "; if found, the result is the lookup's answer, which may have another shape"
+    on_absence = step.resend == "never" and absent_after_ms is not None
+    return StepGuarantee(
+        name=step.name,
+        lookup=step.reconcile is not None,
+        resend="once_absent" if on_absence else step.resend,
+        after_lost_reply=words,
+        rejected_when=sorted({" ".join(each.source.split()) for each in step.rejections.values()}),
+        after_error=_after_error(step, plan),
+    )
+
+
+def _after_error(step: Step, plan: Plan) -> str:
+    if plan.kind == "read" or plan.hinted_read:
+        return "passed on to the caller"
+    held = "its outcome is unknown, as after a lost reply, and it keeps its slot and resource"
+    if not step.closes_on_error:
+        return held
+    closed = "closed unverified, and the caller is told that the effect may have happened"
+    if step.reconcile:
+        closed = f"looked up; if that does not decide, {closed}"
+    if step.closes_on_error >= set(step.call.one_of.values()):
+        return closed
+    return f"from {', '.join(sorted(step.closes_on_error))}: {closed}; from others: {held}"
+
+
+def _same_call_again(tool: Tool) -> str:
+    if tool.plan.kind == "read" or tool.plan.hinted_read:
+        return "answered afresh"
+    if tool.plan.effect_key_source is not None:
+        return f"one effect for each {tool.plan.effect_key_source}, whoever asks"
+    if tool.repeat_window_ms == 0:
+        return "runs again, once the first is settled"
+    window = format_duration(tool.repeat_window_ms)
+    return f"joins the first until that is answered, then is a possible duplicate for {window}"
+
+
+def _is_separate(
+    readers: set[str], writers: set[str], credentials: Mapping[str, set[str] | None]
+) -> bool | None:
+    if readers & writers:
+        return False
+    if any(credentials[name] is None for name in readers | writers):
+        return None
+    writing = {each for name in writers for each in credentials[name] or ()}
+    return all((own := credentials[name]) and own.isdisjoint(writing) for name in readers)
+
+
+def _credentials(target: Target, config: Config) -> set[str] | None:
+    if target.address == UNKNOWN_ADDRESS:
+        return None
+    found: set[str] = set()
+    for (key, *inner), value in leaves(target.settings.model_dump(mode="json")):
+        if not isinstance(value, str):
+            continue
+        if key in _IDENTITIES:
+            found.add(f"{key}={(config.folder / value).resolve()}")
+        elif key in target.kind.secret_keys and "${env" in value:
+            return None
+        elif key in target.kind.secret_keys:
+            found |= credentials_in(str(inner[-1]) if inner else None, value, {})
+        found |= passwords_in(value) | config.secrets & {value, *value.split()}
+    return found

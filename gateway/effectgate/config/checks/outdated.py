@@ -1,0 +1,59 @@
+"""Warnings for choices that an earlier `init` made, and that can give a false answer or a leak."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from effectgate.config.checks.served_folders import holder, served_paths
+from effectgate.config.compile.imports import Entry
+from effectgate.config.errors import ConfigError, Problem
+from effectgate.config.expressions.templates import leaves
+from effectgate.config.plans.compiled import Target
+from effectgate.config.source.location import SourceLocation
+from effectgate.config.source.yaml_file import MAX_FILE_BYTES, read_text
+from effectgate_adapters.mcp.settings import McpSettings
+
+_ANY_ERROR = re.compile(r"response(?:\.is_error|\[.is_error.\])(?:==true)?")
+_ON_THE_SERVERS_WORD = "# REVIEW: the server says that it changes nothing."
+
+
+def errors_taken_as_proof(data: dict[str, Any], root: SourceLocation) -> Iterator[Problem]:
+    for location, value in leaves(data):
+        is_condition = location[-1] == "rejected_when" and isinstance(value, str)
+        if is_condition and _ANY_ERROR.fullmatch(re.sub(r"[\s(){}$]", "", value)):
+            yield root.at(*location).problem(
+                "`rejected_when: response.is_error` takes every error as proof that nothing was "
+                "applied, so a tool that fails after its work is said to be safe to call again. "
+                "Remove it, and give the target `on_error: close`"
+            )
+
+
+def unreviewed_reads(entries: Mapping[str, Entry], root: SourceLocation) -> Iterator[Problem]:
+    lines: list[str] = []
+    with suppress(ConfigError):  # it has been replaced, and will be loaded again
+        lines = read_text(root.file.path, MAX_FILE_BYTES).split("\n")
+    for name, entry in entries.items():
+        if entry.settings and entry.settings.kind == "read" and entry.imported_from:
+            first, last = (root.file.line_of(("tools", name, *key)) for key in ((), ("kind",)))
+            if any(_ON_THE_SERVERS_WORD in line for line in lines[first - 1 : last]):
+                yield root.at("tools", name, "kind").problem(
+                    "`kind: read` rests only on the server's word, and a read passes halts and "
+                    "limits and may be sent again. Write `kind: hinted_read`, or remove the REVIEW "
+                    "comment once you have checked that the tool changes nothing"
+                )
+
+
+def served_configuration(
+    targets: Mapping[str, Target | None], root: SourceLocation
+) -> Iterator[Problem]:
+    path = root.file.path.absolute()
+    for name, target in targets.items():
+        if target and isinstance(server := target.settings, McpSettings) and server.command:
+            served = served_paths(server.command, path.parent, server.env)
+            if holder(served, path):
+                yield root.at("targets", name, "mcp", "command").problem(
+                    "this server is given a folder that holds this file, so an agent may be able "
+                    "to read or rewrite it. Move the file, its lock and its journal out of that "
+                    "folder, and name the folder here by its full path"
+                )

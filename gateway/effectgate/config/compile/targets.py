@@ -1,0 +1,164 @@
+"""Building a target: finding its adapter, and having that check its settings."""
+
+from functools import partial
+
+from effectgate.config.compile.addresses import stored_account, stored_address, without_named
+from effectgate.config.compile.visibility import Visibility, names
+from effectgate.config.errors import suggestion
+from effectgate.config.expressions.templates import leaves
+from effectgate.config.plans.compiled import Target
+from effectgate.config.plans.plan import TargetPin
+from effectgate.config.schema.settings import TargetSettings
+from effectgate.config.source.credentials import (
+    credentials_in,
+    credentials_in_argument,
+    credentials_in_url,
+    named_credentials,
+)
+from effectgate.config.source.environment import Environment
+from effectgate.config.source.location import SourceLocation
+from effectgate.config.source.url_secrets import generated_host_labels, is_url
+from effectgate_adapters import AdapterKind, Json, adapter_kind, adapter_names
+
+UNKNOWN_ADDRESS = "unknown"
+"""The address of a target whose variables are unset, when loading without secrets."""
+
+
+def build_target(
+    name: str, target: TargetSettings, site: SourceLocation, environment: Environment
+) -> Target | None:
+    """None once its problems are reported."""
+    found = _adapter(target, site)
+    if found is None:
+        return None
+    adapter, kind = found
+    place = site.at(adapter)
+    problems_before = len(site.problems)
+    written = (target.model_extra or {})[adapter]
+    filled = environment.fill({} if written is None else written, place)
+    for location, leaf in leaves(written):
+        place.at(*location).check_spelling(leaf)
+    named, embedded = _embedded_secrets(filled, kind, place, environment)
+    if not (embedded or _signs_in(filled, kind, place, environment)):
+        embedded = _host_secrets(filled, place, environment)
+    environment.secrets |= embedded
+    settings = environment.parse(kind.settings, filled, place)
+    judging = Visibility(
+        {
+            "response": names(kind.response_keys),
+            "args": None,
+            "operation": names(["id", "tenant", "subject"]),
+            "step": names(["key"]),
+        }
+    )
+    rejected_when = judging.condition(target.rejected_when, site.at("rejected_when"))
+    account = environment.fill(target.account, site.at("account"))
+    if not isinstance(filled, dict):
+        return None
+    for key, value in filled.items():
+        if key in kind.secret_keys:
+            environment.note_secrets(value, place.at(key))
+        elif key.endswith("_file") and isinstance(value, str):
+            environment.path(value, place.at(key))
+    if settings is not None:
+        address, clear = stored_address(kind, settings, named, embedded), kind.address(settings)
+        marked, every = _embedded_secrets(filled, kind, place, environment.with_all_secret())
+        spellings = {
+            clear,
+            without_named(clear, marked),
+            stored_address(kind, settings, marked, every),
+            stored_address(
+                kind, settings, set(), _host_secrets(filled, place, environment.with_all_secret())
+            ),
+        }
+    elif len(site.problems) == problems_before or not environment.is_filled(place):
+        # Tools are still checked against it. It is never opened: either the load fails, or
+        # it was asked to do without secrets.
+        settings, address = kind.settings.model_construct(), UNKNOWN_ADDRESS
+        spellings = set()
+    else:
+        return None
+    line = site.file.line_of(site.location)
+    accounts = [None] if account is None else _accounts(str(account), site, environment)
+    return Target(
+        name,
+        adapter,
+        kind,
+        settings,
+        address,
+        accounts[0],
+        rejected_when,
+        target.on_error,
+        line,
+        other_pins=frozenset(
+            TargetPin(adapter, each, label) for each in {address, *spellings} for label in accounts
+        ),
+        public_values=environment.public_values(place),
+    )
+
+
+def _embedded_secrets(
+    filled: Json, kind: AdapterKind, site: SourceLocation, environment: Environment
+) -> tuple[set[str], set[str]]:
+    """The credentials in settings not meant for any: those named as such, and all of them."""
+    named: set[str] = set()
+    found: set[str] = set()
+    before = ""
+    for location, leaf in leaves(filled):
+        place, text = site.at(*location), str(leaf)
+        if location and location[0] not in kind.secret_keys and environment.is_filled(place):
+            secrets = partial(environment.secrets_at, place.location, text)
+            named |= secrets(named_credentials)
+            if isinstance(location[-1], int):
+                found |= secrets(partial(credentials_in_argument, before, text))
+            elif is_url(text):
+                found |= secrets(partial(credentials_in_url, text))
+        before = text
+    return named, named | found
+
+
+def _signs_in(
+    filled: Json, kind: AdapterKind, site: SourceLocation, environment: Environment
+) -> bool:
+    """Whether a setting that is meant for a credential holds one."""
+    for location, leaf in leaves(filled):
+        if location and location[0] in ("token_file", "cert_file"):
+            return True
+        if location and location[0] in kind.secret_keys:
+            find = partial(credentials_in, str(location[-1]), str(leaf))
+            if environment.secrets_at(site.at(*location).location, str(leaf), find):
+                return True
+    return False
+
+
+def _host_secrets(filled: Json, site: SourceLocation, environment: Environment) -> set[str]:
+    """Where a target asks for no credential, knowing its host is what lets a caller in."""
+    url, place = filled.get("url") if isinstance(filled, dict) else None, site.at("url")
+    if not (isinstance(url, str) and environment.is_filled(place)):
+        return set()
+    return environment.secrets_at(place.location, url, lambda _: generated_host_labels(url))
+
+
+def _accounts(account: str, site: SourceLocation, environment: Environment) -> list[str | None]:
+    """The label as it is stored, then as it may have been stored before."""
+    location = site.at("account").location
+    named = environment.secrets_at(location, account, named_credentials)
+    environment.secrets |= named
+    marked = named_credentials(environment.variables_at(location))
+    return [stored_account(account, named), stored_account(account, marked), account]
+
+
+def _adapter(target: TargetSettings, site: SourceLocation) -> tuple[str, AdapterKind] | None:
+    keys = list(target.model_extra or {})
+    kinds = {}
+    for key in keys:
+        try:
+            kinds[key] = adapter_kind(key)
+        except KeyError:
+            near = suggestion(key, [*adapter_names(), *TargetSettings.model_fields])
+            site.at(key).report(f"unknown key, and no adapter has this name{near}")
+    if len(kinds) > 1:
+        site.report(f"has two adapters, {' and '.join(kinds)}; make it two targets")
+    elif not keys:
+        site.report(f"needs a key that names its adapter: {', '.join(adapter_names())}")
+    return next(iter(kinds.items())) if len(kinds) == 1 else None

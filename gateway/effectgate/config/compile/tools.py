@@ -1,0 +1,128 @@
+"""Building a tool: its plan, and the settings around the plan that are no part of its revision."""
+
+from collections.abc import Mapping
+
+from effectgate.config.compile.plans import PlanDrafter, plan_of
+from effectgate.config.errors import suggestion
+from effectgate.config.expressions.cel import InvalidExpression
+from effectgate.config.expressions.origins import reads_arguments, references_of
+from effectgate.config.expressions.syntax import tokens
+from effectgate.config.expressions.templates import compile_template, compile_tree, leaves, trimmed
+from effectgate.config.plans.arguments import ArgumentSchema, compile_schema
+from effectgate.config.plans.compiled import Compensation, Target, Tool
+from effectgate.config.schema.tools import CompensateSettings, ToolSettings
+from effectgate.config.source.location import SourceLocation
+
+RESERVED_PREFIX = "effectgate_"
+FOR_MUTATIONS = {
+    "effect_key",
+    "effect_key_changed_from",
+    "compensate",
+    "on_error",
+    "repeat_window",
+    "release_slot",
+}
+
+
+def build_tool(
+    name: str, settings: ToolSettings, site: SourceLocation, targets: Mapping[str, Target | None]
+) -> Tool | None:
+    """None once its problems, or those of a target it uses, are reported."""
+    problems_before = len(site.problems)
+    if name.startswith(RESERVED_PREFIX):
+        site.report(f"names that start with {RESERVED_PREFIX} are kept for the gateway's own tools")
+    _check_kind(settings, site)
+    arguments = compile_schema(settings.input_schema, site.at("input_schema"))
+    drafter = PlanDrafter(name, settings, site, arguments, targets)
+    document = drafter.document()
+    undo = settings.compensate
+    for location, leaf in leaves(undo.arguments if undo else {}):
+        if isinstance(leaf, str):
+            drafter.visible.template(leaf, site.at("compensate", "arguments", *location))
+    if arguments is not None:
+        _check_redact(settings.redact, document["resource"], arguments, site)
+    previous_effect_key = None
+    try:
+        previous_effect_key = trimmed(settings.effect_key_changed_from or "") or None
+    except InvalidExpression as error:
+        site.at("effect_key_changed_from").report(str(error))
+    if arguments is None or len(site.problems) > problems_before or not drafter.calls.is_complete:
+        return None
+    return Tool(
+        name=name,
+        description=settings.description,
+        argument_schema=arguments,
+        plan=plan_of(document),
+        repeat_window_ms=settings.repeat_window,
+        expires_after_ms=settings.expires_after,
+        release_slot=settings.release_slot,
+        redact=tuple(settings.redact),
+        redacts_cost=any(_shows(document["cost"], path) for path in settings.redact),
+        compensate=_compensation(undo) if undo else None,
+        previous_effect_key=previous_effect_key,
+        references={
+            part: references_of(document[part]) for part in ("resource", "effect_key", "cost")
+        },
+    )
+
+
+def _compensation(undo: CompensateSettings) -> Compensation:
+    references = tuple(
+        (".".join("*" if "." in str(key) else str(key) for key in location), references_of(leaf))
+        for location, leaf in leaves(undo.arguments)
+    )
+    return Compensation(undo.tool, compile_tree(undo.arguments), references)
+
+
+def check_compensation(
+    settings: ToolSettings, site: SourceLocation, tools: Mapping[str, Tool | None]
+) -> None:
+    """A compensation is needed when things have gone wrong, which is too late to find a typo."""
+    if settings.compensate is None:
+        return
+    name, given = settings.compensate.tool, settings.compensate.arguments
+    site = site.at("compensate")
+    if name not in tools:
+        site.at("tool").report(f"no tool is named `{name}`{suggestion(name, tools)}")
+    elif (tool := tools[name]) and (tool.plan.kind == "read" or tool.plan.hinted_read):
+        site.at("tool").report(f"`{name}` is a read, which undoes nothing")
+    elif tool:
+        for key in given:
+            if fault := tool.argument_schema.undeclared((key,)):
+                site.at("arguments", key).report(f"for `{name}`, {fault}")
+        if missing := [key for key in tool.input_schema.get("required", ()) if key not in given]:
+            site.at("arguments").report(f"`{name}` also requires {', '.join(missing)}")
+
+
+def _check_kind(settings: ToolSettings, site: SourceLocation) -> None:
+    if settings.kind == "mutation":
+        if settings.validation is None:
+            site.report("a mutation must declare `validation`: probes, or the word `none`")
+        return
+    given = {key for key in settings.model_fields_set if getattr(settings, key) is not None}
+    if settings.validation not in (None, "none"):
+        site.at("validation").report("is for mutations; a read has no effect to verify")
+    for key in given & FOR_MUTATIONS:
+        site.at(key).report(f"is for mutations, and this tool is `kind: {settings.kind}`")
+
+
+def _check_redact(
+    paths: list[str], resource: str | None, arguments: ArgumentSchema, site: SourceLocation
+) -> None:
+    for index, text in enumerate(paths):
+        path, place = tuple(text.split(".")), site.at("redact", index)
+        if "" in path or "[" in text or "${" in text:
+            place.report("must be keys joined by dots, such as card.number")
+        elif fault := arguments.undeclared_key(path):
+            place.report(fault)
+        elif _shows(resource, text):
+            place.report("would still show in `resource`; use ${sha256(...)} there")
+
+
+def _shows(template: object, path: str) -> bool:
+    """Whether a template's value is made from the argument at a path, other than by a digest."""
+    return isinstance(template, str) and any(
+        reads_arguments(expression.syntax.references, [path])
+        for expression in compile_template(template).expressions
+        if tokens(expression.source)[0] != "sha256"
+    )

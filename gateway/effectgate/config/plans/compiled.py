@@ -1,0 +1,218 @@
+"""A configuration as the gateway uses it: checked, compiled and frozen."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from effectgate.config.errors import ExpressionError, Location, Problem
+from effectgate.config.expressions.cel import Scope
+from effectgate.config.expressions.origins import reads_arguments
+from effectgate.config.expressions.templates import render_tree
+from effectgate.config.plans.arguments import ArgumentSchema
+from effectgate.config.plans.plan import Plan, TargetPin
+from effectgate.config.schema.notify import Receiver
+from effectgate.config.schema.task_kinds import BudgetSettings
+from effectgate.config.source.credentials import is_made_of, passwords_in
+from effectgate.identity import Directory
+from effectgate_adapters import AdapterKind, InvalidCall, Json, plain
+from effectgate_policies import Grant, PolicySource
+
+
+@dataclass(frozen=True, slots=True)
+class Listen:
+    host: str
+    port: int
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class JournalSettings:
+    url: str = field(repr=False)
+    lease_ms: int
+    witness_file: Path | None = None
+    signing_key_file: Path | None = None
+    data_key_file: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class InputLimits:
+    body_bytes: int
+    nesting: int
+    key_length: int
+    reply_bytes: int
+    values: int
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    name: str
+    adapter: str
+    kind: AdapterKind
+    settings: BaseModel = field(repr=False)
+    address: str
+    account: str | None
+    rejected_when: str | None = None
+    on_error: Literal["hold", "close"] = "hold"
+    line: int = field(default=1, compare=False)
+    """Where it is declared, for faults that show only when it is opened."""
+    other_pins: frozenset[TargetPin] = field(default=frozenset(), repr=False, compare=False)
+    """How a stored plan may spell this same place. Some hold credentials in the clear."""
+    public_values: frozenset[str] = field(default=frozenset(), repr=False)
+    """The values of the `not_secret` variables that it uses."""
+
+    @property
+    def pin(self) -> TargetPin:
+        return TargetPin(self.adapter, self.address, self.account)
+
+    def same_place(self, stored: TargetPin) -> bool:
+        """Whether a stored plan means this target, even if it conceals more or less of it."""
+        return stored == self.pin or stored in self.other_pins
+
+    def secrets_among(self, reported: Iterable[str]) -> frozenset[str]:
+        """What its adapter takes for credentials, less what the owner says is not secret."""
+        public = self.public_values
+        passwords = {each for value in public for each in passwords_in(value)}
+        return frozenset(
+            each for each in reported if each in passwords or not is_made_of(each, public)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    measure: Literal["count", "resources", "cost"]
+    limit: int | float
+    per_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class RetryBudget:
+    ratio: float
+    minimum: int
+    per_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    name: str
+    max_concurrent: int | None
+    max_concurrent_per_tenant: int | None
+    max_queued: int
+    windows: tuple[Window, ...]
+    retry_budget: RetryBudget
+
+
+@dataclass(frozen=True, slots=True)
+class Compensation:
+    tool: str
+    _arguments: Mapping[str, Any]
+
+    _references: tuple[tuple[str, frozenset[Location]], ...]
+
+    def made_from(self, *variables: str, arguments: Collection[str] = ()) -> tuple[str, ...]:
+        """The dotted paths of its arguments that read these variables, or these of `args`."""
+        return tuple(
+            path
+            for path, references in self._references
+            if any(each[0] in variables for each in references)
+            or reads_arguments(references, arguments)
+        )
+
+    def arguments(self, scope: Scope) -> dict[str, Json]:
+        """Raises `ExpressionError`."""
+        try:
+            return dict(plain(render_tree(self._arguments, scope)))
+        except InvalidCall as error:
+            raise ExpressionError(f"compensate.arguments: {error}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    argument_schema: ArgumentSchema
+    plan: Plan
+    repeat_window_ms: int
+    expires_after_ms: int
+    release_slot: Literal["settled", "applied"]
+    redact: tuple[str, ...]
+    redacts_cost: bool
+    """Whether its cost is made from an argument that it redacts."""
+    compensate: Compensation | None
+    previous_effect_key: str | None
+    """The `Plan.effect_key_source` whose effects the owner has agreed to forget."""
+    references: Mapping[str, frozenset[Location]]
+    """What its `resource`, `effect_key` and `cost` read."""
+
+    resource_scopes: tuple[str, ...] = ()
+    """Where else its resource is held, besides its own service."""
+
+    hides_resource: bool = False
+    """Whether its resource may be a digest of a redacted argument, and so must be keyed."""
+
+    keys_hold: bool = False
+    """Whether it holds its resource under a keyed digest, as a compensation that hides one does."""
+
+    imported_from: str | None = None
+    """The target whose tool this is, if it came through `tools_from`."""
+    definition: Json | None = None
+    """That server's definition as it is pinned. Its name has no prefix, and the owner may have
+    replaced its description and schema: a listing takes those three from this tool."""
+
+    def makes(self, part: Literal["resource", "effect_key", "cost"], paths: Iterable[str]) -> bool:
+        """Whether it makes that part from an argument at one of these paths."""
+        return reads_arguments(self.references[part], paths)
+
+    @property
+    def fetched_variables(self) -> tuple[str, ...]:
+        """Those of an operation's variables that may hold what the gateway read for itself."""
+        lookups = (step.reconcile for step in self.plan.steps if step.reconcile)
+        return ("before", "steps") if any(each.result is None for each in lookups) else ("before",)
+
+    @property
+    def input_schema(self) -> Json:
+        return self.argument_schema.schema
+
+    def check_arguments(self, arguments: Json) -> None:
+        """Raises `InvalidArguments`."""
+        self.argument_schema.check(arguments)
+
+
+@dataclass(frozen=True, slots=True)
+class TaskKind:
+    name: str
+    tenants: frozenset[str] | None
+    opened_by: tuple[Literal["agent", "operator"], ...]
+    input_schema: ArgumentSchema
+    budget: BudgetSettings
+    questions: tuple[str, ...]
+    plan: Plan
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    path: Path
+    folder: Path
+    deployment: str
+    listen: Listen
+    journal: JournalSettings
+    directory: Directory
+    grants: tuple[Grant, ...]
+    policy: PolicySource = field(repr=False)
+    shadow: PolicySource | None = field(repr=False)
+    targets: Mapping[str, Target]
+    services: Mapping[str, Service]
+    tools: Mapping[str, Tool]
+    task_kinds: Mapping[str, TaskKind]
+    notify: Mapping[str, Receiver]
+    input_limits: InputLimits
+    secrets: frozenset[str] = field(repr=False)
+    """Credentials of targets, the journal and the policy server, so echoes can be removed."""
+    sources: tuple[Path, ...]
+    """Files and folders whose change calls for a reload. Links are left unresolved."""
+    shutdown_grace_ms: int
+    warnings: tuple[Problem, ...] = ()
+    """What is safe to run with but probably a slip, such as a grant for no known tool."""

@@ -1,0 +1,67 @@
+"""Resources and effect keys: names built from parts, where different parts give a different name.
+
+The character that follows a part is percent-encoded inside every part, so a name splits in one
+way only. Where no such character can serve (two parts touch, or a letter, digit or `%` follows),
+a `|` is put in. Journals hold these names, so this encoding can never change.
+"""
+
+import re
+from dataclasses import dataclass
+
+from effectgate.config.errors import ExpressionError
+from effectgate.config.expressions.cel import ABSENT, Expression, Scope
+from effectgate.config.expressions.templates import compile_template, repeatable_value
+from effectgate_adapters import InvalidCall, as_text
+
+MAX_KEY_BYTES = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class KeyTemplate:
+    pieces: tuple[str | Expression, ...]
+    reserved: re.Pattern[str]
+
+    def render(self, scope: Scope) -> str:
+        """Raises `ExpressionError`."""
+        key = ""
+        for piece in self.pieces:
+            if isinstance(piece, str):
+                key += piece
+            else:
+                key += self.reserved.sub(_encoded, part_text(piece, scope))
+        if not 0 < len(key.encode()) <= MAX_KEY_BYTES:
+            raise ExpressionError(f"it must be 1 to {MAX_KEY_BYTES} bytes long")
+        return key
+
+
+def compile_key(text: str) -> KeyTemplate:
+    template = compile_template(text)
+    pieces: list[str | Expression] = []
+    separators = ""
+    parts_left = len(template.expressions)
+    for piece, following in zip(template.pieces, (*template.pieces[1:], ""), strict=False):
+        pieces.append(piece)
+        if isinstance(piece, Expression) and (parts_left := parts_left - 1):
+            if isinstance(following, str) and not re.match(r"[%0-9A-Za-z]", following):
+                separators += following[0]
+            else:
+                pieces.append("|")
+                separators += "|"
+    return KeyTemplate(tuple(pieces), re.compile(rf"[%\x00-\x1f\x7f{re.escape(separators)}]"))
+
+
+def part_text(expression: Expression, scope: Scope) -> str:
+    """A value as it reads in a name. `1.0` and `1` are one JSON number, so they read alike."""
+    value = repeatable_value(expression, scope)
+    if type(value) is str:
+        return value
+    if value is ABSENT:
+        raise expression.error("it has no value, and cannot be left out here")
+    try:
+        return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+    except InvalidCall:
+        raise expression.error("it must be text, a number, true or false") from None
+
+
+def _encoded(match: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in match[0].encode())

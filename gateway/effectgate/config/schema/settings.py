@@ -1,0 +1,296 @@
+"""The file and its smaller sections, as written. Docstrings here are the editor schema's help."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
+
+from effectgate.config.schema.notify import Receiver
+from effectgate.config.schema.section import (
+    Amount,
+    Count,
+    Name,
+    PositiveCount,
+    PositiveDuration,
+    Section,
+    Text,
+    written,
+)
+from effectgate.config.schema.task_kinds import TaskKindSettings
+from effectgate.config.schema.tools import ToolSettings
+from effectgate.durations import Duration
+from effectgate.identity.settings import OidcSettings, PrincipalSettings
+from effectgate.json_shape import MOST_VALUES
+from effectgate_policies import Grant
+
+_UNIT_BYTES = {"": 1, "B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "KB": 10**3, "MB": 10**6}
+
+
+def _size_bytes(value: object) -> int:
+    match = re.fullmatch(r"([0-9]{1,10}) ?([A-Za-z]*)", str(value))
+    if match is None or match[2] not in _UNIT_BYTES:
+        raise ValueError("a size is a number of bytes, or such as 64KiB or 16MiB")
+    size_bytes = int(match[1]) * _UNIT_BYTES[match[2]]
+    if not 64 <= size_bytes <= 2**30:
+        raise ValueError("must be between 64 bytes and 1GiB")
+    return size_bytes
+
+
+Size = Annotated[int, PlainValidator(_size_bytes, json_schema_input_type=int | str)]
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    bracketed = host.startswith("[") and host.endswith("]")
+    is_host = host.strip("[]") and (bracketed or ":" not in host) and not set(host) & set("/@ ")
+    if not (is_host and port.isascii() and port.isdigit() and int(port) <= 65_535):
+        raise ValueError('must be a port or HOST:PORT, such as 127.0.0.1:8080 or "[::1]:8080"')
+    return host.strip("[]"), int(port)
+
+
+def _on_loopback(address: object) -> object:
+    return f"127.0.0.1:{address}" if re.fullmatch(r"[0-9]+", str(address)) else address
+
+
+class ListenSettings(Section):
+    """Where the gateway listens."""
+
+    address: Annotated[str, BeforeValidator(_on_loopback, json_schema_input_type=str | int)] = (
+        "127.0.0.1:8080"
+    )
+    """HOST:PORT, or a port on 127.0.0.1. Port 0 takes any free one."""
+    cert_file: Text | None = None
+    """A PEM certificate chain, to serve TLS."""
+    key_file: Text | None = None
+    """The certificate's private key."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _address_alone(cls, value: object) -> object:
+        return value if isinstance(value, dict | cls) else {"address": str(value)}
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        split_address(self.address)
+        if (self.cert_file is None) != (self.key_file is None):
+            raise ValueError("give both cert_file and key_file, or neither")
+        return self
+
+
+class JournalSection(Section):
+    """Where operations are recorded."""
+
+    url: Text = Field(default="sqlite:///effectgate.db", repr=False)
+    """`sqlite:///FILE` for one process, or `postgresql://...` for a fleet."""
+    lease: PositiveDuration = written("10s")
+    """How long a silent replica keeps its operations before another takes them over."""
+    witness_file: Text | None = None
+    """Where the latest event is noted, to notice a restore. By default, in the state folder."""
+    signing_key_file: Text | None = None
+    """The key for checkpoints and receipts. By default, in the state folder."""
+    data_key_file: Text | None = None
+    """The key that redacted values are encrypted under. By default, in the state folder."""
+
+    @field_validator("url")
+    @classmethod
+    def _is_durable(cls, url: str) -> str:
+        scheme, _, rest = url.partition("://")
+        database = scheme.partition("+")[0]
+        if database == "sqlite" and (rest in ("", "/") or ":memory:" in rest):
+            raise ValueError("must name a file: a journal in memory forgets what was sent")
+        if database not in ("postgresql", "postgres") and (database, rest[:1]) != ("sqlite", "/"):
+            raise ValueError("must be sqlite:///FILE or postgresql://USER@HOST/DATABASE")
+        return url
+
+
+class PolicySourceSettings(Section):
+    """Where decisions come from. With none of rego, bundle and server, from the grants alone."""
+
+    rego: Text | None = None
+    """A folder of Rego, compiled at load by `opa`."""
+    bundle: Text | None = None
+    """A bundle made by `effectgate policy build`."""
+    server: Text | None = Field(default=None, repr=False)
+    """The URL of an OPA server."""
+    token: Text | None = Field(default=None, repr=False)
+    """A bearer token for the server."""
+    token_file: Text | None = None
+    """A file holding that token."""
+    ca_file: Text | None = None
+    """PEM certificates to trust for the server."""
+    timeout: PositiveDuration = written("1s")
+    """How long a decision may take before the request is refused."""
+    max_bundle_age: PositiveDuration | None = None
+    """Refuse requests when the server last refreshed its bundle longer ago than this."""
+
+    @field_validator("server")
+    @classmethod
+    def _is_a_url(cls, url: str | None) -> str | None:
+        try:
+            parts = urlsplit(url or "http://absent")
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid or parts.username is not None:
+            raise ValueError("must be an http or https URL, with no credentials in it")
+        return url
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if [self.rego, self.bundle, self.server].count(None) < 2:
+            raise ValueError("give only one of rego, bundle and server")
+        if self.token and self.token_file:
+            raise ValueError("give token or token_file, not both")
+        if not self.server and (
+            self.token or self.token_file or self.ca_file or self.max_bundle_age
+        ):
+            raise ValueError("token, token_file, ca_file and max_bundle_age need a server")
+        return self
+
+
+class PolicySettings(PolicySourceSettings):
+    """Where decisions come from. With none of rego, bundle and server, from the grants alone."""
+
+    shadow: PolicySourceSettings | None = None
+    """A candidate policy, asked as well. Disagreements are recorded and not enforced."""
+
+
+class InputLimitSettings(Section):
+    """The most that is read from a caller or a target."""
+
+    body: Size = written("8MiB")
+    """A request body, in bytes or with a unit."""
+    nesting: Annotated[int, Field(ge=2, le=256)] = 64
+    """Levels of JSON in a request."""
+    values: Annotated[int, Field(ge=100, le=MOST_VALUES)] = 100_000
+    """Items of lists and members of objects in a request, all counted together."""
+    key_length: Annotated[int, Field(ge=1, le=1024)] = 255
+    """Characters in an idempotency key."""
+    reply: Size = written("16MiB")
+    """A target's reply, in bytes or with a unit."""
+
+
+class TargetSettings(Section):
+    """Something calls go to. One further key names its adapter and holds that one's settings."""
+
+    model_config = ConfigDict(extra="allow")
+
+    account: Text | None = None
+    """A label for whose account the credentials act in. Change it when that changes."""
+    rejected_when: Text | None = None
+    """An expression that proves nothing was applied, for steps that have none of their own."""
+
+    on_error: Literal["hold", "close"] = "hold"
+    """What follows an error answer that proves nothing, for tools that do not say."""
+
+
+class WindowSettings(Section):
+    """A sliding window, on one of count, resources and cost."""
+
+    count: Count | None = None
+    """The most operations."""
+    resources: Count | None = None
+    """The most distinct resources."""
+    cost: Amount | None = None
+    """The most total cost."""
+    per: PositiveDuration
+    """The length of the window."""
+
+    @model_validator(mode="after")
+    def _has_one_measure(self) -> Self:
+        if [self.count, self.resources, self.cost].count(None) != 2:
+            raise ValueError("give exactly one of count, resources and cost")
+        return self
+
+
+class RetryBudgetSettings(Section):
+    """Retries per window for the whole service: the larger of `ratio` and `minimum`."""
+
+    ratio: Amount = 0.2
+    """Retries for each first attempt."""
+    minimum: Count = 100
+    """Retries allowed however little traffic there is."""
+    per: PositiveDuration = written("1m")
+    """The length of the window."""
+
+
+class ServiceSettings(Section):
+    """Limits that hold across agents, tenants, replicas and restarts."""
+
+    max_concurrent: PositiveCount | None = None
+    """The most unsettled operations at once. Further ones queue."""
+    max_concurrent_per_tenant: PositiveCount | None = None
+    """The same, for any one tenant."""
+    max_queued: Count = 1000
+    """The most operations waiting. Further ones are refused."""
+    limits: list[WindowSettings] = Field(default=[])
+    """Sliding windows. An operation that would exceed one is refused."""
+    retry_budget: RetryBudgetSettings = RetryBudgetSettings()
+    """The service's allowance of retries."""
+
+
+class ImportSettings(Section):
+    """The tools of an MCP server, as `effectgate lock` pinned them."""
+
+    target: Text
+    """An `mcp` entry of `targets`."""
+    service: Name
+    """The entry of `services` whose limits they count against."""
+    include: Annotated[list[Text], Field(min_length=1)] = Field(default=["*"])
+    """Globs over the server's own names for its tools."""
+    prefix: str = ""
+    """Put before each name, to tell two servers' tools apart."""
+    defaults: ToolSettings = ToolSettings()
+    """Keys for each tool. An entry under `tools` with its name replaces them one by one."""
+
+
+def _not_a_boolean(value: Any) -> Any:
+    return str(value) if isinstance(value, bool) else value
+
+
+class ConfigSettings(Section):
+    """The configuration of an effectgate gateway. Keys that start with `x-` may hold anchors."""
+
+    version: Annotated[Literal[1], BeforeValidator(_not_a_boolean)] = 1
+    """The version of this file's format."""
+    deployment: Name = "default"
+    """The installation's name. Its journal is bound to it, and operation ids derive from it."""
+    listen: ListenSettings = written("127.0.0.1:8080")
+    """HOST:PORT, a port on 127.0.0.1, or `{address, cert_file, key_file}`."""
+    journal: JournalSection = JournalSection()
+    """Where operations are recorded."""
+    principals: list[PrincipalSettings] = Field(default=[])
+    """Callers with static tokens."""
+    oidc: list[OidcSettings] = Field(default=[])
+    """Issuers of signed tokens."""
+    grants: list[Grant] = Field(default=[])
+    """Who may call what. Nothing else is allowed."""
+    policy: PolicySettings = PolicySettings()
+    """Custom Rego, or an OPA server."""
+    targets: dict[str, TargetSettings] = Field(default={})
+    """Where calls go, with their credentials."""
+    services: dict[str, ServiceSettings] = Field(default={})
+    """Limits that tools share."""
+    tools: dict[str, ToolSettings] = Field(default={})
+    """What agents may ask for."""
+    tools_from: list[ImportSettings] = Field(default=[])
+    """MCP servers whose tools are offered as well."""
+    task_kinds: dict[str, TaskKindSettings] = Field(default={})
+    """The kinds of work that have a budget, and how each is accepted as done."""
+    notify: dict[str, Receiver] = Field(default={})
+    """Webhooks that are told when a person is needed."""
+    input_limits: InputLimitSettings = InputLimitSettings()
+    """The most that is read from a caller or a target."""
+    not_secret: list[Text] = Field(default=[])
+    """Names of variables that hold no credential, so that replies may show their values."""
+
+    shutdown_grace: Duration = written("30s")
+    """How long running attempts get to finish when the gateway stops."""

@@ -1,0 +1,252 @@
+"""One entry of `tools`, as it is written. Docstrings here are the editor schema's help."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PlainValidator,
+    Tag,
+    model_validator,
+)
+
+from effectgate.config.schema.section import (
+    Identifier,
+    Name,
+    PositiveCount,
+    PositiveDuration,
+    Section,
+    Text,
+    is_amount,
+    written,
+)
+from effectgate.durations import Duration
+
+MAX_CALLS = 64
+"""Of each sort in one tool: steps, pre-reads and probes."""
+
+
+def _form(value: object) -> str:
+    return "(mapping)" if isinstance(value, dict | Section) else "(word)"
+
+
+def _cost(value: Any) -> Any:
+    if not isinstance(value, str) and not is_amount(value):
+        raise ValueError("must be a number, 0 or more, or one ${...}")
+    return value
+
+
+def _word_or_mapping(words: tuple[str, ...], mapping: str) -> BeforeValidator:
+    def check(value: object) -> object:
+        if _form(value) == "(word)" and value not in words:
+            raise ValueError(f"must be {', '.join(f'`{word}`' for word in words)} or {mapping}")
+        return value
+
+    return BeforeValidator(check)
+
+
+class ChoiceSettings(Section):
+    """Lets an argument pick among declared targets."""
+
+    by: Text
+    """A template over the arguments, such as `${args.instance}`."""
+    one_of: Annotated[dict[str, Text], Field(min_length=1)]
+    """The target for each value. Any other value is refused. All must use the same adapter."""
+
+
+class CallSettings(Section):
+    """A request to a target. Its other keys are those of the target's adapter."""
+
+    model_config = ConfigDict(extra="allow")
+
+    target: Annotated[
+        Annotated[Text, Tag("(word)")] | Annotated[ChoiceSettings, Tag("(mapping)")],
+        Discriminator(_form),
+    ]
+    """The name of a target, or `{by, one_of}`."""
+
+
+class ReadSettings(Section):
+    call: CallSettings
+    """The request. It must change nothing."""
+    timeout: PositiveDuration = written("10s")
+    """How long to wait for the reply."""
+    statuses: Annotated[list[Annotated[int, Field(ge=200, le=599)]], Field(min_length=1)] | None = (
+        None
+    )
+    """The HTTP statuses that are an answer; any other is inconclusive. Default: 2xx and 404."""
+
+
+class PreReadSettings(ReadSettings):
+    """A read made just before the first send, and again while nothing has applied."""
+
+    name: Identifier
+    """Later expressions see the response as `before.<name>`."""
+    require: Text | None = None
+    """An expression that must hold, or nothing is sent."""
+
+
+class ReconcileSettings(ReadSettings):
+    """A lookup that tells whether a step whose outcome is unknown took effect."""
+
+    applied_when: Text
+    """An expression that proves it did."""
+    result: Text | None = None
+    """An expression for the step's result, taken from the lookup."""
+    absent_when: Text | None = None
+    """An expression that says it did not. With `absent_after`, it permits a resend."""
+    absent_after: Duration | None = None
+    """How long after an attempt's deadline nothing can still land or show up."""
+
+    @model_validator(mode="after")
+    def _absence_is_timed(self) -> Self:
+        if (self.absent_when is None) != (self.absent_after is None):
+            raise ValueError(
+                "give both absent_when and absent_after, or neither: not finding an effect "
+                "proves nothing until it can no longer land"
+            )
+        return self
+
+
+class ProbeSettings(ReadSettings):
+    """A read that checks the result once every step has applied."""
+
+    name: Name
+    """What its results are listed under."""
+    expect: Text
+    """An expression over `response` that must hold. It cannot see any step's result."""
+    fail_when: Text | None = None
+    """An expression that ends validation at once, as failed."""
+    scope: Literal["target", "service"] = "target"
+    """Whether it shows the state of one target, or of the service as its users reach it."""
+
+
+class ValidationSettings(Section):
+    """How a mutation is verified."""
+
+    within: PositiveDuration = written("30s")
+    """How long the probes are repeated."""
+    interval: PositiveDuration = written("500ms")
+    """The pause between rounds."""
+    attempts: PositiveCount | None = None
+    """The most rounds to run."""
+    hold_for: Duration = written("0s")
+    """How long all probes must keep passing."""
+    probes: Annotated[list[ProbeSettings], Field(min_length=1, max_length=MAX_CALLS)]
+    """All must pass in one round."""
+
+
+class ResendSettings(Section):
+    """The target deduplicates on `step.key`."""
+
+    within: PositiveDuration
+    """How long the target remembers a key."""
+
+
+class StepKeys(Section):
+    timeout: PositiveDuration = written("30s")
+    """How long to wait for the reply. After that the outcome is unknown."""
+    applied_when: Text | None = None
+    """An expression that a successful reply must also meet, or the outcome is unknown."""
+    rejected_when: Text | None = None
+    """An expression that proves nothing was applied. It replaces the target's."""
+    result: Text | None = None
+    """An expression for the step's result. Default: `response.body`."""
+    resend: Annotated[
+        Annotated[Literal["never", "always"], Tag("(word)")]
+        | Annotated[ResendSettings, Tag("(mapping)")],
+        Discriminator(_form),
+        _word_or_mapping(("never", "always"), "{within: DURATION}"),
+    ] = "never"
+    """Whether a request that may have arrived can be sent again."""
+    reconcile: ReconcileSettings | None = None
+    """How to find out what happened after an unknown outcome."""
+
+
+class StepSettings(StepKeys):
+    """One request of a tool."""
+
+    name: Identifier
+    """Later steps see the result as `steps.<name>.result`."""
+    call: CallSettings
+    """The request."""
+
+
+class RetrySettings(Section):
+    """The pace of an operation's attempts. It never permits a resend by itself."""
+
+    attempts: PositiveCount = 3
+    """The most attempts, the first included."""
+    backoff: Duration = written("200ms")
+    """The longest first pause. It doubles each time, with full jitter."""
+    max_backoff: Duration = written("30s")
+    """Where the doubling stops."""
+    deadline: PositiveDuration = written("10m")
+    """When retries and lookups give way to a handoff."""
+
+
+class CompensateSettings(Section):
+    """The call that undoes this tool's effect, when someone asks for that."""
+
+    tool: Name
+    """A mutation declared under `tools`."""
+    arguments: dict[str, Any] = Field(default={})
+    """Its arguments, as templates over `args`, `operation`, `before` and `steps`."""
+
+
+class ToolSettings(StepKeys):
+    """Something an agent may ask for. Step keys given here are short for one step, `main`."""
+
+    description: str = ""
+    """What agents are told about it."""
+    kind: Literal["mutation", "read", "hinted_read"] = "mutation"
+    """A read changes nothing, holds nothing and is never replayed. A hinted read is one that only
+    its server calls a read: it is answered afresh, but never resent, and is halted and counted."""
+    service: Name | None = None
+    """The entry of `services` whose limits it counts against. Default: one named after it."""
+    input_schema: dict[str, Any] = Field(default={"type": "object"})
+    """A JSON Schema for the arguments."""
+    resource: Text | None = None
+    """A template naming what it changes. One operation at a time holds a resource."""
+    effect_key: Text | None = None
+    """A template naming the business effect, which then happens once, whoever asks."""
+    effect_key_changed_from: Text | None = None
+    """The earlier `effect_key`: an acknowledgement that effects under it will be forgotten."""
+    cost: Annotated[
+        int | float | str, PlainValidator(_cost, json_schema_input_type=float | str)
+    ] = 0
+    """A number or one `${...}`, counted against the service's cost limits."""
+    retry: RetrySettings = RetrySettings()
+    """Attempts, backoff and deadline."""
+    before: Annotated[list[PreReadSettings], Field(max_length=MAX_CALLS)] = Field(default=[])
+    """Reads made before the first send, in order."""
+    call: CallSettings | None = None
+    """The request, for a tool of one step."""
+    steps: Annotated[list[StepSettings], Field(min_length=1, max_length=MAX_CALLS)] | None = None
+    """The requests, in order."""
+    validation: (
+        Annotated[
+            Annotated[Literal["none"], Tag("(word)")]
+            | Annotated[ValidationSettings, Tag("(mapping)")],
+            Discriminator(_form),
+            _word_or_mapping(("none",), "a mapping with `probes`"),
+        ]
+        | None
+    ) = None
+    """Probes, or the word `none`. A mutation must say which."""
+    compensate: CompensateSettings | None = None
+    """How to undo it."""
+    on_error: Literal["hold", "close"] | None = None
+    """What follows an error answer that proves nothing: `hold` keeps the outcome unknown, and
+    `close` ends the operation unverified. Default: the target's."""
+
+    repeat_window: Duration = written("5m")
+    """How long an identical call is refused. `0s` for tools meant to be repeated."""
+    release_slot: Literal["settled", "applied"] = "settled"
+    """When its slot is given back. Its resource stays held until it is settled."""
+    redact: list[Text] = Field(default=[])
+    """Dotted paths of arguments to hide from every view, log and export."""
+    expires_after: PositiveDuration = written("24h")
+    """An operation that has sent nothing by then is cancelled."""

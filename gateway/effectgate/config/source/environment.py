@@ -1,0 +1,191 @@
+"""Filling `${env.NAME}` into the sections that may hold credentials, and noting those credentials.
+
+Any text in these sections may be a secret, so no message here quotes it.
+"""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from copy import copy
+from functools import partial
+from pathlib import Path
+
+from effectgate.config.errors import ExpressionError, Location, nearest, suggestion
+from effectgate.config.expressions.cel import InvalidExpression
+from effectgate.config.expressions.templates import Template, compile_template, leaves
+from effectgate.config.source.credentials import (
+    credentials_in,
+    credentials_in_url,
+    is_made_of,
+    passwords_in,
+)
+from effectgate.config.source.lists import validated
+from effectgate.config.source.location import Model, SourceLocation
+from effectgate_adapters import InvalidCall, Json, plain
+
+_SHELL_DEFAULT = re.compile(
+    r"(?<!\$)\$\{ *(env\.[A-Za-z_]\w*) *:-(?:\$\{([^{}]*)\}|((?:(?!\$\{)[^}])*))\}"
+)
+_BARE_NAME = re.compile(r"(?<!\$)\$\{ *(?:env:|ENV\.)?([A-Za-z_]\w*) *(:-[^}]*)?\}")
+_SURELY_A_NAME = re.compile(r"([A-Z]+_)*(KEY|TOKEN|SECRET|PASSWORD|URL|HOST|ID)")
+
+
+def shown_name(name: str, variables: Collection[str]) -> str:
+    """What only looks like a variable may be part of a password."""
+    return name if name in variables or _SURELY_A_NAME.fullmatch(name) else "NAME"
+
+
+class Environment:
+    def __init__(
+        self,
+        variables: Mapping[str, str],
+        folder: Path,
+        *,
+        need_secrets: bool,
+        not_secret: Iterable[str] = (),
+    ) -> None:
+        self.not_secret = frozenset(not_secret)
+        self.folder = folder
+        self.need_secrets = need_secrets
+        self.secrets: set[str] = set()
+        self._variables = dict(variables)
+        self._used: dict[Location, list[str]] = {}
+        self._unfilled: set[Location] = set()
+
+    def fill(self, value: Json, site: SourceLocation) -> Json:
+        """A value with its templates filled. One that cannot be is left as it was written."""
+        if isinstance(value, dict):
+            return {key: self.fill(item, site.at(key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.fill(item, site.at(index)) for index, item in enumerate(value)]
+        if not isinstance(value, str) or "${" not in value:
+            return value
+        try:
+            filled = self._render(compile_template(_with_defaults_in_cel(value)), site)
+        except (InvalidExpression, InvalidCall):
+            bare = _BARE_NAME.search(value)
+            name = shown_name(bare[1], self._variables) if bare else "NAME"
+            site.report(
+                f"expected ${{env.{name}}} here, or ${{env.{name}:-default}}; "
+                "write $${ for the characters themselves"
+            )
+            filled = None
+        if filled is None:
+            self._unfilled.add(site.location)
+        return value if filled is None else filled
+
+    def _render(self, template: Template, site: SourceLocation) -> Json:
+        references = [each for part in template.expressions for each in part.syntax.references]
+        if any(reference[0] != "env" for reference in references):
+            raise InvalidExpression
+        names = [str(reference[1]) for reference in references if len(reference) > 1]
+        self._used[site.location] = names
+        try:
+            return plain(template.render({"env": self._variables}))
+        except ExpressionError:
+            unset = [name for name in names if name not in self._variables]
+            if not unset:
+                raise InvalidExpression from None
+        for name in unset if self.need_secrets else ():
+            near = nearest(name, self._variables)
+            site.report(f"the variable {name} is not set{suggestion(name, [near] if near else [])}")
+        return None
+
+    def is_filled(self, site: SourceLocation) -> bool:
+        """Whether every template at or under a place was filled."""
+        size = len(site.location)
+        return not any(location[:size] == site.location for location in self._unfilled)
+
+    def parse(self, model: type[Model], filled: Json, site: SourceLocation) -> Model | None:
+        """As `Site.parse`, but silent on faults that follow from an unfilled template."""
+        parsed, filled, faults = validated(model, filled)
+        for detail in faults:
+            if self.is_filled(site.at(*detail["loc"])):
+                site.report_invalid(model, filled, detail)
+        return parsed
+
+    def path(
+        self, text: str | Path | None, site: SourceLocation, *, is_secret: bool = True
+    ) -> Path | None:
+        """A path from the file's folder, which must exist unless it is a secret we do without."""
+        if text is None:
+            return None
+        path = self.folder / text
+        if not self.is_filled(site):
+            if not self.need_secrets and not is_secret:
+                site.report("a variable that it uses is not set")
+        elif (self.need_secrets or not is_secret) and not _exists(path):
+            site.report("there is no such file or folder; a relative path starts at this file")
+        return path
+
+    def variables_at(self, location: Location) -> dict[str, str]:
+        """The variables that went into one value."""
+        names = self._used.get(location, ())
+        return {name: self._variables[name] for name in names if name in self._variables}
+
+    def with_all_secret(self) -> "Environment":
+        """The same, as if `not_secret` were empty."""
+        other = copy(self)
+        other.not_secret = frozenset()
+        return other
+
+    def names_used(self) -> set[str]:
+        return {name for names in self._used.values() for name in names}
+
+    def public_values(self, site: SourceLocation) -> frozenset[str]:
+        """The values of the `not_secret` variables that are used at or under a place."""
+        size = len(site.location)
+        return frozenset(
+            text
+            for location in self._used
+            if location[:size] == site.location
+            for name, text in self.variables_at(location).items()
+            if name in self.not_secret
+        )
+
+    def secrets_at(
+        self, location: Location, value: str, find: Callable[[Mapping[str, str]], set[str]]
+    ) -> set[str]:
+        """What `find` makes of a value's variables, less what the owner says is not secret."""
+        variables = self.variables_at(location)
+        public = [text for name, text in variables.items() if name in self.not_secret]
+        private = {name: text for name, text in variables.items() if name not in self.not_secret}
+        # A URL that is marked for the sake of an id in its path does not give up its password.
+        kept = passwords_in(value).difference(public) | {text.strip() for text in private.values()}
+        return {each for each in find(variables) if each in kept or not is_made_of(each, public)}
+
+    def note_url(self, url: str, site: SourceLocation, *, name: str = "") -> None:
+        """Remember the credentials in a URL. `name` says what it is for, such as `webhook`."""
+        if self.is_filled(site):
+            find = partial(credentials_in_url, url, name=name)
+            self.secrets |= self.secrets_at(site.location, url, find)
+
+    def note_secrets(self, filled: Json, site: SourceLocation) -> None:
+        """Remember the credentials in a setting that is meant to carry some."""
+        for location, value in leaves(filled, site.location):
+            if isinstance(value, str) and location not in self._unfilled:
+                name = str(location[-1]) if location != site.location else None
+                find = partial(credentials_in, name, value)
+                self.secrets |= self.secrets_at(location, value, find)
+
+
+def _with_defaults_in_cel(text: str) -> str:
+    """As in a shell, `${env.NAME:-default}` takes the default if NAME is unset or empty."""
+
+    def respelt(found: re.Match[str]) -> str:
+        variable, inner, default = found.groups()
+        if inner is None:
+            quoted = re.fullmatch(r"""(["'])(.*)\1""", default)
+            inner = json.dumps(quoted[2] if quoted else default, ensure_ascii=False)
+        else:
+            inner = _with_defaults_in_cel(f"${{{inner}}}")[2:-1]
+        return f"${{has({variable}) && {variable} != '' ? {variable} : ({inner})}}"
+
+    return _SHELL_DEFAULT.sub(respelt, text)
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except (OSError, ValueError):
+        return False

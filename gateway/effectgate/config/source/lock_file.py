@@ -1,0 +1,75 @@
+"""`effectgate.lock`: every tool of each imported server, as it was when the owner last looked.
+
+A server's descriptions go straight to a model, so the file is made for reading in a diff: tools
+are sorted, and it is all ASCII, which leaves no character invisible.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+from effectgate.config.errors import ConfigError, Problem
+from effectgate.config.source.json_file import read_json
+from effectgate_adapters import Json
+
+Definitions: TypeAlias = Mapping[str, Json]
+"""One server's tool definitions in MCP's wire form, by the server's names for them."""
+
+LOCK_AGAIN = "run `effectgate lock`"
+_START_OVER = f"remove the file and {LOCK_AGAIN}"
+_VERSION = 1
+
+
+def lock_path(config_file: Path) -> Path:
+    return config_file.with_name("effectgate.lock")
+
+
+def read_lock(path: Path) -> dict[str, Definitions]:
+    """The definitions by target; none if there is no file. Raises `ConfigError`."""
+    if not path.exists():
+        return {}
+    try:
+        lock = read_json(path)
+    except ConfigError as error:
+        problem = error.problems[0]
+        raise ConfigError([replace(problem, cause=f"{problem.cause}; {_START_OVER}")]) from None
+    match lock:
+        case {"version": int(version)} if version > _VERSION:
+            cause = f"version {version} needs a later effectgate"
+        case {"version": 1, "targets": dict(targets)} if all(map(_is_listing, targets.values())):
+            return {name: by_name(tools) for name, tools in targets.items()}
+        case _:
+            cause = f"not a list of tools for each target; {_START_OVER}"
+    raise ConfigError([Problem(path, 1, cause)])
+
+
+def lock_text(targets: Mapping[str, Definitions]) -> str:
+    listed = {name: [each[tool] for tool in sorted(each)] for name, each in sorted(targets.items())}
+    return json.dumps({"version": _VERSION, "targets": listed}, indent=2) + "\n"
+
+
+def by_name(listing: list[dict[str, Json]]) -> Definitions:
+    return {definition["name"]: definition for definition in listing}
+
+
+def _is_listing(tools: Json) -> bool:
+    return (
+        isinstance(tools, list)
+        and all(map(_is_definition, tools))
+        and len(by_name(tools)) == len(tools)
+    )
+
+
+def _is_definition(tool: Json) -> bool:
+    match tool:
+        case {"name": str(), "inputSchema": dict()}:
+            text, notes = tool.get("description"), tool.get("annotations")
+            return isinstance(text, str | None) and isinstance(notes, dict | None)
+    return False
+
+
+def hints(definition: Json, hint: str) -> bool:
+    """Whether a server claims something of a tool, such as `readOnlyHint`. It proves nothing."""
+    return (definition.get("annotations") or {}).get(hint) is True

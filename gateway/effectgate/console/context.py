@@ -1,0 +1,162 @@
+"""One request from a browser: who is signed in, what they typed, and the page that answers."""
+
+import asyncio
+import hmac
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl, urlencode
+
+from fastapi import Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi.routing import APIRoute
+from pydantic import ValidationError
+
+from effectgate.api.bodies import Body
+from effectgate.api.context import read_body
+from effectgate.console import sessions
+from effectgate.console.rendering import page
+from effectgate.engine import access
+from effectgate.identity import Principal
+from effectgate.interface import controls
+from effectgate.runtime.pacing import give_way_or_refuse
+from effectgate.runtime.runtime import Runtime
+from effectgate.strict_json import malformed
+from effectgate.views import statuses
+from effectgate_journal.errors import Refused
+from effectgate_journal.storage import attention, queries
+
+B = TypeVar("B", bound=Body)
+Form = dict[str, str]
+
+COOKIE = "effectgate_session"
+
+_LARGEST_FORM_BYTES = 256 * 1024
+_FORM_COST = 32
+"""A form can take this many times as long to read as JSON of its size."""
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class ConsoleRoute(APIRoute):
+    """Gives every answer the protective headers, and turns a refusal into a page."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                response = await handle(request)
+            except RequestValidationError:
+                response = _refused(request, malformed("this is not an address of the console"))
+            except statuses.REFUSALS as error:
+                response = _refused(request, statuses.as_refusal(error))
+            response.headers.update(_HEADERS)
+            return response
+
+        return guarded
+
+
+def _refused(request: Request, refusal: Refused) -> Response:
+    if refusal.code != "unauthenticated":
+        return page("refused", refusal=refusal)
+    query = {"next": request.url.path}
+    if request.method == "POST":
+        query["after"] = "act"
+    elif COOKIE in request.cookies:
+        query["after"] = "session"
+    return go_to(f"/console/sign-in?{urlencode(query)}")
+
+
+def go_to(path: str) -> Response:
+    return RedirectResponse(path, 303)
+
+
+async def read_form(request: Request) -> Form:
+    """The fields that are not blank. Raises `Refused`, also if another site's page sent them."""
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    # Browsers send the first only to HTTPS and loopback. Unlike Host, no proxy rewrites it.
+    same_host = origin is None or origin.partition("://")[2] == request.headers.get("host")
+    if not (site in ("same-origin", "none") if site else same_host):
+        raise Refused("forbidden", "this form was sent from another site")
+    body = await read_body(request, _LARGEST_FORM_BYTES)
+    await give_way_or_refuse(len(body) * _FORM_COST)
+    try:
+        pairs = parse_qsl(body.decode(), errors="strict", max_num_fields=20)
+    except ValueError:
+        raise malformed("the form cannot be read") from None
+    return {name: value.replace("\r\n", "\n").strip() for name, value in pairs if value.strip()}
+
+
+def filled(model: type[B], form: Form, **given: object) -> B:
+    """The form as a body of the REST API, under the same checks. Raises `Refused`."""
+    typed = {name: value for name, value in form.items() if name in model.model_fields}
+    try:
+        return model.model_validate(typed | given)
+    except ValidationError as error:
+        fault = error.errors(include_input=False)[0]
+        cause = fault["msg"].removeprefix("Value error, ")
+        raise malformed(": ".join((*map(str, fault["loc"]), cause))) from None
+
+
+@dataclass(slots=True)
+class RequestContext:
+    runtime: Runtime
+    caller: Principal
+    key: sessions.Key
+    form: Form
+    _needs: list[attention.Need] | None = None
+
+    async def needs(self) -> list[attention.Need]:
+        if self._needs is None:
+            tenant = access.tenant_meant(self.caller, None)
+            self._needs = await self.runtime.journal.database.read(partial(attention.needs, tenant))
+        return self._needs
+
+    async def page(self, name: str, refusal: Refused | None = None, **shown: object) -> Response:
+        """With what every page carries: what is stopped, and how many need a person."""
+        quarantine = await self.runtime.journal.database.read(queries.quarantine)
+        return await asyncio.to_thread(  # a large page must not hold up operations
+            page,
+            name,
+            refusal,
+            me=self.caller,
+            deployment=self.runtime.setup.config.deployment,
+            form_token=self.key.form_token,
+            typed=self.form,
+            now_ms=self.runtime.now_ms(),
+            halts=await controls.halts(self.runtime, self.caller),
+            quarantined=quarantine is not None and quarantine.release is None,
+            needs=await self.needs(),
+            **shown,
+        )
+
+
+async def key_and_form(request: Request) -> tuple[sessions.Key, Form]:
+    """Raises `Refused`, also for a form that did not come from this session's own page."""
+    key = sessions.Key.offered(request.cookies.get(COOKIE, ""))
+    if request.method != "POST":
+        return key, {}
+    form = await read_form(request)
+    if not hmac.compare_digest(form.get("form_token", "").encode(), key.form_token.encode()):
+        raise Refused("forbidden", "this form is from an earlier session: reload its page")
+    return key, form
+
+
+async def _context(request: Request) -> RequestContext:
+    runtime: Runtime = request.app.state.runtime
+    key, form = await key_and_form(request)
+    return RequestContext(runtime, await sessions.signed_in(runtime, key), key, form)
+
+
+Visiting = Annotated[RequestContext, Depends(_context)]

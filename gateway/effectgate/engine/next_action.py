@@ -1,0 +1,245 @@
+"""Given an operation, its plan and the time: what happens next. No I/O, no clock, no chance."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TypeAlias
+
+from effectgate import config
+from effectgate.durations import format_duration
+from effectgate.engine.replies import target_words
+from effectgate_journal.commands.handoffs import partially_applied
+from effectgate_journal.model import events
+from effectgate_journal.model.operation import (
+    NO_SKEW,
+    Finding,
+    Moment,
+    Operation,
+    Reason,
+    Skew,
+    Step,
+    Stop,
+    Validation,
+)
+from effectgate_journal.model.states import State
+from effectgate_journal.rules import resending
+
+_FIRST_LOOKUP_PAUSE_MS = 100
+_LONGEST_LOOKUP_PAUSE_MS = 10_000
+_BLIND_LOOKUP_PAUSE_MS = 500
+_LOOKUPS_AFTER_AN_ERROR = 3
+"""Where not finding the effect can never be proof, this many give a slow index its chance."""
+
+
+class Do(Enum):
+    DISPATCH = auto()
+    SEND = auto()
+    LOOK_UP = auto()
+    PROBE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Sleep:
+    """Nothing, until that time or until something changes."""
+
+    until_ms: int | None = None
+
+
+Action: TypeAlias = (
+    Do
+    | Sleep
+    | events.Stopped
+    | events.HandedOff
+    | events.Closed
+    | events.RuledOut
+    | events.Resolved
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Circumstances:
+    now_ms: int
+    expires_ms: int | None = None
+    """When it is cancelled, if it has had no effect by then."""
+    moved_target: str | None = None
+    wait_may_be_over: bool = False
+    skew: Skew = NO_SKEW
+    next_lookup_ms: int = 0
+    """Its turn among the operations whose lookups cannot tell."""
+
+
+def next_action(operation: Operation, plan: config.Plan, given: Circumstances) -> Action:
+    step = operation.open_step
+    if step and step.in_flight:
+        return Do.SEND
+    if step and operation.finding:
+        return _after_a_finding(operation, operation.finding, plan, given)
+    if operation.handoff:
+        return Sleep()
+    if step and step.unknown_attempts and operation.hinted_read:
+        return _closed(step)
+    if given.moved_target and operation.may_have_effect:
+        return _hand_off(
+            "target_changed",
+            f"target {given.moved_target} is gone or has another address or account, "
+            "so it cannot tell what became of this operation",
+        )
+    if step is None:
+        return _while_validating(operation.validation, plan.validation, given)
+    if step.unknown_attempts and operation.kind == "mutation":
+        return _in_doubt(operation, step, plan, given)
+    return _before_a_send(operation, step, plan.retry, given)
+
+
+def _after_a_finding(
+    operation: Operation, finding: Finding, plan: config.Plan, given: Circumstances
+) -> Action:
+    """An operator's `not_applied` loses to any lookup, and waits for one that begins after it."""
+    can_look = plan.steps[operation.open_index].reconcile and not given.moved_target
+    if can_look and not finding.checked:
+        return Do.LOOK_UP
+    return events.Resolved(finding.by, "not_applied", finding.evidence, forced=finding.forced)
+
+
+def _before_a_send(
+    operation: Operation, step: Step, retry: config.Retry, given: Circumstances
+) -> Action:
+    """Nothing that was sent for this step can have had an effect."""
+    if operation.stop:
+        return partially_applied(step)
+    deadline_ms = _deadline_ms(step, retry) if step.counted else None
+    if spent := step.counted and _exhaustion(step, retry, given.now_ms):
+        reason = Reason("retries_exhausted", f"{spent}; the last: {step.counted[-1].detail}")
+        return events.Stopped(Stop(State.FAILED, (reason,), this_step_only=True))
+    expires_ms = None if operation.may_have_effect else given.expires_ms
+    if expires_ms is not None and given.now_ms >= expires_ms:
+        waited = format_duration(expires_ms - operation.created_ms)
+        reason = Reason("expired", f"it could not be sent within {waited}")
+        return events.Stopped(Stop(State.CANCELLED, (reason,)))
+    if given.now_ms < step.not_before_ms:
+        return _sleep(step.not_before_ms, expires_ms)
+    if operation.wait and operation.wait.on == "lookup":
+        if given.moved_target:
+            return Do.DISPATCH  # to be denied: another account's answer would prove nothing
+        due_ms = step.last_lookup.ended_ms + _BLIND_LOOKUP_PAUSE_MS if step.last_lookup else 0
+        return Do.LOOK_UP if given.now_ms >= due_ms else Sleep(due_ms)
+    return Do.DISPATCH if _may_ask(operation, given) else _sleep(deadline_ms, expires_ms)
+
+
+def _in_doubt(operation: Operation, step: Step, plan: config.Plan, given: Circumstances) -> Action:
+    planned, now_ms = plan.steps[operation.open_index], given.now_ms
+    last = step.last_lookup
+    if planned.reconcile and (last is None or step.lookups == 0):
+        return Do.LOOK_UP
+    if all(
+        each.errored and each.target in planned.closes_on_error for each in step.unknown_attempts
+    ):
+        return _after_an_error(step, plan.retry, given)
+    deadline_ms = _deadline_ms(step, plan.retry)
+    at = Moment(max(now_ms, step.not_before_ms), given.skew)
+    safe = resending.may_send(step, at, planned.timeout_ms)
+    spent = _exhaustion(step, plan.retry, now_ms)
+    will_resend = safe and not spent and not operation.stop
+    if will_resend and plan.before and not operation.open_index and resending.proven_absent(step):
+        return events.RuledOut()  # nothing has applied, so its pre-reads must hold again
+    if will_resend and now_ms >= step.not_before_ms and _may_ask(operation, given):
+        return Do.DISPATCH
+    resend_ms = step.not_before_ms if will_resend and now_ms < step.not_before_ms else None
+
+    if (due_ms := _paced_lookup_ms(step, deadline_ms, given)) is not None:
+        return Do.LOOK_UP if now_ms >= due_ms else _sleep(due_ms, resend_ms)
+    if will_resend:
+        return _sleep(deadline_ms, resend_ms)
+    return _give_up(operation, step, spent if safe else None)
+
+
+def _paced_lookup_ms(step: Step, deadline_ms: int, given: Circumstances) -> int | None:
+    due_ms = _next_lookup_ms(step, deadline_ms, given.skew)
+    return None if due_ms is None else max(due_ms, min(given.next_lookup_ms, deadline_ms))
+
+
+def _next_lookup_ms(step: Step, deadline_ms: int, skew: Skew) -> int | None:
+    last = step.last_lookup
+    if last is None or last.began_ms >= deadline_ms or resending.proven_absent(step):
+        return None
+    pause_ms = min(_FIRST_LOOKUP_PAUSE_MS << min(step.lookups - 1, 20), _LONGEST_LOOKUP_PAUSE_MS)
+    due_ms = min(skew.earliest(last.ended_ms, last.skew) + pause_ms, deadline_ms)
+    proof_ms = resending.absence_counts_from_ms(step, last.skew)
+    if proof_ms is not None and last.began_ms < proof_ms:
+        return min(due_ms, resending.absence_counts_from_ms(step, skew) or due_ms)
+    return due_ms
+
+
+def _after_an_error(step: Step, retry: config.Retry, given: Circumstances) -> Action:
+    """`on_error: close`. The request is over and is not sent again. A lookup decides if it can."""
+    if resending.proven_absent(step):
+        message = f"{_error(step)}, and a lookup shows that it had no effect"
+        return events.RuledOut(Stop(State.FAILED, (Reason("target_error", message),), True))
+    is_hopeless = step.absent_after_ms is None and step.lookup_answered
+    due_ms = _paced_lookup_ms(step, _deadline_ms(step, retry), given)
+    if due_ms is None or (is_hopeless and step.lookups >= _LOOKUPS_AFTER_AN_ERROR):
+        return _closed(step)
+    return Do.LOOK_UP if given.now_ms >= due_ms else Sleep(due_ms)
+
+
+def _closed(step: Step) -> events.Closed:
+    last = step.unknown_attempts[-1]
+    if last.errored:
+        return events.Closed(Reason("target_error", _error(step)))
+    return events.Closed(Reason("outcome_unknown", f"it got no usable answer ({last.detail})"))
+
+
+def _error(step: Step) -> str:
+    return f"the target answered with an error ({target_words(step.unknown_attempts[-1])})"
+
+
+def _give_up(operation: Operation, step: Step, spent: str | None) -> events.HandedOff:
+    doubt = f"step {step.name} may or may not have applied"
+    if later := [
+        each.name for each in operation.steps if each.unknown_attempts and each is not step
+    ]:
+        doubt += f" (a finding of not_applied must also be true of {', '.join(later)})"
+    if operation.stop:
+        cause = operation.stop.reasons[0]
+        code = cause.code if cause.code.endswith("budget_exhausted") else "outcome_unknown"
+        return _hand_off(code, f"{doubt}, and it is not sent again: {cause.message}")
+    if spent:
+        return _hand_off("retries_exhausted", f"{doubt}, and {spent}")
+    looked = "no lookup found it before the deadline" if step.last_lookup else "it has no lookup"
+    return _hand_off("outcome_unknown", f"{doubt}: {looked}, and sending it again is not safe")
+
+
+def _while_validating(
+    run: Validation | None, plan: config.Validation | None, given: Circumstances
+) -> Action:
+    if run is None or plan is None or run.rounds == 0:
+        return Do.PROBE
+    since_ms = run.passing_since_ms
+    end_ms = run.started_ms + plan.within_ms if since_ms is None else since_ms + plan.hold_for_ms
+    due_ms = min(given.skew.earliest(run.last_round_ms, run.skew) + plan.interval_ms, end_ms)
+    return Do.PROBE if given.now_ms >= due_ms else Sleep(due_ms)
+
+
+def _may_ask(operation: Operation, given: Circumstances) -> bool:
+    """A place in the queue is left only when the journal gives it its turn."""
+    return operation.wait is None or (given.wait_may_be_over and operation.wait.on != "queue")
+
+
+def _deadline_ms(step: Step, retry: config.Retry) -> int:
+    counted = step.counted
+    return (counted[0].started_ms if counted else step.renewed_ms or 0) + retry.deadline_ms
+
+
+def _exhaustion(step: Step, retry: config.Retry, now_ms: int) -> str | None:
+    if len(step.counted) >= retry.attempts:
+        return f"its attempts ({retry.attempts}) are used up"
+    if max(now_ms, step.not_before_ms) >= _deadline_ms(step, retry):
+        return f"its deadline ({format_duration(retry.deadline_ms)}) allows no further attempt"
+    return None
+
+
+def _hand_off(code: str, message: str) -> events.HandedOff:
+    return events.HandedOff(Reason(code, message))
+
+
+def _sleep(*times_ms: int | None) -> Sleep:
+    return Sleep(min((each for each in times_ms if each is not None), default=None))

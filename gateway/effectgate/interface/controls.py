@@ -1,0 +1,136 @@
+"""Halts and limits. They need a credential and the journal, and never the policy."""
+
+from effectgate import wire
+from effectgate.config.errors import suggestion
+from effectgate.durations import format_duration
+from effectgate.engine import access
+from effectgate.identity import Principal
+from effectgate.identity.principal import EVERY_TENANT
+from effectgate.payloads.manifests import actor_of
+from effectgate.runtime.pacing import right_of_way
+from effectgate.runtime.runtime import Runtime
+from effectgate.views import documents
+from effectgate_journal.commands.controls import ApplyLimits, LiftHalt, SetHalt
+from effectgate_journal.commands.status import ServiceUse, TakeSurvey
+from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.holds import ActiveOperation, as_active
+from effectgate_journal.model.limits import Limits
+from effectgate_journal.storage import queries
+
+_HOLDERS_SHOWN = 100
+
+
+async def halt(
+    runtime: Runtime,
+    caller: Principal,
+    reason: str,
+    *,
+    tenant: str | None = None,
+    service: str | None = None,
+    tool: str | None = None,
+    subject: str | None = None,
+) -> wire.NewHalt:
+    async with access.refusals_journaled(runtime, caller):
+        access.require_role(caller, "operator")
+        tenant = access.tenant_meant(caller, tenant)
+    scope, by_fleet = (tenant, service, tool, subject), caller.tenant == EVERY_TENANT
+    reason = runtime.setup.credentials()(reason)
+    wanted = Halt(runtime.new_id("halt"), reason, caller.subject, *scope, by_fleet=by_fleet)
+    config = runtime.setup.config
+    with right_of_way():
+        # A replica that stalls while it has the journal's lock loses that within a lease.
+        patience_s = config.journal.lease_ms / 1000 + 1
+        made, in_flight = await runtime.journal.submit(SetHalt(wanted), timeout_s=patience_s)
+    # Another replica may know the name, so a doubtful one is pointed out and not refused.
+    warnings = [
+        f"this gateway has no {kind} `{name}`{suggestion(name, known)}"
+        for kind, name, known in (
+            ("service", service, config.services),
+            ("tool", tool, config.tools),
+        )
+        if name is not None and name not in known
+    ]
+    if subject is not None and not access.names_a_principal(runtime, subject, tenant):
+        warnings.append(f"`{subject}` is not under `principals`; it must match a token's subject")
+    flying = [documents.holder(as_active(each)) for each in in_flight]
+    return {**documents.halt(made, caller), "in_flight": flying, "warnings": warnings}
+
+
+async def unhalt(runtime: Runtime, caller: Principal, halt_id: str) -> wire.Halt:
+    async with access.refusals_journaled(runtime, caller):
+        access.require_role(caller, "operator")
+        find = runtime.setup.config.directory.find
+
+        def is_fleet_operator(subject: str) -> bool:
+            return any(each.tenant == EVERY_TENANT for each in find(subject))
+
+        lifted = await runtime.commit(LiftHalt(halt_id, actor_of(caller), is_fleet_operator))
+        return documents.halt(lifted, caller)
+
+
+async def halts(runtime: Runtime, caller: Principal) -> list[wire.Halt]:
+    """Those that bear on the caller's tenant; for an agent, on the agent."""
+    return [
+        documents.halt(each, caller)
+        for each in await runtime.journal.database.read(queries.halts)
+        if access.may_see_halt(runtime, caller, each)
+    ]
+
+
+async def apply_limits(runtime: Runtime, caller: Principal) -> wire.LimitsApplied:
+    async with access.refusals_journaled(runtime, caller):
+        access.require_fleet_operator(caller, "limits span tenants")
+        return {
+            "changed": await runtime.commit(ApplyLimits(runtime.setup.limits(), actor_of(caller)))
+        }
+
+
+async def services(runtime: Runtime, caller: Principal) -> list[wire.Service]:
+    survey, configured = await runtime.commit(TakeSurvey()), runtime.setup.limits()
+    return [
+        _service(use, configured.get(use.name), caller)
+        for use in survey.services
+        if use.name in configured or use.unsettled
+    ]
+
+
+def _service(use: ServiceUse, configured: Limits | None, caller: Principal) -> wire.Service:
+    limits, sees_all = use.limits, access.oversees_fleet(caller)
+    unsettled = [each for each in use.unsettled if sees_all or _is_theirs(each, caller)]
+    return {
+        "name": use.name,
+        "version": use.version,
+        "max_concurrent": limits.max_concurrent,
+        "max_concurrent_per_tenant": limits.max_concurrent_per_tenant,
+        "max_queued": limits.max_queued,
+        "slots_used": use.slots_used if sees_all else None,
+        "limits": [
+            {
+                "measure": window.measure,
+                "limit": window.limit,
+                "per": format_duration(window.per_ms),
+                "used": used if sees_all else None,
+            }
+            for window, used in zip(limits.windows, use.windows_used, strict=True)
+        ],
+        "retry_budgets": [
+            {
+                "ratio": budget.ratio,
+                "minimum": budget.minimum,
+                "per": format_duration(budget.per_ms),
+                "used": used if sees_all else None,
+                "allowed": allowed if sees_all else None,
+            }
+            for budget, (used, allowed) in zip(limits.retry_budgets, use.retries, strict=True)
+        ],
+        "differs_from_file": limits != configured,
+        "holding": [documents.holder(each) for each in unsettled if each.holds_resource][
+            :_HOLDERS_SHOWN
+        ],
+        "waiting": [documents.holder(each) for each in unsettled if each.queued][:_HOLDERS_SHOWN],
+    }
+
+
+def _is_theirs(active: ActiveOperation, caller: Principal) -> bool:
+    own = access.oversees(caller) or active.subject == caller.subject
+    return own and active.tenant == caller.tenant

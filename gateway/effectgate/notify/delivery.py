@@ -1,0 +1,122 @@
+"""Delivering to one receiver. A courier remembers nothing: the journal says what is still owed."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+
+from effectgate.config.schema.notify import Receiver
+from effectgate.engine import access
+from effectgate.identity.principal import EVERY_TENANT
+from effectgate.notify import messages, webhook
+from effectgate.runtime.runtime import Runtime, Stage
+from effectgate.telemetry.instruments import NOTIFICATIONS
+from effectgate_journal.commands import outbox
+from effectgate_journal.errors import JournalUnavailable
+from effectgate_journal.model import events
+from effectgate_journal.storage import queries
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 1.0
+_HOLD_MS = int(webhook.TIMEOUT_S * 1000) + 10_000
+_FIRST_PAUSE_MS = 1000
+_LONGEST_PAUSE_MS = 300_000
+_MOST_EVENTS_REREAD = 1000
+"""Past this many of no interest, moving the cursor costs less than scanning them again."""
+
+
+class DeliveryWorker:
+    def __init__(self, runtime: Runtime, name: str) -> None:
+        self.news = asyncio.Event()
+        self._runtime = runtime
+        self._name = name
+        for result in ("delivered", "failed", "abandoned"):
+            NOTIFICATIONS.labels(name, result)  # an alert can only see a rise from a zero
+
+    async def run(self) -> None:
+        """Until the receiver is gone from the configuration."""
+        subscribed = False
+        while receiver := self._runtime.setup.config.notify.get(self._name):
+            self.news.clear()
+            try:
+                if not subscribed:
+                    await self._runtime.journal.submit(outbox.Subscribe(frozenset({self._name})))
+                    subscribed = True
+                if self._runtime.stage is Stage.RUNNING and await self._round(receiver):
+                    continue
+            except JournalUnavailable:
+                subscribed = False  # it may come back as an older copy
+            except Exception:
+                log.exception("a fault in notifying %s", self._name)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_S):
+                    await self.news.wait()
+
+    async def _round(self, receiver: Receiver) -> bool:
+        """Deliver one notification, if one is due and no other replica is at it."""
+        runtime, replica = self._runtime, self._runtime.lease.replica
+        unread = await runtime.journal.database.read(
+            partial(outbox.unread, self._name, messages.EVENT_TYPES)
+        )
+        if unread is None:
+            raise JournalUnavailable("the journal has lost the receiver's cursor")
+        cursor = unread.cursor
+        wanted = tuple(
+            pending
+            for pending, tenant, event in unread.events
+            if self._is_wanted(receiver, tenant, event)
+        )
+        has_room = len(cursor.pending) < outbox.MOST_PENDING
+        can_move = has_room and (wanted or unread.through - cursor.seq > _MOST_EVENTS_REREAD)
+        if not can_move and all(each.due_ms > runtime.now_ms() for each in cursor.pending):
+            return False
+        claim = outbox.Claim(self._name, replica, _HOLD_MS, cursor.seq, wanted, unread.through)
+        pending = await runtime.journal.submit(claim)
+        if pending is None:
+            return False
+        retry_after_ms = await self._deliver(receiver, pending)
+        await runtime.journal.submit(
+            outbox.Settle(self._name, replica, pending.seq, retry_after_ms)
+        )
+        return True
+
+    async def _deliver(self, receiver: Receiver, pending: outbox.Pending) -> int | None:
+        """How soon to try again, if at all."""
+        runtime, config = self._runtime, self._runtime.setup.config
+        found = await runtime.journal.database.read(partial(queries.feed, None, pending.seq - 1, 1))
+        if not found or found[0][0].seq != pending.seq:
+            self._report("abandoned", pending, "its event has been pruned")
+            return None
+        if not self._is_wanted(receiver, found[0][0].tenant, found[0][0].event):
+            return None
+        try:
+            message = messages.compose(config, receiver, *found[0])
+            failure = await webhook.post(receiver, config.folder, message, runtime.now_ms())
+        except Exception:  # it must count as a try, or it would stay first in line for good
+            log.exception("a fault in notifying %s", self._name)
+            failure = webhook.Failure("a fault in the gateway")
+        if failure is None:
+            NOTIFICATIONS.labels(self._name, "delivered").inc()
+            return None
+        left_ms = pending.at_ms + receiver.give_up_after - runtime.now_ms()
+        self._report("failed" if left_ms > 0 else "abandoned", pending, failure.detail)
+        if left_ms <= 0:
+            return None
+        pause_ms = min(_FIRST_PAUSE_MS << min(pending.failures, 20), _LONGEST_PAUSE_MS)
+        pause_ms = runtime.random.randint(pause_ms // 2, pause_ms)
+        return min(max(pause_ms, failure.retry_after_ms), left_ms)
+
+    def _report(self, result: str, pending: outbox.Pending, cause: str) -> None:
+        NOTIFICATIONS.labels(self._name, result).inc()
+        level = logging.WARNING if result == "failed" else logging.ERROR
+        log.log(level, "notifying %s of event %d %s: %s", self._name, pending.seq, result, cause)
+
+    def _is_wanted(self, receiver: Receiver, tenant: str | None, event: events.Event) -> bool:
+        if messages.topic_of(event) not in receiver.events:
+            return False
+        if receiver.tenant in (EVERY_TENANT, tenant):
+            return True
+        if tenant is None and isinstance(event, events.Halted) and event.halt.subject:
+            return access.names_a_principal(self._runtime, event.halt.subject, receiver.tenant)
+        return tenant is None

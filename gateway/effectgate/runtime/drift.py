@@ -1,0 +1,148 @@
+"""Noticing that an imported tool is no longer the one that was pinned.
+
+A server is asked for its tools when one of them is needed. Its answer is reused for a few seconds,
+or less if the server says so, announces a change or is lost. Announcements alone would not do: many
+servers send none, and their stream can break unseen. Each tool is judged alone, so the others stay
+in service.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from msgspec.json import encode
+
+from effectgate.config import Config
+from effectgate.config.plans.tool_meaning import has_renamed_a_type, meaning
+from effectgate.config.source.lock_file import LOCK_AGAIN, by_name
+from effectgate_adapters import Adapter, Json, ToolSource, ToolsUnavailable
+
+LISTING_TIMEOUT_S = 30.0
+MAX_AGE_S = 5.0
+_MAX_LISTINGS = 3
+"""For one question, to a server that announces a change during every listing."""
+_PARTS = {
+    "description": "description",
+    "inputSchema": "input schema",
+    "outputSchema": "output schema",
+    "annotations": "annotations",
+    "title": "title",
+}
+
+
+def changed_parts(pinned: Json, listed: Json) -> list[str]:
+    """What differs between two definitions, in words that are never the server's own."""
+    if encode({**pinned, "_meta": None}) == encode({**listed, "_meta": None}):
+        return []  # the usual case, and far quicker
+    before, now = meaning(pinned), meaning(listed)
+    keys = {key for key in before.keys() | now.keys() if before.get(key) != now.get(key)}
+    schemas = ("inputSchema", "outputSchema")
+    keys |= {key for key in schemas if has_renamed_a_type(pinned.get(key), listed.get(key))}
+    others = ["other details"] if keys - _PARTS.keys() else []
+    return [part for key, part in _PARTS.items() if key in keys] + others
+
+
+@dataclass(frozen=True, slots=True)
+class _Comparison:
+    version: int
+    asked_s: float
+    faults: asyncio.Task[dict[str, str]]
+
+    @property
+    def has_failed(self) -> bool:
+        return self.faults.done() and (self.faults.cancelled() or bool(self.faults.exception()))
+
+
+class _Server:
+    def __init__(
+        self,
+        target: str,
+        source: ToolSource,
+        pinned: Mapping[str, Json],
+        clock_s: Callable[[], float],
+    ) -> None:
+        """`pinned` is by the gateway's names for the tools."""
+        self._target, self._source, self._pinned = target, source, pinned
+        self._clock_s = clock_s
+        self._latest: _Comparison | None = None
+        self._listing, self._faults = b"", dict[str, str]()
+
+    async def faults(self) -> Mapping[str, str]:
+        for _ in range(_MAX_LISTINGS):
+            comparison = self._current()
+            # One caller's hanging up must not end the listing that others wait for.
+            faults = await asyncio.shield(comparison.faults)
+            if comparison.version == self._source.tools_version:
+                break
+        return faults
+
+    def _current(self) -> _Comparison:
+        latest, version = self._latest, self._source.tools_version
+        if latest is None or latest.version != version or self._is_spent(latest):
+            asking = asyncio.create_task(self._ask())
+            latest = self._latest = _Comparison(version, self._clock_s(), asking)
+            # Marks a failure as seen, in case every caller has left by then.
+            latest.faults.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return latest
+
+    def _is_spent(self, comparison: _Comparison) -> bool:
+        ttl_s = self._source.tools_ttl_s
+        max_age_s = MAX_AGE_S if ttl_s is None else min(ttl_s, MAX_AGE_S)
+        is_old = self._clock_s() - comparison.asked_s >= max_age_s
+        return comparison.has_failed or (comparison.faults.done() and is_old)
+
+    async def _ask(self) -> dict[str, str]:
+        try:
+            listed = by_name(await self._source.list_tools(LISTING_TIMEOUT_S))
+        except ToolsUnavailable as error:
+            raise ToolsUnavailable(f"`{self._target}` did not list its tools: {error}") from None
+        if (listing := encode(listed)) != self._listing:  # Comparing by meaning is far slower.
+            self._listing, self._faults = listing, self._compare(listed)
+        return self._faults
+
+    def _compare(self, listed: Mapping[str, Json]) -> dict[str, str]:
+        faults = {}
+        for name, pinned in self._pinned.items():
+            if pinned["name"] not in listed:
+                change = "no longer offers it"
+            elif parts := changed_parts(pinned, listed[pinned["name"]]):
+                change = f"has changed its {' and '.join(parts)} since it was pinned"
+            else:
+                continue
+            faults[name] = (
+                f"`{name}` is withheld, as the server `{self._target}` {change}; "
+                f"the gateway's owner can {LOCK_AGAIN} and review the difference"
+            )
+        return faults
+
+
+class DriftWatch:
+    """Belongs to one loaded configuration. After a reload, make another."""
+
+    def __init__(
+        self,
+        config: Config,
+        adapters: Mapping[str, Adapter],
+        clock_s: Callable[[], float] = time.monotonic,
+    ) -> None:
+        pinned: dict[str, dict[str, Json]] = {}
+        for tool in config.tools.values():
+            if tool.imported_from is not None:
+                pinned.setdefault(tool.imported_from, {})[tool.name] = tool.definition
+        self._servers: dict[str, _Server] = {}
+        for target, definitions in pinned.items():
+            source = adapters[target]
+            if not isinstance(source, ToolSource):
+                raise TypeError(f"the adapter of `{target}` cannot list tools")
+            server = _Server(target, source, definitions, clock_s)
+            self._servers |= dict.fromkeys(definitions, server)
+
+    async def fault(self, tool: str) -> str | None:
+        """Why a tool is withheld, if it is. Raises `ToolsUnavailable`.
+
+        It returns without yielding for a tool that is not imported, or whose comparison is still
+        fresh. Ask about several tools together, so that a server is asked once.
+        """
+        server = self._servers.get(tool)
+        return None if server is None else (await server.faults()).get(tool)

@@ -1,0 +1,65 @@
+"""An open target, as the engine uses it."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from effectgate.config import Target
+from effectgate.payloads.masking import Masker
+from effectgate.runtime.reply_budget import ReplyBudget
+from effectgate_adapters import Adapter, Json, Outcome, Reply, backpressure
+
+log = logging.getLogger(__name__)
+
+_READS_AT_ONCE = 64
+_OVERRUN_S = 5.0
+"""How long an adapter may take past its timeout, to end a process say."""
+
+
+class OpenTarget:
+    def __init__(self, target: Target, adapter: Adapter, secrets: Iterable[str]) -> None:
+        self.target = target
+        self.adapter = adapter
+        self.reads = asyncio.Semaphore(_READS_AT_ONCE)
+        """Lookups and probes have this capacity to themselves: no mutation takes any of it."""
+        self.replies = ReplyBudget()
+        self._secrets = frozenset(secrets)
+        self._masker = Masker(self._secrets)
+        self._sending = 0
+        self._idle = asyncio.Event()
+
+    async def send(self, request: Any, timeout_s: float) -> Reply:
+        """An adapter that breaks its contract has an unknown outcome."""
+        self._sending += 1
+        try:
+            async with backpressure.timeout(timeout_s + _OVERRUN_S):
+                return await self.adapter.send(request, timeout_s=timeout_s)
+        except Exception as error:
+            detail = f"the {self.target.adapter} adapter failed with {type(error).__name__}"
+            log.error("target %s: %s", self.target.name, detail)
+            return Reply(Outcome.UNKNOWN, detail)
+        finally:
+            self._sending -= 1
+            if not self._sending:
+                self._idle.set()
+
+    def masked(self, value: Json) -> Json:
+        """What a target said, less any credential in it. Nothing it said is shown otherwise."""
+        self.secrets()
+        return self._masker(value)
+
+    def secrets(self) -> frozenset[str]:
+        """Those of the configuration, and any that the adapter has read by itself."""
+        self.learn_secrets(self.target.secrets_among(self.adapter.secrets()))
+        return self._secrets
+
+    def learn_secrets(self, secrets: frozenset[str]) -> None:
+        if not secrets <= self._secrets:
+            self._secrets |= secrets
+            self._masker = Masker(self._secrets)
+
+    async def until_idle(self) -> None:
+        while self._sending:
+            self._idle.clear()
+            await self._idle.wait()

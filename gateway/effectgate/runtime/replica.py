@@ -1,0 +1,261 @@
+"""This process as a member of the fleet: its lease, its drivers, and how it starts and stops."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+from effectgate.engine.driver import Driver
+from effectgate.runtime.pacing import give_way
+from effectgate.runtime.runtime import Runtime, Stage
+from effectgate.runtime.setup import Setup
+from effectgate.runtime.watches import Watch
+from effectgate_journal.commands.command import Refresh
+from effectgate_journal.commands.fleet import Heartbeat, Leave, ListOwned
+from effectgate_journal.commands.tasks import ExpireTasks
+from effectgate_journal.errors import JournalUnavailable
+from effectgate_journal.journal import Changes
+from effectgate_journal.model.operation import Operation
+from effectgate_journal.storage import queries
+
+log = logging.getLogger(__name__)
+
+_EAGER_POLL_S = 0.05
+_IDLE_POLL_S = 0.25
+_DEADLINE_POLL_S = 1.0
+_CHECKPOINT_S = 10.0
+_RETIREMENT_S = 5.0
+_CALM_S = 3.0
+_LONGEST_ADMISSION_S = 60.0
+_DRIVERS_PER_TURN = 100
+
+
+class Replica:
+    def __init__(self, runtime: Runtime, name: str) -> None:
+        self._runtime = runtime
+        self._name = name
+        self._lease_ms = runtime.setup.config.journal.lease_ms
+        self._stale_until_s = 0.0
+        self._drivers: dict[str, asyncio.Task[None]] = {}
+        self._chores: set[asyncio.Task[None]] = set()
+        self._must_rescan = True
+        self._must_beat = False
+        self._beating = asyncio.Lock()  # two beats at once would each join under a new number
+        self._lenient_until_s = 0.0
+        self._failed_s: float | None = None
+
+    async def start(self) -> None:
+        """Raises `JournalError`, also for a configuration that the journal will not take."""
+        runtime = self._runtime
+        runtime.journal.on_commit = self._on_commit
+        await self._register(runtime.setup)
+        runtime.stage = Stage.RUNNING
+        await self._beat(take_all=False)  # the rest of a backlog waits until halts can get in
+        await self._rescan()
+        await runtime.journal.seal()
+        await self._warn_of_quarantine()
+        self._begin(_regularly(_CHECKPOINT_S, runtime.journal.seal))
+        self._begin(self._follow_journal())
+        self._begin(_regularly(_DEADLINE_POLL_S, self._expire_tasks))
+        if runtime.journal.database.shared:
+            self._begin(self._keep_lease())
+
+    async def adopt(self, setup: Setup) -> None:
+        """Put another configuration in force, or raise as `start` does and change nothing."""
+        await self._register(setup)
+        former, self._runtime.setup = self._runtime.setup, setup
+        self._runtime.watches.nudge_all()
+        self._stale_until_s = asyncio.get_running_loop().time() + _LONGEST_ADMISSION_S
+        self._begin(_retire(former, setup))
+
+    async def stop(self, grace_s: float) -> None:
+        """Start nothing new, and give what is on the wire time to be recorded."""
+        runtime = self._runtime
+        if runtime.stage is Stage.STOPPED:
+            return
+        runtime.stage = Stage.DRAINING
+        runtime.watches.nudge_all()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(grace_s):
+                while self._drivers or runtime.admitting:
+                    await asyncio.sleep(0.01)
+        runtime.stage = Stage.STOPPED
+        tasks = [*self._drivers.values(), *self._chores, *runtime.background]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        runtime.watches.nudge_all()
+        with suppress(JournalUnavailable):
+            await runtime.commit(Leave(runtime.lease.replica))
+            await runtime.journal.seal(timeout_s=1)
+
+    async def _register(self, setup: Setup) -> None:
+        journal = self._runtime.journal
+        for service in await journal.submit(setup.registration(journal.data_key.id), timeout_s=30):
+            log.warning(
+                "service %s keeps the fleet's stricter limits; "
+                "`effectgate limits apply` loosens them to this configuration's",
+                service,
+            )
+
+    def _on_commit(self, changes: Changes) -> None:
+        self._must_rescan |= changes.anything
+        if changes.rewound and self._runtime.stage is Stage.RUNNING:
+            self._begin(_surviving(self._warn_of_quarantine()))
+            self._must_beat = True  # its lease is void
+        self._runtime.watches.tell(changes)
+        for operation in changes.written:
+            if operation.owner == self._runtime.lease.replica and not operation.ending:
+                self._drive(operation.id, operation)
+        for observe in self._runtime.observers:
+            try:
+                observe(changes)
+            except Exception:
+                log.exception("an observer of the journal failed")
+
+    async def _warn_of_quarantine(self) -> None:
+        latest = await self._runtime.journal.database.read(queries.quarantine)
+        if latest and latest.release is None:
+            log.error("%s", latest.as_reason.message)
+
+    def _drive(self, operation_id: str, latest: Operation | None = None) -> None:
+        if operation_id in self._drivers or self._runtime.stage is Stage.STOPPED:
+            return
+        watch = self._runtime.watches.acquire(operation_id)
+        if latest:
+            watch.offer(latest)
+        else:
+            watch.doubt()
+        driver = Driver(self._runtime, watch)
+        if asyncio.get_running_loop().time() < self._stale_until_s:
+            watch.nudge()  # it may have been decided before a reload, and committed after it
+        self._drivers[operation_id] = asyncio.create_task(
+            self._run(driver, watch), context=Context()
+        )
+
+    async def _run(self, driver: Driver, watch: Watch) -> None:
+        try:
+            await driver.run()
+        finally:
+            del self._drivers[watch.operation_id]
+            self._runtime.watches.release(watch)
+
+    async def _beat(self, *, take_all: bool = True) -> None:
+        async with self._beating:
+            self._must_beat = False
+            try:
+                while (more_to_take := await self._renew_lease()) and take_all:
+                    await give_way()
+                self._must_beat |= more_to_take
+            except BaseException:
+                self._must_beat = True
+                raise
+
+    async def _renew_lease(self) -> bool:
+        """Whether more is left to take over."""
+        runtime, loop = self._runtime, asyncio.get_running_loop()
+        tools = runtime.setup.config.tools if runtime.stage is Stage.RUNNING else {}
+        beat = await runtime.journal.submit(
+            Heartbeat(
+                runtime.lease.replica or None,
+                self._name,
+                self._lease_ms,
+                {name: tool.plan.revision for name, tool in tools.items()},
+                may_expire_others=loop.time() >= self._lenient_until_s,
+            )
+        )
+        if beat.lapsed:  # if the journal was away, the others need time to renew as well
+            self._lenient_until_s = loop.time() + self._lease_ms / 2000
+        if beat.lease.replica != runtime.lease.replica:
+            self._must_rescan = True
+            if runtime.lease.replica:
+                log.warning("this gateway's lease ran out; others have taken over its work")
+        runtime.lease = beat.lease
+        return beat.more_to_take
+
+    async def _rescan(self) -> None:
+        """Find operations that became this replica's in a commit it never heard the end of."""
+        self._must_rescan = False
+        try:
+            owned = await self._runtime.journal.submit(ListOwned(self._runtime.lease.replica))
+        except BaseException:
+            self._must_rescan = True
+            raise
+        for number, operation_id in enumerate(owned, 1):
+            self._drive(operation_id)
+            if number % _DRIVERS_PER_TURN == 0:
+                await asyncio.sleep(0)
+
+    async def _keep_lease(self) -> None:
+        period_s = self._lease_ms / 3000
+        while True:
+            await asyncio.sleep(period_s if self._runtime.journal.in_touch else _EAGER_POLL_S * 2)
+            await _surviving(self._beat())
+
+    async def _follow_journal(self) -> None:
+        runtime = self._runtime
+        shared = runtime.journal.database.shared
+        while True:
+            await asyncio.sleep(
+                _EAGER_POLL_S if shared and runtime.callers_waiting else _IDLE_POLL_S
+            )
+            if not runtime.journal.in_touch or (shared and runtime.watches):
+                await _surviving(runtime.journal.submit(Refresh()))
+            if runtime.journal.in_touch and (
+                self._must_beat or not runtime.lease.held(runtime.now())
+            ):
+                await _surviving(self._beat())
+            if self._must_rescan:
+                await _surviving(self._rescan())
+            self._log_outage()
+
+    def _log_outage(self) -> None:
+        """On a full disk small writes work between the failures, and that is still one outage."""
+        journal, now_s = self._runtime.journal, asyncio.get_running_loop().time()
+        cause, journal.last_failure = journal.last_failure, None
+        if cause:
+            if self._failed_s is None:
+                log.warning("the journal is unavailable: %s", cause)
+            self._failed_s = now_s
+        elif journal.in_touch and self._failed_s is not None and now_s > self._failed_s + _CALM_S:
+            log.warning("the journal is back")
+            self._failed_s = None
+
+    async def _expire_tasks(self) -> None:
+        """A deadline passes whether or not the task's agent is ever heard from again."""
+        journal = self._runtime.journal
+        if overdue := await journal.database.read(partial(queries.overdue_tasks, journal.now_ms())):
+            await journal.submit(ExpireTasks(overdue))
+
+    def _begin(self, chore: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(chore)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+
+
+async def _regularly(period_s: float, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    while True:
+        await asyncio.sleep(period_s)
+        await _surviving(chore())
+
+
+async def _surviving(work: Coroutine[Any, Any, None]) -> None:
+    try:
+        await work
+    except JournalUnavailable:
+        pass
+    except Exception:
+        log.exception("a fault in the upkeep of the journal")
+
+
+async def _retire(former: Setup, successor: Setup) -> None:
+    """Close what a reload replaced, once whatever was using it has had time to finish."""
+    try:
+        await asyncio.sleep(_RETIREMENT_S)
+        for line in former.lines_not_in(successor):
+            await line.until_idle()
+    finally:
+        await former.close(keeping=successor)

@@ -1,0 +1,141 @@
+"""One configuration, opened: its policy and its targets. A reload replaces it as a whole."""
+
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from effectgate.config import Config, ConfigError, Plan, Problem, Service, Target
+from effectgate.payloads.masking import Masker
+from effectgate.runtime.drift import DriftWatch
+from effectgate.runtime.open_target import OpenTarget
+from effectgate_adapters import InvalidTarget, ToolSource
+from effectgate_journal.commands.controls import Register
+from effectgate_journal.commands.effect_keys import ToolRecord
+from effectgate_journal.model.limits import Limits, RetryBudget, Window
+from effectgate_policies import Policy, open_policy
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Setup:
+    config: Config
+    policy: Policy
+    shadow: Policy | None
+    lines: Mapping[str, OpenTarget]
+    drift: DriftWatch
+
+    def moved_target(self, plan: Plan) -> str | None:
+        """A target of the plan that is gone, or is no longer the same address and account."""
+        for name, pin in plan.targets.items():
+            if name not in self.lines or not self.lines[name].target.same_place(pin):
+                return name
+        return None
+
+    def goes_elsewhere(self, plan: Plan, earlier_document: str) -> bool:
+        """Whether a current plan's steps reach other places than an earlier plan's did."""
+        earlier = Plan.from_document(earlier_document)
+        if earlier.paths != plan.paths:
+            return True
+        names = {name for step in plan.steps for name in step.call.one_of.values()}
+        targets = [self.config.targets[name] for name in names]
+        return not all(
+            any(each.same_place(pin) for each in targets) for pin in earlier.changed_targets
+        )
+
+    def credentials(self) -> Masker:
+        return Masker({each for line in self.lines.values() for each in line.secrets()})
+
+    def redacts(self) -> bool:
+        return any(tool.redact for tool in self.config.tools.values())
+
+    def masks(self) -> bool:
+        """Whether a caller may have been shown a mask."""
+        return (
+            self.redacts()
+            or any(line.secrets() for line in self.lines.values())
+            or any(
+                tool.compensate and tool.compensate.made_from(*tool.fetched_variables)
+                for tool in self.config.tools.values()
+            )
+        )
+
+    def limits(self) -> dict[str, Limits]:
+        return {name: _limits(service) for name, service in self.config.services.items()}
+
+    def registration(self, data_key_id: str) -> Register:
+        tools = [
+            ToolRecord(
+                name,
+                tool.plan.revision,
+                tool.plan.document,
+                tool.plan.calls_digest,
+                tool.plan.shape_digest,
+                tool.plan.effect_key_source,
+                tool.previous_effect_key,
+            )
+            for name, tool in self.config.tools.items()
+        ]
+        return Register(tools, self.limits(), data_key_id if self.redacts() else None)
+
+    def lines_not_in(self, other: "Setup | None") -> list[OpenTarget]:
+        shared = other.lines if other else {}
+        return [line for name, line in self.lines.items() if shared.get(name) is not line]
+
+    async def close(self, keeping: "Setup | None" = None) -> None:
+        for line in self.lines_not_in(keeping):
+            await line.adapter.close()
+        await self.policy.close()
+        if self.shadow:
+            await self.shadow.close()
+
+
+async def open_setup(config: Config, previous: Setup | None = None) -> Setup:
+    """Connects to nothing. Raises `ConfigError`, `InvalidPolicy`."""
+    secrets = config.secrets | config.directory.secrets()
+    async with AsyncExitStack() as on_failure:
+        policy = await open_policy(config.policy, config.grants)
+        on_failure.push_async_callback(policy.close)
+        shadow = await open_policy(config.shadow, config.grants) if config.shadow else None
+        if shadow:
+            on_failure.push_async_callback(shadow.close)
+        lines = {}
+        for name, target in config.targets.items():
+            if line := previous and _reusable(previous, config, target):
+                line.learn_secrets(secrets)
+            else:
+                line = _open_line(config, target, secrets)
+                on_failure.push_async_callback(line.adapter.close)
+            lines[name] = line
+        on_failure.pop_all()
+    drift = DriftWatch(config, {name: line.adapter for name, line in lines.items()})
+    return Setup(config, policy, shadow, lines, drift)
+
+
+def _reusable(previous: Setup, config: Config, target: Target) -> OpenTarget | None:
+    """A server's process outlives a reload. Other targets reopen, to reread their files."""
+    line = previous.lines.get(target.name)
+    same_limit = previous.config.input_limits.reply_bytes == config.input_limits.reply_bytes
+    if line and line.target == target and same_limit and isinstance(line.adapter, ToolSource):
+        return line
+    return None
+
+
+def _open_line(config: Config, target: Target, secrets: frozenset[str]) -> OpenTarget:
+    try:
+        adapter = target.kind.open(
+            target.settings, folder=config.folder, max_reply_bytes=config.input_limits.reply_bytes
+        )
+    except InvalidTarget as error:
+        cause = f"targets.{target.name}: {error}"
+        raise ConfigError([Problem(config.path, target.line, cause)]) from None
+    return OpenTarget(target, adapter, secrets)
+
+
+def _limits(service: Service) -> Limits:
+    budget = service.retry_budget
+    return Limits(
+        max_queued=service.max_queued,
+        max_concurrent=service.max_concurrent,
+        max_concurrent_per_tenant=service.max_concurrent_per_tenant,
+        windows=tuple(Window(each.measure, each.limit, each.per_ms) for each in service.windows),
+        retry_budgets=(RetryBudget(budget.ratio, budget.minimum, budget.per_ms),),
+    ).in_order()

@@ -1,0 +1,103 @@
+"""What a source contributes to a first configuration, and the small one that needs no source."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from effectgate.config.plans.arguments import compile_schema
+from effectgate.config.source.location import SourceLocation
+from effectgate.config.source.lock_file import Definitions
+from effectgate.config.source.yaml_file import YamlFile
+from effectgate.scaffold.yaml_writing import Comment
+
+JOURNAL_FILE = "effectgate.db"
+
+
+class CannotGenerate(Exception):
+    """No configuration was written. The message says what to change."""
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    name: str
+    """Of the deployment, and of its one service."""
+    targets: dict[Any, Any]
+    tool_sections: dict[Any, Any]
+    """`tools`, and perhaps `tools_from`."""
+    pinned: Definitions | None = None
+    """For the lock, under the target called `name`."""
+    variables: tuple[str, ...] = ()
+    """What the owner must set in the gateway's environment."""
+    left_out: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What the owner may not expect."""
+
+
+def unaccented(text: str) -> str:
+    letters = unicodedata.normalize("NFKD", text)
+    return "".join(char for char in letters if not unicodedata.combining(char))
+
+
+def slug(text: str, otherwise: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", unaccented(text).lower()))[:40].strip("-") or otherwise
+
+
+def schema_fault(schema: dict[str, Any]) -> str | None:
+    """Why a tool with this `input_schema` would not load."""
+    site = SourceLocation(YamlFile.unwritten(Path()), ("input_schema",))
+    compile_schema(schema, site)
+    return site.problems[0].cause if site.problems else None
+
+
+def starter() -> Draft:
+    """Two tools over a folder of notes: enough to see each part of a tool at work."""
+    name = {"type": "string", "pattern": "^[a-z0-9][a-z0-9_-]{0,63}$"}
+    look = {"target": "files", "path": "notes/${args.name}.txt"}
+    script = 'mkdir -p notes && cat > "notes/$1.txt"'
+    write_note = {
+        "description": "Save a note under a name, in place of any earlier one.",
+        "service": "notes",
+        "input_schema": _schema(name=name, text={"type": "string"}),
+        Comment("One operation at a time holds a resource."): None,
+        "resource": "${args.name}",
+        "call": {
+            "target": "shell",
+            "argv": ["sh", "-c", script, "sh", "${args.name}"],
+            "stdin": "${args.text}",
+        },
+        Comment("Writing twice is harmless, so a lost reply is met by sending again."): None,
+        "resend": "always",
+        Comment("It counts as done only once another target reads the result back."): None,
+        "validation": {
+            "within": "5s",
+            "probes": [{"name": "saved", "call": look, "expect": "response.text == args.text"}],
+        },
+    }
+    read_note = {
+        "description": "Read the note with this name.",
+        "kind": "read",
+        "service": "notes",
+        "input_schema": _schema(name=name),
+        "call": look,
+        "result": "response.text",
+    }
+    return Draft(
+        name="notes",
+        targets={
+            Comment("The other adapters are http, mcp and tls."): None,
+            "shell": {"command": {"cwd": "."}},
+            "files": {"file": {"root": "."}},
+        },
+        tool_sections={"tools": {"write_note": write_note, "read_note": read_note}},
+    )
+
+
+def _schema(**properties: Any) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "required": list(properties),
+        "additionalProperties": False,
+        "properties": properties,
+    }

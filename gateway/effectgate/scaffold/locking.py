@@ -1,0 +1,104 @@
+"""`effectgate lock`: asking each imported server for its tools, and pinning what it says."""
+
+import asyncio
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from effectgate.config import ConfigError, Problem
+from effectgate.config.loading import load_imported_targets
+from effectgate.config.plans.pinned_schemas import input_schema, is_valid_schema
+from effectgate.config.source.lock_file import Definitions, by_name, lock_path, lock_text, read_lock
+from effectgate.runtime.drift import changed_parts
+from effectgate_adapters import ToolSource, ToolsUnavailable, adapter_kind
+
+_TIMEOUT_S = 150.0
+"""A first start may have to download the server."""
+_MAX_LISTING_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    target: str
+    tool: str
+    change: Literal["added", "removed", "changed"]
+    parts: tuple[str, ...] = ()
+
+
+def ask_server(settings: Any, folder: Path) -> Definitions:
+    """Start or reach an `mcp` target, list its tools and hang up. Raises `ToolsUnavailable`."""
+
+    async def ask() -> Definitions:
+        kind = adapter_kind("mcp")
+        adapter = kind.open(settings, folder=folder, max_reply_bytes=_MAX_LISTING_BYTES)
+        try:
+            if not isinstance(adapter, ToolSource):
+                raise TypeError("the `mcp` adapter cannot list tools")
+            return by_name(await adapter.list_tools(_TIMEOUT_S))
+        finally:
+            await adapter.close()
+
+    return asyncio.run(ask())
+
+
+def lock_tools(config_file: Path, env: Mapping[str, str] = os.environ) -> list[Change]:
+    """Pin every server or none. Raises `ConfigError`, `OSError`.
+
+    Pins of targets that this file does not import stay: another file in its folder may use them.
+    """
+    targets = load_imported_targets(config_file, env)
+    if not targets:
+        raise ConfigError([Problem(config_file, 1, "there is no `tools_from`, so nothing to lock")])
+    path = lock_path(config_file)
+    pinned = read_lock(path)
+    listed = {}
+    for target in targets:
+        try:
+            listed[target.name] = ask_server(target.settings, config_file.absolute().parent)
+        except ToolsUnavailable as error:
+            cause = f"`{target.name}` did not list its tools, so nothing was locked: {error}"
+            raise ConfigError([Problem(config_file, target.line, cause)]) from None
+    changes = [
+        change
+        for name, definitions in listed.items()
+        for change in _changes(name, pinned.get(name, {}), definitions)
+    ]
+    locked = pinned | {name: _pins(pinned.get(name, {}), each) for name, each in listed.items()}
+    if lock_text(locked) != lock_text(pinned):
+        _replace(path.resolve(), lock_text(locked))
+    return changes
+
+
+def _pins(pinned: Definitions, listed: Definitions) -> Definitions:
+    """A usable pin stays while it means the same, since a new spelling could move a revision."""
+
+    def stays(name: str) -> bool:
+        return (
+            name in pinned
+            and not changed_parts(pinned[name], listed[name])
+            and is_valid_schema(input_schema(pinned[name]))
+        )
+
+    return {name: pinned[name] if stays(name) else each for name, each in listed.items()}
+
+
+def _changes(target: str, pinned: Definitions, listed: Definitions) -> Iterator[Change]:
+    for name in sorted({*pinned, *listed}):
+        if name not in pinned:
+            yield Change(target, name, "added")
+        elif name not in listed:
+            yield Change(target, name, "removed")
+        elif parts := changed_parts(pinned[name], listed[name]):
+            yield Change(target, name, "changed", tuple(parts))
+
+
+def _replace(path: Path, text: str) -> None:
+    """In one step, since a running gateway reloads when the file changes."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(text.encode())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,83 @@
+"""The ASGI application: every route, and one shape for every refusal."""
+
+from functools import partial
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+
+from effectgate import console
+from effectgate.api import (
+    actions,
+    controls,
+    health,
+    journal,
+    metrics,
+    openapi,
+    operations,
+    report,
+    tasks,
+)
+from effectgate.api.answers import problem_answer
+from effectgate.api.queries import WithoutParameters, known_parameters_only
+from effectgate.mcp.endpoint import Endpoint
+from effectgate.runtime.runtime import Runtime
+from effectgate.serving.middleware import Middleware
+from effectgate.strict_json import malformed
+from effectgate.telemetry import traces
+from effectgate.views import statuses
+from effectgate_journal.errors import Refused
+
+
+def create_app(runtime: Runtime) -> FastAPI:
+    app = FastAPI(
+        docs_url=None,  # both pages load scripts from elsewhere
+        redoc_url=None,
+        openapi_url=None,  # its own route encodes the document afresh for every request
+        redirect_slashes=False,
+        dependencies=[Depends(known_parameters_only)],
+        generate_unique_id_function=lambda route: route.name,
+        # The framework's own telemetry would export exception text and invalid input.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "operation_spans": False},
+    )
+    app.state.runtime = runtime
+    app.router.routes += [
+        Route("/v1/operations", operations.propose_directly, methods=["POST"]),
+        Route("/mcp", Endpoint(runtime)),
+        Route("/openapi.json", openapi.Published(app).answer),
+    ]
+    for route in app.router.routes:
+        if isinstance(route, Route):
+            route.app = WithoutParameters(route.app)
+    for module in (operations, actions, controls, tasks, report, journal, health, metrics, console):
+        app.include_router(module.router)
+    app.openapi = partial(openapi.document, app)  # type: ignore[method-assign]
+    for kind in statuses.REFUSALS:
+        app.exception_handler(kind)(_refused)
+    app.exception_handler(RequestValidationError)(_bad_parameter)
+    app.exception_handler(HTTPException)(_no_such_route)
+    app.exception_handler(Exception)(_fault)
+    app.add_middleware(Middleware, runtime=runtime)
+    traces.instrument(app)
+    return app
+
+
+async def _refused(request: Request, error: Exception) -> Response:
+    return problem_answer(statuses.as_refusal(error))
+
+
+async def _bad_parameter(request: Request, error: RequestValidationError) -> Response:
+    faults = (f"{each['loc'][1]}: {each['msg']}" for each in error.errors())
+    return problem_answer(malformed("; ".join(faults)))
+
+
+async def _no_such_route(request: Request, error: HTTPException) -> Response:
+    codes = {404: "not_found", 405: "method_not_allowed"}
+    code = codes.get(error.status_code, "malformed_request")
+    return problem_answer(Refused(code, f"{error.detail}; see /openapi.json"), error.headers)
+
+
+async def _fault(request: Request, error: Exception) -> Response:
+    message = "a fault in the gateway; the request may have been recorded, so check before another"
+    return problem_answer(Refused("internal_error", message))

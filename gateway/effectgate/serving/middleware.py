@@ -1,0 +1,67 @@
+"""What every request passes through on its way in and out.
+
+A crowd of one party's requests is let in a few to a turn of the event loop, and all who show no
+credential are one party. That keeps the turns short, and a halt needs several.
+"""
+
+import asyncio
+import re
+from contextlib import suppress
+
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from effectgate.api.answers import problem_answer
+from effectgate.api.context import CALLER, HOLDER, authenticate
+from effectgate.console.context import COOKIE
+from effectgate.console.sessions import Key
+from effectgate.identity import Principal
+from effectgate.runtime.pacing import give_way_or_refuse
+from effectgate.runtime.runtime import Runtime
+from effectgate_journal.errors import Refused
+from effectgate_journal.storage.parties import Places, party
+
+_AT_ONCE = 32
+_LONG_BYTES = 2 * 2**10
+_SESSION = re.compile(rf"{COOKIE}=([0-9a-f]{{64}})")
+
+
+class Middleware:
+    def __init__(self, app: ASGIApp, runtime: Runtime) -> None:
+        self._app, self._runtime = app, runtime
+        self._places = Places(_AT_ONCE)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request, is_console = Request(scope), scope["path"].startswith("/console")
+        cookies, caller = request.headers.get("cookie", ""), None
+        if not is_console:
+            with suppress(Refused):
+                caller = await authenticate(self._runtime, request)
+        elif offered := _SESSION.search(cookies):
+            caller = self._runtime.sessions.get(Key(offered[1]).session_id)
+        party.set((caller.tenant, caller.subject) if caller else "strangers")
+        places = self._places.own()
+        is_slow = len(scope["path"]) + len(scope["query_string"]) + len(cookies) > _LONG_BYTES
+        if not (is_console or is_slow or places.locked()):  # it could be revoked while it waits
+            scope[CALLER] = caller
+        if not (caller and _may_be_a_halt(caller, scope)):
+            await places.acquire()
+            asyncio.get_running_loop().call_soon(places.release)
+        if is_slow:  # to parse
+            try:
+                await give_way_or_refuse()
+            except Refused as refusal:
+                return await problem_answer(refusal)(scope, receive, send)
+        holder = scope[HOLDER] = object()
+        try:
+            return await self._app(scope, receive, send)
+        finally:
+            self._runtime.bodies.release(holder)
+            self._runtime.forms.release(holder)
+
+
+def _may_be_a_halt(caller: Principal, scope: Scope) -> bool:
+    is_order = scope["method"] == "POST" and scope["path"] in ("/v1/halts", "/console")
+    return is_order and "operator" in caller.roles

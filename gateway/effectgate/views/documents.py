@@ -1,0 +1,372 @@
+"""The journal's values as callers see them, with redacted arguments taken out."""
+
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import TypeAlias, cast, get_args
+
+from msgspec import convert, to_builtins
+from msgspec.json import Decoder, decode, encode
+from msgspec.structs import replace
+
+from effectgate import wire
+from effectgate.config import Config, Tool
+from effectgate.engine import access
+from effectgate.identity import Principal
+from effectgate.identity.principal import EVERY_TENANT
+from effectgate.payloads.manifests import digest_of
+from effectgate.payloads.masking import REDACTED, Masker
+from effectgate.payloads.redaction import (
+    FREE_TEXT,
+    NOTHING_HIDDEN,
+    masked_event,
+    redacted_paths,
+    redaction,
+    took_whole_answer,
+    unreadable,
+    without_observations,
+)
+from effectgate.runtime.runtime import Runtime
+from effectgate.views import handoff
+from effectgate.views.summary import reasons, summary
+from effectgate_journal.model import events, task_events, task_text
+from effectgate_journal.model.encryption import DataKey
+from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.holds import ActiveOperation
+from effectgate_journal.model.operation import (
+    Handoff,
+    Json,
+    Lookup,
+    Operation,
+    ProbeResult,
+    Reason,
+    Step,
+)
+from effectgate_journal.model.states import State
+from effectgate_journal.storage.records import Entry
+
+FLEET_HALT = "an operator of the whole fleet set this halt"
+"""What a tenant is shown in place of the reason, which may be about another tenant."""
+
+_WITHHELD = " No reply gave its result, and the answer of the lookup that found it is not shown."
+
+_Showing: TypeAlias = Callable[[Json], Json]
+
+_CHANGED_BY_REDACTION = ("resource", "cost")
+"""Stored as they are, since holds and limits are counted by them."""
+
+_TASK_TEXT: Decoder[task_events.WithText] = Decoder(task_events.WithText)
+_WITH_TASK_TEXT = {each.__struct_config__.tag for each in get_args(task_events.WithText)}
+
+
+@lru_cache(maxsize=64)
+def _second(unix_s: int) -> str:
+    return datetime.fromtimestamp(unix_s, UTC).isoformat()[:19]
+
+
+def timestamp(unix_ms: int) -> str:
+    return f"{_second(unix_ms // 1000)}.{unix_ms % 1000:03}Z"
+
+
+def timestamp_if(unix_ms: int | None) -> str | None:
+    return None if unix_ms is None else timestamp(unix_ms)
+
+
+def operation(
+    runtime: Runtime, op: Operation, viewer: Principal, *, replayed: bool = False
+) -> wire.Operation:
+    """An agent is shown the verdicts of the gateway's own reads, and not what they fetched."""
+    config, state, oversees = runtime.setup.config, op.state, access.oversees(viewer)
+    manifest, hide = redaction(config, op, also=() if oversees else op.fetched)
+    if op.objection and not oversees and op.objection.subject != viewer.subject:
+        op = replace(op, objection=replace(op.objection, message="it was not let through"))
+    valid = op.valid_approvals(runtime.now()) if op.approvals else []
+    last, sees_reads = op.steps[-1], oversees and not redacted_paths(config, op)
+    withheld = not sees_reads and took_whole_answer(config, op, last.name, last.last_lookup)
+    result = None if withheld else hide(last.result)
+    masked = not withheld and (op.masked or (hide.hides_anything and result != last.result))
+    # The true digest would let an agent confirm a guess at the arguments that were fetched.
+    digest = op.manifest_digest
+    if op.fetched and not oversees:
+        digest, hide = digest_of(manifest), hide.with_also(digest)
+    observed = hide if sees_reads else _unobserved
+    return {
+        "id": op.id,
+        "state": state.value,
+        "verified": state is State.OUTCOME_VERIFIED and not op.undone,
+        "terminal": op.ending is not None,
+        "replayed": replayed,
+        "summary": hide(summary(op, replayed, masked)) + (_WITHHELD if withheld else ""),
+        "reasons": _reasons(reasons(op), hide),
+        "tenant": op.tenant,
+        "subject": op.proposer.subject,
+        "tool": op.tool,
+        "service": op.service,
+        "kind": op.kind,
+        "manifest": manifest,
+        "manifest_digest": digest,
+        "result": result,
+        "result_omitted": op.omitted is not None,
+        "masked": masked,
+        "steps": [_step(each, hide, observed if oversees else None) for each in op.steps],
+        "attempts": [
+            {
+                "id": each.id,
+                "step": step.name,
+                "target": each.target,
+                "outcome": each.outcome,
+                "detail": hide(each.detail),
+                "reply": hide(each.record),
+                "started_at": timestamp(each.started_ms),
+                "finished_at": timestamp_if(each.finished_ms),
+            }
+            for step in op.steps
+            for each in step.attempts
+        ],
+        "probes": [_probe(each, hide, observed if oversees else None) for each in op.probes],
+        "approvals_required": op.approvals_required,
+        "approvals": [
+            {
+                "approver": each.approver.subject,
+                "decision": each.decision,
+                "manifest_digest": digest,
+                "comment": hide(each.comment),
+                "valid": each in valid,
+                "given_at": timestamp(each.given_ms),
+                "expires_at": timestamp(each.expires_ms),
+                "withdrawn_at": timestamp_if(each.withdrawn_ms),
+            }
+            for each in op.approvals
+        ],
+        "handoff": _handoff(op, op.handoff, config, hide) if op.handoff else None,
+        "holds": handoff.holds(op),
+        "cost": _cost(op, hide),
+        "task_id": op.task_id,
+        "repeat_of": op.repeat_of,
+        "repeated_by": op.repeated_by,
+        "compensates": op.compensates,
+        "compensation": op.compensation,
+        "compensated_by": op.compensated_by,
+        "created_at": timestamp(op.created_ms),
+        "updated_at": timestamp(op.updated_ms),
+        "settled_at": timestamp_if(op.settled_ms),
+    }
+
+
+def _unobserved(observed: Json) -> Json:
+    return None if observed is None else REDACTED
+
+
+def probe(result: ProbeResult, oversees: bool) -> wire.Probe:
+    return _probe(result, NOTHING_HIDDEN, NOTHING_HIDDEN if oversees else None)
+
+
+def _probe(result: ProbeResult, hide: Masker, observed: _Showing | None) -> wire.Probe:
+    return {
+        "name": result.name,
+        "verdict": result.verdict,
+        "scope": result.scope,
+        "detail": hide(result.detail),
+        "observed": observed(result.observed) if observed else None,
+        "at": timestamp(result.at_ms),
+    }
+
+
+def hides_cost(config: Config, op: Operation) -> bool:
+    return bool(redacted_paths(config, op)) and _cost(op, redaction(config, op)[1]) is None
+
+
+def _cost(op: Operation, hide: Masker) -> float | None:
+    return op.cost if hide(op.cost) == op.cost else None
+
+
+def _reasons(found: Iterable[Reason], hide: Masker) -> list[wire.Reason]:
+    return [{"code": each.code, "message": hide(each.message)} for each in found]
+
+
+def _step(step: Step, hide: Masker, observed: _Showing | None) -> wire.Step:
+    shown: wire.Step = {
+        "name": step.name,
+        "status": "applied",
+        "applied_by": step.applied_by,
+        "last_lookup": None,
+    }
+    if not step.applied_by:
+        shown["status"] = (
+            "in_flight" if step.in_flight else "unknown" if step.unknown_attempts else "pending"
+        )
+    if last := step.last_lookup:
+        shown["last_lookup"] = {
+            "finding": last.finding,
+            "detail": hide(last.detail),
+            "observed": observed(last.observed) if observed else None,
+            "at": timestamp(last.ended_ms),
+        }
+    return shown
+
+
+def _handoff(op: Operation, made: Handoff, config: Config, hide: Masker) -> wire.Handoff:
+    return {
+        "reason": _reasons([made.reason], hide)[0],
+        "at": timestamp(made.at_ms),
+        "last_confirmed": handoff.last_confirmed(op),
+        "open_effects": handoff.open_effects(op),
+        "held": hide(handoff.held(op)),
+        "missing": handoff.missing(op),
+        "next": handoff.next_commands(op, made, config.tools.get(op.tool)),
+        "accepted_by": made.accepted_by,
+        "accepted_at": timestamp_if(made.accepted_ms),
+    }
+
+
+def event(
+    config: Config | None, stored: events.StoredEvent, op: Operation | None, oversees: bool
+) -> wire.Event:
+    """Only overseers are shown callers' claims, and what the gateway's own reads fetched.
+
+    An event that holds a task's text must have been through `task_masking.shown_events`.
+    """
+    data = to_builtins(stored.event)
+    event_type = data.pop("type")
+    if isinstance(stored.event, events.Proposed):
+        first = stored.event.operation
+        who = first.proposer.subject
+        data = {"tool": first.tool, "subject": who, "manifest_digest": first.manifest_digest}
+    elif isinstance(stored.event, task_events.Charged) and stored.event.hidden:
+        data["use"]["cost_micros"] = REDACTED
+    hide = NOTHING_HIDDEN
+    if op:
+        manifest, hide = redaction(config, op, also=() if oversees else op.fetched)
+        if redacted_paths(config, op) or not oversees:
+            data = without_observations(data)
+            if isinstance(stored.event, events.PreRead):
+                data["responses"] = unreadable(data["responses"])
+            elif isinstance(stored.event, events.LookedUp):
+                data = _without_whole_answer(config, op, data)
+        unseen = () if oversees else ("claims", "observed")
+        data = _without(data, ("encrypted", *unseen))
+        if op.fetched and not oversees:
+            data, hide = _with_digest(data, digest_of(manifest)), hide.with_also(op.manifest_digest)
+    return {
+        "seq": stored.seq,
+        "at": timestamp(stored.at_ms),
+        "type": event_type,
+        "tenant": stored.tenant,
+        "operation_id": stored.operation_id,
+        "state": cast(wire.State | None, stored.state),
+        "data": masked_event(data, hide, _CHANGED_BY_REDACTION),
+        "hash": stored.hash,
+    }
+
+
+def _without_whole_answer(config: Config | None, op: Operation, looked_up: Json) -> Json:
+    if took_whole_answer(config, op, looked_up["step"], convert(looked_up["lookup"], Lookup)):
+        return {**looked_up, "result": REDACTED}
+    return looked_up
+
+
+def exported(config: Config, entry: Entry, op: Operation | None) -> bytes | None:
+    """An event's whole data less what is redacted, or None if that takes nothing out."""
+    if op is None:
+        return _exported_of_task(config, entry)
+    if not redacted_paths(config, op):
+        return None
+    manifest, hide = redaction(config, op)
+    data = decode(entry.data)
+    shown = masked_event(without_observations(data), hide, _CHANGED_BY_REDACTION)
+    if entry.type == "pre_read":
+        shown["responses"] = unreadable(data["responses"])
+    elif entry.type == "looked_up":
+        shown = _without_whole_answer(config, op, shown)
+    elif entry.type == "proposed":
+        # An effect key is escaped, so a secret in it might not be recognised.
+        shown["operation"] |= {"manifest": encode(manifest).decode(), "effect_key": REDACTED}
+        shown["operation"].pop("ordered_arguments", None)
+    return None if shown == data else encode(shown)
+
+
+def _exported_of_task(config: Config, entry: Entry) -> bytes | None:
+    """An export outlives the moment at which a call shows which words of a task were secret."""
+    if entry.type == "task_charged" and (data := decode(entry.data)).get("hidden"):
+        return encode({**data, "use": {**data["use"], "cost_micros": REDACTED}})
+    if entry.type not in _WITH_TASK_TEXT or not any(each.redact for each in config.tools.values()):
+        return None
+    event = _TASK_TEXT.decode(entry.data)
+    shown = task_text.event_without_text(event)
+    return None if shown == event else encode(shown)
+
+
+def _without(data: Json, names: tuple[str, ...]) -> Json:
+    """A target's own words are left whole."""
+    if isinstance(data, list | tuple):
+        return [_without(each, names) for each in data]
+    if not isinstance(data, dict):
+        return data
+    return {
+        key: value if key in FREE_TEXT else _without(value, names)
+        for key, value in data.items()
+        if key not in names
+    }
+
+
+def _with_digest(data: Json, digest: str) -> Json:
+    if isinstance(data, list | tuple):
+        return [_with_digest(each, digest) for each in data]
+    if not isinstance(data, dict):
+        return data
+    return {
+        key: digest if key == "manifest_digest" else _with_digest(value, digest)
+        for key, value in data.items()
+    }
+
+
+def dry_run(
+    draft: Operation, key: DataKey, decision: events.Decision, halts: list[Reason]
+) -> wire.DryRun:
+    manifest, hide = redaction(None, draft, key)
+    return {
+        "manifest": manifest,
+        "manifest_digest": draft.manifest_digest,
+        "decision": {
+            "allow": decision.allow,
+            "approvals_required": decision.approvals_required,
+            "reasons": _reasons(decision.reasons, hide),
+            "policy_revision": decision.policy_revision,
+        },
+        "reasons": _reasons([*decision.reasons, *halts], hide),
+    }
+
+
+def halt(made: Halt, viewer: Principal) -> wire.Halt:
+    may_read = made.tenant is not None or viewer.tenant == EVERY_TENANT
+    return {
+        "id": made.id,
+        "reason": made.reason if may_read else FLEET_HALT,
+        "by": made.by,
+        "tenant": made.tenant,
+        "service": made.service,
+        "tool": made.tool,
+        "subject": made.subject,
+        "at": timestamp(made.at_ms),
+    }
+
+
+def holder(taken: ActiveOperation) -> wire.Seat:
+    return {
+        "id": taken.id,
+        "state": taken.state.value,
+        "tenant": taken.tenant,
+        "subject": taken.subject,
+        "tool": taken.tool,
+    }
+
+
+def tool(declared: Tool) -> wire.Tool:
+    return {
+        "name": declared.name,
+        "description": declared.description,
+        "kind": declared.plan.kind,
+        "service": declared.plan.service,
+        "input_schema": declared.input_schema,
+        "verifiable": declared.plan.validation is not None,
+    }

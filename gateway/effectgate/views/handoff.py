@@ -1,0 +1,65 @@
+"""What a person is told when automation gives up. All of it is derived from the operation."""
+
+from typing import Literal
+
+from effectgate.config import Tool
+from effectgate_journal.model.operation import Handoff, Operation
+
+
+def holds(operation: Operation) -> list[Literal["slot", "resource"]]:
+    held: list[Literal["slot", "resource"]] = ["slot"] if operation.holds_slot else []
+    if operation.holds_resource and operation.resource is not None:
+        held.append("resource")
+    return held
+
+
+def held(operation: Operation) -> list[str]:
+    words = {
+        "slot": f"a slot of service {operation.service}",
+        "resource": f"resource {operation.resource}",
+    }
+    cost = [f"a cost of {operation.cost}"] if operation.cost else []
+    return [words[each] for each in holds(operation)] + cost
+
+
+def last_confirmed(operation: Operation) -> str:
+    witness = {"reply": "the target's reply", "lookup": "a lookup", "operator": "an operator"}
+    for step in reversed(operation.steps):
+        if step.applied_by:
+            return f"step {step.name} applied, according to {witness[step.applied_by]}"
+    return f"an attempt at step {operation.steps[0].name} was committed"
+
+
+def open_effects(operation: Operation) -> list[str]:
+    return [
+        f"step {step.name} applied and is not verified"
+        if step.applied_by
+        else f"step {step.name} may have applied at {step.unknown_attempts[-1].target}"
+        for step in operation.steps
+        if step.applied_by or step.unknown_attempts
+    ]
+
+
+def missing(operation: Operation) -> str:
+    step = operation.open_step
+    if step is None:
+        return f"a round in which every probe passes: {', '.join(operation.probe_names)}"
+    if step.unknown_attempts:
+        return f"evidence of whether step {step.name} took effect"
+    return f"a decision to send step {step.name} after all, or to undo the steps before it"
+
+
+def next_commands(operation: Operation, handoff: Handoff, tool: Tool | None) -> list[str]:
+    step = operation.open_step
+    commands = [] if handoff.accepted_by else ["accept {}"]
+    if step is None:
+        commands.append("revalidate {}")
+    else:
+        about = f" --attempt {step.attempts[-1].id}" if step.attempts else ""
+        findings = ["applied", "not_applied"] if step.unknown_attempts else ["applied"]
+        commands.append("resume {}")
+        commands += [f"resolve {{}} --finding {each}{about} --evidence TEXT" for each in findings]
+    if tool and tool.compensate:
+        commands.append("compensate {}")
+    commands.append("resolve {} --finding close --evidence TEXT")
+    return [f"effectgate {each.format(operation.id)}" for each in commands]

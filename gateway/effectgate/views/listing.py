@@ -1,0 +1,119 @@
+"""Lists of what a caller may see: operations, tasks, events and tools."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from effectgate import wire
+from effectgate.config import Tool
+from effectgate.engine import access, waiting
+from effectgate.engine.decisions import policy_unavailable
+from effectgate.engine.policy_input import listing_input
+from effectgate.identity import Principal
+from effectgate.runtime.runtime import Runtime
+from effectgate.tasks.masking import shown_events
+from effectgate.views import documents, task_documents
+from effectgate_adapters import ToolsUnavailable
+from effectgate_journal.storage import queries
+from effectgate_policies import PolicyUnavailable
+
+
+async def operations(
+    runtime: Runtime, caller: Principal, wanted: queries.Filter, cursor: int | None, limit: int
+) -> wire.Page[wire.Operation]:
+    """Newest first."""
+    wanted = replace(wanted, tenant=access.tenant_meant(caller, wanted.tenant))
+    if not access.oversees(caller):
+        if wanted.subject not in (None, caller.subject):
+            return {"items": [], "next_cursor": None}
+        wanted = replace(wanted, tenant=caller.tenant, subject=caller.subject)
+    read = partial(queries.page_of_operations, wanted, cursor, limit)
+    page = await runtime.journal.database.read(read)
+    await waiting.note_as_told(runtime, caller, page.items)
+    return {
+        "items": [documents.operation(runtime, each, caller) for each in page.items],
+        "next_cursor": str(page.items[-1].number) if page.has_more else None,
+    }
+
+
+async def tasks(
+    runtime: Runtime,
+    caller: Principal,
+    wanted: Mapping[str, str | None],
+    cursor: int | None,
+    limit: int,
+) -> wire.Page[wire.Task]:
+    """Newest first. An agent's page may be short, since it holds only the tasks it works on."""
+    wanted = {**wanted, "tenant": access.tenant_meant(caller, wanted["tenant"])}
+    page = await runtime.journal.database.read(partial(queries.tasks, wanted, cursor, limit))
+    shown = [each for each in page.items if access.may_see_task(caller, each)]
+    return {
+        "items": await task_documents.as_read(runtime, shown, caller),
+        "next_cursor": str(page.items[-1].number) if page.has_more else None,
+    }
+
+
+async def events_of(
+    runtime: Runtime, caller: Principal, operation_id: str, cursor: int | None, limit: int
+) -> wire.Page[wire.Event]:
+    """Oldest first."""
+    operation = await access.find(runtime, caller, operation_id)
+    read = partial(queries.events_of, operation.number, cursor or 0, limit)
+    page = await runtime.journal.database.read(read)
+    await waiting.note_as_told(runtime, caller, [operation])
+    config, oversees = runtime.setup.config, access.oversees(caller)
+    return {
+        "items": [documents.event(config, each, operation, oversees) for each in page.items],
+        "next_cursor": str(page.items[-1].seq) if page.has_more else None,
+    }
+
+
+async def feed(
+    runtime: Runtime, caller: Principal, tenant: str | None, cursor: int | None, limit: int
+) -> wire.Page[wire.Event]:
+    """Every event in commit order. The cursor always says where to ask next."""
+    access.require_role(caller, "operator", "auditor")
+    database, tenant, after = (
+        runtime.journal.database,
+        access.tenant_meant(caller, tenant),
+        cursor or 0,
+    )
+    last = await database.read(queries.last_seq)
+    if after >= last:
+        return {"items": [], "next_cursor": str(after)}
+    found = await database.read(partial(queries.feed, tenant, after, limit))
+    if found:
+        after = found[-1][0].seq
+    elif after + queries.TENANT_STRIDE < last:
+        after += queries.TENANT_STRIDE
+    shown = await shown_events(runtime, [each for each, _ in found])
+    return {
+        "items": [
+            documents.event(runtime.setup.config, each, about, True)
+            for each, (_, about) in zip(shown, found, strict=True)
+        ],
+        "next_cursor": str(after),
+    }
+
+
+async def tools(runtime: Runtime, caller: Principal) -> list[Tool]:
+    """Those the policy would let the caller use, less any that has drifted from its lock."""
+    setup, allowed = runtime.setup, []
+    for tool in setup.config.tools.values():
+        try:
+            decision = await setup.policy.decide(listing_input(caller, tool, runtime.now_ms()))
+        except PolicyUnavailable as error:
+            raise policy_unavailable(error) from None
+        if decision.allow:
+            allowed.append(tool)
+        await asyncio.sleep(0)  # an embedded policy never yields by itself
+
+    async def has_drifted(tool: Tool) -> bool:
+        try:
+            return await setup.drift.fault(tool.name) is not None
+        except ToolsUnavailable:
+            return False  # a client would remember the shorter list after the server is back
+
+    drifted = await asyncio.gather(*map(has_drifted, allowed))
+    return [tool for tool, withheld in zip(allowed, drifted, strict=True) if not withheld]

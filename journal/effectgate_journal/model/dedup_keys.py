@@ -1,0 +1,66 @@
+"""The keys under which earlier operations are remembered.
+
+A claim maps one of these digests to an operation's id. It is a row of its own, so it can outlive
+the operation as a tombstone. Stored claims depend on these formulas: they never change.
+"""
+
+from functools import lru_cache
+from hashlib import sha256
+
+from msgspec.json import encode
+
+from effectgate_journal.model.operation import Operation
+from effectgate_journal.model.tasks import Task
+
+FORGOTTEN = "forgotten:"
+"""Before an operation's id in a claim that a restore carried over without its operation."""
+
+
+@lru_cache(maxsize=1024)
+def digest(*parts: str) -> str:
+    return sha256(encode(parts)).hexdigest()[:40]
+
+
+def idempotency_key(operation: Operation, key: str) -> str:
+    return digest("key", operation.tenant, operation.proposer.subject, key)
+
+
+def identity(operation: Operation) -> str:
+    """The business identity if the tool declares one, else the call as this subject made it."""
+    if operation.effect_key is not None:
+        return digest("effect", operation.tenant, operation.tool, operation.effect_key)
+    return identical_call(operation)
+
+
+def identical_call(operation: Operation) -> str:
+    return digest("lookalike", operation.tenant, operation.proposer.subject, operation.call_digest)
+
+
+def held_for_good(operation: Operation) -> list[str]:
+    """An effect key is among them only if the effect may have happened, and may still stand."""
+    held = [operation.key_digest] if operation.key_digest else []
+    if operation.effect_key is not None and not (
+        operation.ended_with_nothing or operation.compensated_by
+    ):
+        held.append(identity(operation))
+    return held
+
+
+def last_change(scope: str, resource: str) -> str:
+    return digest("changed", scope, resource)
+
+
+def objections(operation: Operation) -> list[str]:
+    """Under these, an objection to it is found by the same call, and by one with the same aim."""
+    aim, call = operation.resource or operation.effect_key, operation.call_digest
+    found = [
+        digest("objection to call", operation.tenant, operation.tool, operation.effect_key or call),
+        digest("objection", operation.tenant, operation.tool, aim or call),
+    ]
+    if aim is None and operation.task_id:  # nothing tells a reworded call from another one
+        found.append(digest("objection in task", operation.task_id, operation.tool))
+    return found
+
+
+def task_key(task: Task, key: str) -> str:
+    return digest("task", task.tenant, task.subject, key)

@@ -1,0 +1,422 @@
+"""Everything the journal can record. An event is one of these facts with its place and time.
+
+A class's tag is the event's public type, and its fields are the event's data. Both are stored, so
+they keep their names for good.
+"""
+
+from typing import Literal, TypeAlias
+
+from effectgate_journal.model import task_events
+from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.limits import Limits
+from effectgate_journal.model.operation import (
+    NO_SKEW,
+    Actor,
+    Approval,
+    Attempt,
+    Finding,
+    Json,
+    Lookup,
+    Omitted,
+    Operation,
+    Outcome,
+    ProbeResult,
+    Reason,
+    Skew,
+    Stop,
+    Value,
+    Wait,
+)
+from effectgate_journal.model.quarantine import Quarantine
+from effectgate_journal.model.signing import Seal
+
+Relation: TypeAlias = Literal["repeat", "compensation"]
+
+# Facts that change an operation.
+
+
+class Proposed(Value, frozen=True, tag="proposed"):
+    operation: Operation
+
+
+class Joined(Value, frozen=True, tag="joined"):
+    subject: str
+
+
+class ProposerRenewed(Value, frozen=True, tag="proposer_renewed"):
+    proposer: Actor
+
+
+class Waiting(Value, frozen=True, tag="waiting"):
+    wait: Wait
+    approvals_required: int = 0
+
+
+class TurnGiven(Value, frozen=True, tag="turn_given"):
+    pass
+
+
+class PreRead(Value, frozen=True, tag="pre_read"):
+    responses: dict[str, Json]
+    encrypted: str | None = None
+
+
+class AttemptStarted(Value, frozen=True, tag="attempt_started"):
+    step: str
+    attempt: Attempt
+    approvals_required: int = 0
+    approvers: tuple[str, ...] = ()
+    follows: tuple[str, ...] = ()
+
+
+class AttemptFinished(Value, frozen=True, tag="attempt_finished"):
+    step: str
+    attempt_id: str
+    outcome: Outcome
+    detail: str
+    record: Json = None
+    result: Json = None
+    answered: bool = False
+    withheld: bool = False
+    pause_ms: int = 0
+    """How long the next send must wait: the backoff, or what the target asked for."""
+
+    errored: bool = False
+    masked: bool = False
+    encrypted: str | None = None
+    omitted: Omitted | None = None
+
+
+class LookedUp(Value, frozen=True, tag="looked_up"):
+    step: str
+    lookup: Lookup
+    result: Json = None
+    masked: bool = False
+    encrypted: str | None = None
+    checks_finding: bool = False
+    """It began after an operator's finding was filed."""
+
+
+class RuledOut(Value, frozen=True, tag="ruled_out"):
+    """A lookup has proved that the open step's attempts had no effect."""
+
+    stop: Stop | None = None
+
+
+class Closed(Value, frozen=True, tag="closed"):
+    """The gateway ends it unverified, as its tool says to."""
+
+    reason: Reason
+
+
+class Probed(Value, frozen=True, tag="probed"):
+    """One round: a result for each probe."""
+
+    results: tuple[ProbeResult, ...]
+    after_gap: bool = False
+    """Nobody was looking for a while, so earlier passes do not count towards `hold_for`."""
+
+    skew: Skew = NO_SKEW
+
+
+class Verified(Value, frozen=True, tag="verified"):
+    pass
+
+
+class Refuted(Value, frozen=True, tag="validation_failed"):
+    pass
+
+
+class Rechecked(Value, frozen=True, tag="rechecked"):
+    """One more round of probes, after it had ended."""
+
+    by: str
+    results: tuple[ProbeResult, ...]
+
+
+class Reopened(Value, frozen=True, tag="reopened"):
+    """What was verified no longer holds."""
+
+    owner: int
+    reason: Reason
+
+
+class Stopped(Value, frozen=True, tag="stopped"):
+    stop: Stop
+    by: str | None = None
+
+
+class HandedOff(Value, frozen=True, tag="handed_off"):
+    reason: Reason
+
+
+class HandoffAccepted(Value, frozen=True, tag="handoff_accepted"):
+    by: str
+    reason: str | None = None
+
+
+class ApprovalGiven(Value, frozen=True, tag="approval_given"):
+    approval: Approval
+
+
+class ApprovalWithdrawn(Value, frozen=True, tag="approval_withdrawn"):
+    by: str
+
+
+class ApprovalsVoided(Value, frozen=True, tag="approvals_voided"):
+    """A rejection ends every approval that was given before it."""
+
+
+class Reviewed(Value, frozen=True, tag="reviewed"):
+    by: str
+    evidence_revision: int
+    comment: str | None = None
+
+
+class Resumed(Value, frozen=True, tag="resumed"):
+    by: str
+    reason: str | None = None
+    renews_sends: bool = False
+
+
+class Revalidating(Value, frozen=True, tag="revalidating"):
+    by: str
+    reason: str | None = None
+
+
+class Resolved(Value, frozen=True, tag="resolved"):
+    by: str
+    finding: Literal["applied", "not_applied", "close"]
+    evidence: str
+    result: Json = None
+    forced: bool = False
+    """The operator would not wait until the request could no longer land."""
+
+    encrypted: str | None = None
+    accepted_by: str | None = None
+    """Who had taken its handoff on."""
+
+
+class FindingFiled(Value, frozen=True, tag="finding_filed"):
+    finding: Finding
+
+
+class Succeeded(Value, frozen=True, tag="successor_admitted"):
+    successor: str
+    relation: Relation
+    reason: str | None = None
+    forced: bool = False
+
+
+class Undoing(Value, frozen=True, tag="undoing"):
+    """Its compensation may have taken effect. None: that has turned out not to be so."""
+
+    by_operation: str | None
+
+
+class Compensated(Value, frozen=True, tag="compensated"):
+    by_operation: str
+
+
+class Released(Value, frozen=True, tag="holds_released"):
+    by_operation: str
+
+
+class TakenOver(Value, frozen=True, tag="taken_over"):
+    """Its owner is gone. With no new owner it waits for a replica that has its tool."""
+
+    owner: int | None
+
+
+class JournalRestored(Value, frozen=True, tag="doubted"):
+    """The journal was restored: each step left may have been sent, and approvals are void."""
+
+    since_ms: int
+    skew: Skew = NO_SKEW
+    only_lost_key: bool = False
+
+
+class AnswerOwed(Value, frozen=True, tag="answer_owed"):
+    """Its proposer was told to wait, or is no longer listening."""
+
+
+class AnswerGiven(Value, frozen=True, tag="answer_given"):
+    """Its proposer has now been told how it ended."""
+
+
+class SkewNoted(Value, frozen=True, tag="skew_noted"):
+    """The clock jumped between its admission and its settling."""
+
+    skew: Skew
+
+
+Change: TypeAlias = (
+    Joined
+    | ProposerRenewed
+    | Waiting
+    | TurnGiven
+    | PreRead
+    | AttemptStarted
+    | AttemptFinished
+    | LookedUp
+    | Probed
+    | Verified
+    | Refuted
+    | Stopped
+    | HandedOff
+    | HandoffAccepted
+    | ApprovalGiven
+    | ApprovalWithdrawn
+    | Reviewed
+    | Resumed
+    | Revalidating
+    | Resolved
+    | Succeeded
+    | Compensated
+    | Released
+    | TakenOver
+    | JournalRestored
+    | RuledOut
+    | Closed
+    | Rechecked
+    | Reopened
+    | ApprovalsVoided
+    | FindingFiled
+    | Undoing
+    | AnswerOwed
+    | AnswerGiven
+    | SkewNoted
+)
+
+# Facts that change no operation.
+
+
+class Decision(Value, frozen=True):
+    allow: bool
+    approvals_required: int
+    reasons: tuple[Reason, ...]
+    policy_revision: str
+
+
+class Decided(Value, frozen=True, tag="decided"):
+    input: dict[str, Json]
+    """What the policy was asked, less the manifest, which is stored once with the operation."""
+    ruling: Decision
+    tool_revision: str | None = None
+    """With `resource`, where the manifest of a replay differed from the operation's."""
+    resource: str | None = None
+
+
+class ShadowDisagreed(Value, frozen=True, tag="shadow_disagreed"):
+    phase: str
+    live: Decision
+    shadow: Decision
+
+
+class Replayed(Value, frozen=True, tag="replayed"):
+    by: str
+    rule: str
+
+
+class RequestRefused(Value, frozen=True, tag="refused"):
+    id: str
+    subject: str
+    reason: Reason
+    tool: str | None = None
+    about: str | None = None
+    skipped: int = 0
+    """This subject's refusals since its last one here, which were too many to journal."""
+
+
+class Halted(Value, frozen=True, tag="halted"):
+    halt: Halt
+
+
+class HaltLifted(Value, frozen=True, tag="halt_lifted"):
+    halt_id: str
+    by: str
+
+
+class LimitsSet(Value, frozen=True, tag="limits_set"):
+    service: str
+    version: int
+    limits: Limits
+    by: str | None = None
+
+
+class EffectKeyChanged(Value, frozen=True, tag="effect_key_changed"):
+    tool: str
+    old: str
+    new: str | None
+
+
+class ToolRenamed(Value, frozen=True, tag="tool_renamed"):
+    """The two names share their effect keys from now on."""
+
+    tool: str
+    former: str
+
+
+class ClockJumped(Value, frozen=True, tag="clock_jumped"):
+    by_ms: int
+    skew: Skew
+
+
+class ReplicaJoined(Value, frozen=True, tag="replica_joined"):
+    name: str
+
+
+class ReplicaLeft(Value, frozen=True, tag="replica_left"):
+    replica: int
+    lease_expired: bool = False
+
+
+class Quarantined(Value, frozen=True, tag="quarantined"):
+    quarantine: Quarantine
+
+
+class QuarantineReleased(Value, frozen=True, tag="quarantine_released"):
+    quarantine: Quarantine
+
+
+class Pruned(Value, frozen=True, tag="pruned"):
+    by: str
+    before_ms: int
+    events: int
+    gaps_digest: str
+    """Of every gap that the journal has now."""
+    tombstones_digest: str = ""
+    seal: Seal | None = None
+    """Over both digests. A gateway signs whatever chain it finds, so a checkpoint would not do."""
+
+
+Note: TypeAlias = (
+    Decided
+    | ShadowDisagreed
+    | Replayed
+    | RequestRefused
+    | Halted
+    | HaltLifted
+    | LimitsSet
+    | EffectKeyChanged
+    | ToolRenamed
+    | ClockJumped
+    | ReplicaJoined
+    | ReplicaLeft
+    | Quarantined
+    | QuarantineReleased
+    | Pruned
+)
+
+Event: TypeAlias = Proposed | Change | Note | task_events.Opened | task_events.Change
+
+
+class StoredEvent(Value, frozen=True):
+    seq: int
+    at_ms: int
+    tenant: str | None
+    operation_id: str | None
+    state: str | None
+    """The operation's state once this had happened."""
+    event: Event
+    hash: str

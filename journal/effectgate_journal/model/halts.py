@@ -1,0 +1,54 @@
+"""A halt: an operator's standing order that some mutations are not to be sent."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from effectgate_journal.model.operation import Actor, Operation, Reason, Value
+
+Renamed: TypeAlias = Mapping[str, Sequence[str]]
+"""The other names that each renamed tool has had."""
+_NONE: Renamed = {}
+
+
+class Halt(Value, frozen=True):
+    """Each of tenant, service, tool and subject that is set narrows what it covers."""
+
+    id: str
+    reason: str
+    by: str
+    tenant: str | None = None
+    service: str | None = None
+    tool: str | None = None
+    subject: str | None = None
+    at_ms: int = 0
+    by_fleet: bool | None = None
+    """An operator of every tenant set it, and so only one lifts it. Format 1 does not say."""
+
+    def stops(self, operation: Operation, renamed: Renamed = _NONE) -> bool:
+        """Whether the operation may send nothing. A read must be named, by subject or tool."""
+        if operation.kind == "read" and self.subject is None and self.tool is None:
+            return False
+        return self._covers(operation, operation.proposer.subject, renamed)
+
+    def revokes(self, actor: Actor, operation: Operation, renamed: Renamed = _NONE) -> bool:
+        """Whether this takes away the actor's say over the operation."""
+        return self.subject is not None and self._covers(operation, actor.subject, renamed)
+
+    def silences(self, subject: str, tenant: str) -> bool:
+        """Whether this takes away all of a subject's say in a tenant."""
+        whole = self.service is None and self.tool is None
+        return whole and self.subject == subject and self.tenant in (None, tenant)
+
+    def _covers(self, operation: Operation, subject: str, renamed: Renamed) -> bool:
+        return (
+            self.tenant in (None, operation.tenant)
+            and self.service in (None, operation.service)
+            and self.tool in (None, operation.tool, *renamed.get(operation.tool, ()))
+            and self.subject in (None, subject)
+        )
+
+    @property
+    def as_reason(self) -> Reason:
+        """As one tenant is told of it. The words of a halt on all may name another's business."""
+        why = "" if self.tenant is None else f": {self.reason}"
+        return Reason("halted", f"halt {self.id} by {self.by} is in force{why}")

@@ -1,0 +1,181 @@
+"""Who holds a service's slots and resources, and who waits for them.
+
+Nothing here is a stored counter that could drift. Each unsettled operation has a seat, derived
+from the operation and stored with it, and these tallies are rebuilt from the seats.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from typing import TypeAlias, TypeVar
+
+from effectgate_journal.model.dedup_keys import digest
+from effectgate_journal.model.limits import Limits, micros
+from effectgate_journal.model.operation import Operation, Value
+from effectgate_journal.model.states import State
+
+_K = TypeVar("_K", bound=Hashable)
+
+Lock: TypeAlias = tuple[str, str]
+"""A resource within one scope. Operations that have a lock in common take turns."""
+
+
+class ActiveOperation(Value, frozen=True):
+    """The little that every replica needs to know of an unsettled operation."""
+
+    id: str
+    number: int
+    tenant: str
+    subject: str
+    tool: str
+    service: str
+    group: str
+    """An operation and those that take its holds over count as one holder."""
+    state: State
+    revision: str
+    owner: int | None = None
+    read: bool = False
+    resource: str | None = None
+    cost_micros: str = "0"
+    holds_slot: bool = False
+    holds_resource: bool = False
+    queued: bool = False
+    may_have_effect: bool = False
+    task_id: str | None = None
+    resource_scopes: tuple[str, ...] = ()
+
+    @property
+    def locks(self) -> list[Lock]:
+        return _locks(self.resource, self.service, self.resource_scopes)
+
+
+def resource_key(operation: Operation) -> str | None:
+    if operation.resource is None:
+        return None
+    return digest("resource", operation.tenant, operation.resource)
+
+
+def locks_of(operation: Operation) -> list[Lock]:
+    return _locks(resource_key(operation), operation.service, operation.resource_scopes)
+
+
+def _locks(resource: str | None, service: str, scopes: tuple[str, ...]) -> list[Lock]:
+    if resource is None:
+        return []
+    return [(service, resource), *((each, resource) for each in scopes if each != service)]
+
+
+def as_active(operation: Operation) -> ActiveOperation:
+    return ActiveOperation(
+        id=operation.id,
+        number=operation.number,
+        tenant=operation.tenant,
+        subject=operation.proposer.subject,
+        tool=operation.tool,
+        service=operation.service,
+        group=operation.group,
+        state=operation.state,
+        revision=operation.revision,
+        owner=operation.owner,
+        read=operation.kind == "read",
+        resource=resource_key(operation),
+        cost_micros=str(micros(operation.cost)),
+        holds_slot=operation.holds_slot,
+        holds_resource=operation.holds_resource,
+        queued=operation.wait is not None and operation.wait.on == "queue",
+        may_have_effect=operation.may_have_effect,
+        task_id=operation.task_id,
+        resource_scopes=operation.resource_scopes,
+    )
+
+
+class Resources:
+    """Who holds each lock, and in which services someone waits for it."""
+
+    def __init__(self) -> None:
+        self._holders: dict[Lock, dict[str, ActiveOperation]] = {}
+        self._waiting: dict[Lock, dict[str, int]] = {}
+
+    def tally(self, active: ActiveOperation, by: int) -> None:
+        for lock in active.locks:
+            if active.holds_resource and by > 0:
+                self._holders.setdefault(lock, {})[active.id] = active
+            elif active.holds_resource:
+                del self._holders[lock][active.id]
+                if not self._holders[lock]:
+                    del self._holders[lock]
+            if active.queued:
+                _shift(self._waiting.setdefault(lock, {}), active.service, by)
+                if not self._waiting[lock]:
+                    del self._waiting[lock]
+
+    def holders(self, lock: Lock) -> list[ActiveOperation]:
+        return list(self._holders.get(lock, {}).values())
+
+    def is_busy(self, active: ActiveOperation) -> bool:
+        return any(
+            holders and all(each.group != active.group for each in holders)
+            for holders in map(self.holders, active.locks)
+        )
+
+    def services_waiting(self, active: ActiveOperation) -> set[str]:
+        return {service for lock in active.locks for service in self._waiting.get(lock, ())}
+
+
+class Holds:
+    """The tallies of one service's unsettled mutations."""
+
+    def __init__(self, resources: Resources) -> None:
+        self.count = 0
+        self.cost_micros = 0
+        self.holding = 0
+        self.on_resource: dict[str, dict[str, ActiveOperation]] = {}
+        self.slots: Counter[str] = Counter()
+        self.tenant_slots: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.queue: dict[str, ActiveOperation] = {}
+        self._resources = resources
+
+    def add(self, active: ActiveOperation) -> None:
+        self._tally(active, 1)
+        if active.queued:
+            self.queue[active.id] = active
+        if active.resource is not None:
+            self.on_resource.setdefault(active.resource, {})[active.id] = active
+
+    def remove(self, active: ActiveOperation) -> None:
+        self._tally(active, -1)
+        self.queue.pop(active.id, None)
+        if active.resource is not None:
+            del self.on_resource[active.resource][active.id]
+            if not self.on_resource[active.resource]:
+                del self.on_resource[active.resource]
+
+    def _tally(self, active: ActiveOperation, by: int) -> None:
+        self.count += by
+        self.cost_micros += by * int(active.cost_micros)
+        self.holding += by * active.holds_resource
+        if active.holds_slot:
+            _shift(self.slots, active.group, by)
+            _shift(self.tenant_slots[active.tenant], active.group, by)
+        self._resources.tally(active, by)
+
+    def full(self, limits: Limits) -> bool:
+        return limits.max_concurrent is not None and len(self.slots) >= limits.max_concurrent
+
+    def obstacle(self, active: ActiveOperation, limits: Limits) -> str | None:
+        """The code of what keeps this seat from its slot and resource, if anything does."""
+        if self._resources.is_busy(active):
+            return "resource_busy"
+        if active.group in self.slots:
+            return None
+        if self.full(limits):
+            return "slots_busy"
+        per_tenant = limits.max_concurrent_per_tenant
+        if per_tenant is not None and len(self.tenant_slots[active.tenant]) >= per_tenant:
+            return "tenant_slots_busy"
+        return None
+
+
+def _shift(counter: dict[_K, int], key: _K, by: int) -> None:
+    counter[key] = counter.get(key, 0) + by
+    if not counter[key]:
+        counter.pop(key)

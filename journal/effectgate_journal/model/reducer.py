@@ -1,0 +1,338 @@
+"""How each fact changes an operation.
+
+This is the only place an operation changes. The journal runs it as facts are recorded, and running
+it again over stored events rebuilds the same operation without calling anything.
+"""
+
+from collections.abc import Iterable
+from typing import Any, assert_never
+
+from msgspec.structs import replace
+
+from effectgate_journal.errors import IllegalTransition
+from effectgate_journal.model import events
+from effectgate_journal.model.operation import (
+    Attempt,
+    Ending,
+    Handoff,
+    Moment,
+    Operation,
+    ProbeResult,
+    Reason,
+    Step,
+    Stop,
+    Validation,
+)
+from effectgate_journal.model.states import TRANSITIONS, State
+
+# Enough to show a validation's course beside the operation. Every result stays in the events.
+_PROBE_RESULTS_SHOWN = 32
+
+
+def apply(operation: Operation, event: events.Change, at_ms: int) -> Operation:
+    """The operation once `fact` has happened. Raises `IllegalTransition`."""
+    changed = _concluded(_changed(operation, event, at_ms), at_ms)
+    before, after = operation.state, changed.state
+    if after != before and after not in TRANSITIONS[before]:
+        raise IllegalTransition(f"{type(event).__name__} would move {before} to {after}")
+    return replace(changed, version=operation.version + 1, updated_ms=at_ms)
+
+
+def rebuild(recorded: Iterable[events.StoredEvent]) -> Operation | None:
+    """One operation from its events, in order."""
+    operation = None
+    for stored in recorded:
+        if isinstance(stored.event, events.Proposed):
+            operation = stored.event.operation
+        elif operation and isinstance(stored.event, events.Change):
+            operation = apply(operation, stored.event, stored.at_ms)
+    return operation
+
+
+def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
+    match event:
+        case events.AttemptStarted():
+            op = _with_step(op, attempts=(*_open(op).attempts, event.attempt))
+            op = replace(op, follows=event.follows) if event.follows else op
+            return replace(op, wait=None, turn=True, approvals_required=event.approvals_required)
+        case events.AttemptFinished():
+            return _finished(op, event, at_ms)
+        case events.Probed():
+            return _probed(op, event, at_ms)
+        case events.Verified():
+            return _verified(op)
+        case events.Refuted():
+            return replace(op, refuted=True)
+        case events.LookedUp():
+            return _looked_up(op, event)
+        case events.RuledOut():
+            op = _with_step(op, ruled_out=len(_open(op).attempts))
+            return _stopped(op, event.stop) if event.stop else op
+        case events.Closed():
+            return replace(op, ending=Ending(State.CLOSED_UNVERIFIED, (event.reason,)))
+        case events.Rechecked():
+            return _with_results(op, event.results)
+        case events.Reopened():
+            op = replace(op, ending=None, settled_ms=None, refuted=True, reopened=True)
+            handoff = Handoff(event.reason, at_ms)
+            return replace(op, owner=event.owner, validation=Validation(at_ms), handoff=handoff)
+        case events.Waiting() if event.wait.on == "lookup":
+            return replace(op, wait=event.wait, turn=True)
+        case events.Waiting():
+            return replace(
+                _without_turn(op), wait=event.wait, approvals_required=event.approvals_required
+            )
+        case events.TurnGiven():
+            return replace(op, wait=None, turn=True)
+        case events.PreRead():
+            return replace(op, before=event.responses, encrypted_before=event.encrypted)
+        case events.Stopped():
+            if op.stop and not op.stop.this_step_only and event.stop.this_step_only:
+                return op
+            return replace(_stopped(op, event.stop), wait=None)
+        case events.HandedOff():
+            return replace(op, handoff=Handoff(event.reason, at_ms), wait=None)
+        case events.HandoffAccepted():
+            accepted = op.handoff and replace(op.handoff, accepted_by=event.by, accepted_ms=at_ms)
+            return replace(op, handoff=accepted)
+        case events.ApprovalGiven():
+            return _approved(op, event)
+        case events.ApprovalWithdrawn():
+            approvals = tuple(
+                replace(each, withdrawn_ms=at_ms)
+                if each.approver.subject == event.by and each.withdrawn_ms is None
+                else each
+                for each in op.approvals
+            )
+            return replace(op, approvals=approvals)
+        case events.ApprovalsVoided():
+            approvals = tuple(
+                replace(each, withdrawn_ms=each.withdrawn_ms or at_ms)
+                if each.decision == "approve"
+                else each
+                for each in op.approvals
+            )
+            return replace(op, approvals=approvals, rejected=True)
+        case events.Reviewed():
+            was_stale = op.wait and op.wait.reasons[0].code == "stale_evidence"
+            wait = None if was_stale else op.wait
+            return replace(op, evidence_revision=event.evidence_revision, wait=wait)
+        case events.Resumed():
+            return _resumed(op, event, at_ms)
+        case events.Revalidating():
+            return replace(op, handoff=None, validation=Validation(at_ms))
+        case events.Resolved():
+            return _resolved(replace(op, finding=None), event)
+        case events.FindingFiled():
+            return replace(_with_step(op, lookups=0), finding=event.finding)
+        case events.Joined():
+            return replace(op, joined_by=(*op.joined_by, event.subject))
+        case events.ProposerRenewed():
+            return replace(op, proposer=event.proposer)
+        case events.Succeeded(relation="repeat"):
+            return replace(op, repeated_by=event.successor)
+        case events.Succeeded():
+            return replace(op, compensation=event.successor)
+        case events.Undoing():
+            return replace(op, undone_by=event.by_operation)
+        case events.Compensated():
+            reason = Reason("compensated", f"undone by {event.by_operation}, which was verified")
+            ending = op.ending or Ending(State.CLOSED_UNVERIFIED, (reason,))
+            return replace(op, compensated_by=event.by_operation, ending=ending)
+        case events.Released():
+            return replace(op, released=True)
+        case events.TakenOver():
+            if event.owner is None and (op.turn or (op.wait and op.wait.on == "queue")):
+                op = replace(_without_turn(op), wait=None)
+            return replace(op, owner=event.owner)
+        case events.JournalRestored():
+            return _restored(op, event, at_ms)
+        case events.AnswerOwed() | events.AnswerGiven():
+            return replace(op, answer_owed=isinstance(event, events.AnswerOwed))
+        case events.SkewNoted():
+            return replace(op, skew=event.skew)
+        case _:
+            assert_never(event)
+
+
+def _concluded(op: Operation, at_ms: int) -> Operation:
+    """Draw the conclusions that need no further evidence."""
+    if op.settled_ms is not None:
+        return op
+    ending, step = op.ending, op.open_step
+    if ending is None and step is None:
+        if op.kind == "read" or op.hinted_read:
+            ending = Ending(State.ANSWERED)
+        elif not op.probe_names:
+            reason = Reason("validation_none", "the tool declares no probes")
+            ending = Ending(State.CLOSED_UNVERIFIED, (reason,))
+        elif op.validation is None:
+            return replace(op, validation=Validation(at_ms))
+    elif ending is None and op.stop and step and not step.in_flight and not op.may_have_effect:
+        ending = Ending(op.stop.ends_as, op.stop.reasons)
+    if ending is None:
+        return op
+    op = replace(op, ending=ending, settled_ms=at_ms)
+    return replace(op, wait=None, turn=False, handoff=None, finding=None)
+
+
+def _open(op: Operation) -> Step:
+    step = op.open_step
+    if step is None:
+        raise IllegalTransition(f"{op.id} has no open step")
+    return step
+
+
+def _with_step(op: Operation, **changes: Any) -> Operation:
+    index = op.open_index
+    step = replace(_open(op), **changes)
+    return replace(op, steps=(*op.steps[:index], step, *op.steps[index + 1 :]))
+
+
+def _stopped(op: Operation, stop: Stop) -> Operation:
+    """A later cause does not hide that a person had stopped it."""
+    if op.stop and op.stop.by and not stop.by:
+        stop = replace(stop, by=op.stop.by, this_step_only=False)
+    return replace(op, stop=stop)
+
+
+def _without_turn(op: Operation) -> Operation:
+    # Others may change the resource now, so what was read for a first send is stale.
+    op = replace(op, turn=False)
+    return op if op.holds_resource else replace(op, before=None, encrypted_before=None)
+
+
+def _applied(
+    op: Operation, by: str, event: events.AttemptFinished | events.LookedUp | events.Resolved
+) -> Operation:
+    op = _with_step(op, applied_by=by, result=event.result, encrypted_result=event.encrypted)
+    stop = None if op.stop and op.stop.this_step_only else op.stop
+    return replace(op, stop=stop, wait=None, handoff=None, finding=None)
+
+
+def _looked_up(op: Operation, event: events.LookedUp) -> Operation:
+    op = _with_step(op, last_lookup=event.lookup, lookups=_open(op).lookups + 1)
+    if op.wait and op.wait.on == "lookup":
+        op = replace(op, wait=None)
+    if op.finding and event.checks_finding:
+        op = replace(op, finding=replace(op.finding, checked=True))
+    if event.lookup.finding != "applied":
+        return op
+    applied = replace(_applied(op, "lookup", event), masked=op.masked or event.masked)
+    # The operator whose finding has lost may be doing the later steps by hand.
+    is_theirs = op.finding and op.handoff and op.handoff.accepted_by and applied.open_step
+    return replace(applied, handoff=op.handoff) if is_theirs else applied
+
+
+def _finished(op: Operation, event: events.AttemptFinished, at_ms: int) -> Operation:
+    step = _open(op)
+    if not step.in_flight or step.attempts[-1].id != event.attempt_id:
+        raise IllegalTransition(f"attempt {event.attempt_id} is not in flight")
+    attempt = replace(
+        step.attempts[-1],
+        outcome=event.outcome,
+        finished_ms=at_ms,
+        detail=event.detail,
+        record=event.record,
+        answered=event.answered,
+        withheld=event.withheld,
+        errored=event.errored,
+    )
+    op = replace(op, masked=True) if event.masked else op
+    op = replace(op, omitted=event.omitted) if event.omitted else op
+    attempts = (*step.attempts[:-1], attempt)
+    if event.outcome == "applied":
+        return _applied(_with_step(op, attempts=attempts), "reply", event)
+    op = _with_step(op, attempts=attempts, not_before_ms=at_ms + event.pause_ms)
+    return _with_step(op, lookups=0, last_lookup=None) if event.outcome == "unknown" else op
+
+
+def _restored(op: Operation, event: events.JournalRestored, at_ms: int) -> Operation:
+    """Each step left gets an attempt that stands for any made in the forgotten interval."""
+    detail = (
+        "the journal lost its data key, so its record of what was sent is not relied on"
+        if event.only_lost_key
+        else "the journal was restored, and may have forgotten a send"
+    )
+
+    def in_doubt(step: Step) -> Step:
+        forgotten = Attempt(
+            id=f"forgotten_{step.name}_{at_ms}",
+            target="(forgotten)",
+            replica=0,
+            started_ms=event.since_ms,
+            deadline_ms=at_ms + step.timeout_ms,
+            outcome="unknown",
+            finished_ms=at_ms,
+            detail=detail,
+            skew=event.skew,
+        )
+        attempts = (*step.attempts, forgotten)
+        step = replace(step, attempts=attempts, budget_from=len(attempts), renewed_ms=at_ms)
+        return replace(step, lookups=0, last_lookup=None)
+
+    return replace(
+        op,
+        steps=tuple(step if step.applied_by else in_doubt(step) for step in op.steps),
+        approvals=tuple(replace(a, withdrawn_ms=a.withdrawn_ms or at_ms) for a in op.approvals),
+        wait=None,
+        handoff=None,
+        finding=None,
+        restored=True,
+    )
+
+
+def _probed(op: Operation, event: events.Probed, at_ms: int) -> Operation:
+    run = op.validation
+    if run is None or tuple(each.name for each in event.results) != op.probe_names:
+        raise IllegalTransition(f"these are not the probes pinned for {op.id}")
+    passed = all(each.verdict == "pass" for each in event.results)
+    since_ms = at_ms if run.passing_since_ms is None or event.after_gap else run.passing_since_ms
+    run = Validation(
+        run.started_ms, run.rounds + 1, at_ms, since_ms if passed else None, event.skew
+    )
+    return replace(_with_results(op, event.results), validation=run)
+
+
+def _with_results(op: Operation, results: tuple[ProbeResult, ...]) -> Operation:
+    return replace(op, probes=(*op.probes, *results)[-max(_PROBE_RESULTS_SHOWN, len(results)) :])
+
+
+def _verified(op: Operation) -> Operation:
+    if op.validation is None or op.validation.passing_since_ms is None:
+        raise IllegalTransition(f"the probes of {op.id} have not passed")
+    return replace(op, ending=Ending(State.OUTCOME_VERIFIED))
+
+
+def _approved(op: Operation, event: events.ApprovalGiven) -> Operation:
+    subject = event.approval.approver.subject
+    others = (each for each in op.approvals if each.approver.subject != subject)
+    op = replace(op, approvals=(*others, event.approval))
+    now = Moment(event.approval.given_ms, event.approval.skew)
+    enough = len(op.valid_approvals(now)) >= op.approvals_required
+    # It is no longer waiting on a person. The next dispatch decides whether that is so.
+    return replace(op, wait=None) if enough and op.wait and op.wait.on == "approval" else op
+
+
+def _resumed(op: Operation, event: events.Resumed, at_ms: int) -> Operation:
+    step = op.open_step
+    if step is None:
+        return replace(op, handoff=None, validation=Validation(at_ms)) if op.handoff else op
+    if op.handoff:
+        op = replace(_with_step(op, lookups=0), handoff=None)
+    if event.renews_sends:
+        op = replace(_with_step(op, budget_from=len(step.attempts), renewed_ms=at_ms), stop=None)
+    return replace(op, wait=None) if op.wait and op.wait.on != "queue" else op
+
+
+def _resolved(op: Operation, event: events.Resolved) -> Operation:
+    if event.finding == "applied":
+        return _applied(op, "operator", event)
+    if event.finding == "not_applied":
+        step = _open(op)
+        reason = Reason("not_applied", f"{event.by} found that step {step.name} had no effect")
+        op = _with_step(op, ruled_out=len(step.attempts))
+        return replace(_stopped(op, Stop(State.FAILED, (reason,))), wait=None, handoff=None)
+    state = State.CLOSED_UNVERIFIED if op.may_have_effect else State.CANCELLED
+    ending = Ending(state, (Reason("closed", f"closed by {event.by}"),))
+    return replace(op, ending=ending, finished_by=event.accepted_by)

@@ -1,0 +1,87 @@
+"""What was held against a call also stands against the next call with the same aim.
+
+Otherwise an agent could shake off a rejection, or evidence that nobody has reviewed, by proposing
+again. The aim is the tool with its resource, or else its effect key, or else its arguments.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from effectgate_journal.model import dedup_keys
+from effectgate_journal.model.operation import Approval, Objection, Operation
+from effectgate_journal.storage.transaction import Transaction
+
+
+def inherited(tx: Transaction, draft: Operation) -> Operation:
+    """The draft, with whatever still stands against it."""
+    if draft.kind == "read" or draft.hinted_read:
+        return draft
+    names = (draft.tool, *tx.cache.renamed_tools.get(draft.tool, ()))
+    digests = zip(
+        *(dedup_keys.objections(replace(draft, tool=name)) for name in names), strict=True
+    )
+    holders = [_latest_holder(tx, each) for each in digests]
+    if draft.compensates:  # an objection to other work must not keep things from being put right
+        holders = [e if e and e.compensates == draft.compensates else None for e in holders]
+    same_call, same_aim, *_ = holders
+    objection = same_aim and _unanswered(same_aim)
+    if same_call and _was_rejected(same_call) and (own := _unanswered(same_call)):
+        objection = replace(own, same_call=True)
+    elif objection:
+        objection = replace(objection, same_call=False)
+    for earlier in filter(None, holders):
+        if not is_unreviewed(tx, earlier):
+            continue
+        if earlier.task_id == draft.task_id:
+            draft = replace(draft, evidence_revision=earlier.evidence_revision)
+        else:  # a review belongs to a task, so outside it an approval takes its place
+            message = f"new evidence in task {earlier.task_id} held it, and nobody reviewed that"
+            objection = Objection("evidence", earlier.id, earlier.proposer.subject, message)
+    return replace(draft, objection=objection) if objection else draft
+
+
+def after_work_by_hand(draft: Operation, original: Operation | None) -> Operation:
+    """An agent's repeat or compensation could double or undo what the operator did."""
+    if original is None or original.finished_by is None or "operator" in draft.proposer.roles:
+        return draft
+    message = f"{original.finished_by} took it on, and may have finished it by hand"
+    objection = Objection("handoff", original.id, original.proposer.subject, message, True)
+    return replace(draft, objection=objection)
+
+
+def _latest_holder(tx: Transaction, digests: Iterable[str]) -> Operation | None:
+    holders = (tx.find(each) for each in map(tx.key_holder, digests) if each)
+    return max(filter(None, holders), key=lambda each: each.number, default=None)
+
+
+def _was_rejected(earlier: Operation) -> bool:
+    if last := _last_decision(earlier):
+        return last.decision == "reject"
+    return earlier.objection is not None and earlier.objection.same_call
+
+
+def _last_decision(operation: Operation) -> Approval | None:
+    """An approval that was taken back answers nothing."""
+    standing = (e for e in operation.approvals if e.decision == "reject" or e.withdrawn_ms is None)
+    return next(reversed(list(standing)), None)
+
+
+def is_unreviewed(tx: Transaction, operation: Operation) -> bool:
+    task = tx.find_task(operation.task_id) if operation.task_id else None
+    if task is None or operation.evidence_revision is None or operation.open_step is None:
+        return False
+    return operation.evidence_revision < task.evidence_revision
+
+
+def _unanswered(earlier: Operation) -> Objection | None:
+    last = _last_decision(earlier)
+    if last and last.decision == "approve":
+        return None
+    if last is None or (earlier.objection and earlier.objection.kind == "evidence"):
+        return earlier.objection
+    # Where its arguments are stored in the clear, so is a comment that quotes a redacted one.
+    is_masked = not earlier.redact or earlier.encrypted_arguments
+    comment = f": {last.comment}" if last.comment and is_masked else ""
+    message = f"{last.approver.subject} rejected it{comment}"
+    return Objection("rejection", earlier.id, earlier.proposer.subject, message)

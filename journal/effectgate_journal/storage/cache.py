@@ -1,0 +1,133 @@
+"""The writer's copy of everything unsettled: seats, holds, halts and limits.
+
+With it, a limit or halt is checked without a query. It is brought up to date from the events at
+the start of every transaction, under the write lock, and thrown away if a transaction fails.
+"""
+
+from collections import defaultdict
+from functools import partial
+
+from msgspec.json import Decoder
+from sqlalchemy import Connection, bindparam, select
+
+from effectgate_journal.model.encryption import DIGESTS_SETTING
+from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.holds import ActiveOperation, Holds, Resources
+from effectgate_journal.model.limits import Limits
+from effectgate_journal.model.operation import NO_SKEW, Operation
+from effectgate_journal.model.quarantine import Quarantine
+from effectgate_journal.storage import queries, schema
+from effectgate_journal.storage.usage import Usage
+
+_ACTIVE, _HALT, _LIMITS = Decoder(ActiveOperation), Decoder(Halt), Decoder(Limits)
+CONTROL_EVENTS = (
+    *("halted", "halt_lifted", "limits_set", "quarantined", "quarantine_released"),
+    *("clock_jumped", "tool_renamed"),
+)
+# Past this many events, reading every unsettled seat is the shorter way.
+_MOST_EVENTS_REPLAYED = 5000
+
+_events, _operations = schema.events, schema.operations
+_TIP = select(*_events.c["seq", "hash", "at_ms"]).order_by(_events.c.seq.desc()).limit(1)
+# Not a join: until it has statistics, PostgreSQL would read every operation to make one.
+_ACTIVE_NOW = select(_operations.c.seat).where(_operations.c.number == _events.c.operation_number)
+_DIGESTS_KEY = select(schema.settings.c.value).where(schema.settings.c.name == DIGESTS_SETTING)
+_SINCE = (
+    select(_events.c.seq, _events.c.hash, _events.c.type, _events.c.operation_id)
+    .add_columns(_ACTIVE_NOW.scalar_subquery().label("seat"))
+    .add_columns(_DIGESTS_KEY.scalar_subquery().label("digests_key"))
+    .where(_events.c.seq >= bindparam("seq"))
+    .order_by(_events.c.seq)
+    .limit(_MOST_EVENTS_REPLAYED)
+)
+
+
+class StateCache:
+    def __init__(self, connection: Connection) -> None:
+        tip = connection.execute(_TIP).first()
+        self.seq: int = tip.seq if tip else 0
+        self.hash: str = tip.hash if tip else ""
+        self.latest_ms: int = tip.at_ms if tip else 0
+        """When the event was written that was the latest as this copy was loaded."""
+
+        self.unsettled: dict[str, ActiveOperation] = {}
+        self.resources = Resources()
+        self.holds: defaultdict[str, Holds] = defaultdict(partial(Holds, self.resources))
+        self.operations: dict[str, Operation] = {}
+        """Whole operations that this writer has seen lately and nobody has changed since."""
+        self.large_rows: dict[str, int] = {}
+        """The size of those among them that are costly to write again."""
+        self.halts: dict[str, Halt] = {}
+        self.limits: dict[str, tuple[int, Limits]] = {}
+        self.quarantine: Quarantine | None = None
+        """The latest, even once it is released."""
+        self.skew = NO_SKEW
+        self.renamed_tools: dict[str, list[str]] = {}
+        self.digests_key: str | None = connection.scalar(_DIGESTS_KEY)
+        """The id of the data key without which some earlier calls cannot be recognised."""
+
+        self._usage: dict[str, Usage] = {}
+        unsettled = select(_operations.c.seat).where(_operations.c.seat.is_not(None))
+        for document in connection.scalars(unsettled.order_by(_operations.c.number)):
+            active = _ACTIVE.decode(document)
+            self.set_active(active.id, active)
+        self._load_controls(connection)
+
+    def catch_up(self, connection: Connection) -> tuple[set[str], bool] | None:
+        """Take in what other replicas wrote: which operations, and whether halts or limits moved.
+
+        None means that this copy cannot be mended and must be loaded afresh.
+        """
+        rows = connection.execute(_SINCE, {"seq": self.seq}).all()
+        if not rows or rows[0].hash != self.hash or len(rows) == _MOST_EVENTS_REPLAYED:
+            return None
+        self.digests_key = rows[0].digests_key
+        if len(rows) == 1:
+            return set(), False
+        if any(row.type == "pruned" for row in rows[1:]):  # some that it missed may be gone
+            return None
+        unsettled = {row.operation_id: row.seat for row in rows[1:] if row.operation_id is not None}
+        for operation_id, document in unsettled.items():
+            self.operations.pop(operation_id, None)
+            self.large_rows.pop(operation_id, None)
+            self.set_active(operation_id, _ACTIVE.decode(document) if document else None)
+        controls_moved = any(row.type in CONTROL_EVENTS for row in rows[1:])
+        if controls_moved:
+            self._load_controls(connection)
+        for usage in self._usage.values():
+            usage.forget_latest()
+        self.seq, self.hash = rows[-1].seq, rows[-1].hash
+        return set(unsettled), controls_moved
+
+    def set_active(
+        self, operation_id: str, active: ActiveOperation | None
+    ) -> ActiveOperation | None:
+        """ActiveOperation an operation anew, or unseat it once settled. Returns its former seat."""
+        former = self.unsettled.get(operation_id)
+        if former == active:
+            return former
+        if former and not former.read:
+            self.holds[former.service].remove(former)
+        if active is None:
+            del self.unsettled[operation_id]
+        else:
+            self.unsettled[operation_id] = active
+            if not active.read:
+                self.holds[active.service].add(active)
+        return former
+
+    def usage(self, service: str) -> Usage:
+        if service not in self._usage:
+            self._usage[service] = Usage(service)
+        return self._usage[service]
+
+    def _load_controls(self, connection: Connection) -> None:
+        halts = map(_HALT.decode, connection.scalars(select(schema.halts.c.document)))
+        self.halts = {halt.id: halt for halt in sorted(halts, key=lambda halt: halt.at_ms)}
+        self.quarantine = queries.quarantine(connection)
+        self.skew = queries.skew(connection)
+        self.renamed_tools = queries.renamed_tools(connection)
+        self.limits = {
+            row.name: (row.version, _LIMITS.decode(row.limits))
+            for row in connection.execute(select(schema.services))
+        }

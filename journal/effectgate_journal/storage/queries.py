@@ -1,0 +1,227 @@
+"""Reading the journal beside its writer. Each query takes the connection last."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.json import Decoder, decode
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    bindparam,
+    desc,
+    func,
+    intersect,
+    select,
+    true,
+)
+
+from effectgate_journal.model import events
+from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.operation import Operation, Skew
+from effectgate_journal.model.quarantine import QUARANTINE_SETTING, Quarantine
+from effectgate_journal.model.states import TERMINAL, State
+from effectgate_journal.model.tasks import Task
+from effectgate_journal.storage import schema
+from effectgate_journal.storage.pages import Page, newest_first, size_of, that_fit
+
+_OPERATION = Decoder(Operation)
+_TASK = Decoder(Task)
+_EVENT: Decoder[events.Event] = Decoder(events.Event)
+_operations, _events = schema.operations.c, schema.events.c
+_tasks = schema.tasks.c
+_TASK_BY_ID = select(_tasks.document).where(_tasks.id == bindparam("id"))
+_BY_ID = select(_operations.document).where(_operations.id == bindparam("id"))
+
+SKEW_SETTING, RENAMES_SETTING = "clock_skew", "renamed_tools"
+
+TENANT_STRIDE = 20_000
+"""One tenant's events have no index, so one page looks no further than this."""
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """Each field that is set narrows the list."""
+
+    tenant: str | None = None
+    subject: str | None = None
+    state: State | None = None
+    tool: str | None = None
+    service: str | None = None
+    task_id: str | None = None
+    unresolved: bool | None = None
+
+
+def operation(operation_id: str, connection: Connection) -> Operation | None:
+    if "\0" in operation_id:  # PostgreSQL would take it for a fault; nothing is stored under one
+        return None
+    document = connection.scalar(_BY_ID, {"id": operation_id})
+    return _OPERATION.decode(document) if document else None
+
+
+def operations(
+    wanted: Filter, before: int | None, limit: int, connection: Connection
+) -> list[Operation]:
+    """Newest first, from just below the operation number `before`. Large ones make it shorter."""
+    return page_of_operations(wanted, before, limit, connection).items
+
+
+def page_of_operations(
+    wanted: Filter, before: int | None, limit: int, connection: Connection
+) -> Page[Operation]:
+    names = ("task_id", "state", "subject", "tool", "service", "tenant")
+    given = {name: str(value) for name in names if (value := getattr(wanted, name)) is not None}
+    if any("\0" in value for value in given.values()):
+        return Page([], has_more=False)
+    older = [] if before is None else [_operations.number < before]
+    query = select(_operations.number).where(*older)
+    is_settled = _operations.seat.is_(None)
+    if wanted.unresolved is False:
+        query = query.where(is_settled)
+    if wanted.unresolved or (wanted.state and wanted.state not in TERMINAL):
+        # These are few, and have an index. The others' are hidden, or SQLite might choose one.
+        matches = (_operations[name].concat("") == value for name, value in given.items())
+        query = query.where(~is_settled, *matches)
+    else:
+        indexed: list[ColumnElement[bool]] = [
+            (_operations[name] == value) & (is_settled if name == "state" else true())
+            for name, value in given.items()
+        ]
+        if len(indexed) > 1 and connection.dialect.name == "sqlite" and wanted.unresolved is None:
+            # It would follow one index and read every row. This merges the indexes alone.
+            common = intersect(*(select(_operations.number).where(at, *older) for at in indexed))
+            indexed = [_operations.number.in_(common.order_by(desc("number")).limit(limit + 1))]
+        query = query.where(*indexed)
+    return newest_first(query, _OPERATION, limit, connection)
+
+
+def task(task_id: str, connection: Connection) -> Task | None:
+    document = None if "\0" in task_id else connection.scalar(_TASK_BY_ID, {"id": task_id})
+    return _TASK.decode(document) if document else None
+
+
+def tasks(
+    wanted: Mapping[str, str | None], before: int | None, limit: int, connection: Connection
+) -> Page[Task]:
+    """Newest first, narrowed by whichever of tenant, kind and state is given."""
+    matches = (_tasks[name] == value for name, value in wanted.items() if value)
+    older = [] if before is None else [_tasks.number < before]
+    return newest_first(select(_tasks.number).where(*matches, *older), _TASK, limit, connection)
+
+
+def overdue_tasks(now_ms: int, connection: Connection) -> tuple[str, ...]:
+    return tuple(connection.scalars(select(_tasks.id).where(_tasks.due_ms <= now_ms).limit(200)))
+
+
+def key_holder(digest: str, connection: Connection) -> str | None:
+    query = select(schema.dedup_keys.c.holder_id).where(schema.dedup_keys.c.digest == digest)
+    holder: str | None = connection.scalar(query)
+    return holder
+
+
+def events_of(
+    number: int, after: int, limit: int, connection: Connection
+) -> Page[events.StoredEvent]:
+    wanted = (_events.operation_number == number, _events.seq > after)
+    sizes = select(_events.seq, size_of(_events.data, connection)).where(*wanted)
+    found = connection.execute(sizes.order_by(_events.seq).limit(limit + 1)).all()
+    seqs, has_more = that_fit(found, limit)
+    query = select(schema.events).where(_events.seq.in_(seqs)).order_by(_events.seq)
+    return Page([event_of(row) for row in connection.execute(query)], has_more)
+
+
+def feed(
+    tenant: str | None, after: int, limit: int, connection: Connection
+) -> list[tuple[events.StoredEvent, Operation | None]]:
+    """In commit order, each with its operation. Writers take turns, so none is ever skipped."""
+    about = func.coalesce(_events.operation_id, _events.task_id)
+    heads = select(_events.seq, size_of(_events.data, connection), about).where(_events.seq > after)
+    if tenant is not None:
+        heads = heads.where(_events.tenant == tenant, _events.seq <= after + TENANT_STRIDE)
+    found = connection.execute(heads.order_by(_events.seq).limit(limit)).all()
+    # An event is shown with the help of its operation or task, which a page reads once.
+    ids, uncounted = {each for *_, each in found if each}, dict[str, int]()
+    for table in _operations, _tasks:
+        sizes = select(table.id, size_of(table.document, connection)).where(table.id.in_(ids))
+        uncounted.update(connection.execute(sizes).all())
+    seqs, _ = that_fit([(seq, size + uncounted.pop(of, 0)) for seq, size, of in found], limit)
+    query = select(schema.events).where(_events.seq.in_(seqs)).order_by(_events.seq)
+    rows = connection.execute(query).all()
+    numbers = {row.operation_number for row in rows} - {None}
+    documents = select(_operations.document).where(_operations.number.in_(numbers))
+    known = {each.number: each for each in map(_OPERATION.decode, connection.scalars(documents))}
+    return [(event_of(row), known.get(row.operation_number)) for row in rows]
+
+
+def all_events(connection: Connection) -> Iterator[tuple[events.StoredEvent, Operation | None]]:
+    """The whole journal, a page at a time."""
+    after = 0
+    while page := feed(None, after, 500, connection):
+        yield from page
+        after = page[-1][0].seq
+
+
+def halts(connection: Connection) -> list[Halt]:
+    documents = connection.scalars(select(schema.halts.c.document))
+    return sorted((decode(each, type=Halt) for each in documents), key=lambda halt: halt.at_ms)
+
+
+def halts_on(operation: Operation, connection: Connection) -> list[Halt]:
+    renamed = renamed_tools(connection)
+    return [halt for halt in halts(connection) if halt.stops(operation, renamed)]
+
+
+def setting(name: str, connection: Connection) -> str | None:
+    settings = schema.settings.c
+    value: str | None = connection.scalar(select(settings.value).where(settings.name == name))
+    return value
+
+
+def quarantine(connection: Connection) -> Quarantine | None:
+    """The latest, even once it is released."""
+    document = setting(QUARANTINE_SETTING, connection)
+    return decode(document, type=Quarantine) if document else None
+
+
+def skew(connection: Connection) -> Skew:
+    return decode(setting(SKEW_SETTING, connection) or "{}", type=Skew)
+
+
+def renamed_tools(connection: Connection) -> dict[str, list[str]]:
+    """The other names that each renamed tool has had."""
+    return decode(setting(RENAMES_SETTING, connection) or "{}", type=dict[str, list[str]])
+
+
+def last_seq(connection: Connection) -> int:
+    return connection.scalar(select(func.max(_events.seq))) or 0
+
+
+def event_count(connection: Connection) -> int:
+    return connection.scalar(select(func.count()).select_from(schema.events)) or 0
+
+
+def replica_name(number: int, connection: Connection) -> str | None:
+    """A replica's number is the place of the event that announced it."""
+    query = select(_events.data).where(_events.seq == number, _events.type == "replica_joined")
+    data = connection.scalar(query)
+    return decode(data, type=events.ReplicaJoined).name if data else None
+
+
+def operations_by_id(ids: Iterable[str], connection: Connection) -> dict[str, Operation]:
+    documents = connection.scalars(select(_operations.document).where(_operations.id.in_(ids)))
+    return {each.id: each for each in map(_OPERATION.decode, documents)}
+
+
+def revision(name: str, connection: Connection) -> str | None:
+    revisions = schema.revisions.c
+    query = select(revisions.document).where(revisions.revision == name)
+    document: str | None = connection.scalar(query)
+    return document
+
+
+def event_of(row: Row[Any]) -> events.StoredEvent:
+    event = _EVENT.decode(row.data)
+    return events.StoredEvent(
+        row.seq, row.at_ms, row.tenant, row.operation_id, row.state, event, row.hash
+    )

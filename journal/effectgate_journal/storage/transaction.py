@@ -1,0 +1,414 @@
+"""One transaction's view of the journal, as commands use it.
+
+Commands read and record here, each seeing the ones before it. Nothing reaches the database until
+the whole batch is flushed, in one statement per table, so state and events commit together.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from hashlib import sha256
+from typing import Any, TypeAlias, TypeVar
+
+from msgspec.json import Decoder, Encoder
+from msgspec.structs import replace
+from sqlalchemy import Connection, Table, bindparam, delete, select, tuple_
+
+from effectgate_journal.errors import IllegalTransition, Refused
+from effectgate_journal.model import chain, dedup_keys, events, reducer, task_events
+from effectgate_journal.model.encryption import (
+    DATA_KEY_SETTING,
+    DIGESTS_SETTING,
+    KEYED,
+    DataKey,
+    key_id_of,
+)
+from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.holds import ActiveOperation, as_active, locks_of, resource_key
+from effectgate_journal.model.limits import Limits, micros
+from effectgate_journal.model.operation import Actor, Moment, Operation
+from effectgate_journal.model.quarantine import Quarantine
+from effectgate_journal.model.states import TRANSITIONS, State
+from effectgate_journal.model.tasks import Task, Use
+from effectgate_journal.storage import queries, schema
+from effectgate_journal.storage.cache import StateCache
+from effectgate_journal.storage.database import Database, Row
+from effectgate_journal.storage.rows import operation_row, task_row
+from effectgate_journal.storage.usage import Totals
+
+_F = TypeVar("_F", bound=events.Event)
+
+_MOST_BYTES = 2 * 2**20
+_LARGE_ROW_BYTES = 16 * 2**10
+
+_encode = Encoder().encode
+_OPERATION = Decoder(Operation)
+_BY_ID = select(schema.operations.c.document).where(schema.operations.c.id == bindparam("id"))
+_FETCHED = (events.PreRead, events.LookedUp, events.Probed, events.Rechecked)
+
+
+Redact: TypeAlias = Callable[[Operation, Any], Any]
+"""A fact about an operation that has redacted arguments, with every echo of them taken out."""
+
+
+class Transaction:
+    def __init__(
+        self,
+        database: Database,
+        connection: Connection,
+        cache: StateCache,
+        now_ms: int,
+        redact: Redact | None = None,
+        data_key: DataKey | None = None,
+    ) -> None:
+        self.database = database
+        self.connection = connection
+        self.cache = cache
+        self.now_ms = now_ms
+        self.changed: dict[str, Operation] = {}
+        self.recorded: list[tuple[events.Event, Operation | None]] = []
+        self.settled: list[Operation] = []
+        self.controls_moved = False
+        self._bytes = 0
+        self._redact = redact
+        self._data_key = data_key
+        self._events: list[Row] = []
+        self._tasks: dict[str, Task] = {}
+        self._changed_tasks: set[str] = set()
+        self._keys: dict[str, str | None] = {}
+        self._new_keys: dict[str, str] = {}
+        self._used_services: set[str] = set()
+        self._freed_services: set[str] = set()
+
+    # Reading
+
+    @property
+    def now(self) -> Moment:
+        return Moment(self.now_ms, self.cache.skew)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it has as much to write as one transaction should."""
+        return self._bytes >= _MOST_BYTES
+
+    def find(self, operation_id: str) -> Operation | None:
+        known = self.changed.get(operation_id) or self.cache.operations.get(operation_id)
+        if known:
+            return known
+        document = self.connection.scalar(_BY_ID, {"id": operation_id})
+        self._bytes += len(document or "")
+        return _OPERATION.decode(document) if document else None
+
+    def operation(self, operation_id: str) -> Operation:
+        operation = self.find(operation_id)
+        if operation is None:
+            raise Refused("not_found", f"there is no operation {operation_id}")
+        return operation
+
+    def find_task(self, task_id: str) -> Task | None:
+        """Tasks are not mirrored, so each transaction reads what any replica last wrote."""
+        if task_id not in self._tasks and (stored := queries.task(task_id, self.connection)):
+            self._tasks[task_id] = stored
+        return self._tasks.get(task_id)
+
+    @property
+    def tasks_seen(self) -> set[str]:
+        return set(self._tasks)
+
+    def task(self, task_id: str) -> Task:
+        task = self.find_task(task_id)
+        if task is None:
+            raise Refused("not_found", f"there is no task {task_id}")
+        return task
+
+    def prefetch_keys(self, digests: Iterable[str]) -> None:
+        """Read ahead, so that a whole batch's claims cost one query."""
+        missing = [each for each in digests if each not in self._keys]
+        if missing:
+            self._keys.update(dict.fromkeys(missing))
+            self._keys.update(self.database.key_holders(self.connection, missing))
+
+    def key_holder(self, digest: str) -> str | None:
+        self.prefetch_keys([digest])
+        return self._keys[digest]
+
+    def limits(self, service: str) -> Limits:
+        return self.cache.limits[service][1]
+
+    def halt_on(self, operation: Operation) -> Halt | None:
+        halts, renamed = self.cache.halts.values(), self.cache.renamed_tools
+        return next((halt for halt in halts if halt.stops(operation, renamed)), None)
+
+    def quarantine(self) -> Quarantine | None:
+        """The one in force."""
+        latest = self.cache.quarantine
+        return latest if latest and latest.release is None else None
+
+    def revocation(self, actor: Actor, operation: Operation) -> Halt | None:
+        halts, renamed = self.cache.halts.values(), self.cache.renamed_tools
+        return next((halt for halt in halts if halt.revokes(actor, operation, renamed)), None)
+
+    # Recording
+
+    def begin(self, draft: Operation) -> Operation:
+        """Enter a new operation. Raises `Refused` if this gateway lacks a key that it needs."""
+        if draft.state not in TRANSITIONS[None]:
+            raise IllegalTransition(f"an operation cannot begin as {draft.state}")
+        self._check_key(draft)
+        operation = replace(
+            draft,
+            number=self.cache.seq + 1,
+            skew=self.cache.skew,
+            created_ms=self.now_ms,
+            updated_ms=self.now_ms,
+            settled_ms=self.now_ms if draft.ending else None,
+        )
+        self._append(events.Proposed(operation), operation.tenant, operation)
+        self._keep(operation)
+        if operation.ending:
+            self.settled.append(operation)
+        if operation.task_id and not operation.ending:
+            self._charge(operation.task_id, operation, Use(1, cost_micros=micros(operation.cost)))
+        return operation
+
+    def record(self, operation: Operation, event: events.Change) -> Operation:
+        """Change an operation, which must be the latest version of it."""
+        event = self._redacted(operation, event)
+        encrypted = getattr(event, "encrypted", None)
+        if encrypted and not self.takes_key(key_id_of(encrypted)):
+            event = replace(event, encrypted=None)  # what a target said is recorded all the same
+        changed = reducer.apply(operation, event, self.now_ms)
+        self._append(event, changed.tenant, changed)
+        self._keep(changed)
+        if changed.ending and not operation.ending:
+            self.settled.append(changed)
+        if changed.compensates and changed.may_have_effect != operation.may_have_effect:
+            self._note_undoing(changed, changed.compensates)
+        if isinstance(event, events.Waiting) and event.wait.reasons[0].code == "stale_evidence":
+            self.index_objections(changed)
+        if changed.task_id and (use := _use(operation, event, changed)):
+            self._charge(changed.task_id, changed, use)
+        if changed.ending and not operation.ending and changed.may_have_effect:
+            self._settled_with_effect(changed)
+            if changed.skew != self.cache.skew:
+                return self.record(changed, events.SkewNoted(self.cache.skew))
+        return changed
+
+    def _redacted(self, operation: Operation, event: _F) -> _F:
+        if operation.encrypted_arguments is None or self._redact is None:
+            return event
+        redacted: _F = self._redact(operation, event)
+        return redacted
+
+    def _note_undoing(self, compensation: Operation, original_id: str) -> None:
+        if original := self.find(original_id):
+            by = compensation.id if compensation.may_have_effect else None
+            self.record(original, events.Undoing(by))
+
+    def takes_key(self, key_id: str) -> bool:
+        """Whether a value may be stored under this data key. The first to be asked about wins."""
+        needed = queries.setting(DATA_KEY_SETTING, self.connection)
+        if needed is None:
+            self.put(schema.settings, [(DATA_KEY_SETTING, key_id)])
+        return needed in (None, key_id)
+
+    def depend_on_key(self, key_id: str, *, in_digests: bool = False) -> None:
+        """Raises `Refused` if the journal has another, so call it before anything is recorded."""
+        if not self.takes_key(key_id):
+            self.refuse_other_key(key_id)
+        if in_digests and self.cache.digests_key is None:
+            self.put(schema.settings, [(DIGESTS_SETTING, key_id)])
+            self.cache.digests_key = key_id
+
+    def refuse_other_key(self, key_id: str) -> None:
+        if (needed := queries.setting(DATA_KEY_SETTING, self.connection)) not in (None, key_id):
+            raise _other_key(needed, key_id)
+
+    def _check_key(self, draft: Operation) -> None:
+        needed, own = self.cache.digests_key, self._data_key
+        if own and draft.kind == "mutation" and needed not in (None, own.id):
+            raise _other_key(needed, own.id)  # it may be a repeat that only that key would show
+        if draft.encrypted_arguments:
+            names = draft.resource or "", draft.effect_key or ""
+            in_digests = any(each.startswith(KEYED) for each in names)
+            self.depend_on_key(key_id_of(draft.encrypted_arguments), in_digests=in_digests)
+
+    def index_objections(self, operation: Operation) -> None:
+        """Make it the one that later calls with its aim learn of objections from."""
+        for digest in dedup_keys.objections(operation):
+            self.set_key(digest, operation.id)
+
+    def begin_task(self, draft: Task) -> Task:
+        number, now_ms = self.cache.seq + 1, self.now_ms
+        task = replace(draft, number=number, created_ms=now_ms, updated_ms=now_ms)
+        return self._keep_task(task, task_events.Opened(task.id, task))
+
+    def record_of_task(self, event: task_events.Change) -> Task:
+        return self._keep_task(
+            task_events.apply(self.task(event.task_id), event, self.now_ms), event
+        )
+
+    def _charge(self, task_id: str, operation: Operation, use: Use) -> None:
+        hidden = bool(operation.redact and use.cost_micros)
+        fetched = bool(operation.fetched and use.cost_micros)
+        self.record_of_task(task_events.Charged(task_id, operation.id, use, hidden, fetched))
+
+    def _keep_task(self, task: Task, event: task_events.Opened | task_events.Change) -> Task:
+        self._append(event, task.tenant, None, task.id)
+        self._tasks[task.id] = task
+        self._changed_tasks.add(task.id)
+        return task
+
+    def note(self, operation: Operation, notes: Iterable[events.Note]) -> None:
+        """Add to an operation's story without changing it."""
+        for each in notes:
+            self._append(self._redacted(operation, each), operation.tenant, operation)
+
+    def announce(self, note: events.Note, tenant: str | None = None) -> int:
+        """Record something that belongs to no operation. Returns its sequence number."""
+        self._append(note, tenant, None)
+        return self.cache.seq
+
+    def set_key(self, digest: str, operation_id: str) -> None:
+        self._keys[digest] = self._new_keys[digest] = operation_id
+
+    def release_keys(self, held: Mapping[str, str]) -> None:
+        """Drop each claim that is still that operation's."""
+        pairs = tuple_(*schema.dedup_keys.c).in_(list(held.items()))
+        self.connection.execute(delete(schema.dedup_keys).where(pairs))
+        for digest, operation_id in held.items():
+            if self._keys.get(digest) == operation_id:
+                self._keys[digest] = None
+
+    def count(self, service: str, more: Totals) -> None:
+        self.cache.usage(service).add(self.connection, more)
+        self._used_services.add(service)
+
+    def put(self, table: Table, rows: list[Row]) -> None:
+        if rows:
+            self.database.put(self.connection, table, rows)
+
+    def set_limits(self, service: str, limits: Limits, by: str | None) -> Row:
+        """Returns the row to put, so that a thousand services cost one statement."""
+        version = self.cache.limits.get(service, (0, None))[0] + 1
+        self.cache.limits[service] = (version, limits)
+        self.announce(events.LimitsSet(service, version, limits, by))
+        self._freed_services.add(service)
+        return service, version, _encode(limits).decode()
+
+    def give_turns(self) -> None:
+        """Pass what was freed to the longest waiting. Runs after each command: nobody cuts in."""
+        while self._freed_services:
+            services, self._freed_services = self._freed_services, set()
+            queued = (
+                active for each in services for active in self.cache.holds[each].queue.values()
+            )
+            for active in sorted(queued, key=lambda active: active.number):
+                holds, limits = self.cache.holds[active.service], self.limits(active.service)
+                if active.group not in holds.slots and holds.full(limits):
+                    continue
+                if holds.obstacle(active, limits) is None:
+                    self.record(self.operation(active.id), events.TurnGiven())
+
+    def _keep(self, operation: Operation) -> None:
+        self._bytes += self.cache.large_rows.pop(operation.id, 0)
+        self.changed[operation.id] = operation
+        active: ActiveOperation | None = None
+        if operation.ending:
+            self.cache.operations.pop(operation.id, None)
+        else:
+            self.cache.operations[operation.id] = operation
+            active = as_active(operation)
+        former = self.cache.set_active(operation.id, active)
+        if former and (
+            (former.holds_resource and not (active and active.holds_resource))
+            or (former.holds_slot and not (active and active.holds_slot))
+        ):
+            self._freed_services |= {
+                former.service,
+                *self.cache.resources.services_waiting(former),
+            }
+
+    def _settled_with_effect(self, operation: Operation) -> None:
+        if operation.reopened:
+            return
+        spent = Totals(self.now_ms, settled=1, cost_micros=micros(operation.cost))
+        self.count(operation.service, spent)
+        if resource := resource_key(operation):
+            self.cache.usage(operation.service).unwritten_touches.add(resource)
+        if not (operation.released or operation.compensated_by):  # else its successor came later
+            for lock in locks_of(operation):
+                self.set_key(dedup_keys.last_change(*lock), operation.id)
+        original = self.find(operation.predecessor) if operation.predecessor else None
+        if original is None:
+            return
+        if operation.compensates and operation.state is State.OUTCOME_VERIFIED:
+            self.record(original, events.Compensated(operation.id))
+        elif not original.ending:
+            self.record(original, events.Released(operation.id))
+
+    def _append(
+        self,
+        event: events.Event,
+        tenant: str | None,
+        operation: Operation | None,
+        task_id: str | None = None,
+    ) -> None:
+        cache = self.cache
+        cache.seq += 1
+        self.recorded.append((event, operation))
+        event_type, data = str(event.__struct_config__.tag), _encode(event)
+        if self._data_key and (isinstance(event, _FETCHED) or (operation and operation.fetched)):
+            # An agent is shown this event's hash, and not all of its data or the salt.
+            salt = self._data_key.digest(cache.hash.encode())[:32]
+            data = b'%b,"salt":"%b"}' % (data[:-1], salt.encode())
+        self._bytes += len(data)
+        number, operation_id, state = (
+            (operation.number, operation.id, operation.state.value) if operation else (None,) * 3
+        )
+        heading = (cache.seq, self.now_ms, event_type, tenant)
+        cache.hash = chain.link(cache.hash, *heading, operation_id, state, sha256(data).hexdigest())
+        about = (number, operation_id, task_id, state)
+        self._events.append((*heading, *about, data.decode(), cache.hash))
+
+    def flush(self) -> None:
+        unsettled = self.cache.unsettled
+        totals: list[Row] = []
+        touches: list[Row] = []
+        for service in sorted(self._used_services):
+            usage = self.cache.usage(service)
+            now = usage.latest(self.connection)
+            cost = str(now.cost_micros)
+            totals.append((service, now.at_ms, now.settled, cost, now.first_attempts, now.retries))
+            touches += [(service, each, now.at_ms) for each in sorted(usage.unwritten_touches)]
+            usage.unwritten_touches.clear()
+        tables: dict[Table, list[Row]] = {
+            schema.events: self._events,
+            schema.operations: [
+                operation_row(op, unsettled.get(op.id)) for op in self.changed.values()
+            ],
+            schema.tasks: [task_row(self._tasks[each]) for each in self._changed_tasks],
+            schema.dedup_keys: list(self._new_keys.items()),
+            schema.usage: totals,
+            schema.touches: touches,
+        }
+        for _, operation_id, *_, active, document in tables[schema.operations]:
+            if active and len(document) > _LARGE_ROW_BYTES:
+                self.cache.large_rows[operation_id] = len(document)
+        if written := {table: rows for table, rows in tables.items() if rows}:
+            self.database.put_all(self.connection, written)
+
+
+def _other_key(needed: str | None, own: str) -> Refused:
+    return Refused(
+        "wrong_state",
+        f"the journal needs data key {needed}, and this gateway has {own}: name a copy of the "
+        "journal's key in `journal.data_key_file` on every replica, and start this one again",
+    )
+
+
+def _use(before: Operation, event: events.Change, after: Operation) -> Use | None:
+    """What a change to an operation takes from its task's budget, or gives back."""
+    attempts = int(isinstance(event, events.AttemptStarted))
+    if isinstance(event, events.AttemptFinished) and event.withheld:
+        attempts = -1
+    returned = micros(after.cost) if after.ended_with_nothing and not before.ending else 0
+    return Use(attempts=attempts, cost_micros=-returned) if attempts or returned else None

@@ -1,0 +1,140 @@
+"""Sliding windows, at a cost that does not grow with history.
+
+A window holds every unsettled operation, however old, and those that settled with an effect inside
+it. An effect falls between admission and settling, so no stretch of that length can see more than
+the limit, however long an operation waited. One that ends with nothing applied leaves no trace.
+
+The settled part is the difference of two running totals. A total read earlier can only overstate
+it, so the database is asked again only when that overstatement would refuse something.
+"""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from effectgate_journal.model.holds import ActiveOperation, Holds
+from effectgate_journal.model.limits import RetryBudget, Window, micros
+from effectgate_journal.storage import schema
+
+
+class Totals(NamedTuple):
+    at_ms: int = 0
+    settled: int = 0
+    cost_micros: int = 0
+    first_attempts: int = 0
+    retries: int = 0
+
+
+class Usage:
+    """One service's running totals. Rows not yet written are dated now, so inside any window."""
+
+    def __init__(self, service: str) -> None:
+        self._service = service
+        self._latest: Totals | None = None
+        self._floors: dict[int, Totals] = {}
+        self._resources_seen: dict[int, tuple[int, int]] = {}
+        self.unwritten_touches: set[str] = set()
+
+    def forget_latest(self) -> None:
+        self._latest = None
+
+    def latest(self, connection: Connection) -> Totals:
+        if self._latest is None:
+            self._latest = self._at(connection, 2**62)
+        return self._latest
+
+    def add(self, connection: Connection, more: Totals) -> None:
+        now = self.latest(connection)
+        self._latest = Totals(
+            max(now.at_ms, more.at_ms),
+            now.settled + more.settled,
+            now.cost_micros + more.cost_micros,
+            now.first_attempts + more.first_attempts,
+            now.retries + more.retries,
+        )
+
+    def admits(
+        self,
+        connection: Connection,
+        window: Window,
+        holds: Holds,
+        active: ActiveOperation,
+        now_ms: int,
+    ) -> bool:
+        if window.measure == "resources":
+            return self._admits_resource(connection, window, holds, active, now_ms)
+        is_cost = window.measure == "cost"
+        wanted = int(active.cost_micros) if is_cost else 1
+        room = (micros(window.limit) if is_cost else window.limit) - wanted
+        if wanted == 0 or self._held(connection, window, holds) <= room:
+            return True
+        return self.used(connection, window, holds, now_ms) <= room
+
+    def used(self, connection: Connection, window: Window, holds: Holds, now_ms: int) -> int:
+        """Exactly what the window holds now; a cost is in millionths."""
+        if window.measure == "resources":
+            return len(self._resources(connection, window, now_ms) | holds.on_resource.keys())
+        self._floors[window.per_ms] = self._at(connection, now_ms - window.per_ms)
+        return self._held(connection, window, holds)
+
+    def _held(self, connection: Connection, window: Window, holds: Holds) -> int:
+        latest, floor = self.latest(connection), self._floors.get(window.per_ms, Totals())
+        if window.measure == "cost":
+            return holds.cost_micros + latest.cost_micros - floor.cost_micros
+        return holds.count + latest.settled - floor.settled
+
+    def _admits_resource(
+        self,
+        connection: Connection,
+        window: Window,
+        holds: Holds,
+        active: ActiveOperation,
+        now_ms: int,
+    ) -> bool:
+        if active.resource is None or active.resource in holds.on_resource:
+            return True
+        seen, settled_then = self._resources_seen.get(window.per_ms, (0, 0))
+        at_most = seen + self.latest(connection).settled - settled_then + len(holds.on_resource)
+        if at_most < window.limit:
+            return True
+        touched = self._resources(connection, window, now_ms)
+        return active.resource in touched or len(touched | holds.on_resource.keys()) < window.limit
+
+    def _resources(self, connection: Connection, window: Window, now_ms: int) -> set[str]:
+        """No more rows than the limit has let in, however long the history."""
+        touches = schema.touches.c
+        recent = select(touches.resource).where(
+            touches.service == self._service, touches.at_ms > now_ms - window.per_ms
+        )
+        touched = set(connection.scalars(recent)) | self.unwritten_touches
+        self._resources_seen[window.per_ms] = (len(touched), self.latest(connection).settled)
+        return touched
+
+    def retries(self, connection: Connection, budget: RetryBudget, now_ms: int) -> tuple[int, int]:
+        """How many retries the budget's window has seen, and how many it allows."""
+        latest, floor = self.latest(connection), self._at(connection, now_ms - budget.per_ms)
+        earned = int(budget.ratio * (latest.first_attempts - floor.first_attempts))
+        return latest.retries - floor.retries, max(budget.minimum, earned)
+
+    def frees_in_ms(self, connection: Connection, window: Window, now_ms: int) -> int | None:
+        """When the oldest settled operation leaves the window, if it holds any."""
+        rows = schema.usage.c
+        start_ms = now_ms - window.per_ms
+        oldest_ms = connection.scalar(
+            select(rows.at_ms)
+            .where(rows.service == self._service, rows.at_ms > start_ms)
+            .where(rows.settled > self._at(connection, start_ms).settled)
+            .order_by(rows.at_ms)
+            .limit(1)
+        )
+        return None if oldest_ms is None else int(oldest_ms) - start_ms
+
+    def _at(self, connection: Connection, at_ms: int) -> Totals:
+        rows = schema.usage.c
+        row = connection.execute(
+            select(rows.at_ms, rows.settled, rows.cost_micros, rows.first_attempts, rows.retries)
+            .where(rows.service == self._service, rows.at_ms <= at_ms)
+            .order_by(rows.at_ms.desc())
+            .limit(1)
+        ).first()
+        return Totals(row[0], row[1], int(row[2]), row[3], row[4]) if row else Totals()

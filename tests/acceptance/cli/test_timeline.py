@@ -1,0 +1,62 @@
+"""Every event that the journal can record reads as a sentence."""
+
+from typing import get_args
+
+import pytest
+from msgspec import inspect
+
+from effectgate.views.timeline import sentence, story
+from effectgate_journal.model import events
+
+
+def event(kind, data, at="2027-01-04T09:30:00.000Z"):
+    return {"type": kind, "data": data, "at": at}
+
+
+def samples(kind):
+    """Values with only their required fields: one, or one for each choice of a literal."""
+    match kind:
+        case inspect.StructType():
+            fields = {each.name: samples(each.type) for each in kind.fields if each.required}
+            most = max(map(len, fields.values()), default=1)
+            return [{name: of[n % len(of)] for name, of in fields.items()} for n in range(most)]
+        case inspect.LiteralType():
+            return list(kind.values)
+        case inspect.UnionType():
+            return [value for each in kind.types for value in samples(each)]
+        case inspect.VarTupleType():
+            return [[each] for each in samples(kind.item_type)]
+        case inspect.DictType():
+            return [{"phase": "propose", "principal": {"subject": "s"}}]
+        case inspect.BoolType():
+            return [True, False]
+        case inspect.NoneType():
+            return [None]
+        case inspect.IntType() | inspect.FloatType():
+            return [1]
+    return ["text"]
+
+
+# The gateway gives `proposed` a shape of its own, which the test of `explain` reads.
+FACTS = [each for each in get_args(events.Event) if each is not events.Proposed]
+
+
+@pytest.mark.parametrize("fact", FACTS, ids=lambda of: of.__name__)
+def test_each_fact_has_a_sentence_that_needs_no_optional_field(event):
+    kind = inspect.type_info(event)
+    for data in samples(kind):
+        assert not sentence(event(kind.tag, data)).startswith(f"{kind.tag}: "), "add it to story.py"
+
+
+def test_an_event_from_a_later_release_is_still_shown():
+    assert sentence(event("teleported", {"to": "Mars"})) == 'teleported: {"to": "Mars"}'
+    assert sentence(event("resolved", {"finding": "new"})) == 'resolved: {"finding": "new"}'
+
+
+def test_a_run_of_the_same_sentence_is_told_once():
+    events = [
+        event("turn_given", {}, "1"),
+        event("turn_given", {}, "2"),
+        event("verified", {}, "3"),
+    ]
+    assert [(line.at, line.times) for line in story(events)] == [("1", 2), ("3", 1)]

@@ -1,7 +1,0 @@
-"""The examples of docs/reference/drills.md, so that what is tested is what is shown."""
-
-import re
-from pathlib import Path
-
-PAGE = (Path(__file__).parents[2] / "docs/reference/drills.md").read_text()
-OWN_DRILL, CONTRACT = re.findall(r"(?s)```yaml\n(.*?)```", PAGE)

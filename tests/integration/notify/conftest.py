@@ -1,0 +1,11 @@
+from contextlib import closing
+
+import pytest
+
+from tests.integration.notify.inbox import Inbox
+
+
+@pytest.fixture
+def inbox():
+    with closing(Inbox()) as made:
+        yield made
