@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from random import Random
 
+from effectgate.engine.driver import Driver
 from effectgate.runtime.open_target import OpenTarget
 from effectgate.runtime.replica import Replica
 from effectgate.runtime.runtime import Runtime
@@ -25,7 +26,7 @@ _BETWEEN_STALLS_S = 6.0
 """Two stalls within one call would look to the engine like an adapter that hangs."""
 
 
-class _Core(Runtime):
+class _Runtime(Runtime):
     async def commit(self, command, size_bytes=0):
         try:
             return await super().commit(command, size_bytes)
@@ -68,8 +69,8 @@ class Gateway:
             world.reached, self.link, clock.monotonic_s, witness=_Witness(world), data_key=_DATA_KEY
         )
         journal._clock = clock
-        self.runtime = _Core(journal, self._setup(variant), Random(f"{world.seed} {name}"))
-        self._replica = Replica(self.runtime, name)
+        self.runtime = _Runtime(journal, self._setup(variant), Random(f"{world.seed} {name}"))
+        self._replica = Replica(self.runtime, name, Driver)
         self.process.create_task(self._start())
 
     @property
@@ -81,7 +82,7 @@ class Gateway:
         real = configs.opened(variant)
         targets = real.config.targets
         lines = {name: OpenTarget(each, Wire(self, each), ()) for name, each in targets.items()}
-        return replace(real, policy=_Policy(self, variant), lines=lines)
+        return replace(real, policy=_Policy(self, variant), targets=lines)
 
     async def _start(self):
         try:

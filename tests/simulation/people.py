@@ -8,7 +8,7 @@ from random import Random
 
 from effectgate.admin import upkeep
 from effectgate.engine import access, admit, operator_actions
-from effectgate.interface import controls
+from effectgate.interface import calls, controls
 from effectgate.payloads.manifests import actor_of
 from tests.simulation import api, tight
 from tests.simulation.configs import ROLES, TOOLS
@@ -78,7 +78,7 @@ class People:
         return call and call.answer
 
     async def _proposing(self, who, proposal, wait_s):
-        request = partial(admit.propose, proposal=replace(proposal, waits=wait_s > 0))
+        request = partial(calls.propose, proposal=replace(proposal, waits=wait_s > 0))
         return await self.call(who, "propose", proposal, request, wait_s)
 
     async def _propose(self):

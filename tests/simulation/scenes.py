@@ -511,7 +511,7 @@ async def clock_goes_back_into_a_lease_that_was_ended(stage):
     await asyncio.sleep(2 * configs.LEASE_MS / 1000)
     world.clock.jump(-3 * configs.LEASE_MS)
     await asyncio.sleep(0.6)
-    async with late._replica._beating:  # its next heartbeat is slow to come
+    async with late._replica._leases._beating:  # its next heartbeat is slow to come
         late.process.thaw()
         for each in others:
             each.serving = False

@@ -7,7 +7,7 @@ import pytest
 from effectgate.engine import admit
 from effectgate.runtime.drift import DriftWatch
 from effectgate_adapters import ToolsUnavailable
-from effectgate_journal.commands import admission
+from effectgate_journal.rules import admission
 from tests.simulation.scripts import BOT, call, play
 
 

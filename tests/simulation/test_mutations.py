@@ -8,22 +8,21 @@ import pytest
 from msgspec import structs
 
 from effectgate.engine import access, admit, dispatch, driver, next_action, send, validate, waiting
-from effectgate.engine.authorize import Allowed
 from effectgate.runtime import large_results
-from effectgate.runtime.runtime import Runtime
+from effectgate.runtime.permits import SendPermits
 from effectgate.runtime.watches import Watches
 from effectgate.views import statuses, summary
 from effectgate_adapters import Outcome
 from effectgate_adapters.http import request
 from effectgate_journal import backups
-from effectgate_journal.commands import answers, carry_over, operator_actions, restoring
-from effectgate_journal.commands import dispatch as committing
+from effectgate_journal.commands import admission, answers, carry_over, operator_actions, restoring
 from effectgate_journal.commands.admission import Deny
 from effectgate_journal.model import events, reducer
 from effectgate_journal.model.holds import Holds
 from effectgate_journal.model.operation import NO_SKEW, Operation, Reason, Step, Stop
 from effectgate_journal.model.states import State
-from effectgate_journal.rules import duplicates, follow_ups, post_restore, resending, turns
+from effectgate_journal.rules import authority, duplicates, follow_ups, post_restore, resending
+from effectgate_journal.rules.authority import Allowed
 from effectgate_journal.storage import clock
 from effectgate_journal.storage.transaction import Transaction
 from effectgate_journal.storage.usage import Usage
@@ -51,21 +50,21 @@ def breaks(promise, *, seed=None, scene=None):
 
 @breaks("intent first", seed=0)
 def sending_while_the_attempt_commits(patch):
-    def ticketed(runtime, attempt_id, ticket, real=Runtime.ticketed):
-        if prepared := ticket.prepared:
-            asyncio.ensure_future(ticket.setup.lines[prepared.target].send(prepared.request, 1))  # noqa: RUF006
-        return real(runtime, attempt_id, ticket)
+    def issued(permits, attempt_id, permit, real=SendPermits.issued):
+        if prepared := permit.request:
+            asyncio.ensure_future(permit.setup.targets[prepared.target].send(prepared.request, 1))  # noqa: RUF006
+        return real(permits, attempt_id, permit)
 
-    patch(Runtime, "ticketed", ticketed)
+    patch(SendPermits, "issued", issued)
 
 
 @breaks("current authority", seed=0)
 def trusting_the_decision_made_at_admission(patch):
-    async def remembered(setup, operation, *_):
+    async def remembered(operation, *_):
         approvers = frozenset(each.approver.subject for each in operation.approvals)
         return Allowed(operation.approvals_required, approvers)
 
-    patch(dispatch, "current_authority", remembered)
+    patch(authority, "authorize", remembered)
 
 
 @breaks("what was approved runs", seed=1)
@@ -84,8 +83,7 @@ def counting_withdrawn_and_expired_approvals(patch):
 
 @breaks("no blind repeat", seed=0)
 def resending_whatever_the_contract(patch):
-    for module in resending, committing:
-        patch(module, "may_send", lambda *_: True)
+    patch(resending, "may_send", lambda *_: True)
 
 
 @breaks("no blind repeat", seed=2)
@@ -372,7 +370,8 @@ def staying_verified_whatever_the_probes_say_now(patch):
 
 @breaks(UNDOING, scene=scenes.compensation_while_the_target_is_at_work)
 def undoing_what_can_still_land(patch):
-    patch(follow_ups, "may_land_until_ms", lambda *_: 0)
+    for module in follow_ups, resending:
+        patch(module, "may_land_until_ms", lambda *_: 0)
 
 
 @breaks(UNDOING, scene=scenes.compensation_after_a_later_change)
@@ -387,7 +386,7 @@ def calling_an_undone_operation_a_success(patch):
 
 @breaks(SUCCESS, scene=scenes.undoing_made_before_the_original_was_sent)
 def adopting_an_undoing_that_came_first(patch):
-    for module in duplicates, follow_ups:
+    for module in duplicates, admission:
         patch(module, "was_sent_after", lambda later, earlier: later.number > earlier.number)
 
 
@@ -407,7 +406,7 @@ def trusting_the_clock(patch):
 @breaks(REPEAT, scene=scenes.clock_goes_back_while_two_calls_wait)
 def ordering_two_calls_by_the_clock(patch):
     patch(
-        duplicates, "_had_ended", lambda _, earlier, later: later.created_ms >= earlier.settled_ms
+        Transaction, "had_ended", lambda _, earlier, later: later.created_ms >= earlier.settled_ms
     )
 
 
@@ -443,7 +442,7 @@ def trusting_a_journal_that_is_behind_its_witness(patch):
 
 @breaks(REPEAT, scene=scenes.send_that_the_backup_has_forgotten)
 def doubting_nothing_after_a_restore(patch):
-    patch(reducer, "_doubted", lambda operation, *_: operation)
+    patch(reducer, "_restored", lambda operation, *_: operation)
 
 
 @breaks(REPEAT, scene=scenes.forgotten_repeat_then_the_call_again)
@@ -458,7 +457,7 @@ def believing_after_a_restore_that_the_caller_still_waits(patch):
 
 @breaks("limits are the service's", scene=scenes.restore_while_two_services_meet_on_a_resource)
 def taking_no_turns_after_a_restore(patch):
-    patch(turns, "wait_for_a_turn", lambda *_: None)
+    patch(post_restore, "wait_for_a_turn", lambda *_: None)
 
 
 @breaks(NOTHING, scene=scenes.clock_goes_back_between_a_backup_and_its_restore)

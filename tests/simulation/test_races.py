@@ -140,10 +140,10 @@ def test_pause_before_a_rest_does_not_lose_the_time_to_ask_again(monkeypatch):
             move = real(*arguments)
             if isinstance(move, Sleep) and arguments[0].wait:
                 world.clock.now_s += 0.25
-                monkeypatch.setattr(driver, "next_move", real)
+                monkeypatch.setattr(driver, "next_action", real)
             return move
 
-        monkeypatch.setattr(driver, "next_move", pausing)
+        monkeypatch.setattr(driver, "next_action", pausing)
         operation = await call(world, people, "ship", 10)
         world.policy_down_until_s = inf
         await until(world, operation, lambda op: op.wait)
@@ -179,7 +179,7 @@ def test_call_still_being_judged_when_its_gateway_stops_commits_no_attempt(monke
         proposal = Proposal("mail", {"name": "a", "amount": 10, "region": "eu"})
         proposing = asyncio.ensure_future(people.propose(BOT, proposal))
         await asyncio.sleep(0.1)
-        gateway = next(each for each in world.serving() if each.runtime.admitting)
+        gateway = next(each for each in world.serving() if each.runtime.load.admitting)
         gateway.stop(grace_s=0.1, exit_s=3)
         await proposing
         assert world.calls[-1].refusal == "journal_unavailable"

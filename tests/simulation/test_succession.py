@@ -121,14 +121,14 @@ def test_resend_after_a_restore_counts_the_target_s_memory_from_the_forgotten_se
 def before_recording(monkeypatch, kind, meddle):
     """Someone acts between the target's answer and its commit, once."""
 
-    async def insist(runtime, operation, command, real=Runtime.insist):
+    async def commit_with_retry(runtime, operation, command, real=Runtime.commit_with_retry):
         if isinstance(command, kind):
-            monkeypatch.setattr(Runtime, "insist", real)
+            monkeypatch.setattr(Runtime, "commit_with_retry", real)
             await meddle()
             await real(runtime, operation, command)  # as if its acknowledgement were lost
         await real(runtime, operation, command)
 
-    monkeypatch.setattr(Runtime, "insist", insist)
+    monkeypatch.setattr(Runtime, "commit_with_retry", commit_with_retry)
 
 
 def test_failed_probe_is_kept_when_a_revalidation_overtakes_it(monkeypatch):
@@ -178,7 +178,7 @@ def test_handoff_after_a_restore_names_every_step_that_a_finding_must_cover():
 
 
 def test_lookup_for_a_finding_counts_though_it_is_just_like_the_last_one(monkeypatch):
-    async def insist(runtime, operation, command, real=Runtime.insist):
+    async def commit_with_retry(runtime, operation, command, real=Runtime.commit_with_retry):
         if isinstance(command, RecordLookup) and command.looked_up.checks_finding:
             # One that began just before the finding was filed, in the same millisecond.
             earlier = structs.replace(command.looked_up, checks_finding=False)
@@ -187,7 +187,7 @@ def test_lookup_for_a_finding_counts_though_it_is_just_like_the_last_one(monkeyp
 
     async def script(world, people):
         operation = await in_doubt(world, people, "undo")
-        monkeypatch.setattr(Runtime, "insist", insist)
+        monkeypatch.setattr(Runtime, "commit_with_retry", commit_with_retry)
         await people.act(ROOT, "resolve", operation)
         await until(world, operation, lambda op: op.ending)
 

@@ -94,7 +94,7 @@ async def parse_body(
 
 def _reserve(request: Request, caller: Principal | None, size_bytes: int) -> None:
     runtime: Runtime = request.app.state.runtime
-    budget = runtime.bodies if caller else runtime.forms
+    budget = runtime.load.bodies if caller else runtime.load.forms
     share = request.scope[HOLDER], caller and (caller.tenant, caller.subject), size_bytes
     if not budget.fits(*share):
         raise over_budget()

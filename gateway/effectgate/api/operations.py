@@ -11,6 +11,7 @@ from effectgate.api.context import Visiting, context_of
 from effectgate.api.openapi import KEY, WAIT, described
 from effectgate.api.paging import DEFAULT_LIMIT, ONE_PAGE, Cursor, Limit, Tenant
 from effectgate.engine import access, admit
+from effectgate.interface import calls
 from effectgate.views import documents, listing
 from effectgate_journal.model.states import State
 from effectgate_journal.storage.queries import Filter
@@ -51,7 +52,7 @@ async def propose(context: Visiting) -> Response:
     """Ask for a tool to be called. Hanging up cancels nothing."""
     body, key = await context.body(bodies.Proposal), await context.idempotency_key()
     proposal = _proposal(body, key, waits=context.wait_s(DEFAULT_WAIT_S) > 0)
-    admission = await admit.propose(context.runtime, context.caller, proposal)
+    admission = await calls.propose(context.runtime, context.caller, proposal)
     return await outcome_answer(context, admission.operation, admission.replayed, is_call=True)
 
 
@@ -64,7 +65,7 @@ async def propose_directly(request: Request) -> Response:
 async def dry_run(context: Visiting) -> Response:
     """See the manifest and the decision that a proposal would get. Nothing is sent or held."""
     proposal = _proposal(await context.body(bodies.Proposal))
-    return answer(await admit.dry_run(context.runtime, context.caller, proposal))
+    return answer(await calls.dry_run(context.runtime, context.caller, proposal))
 
 
 @router.get("/operations", **described(wire.Page[wire.Operation], "forbidden"))

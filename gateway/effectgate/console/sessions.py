@@ -75,10 +75,10 @@ async def signed_in(runtime: Runtime, key: Key) -> Principal:
 
 def _remember(runtime: Runtime, key: Key, person: Principal) -> None:
     party.set((person.tenant, person.subject))
-    runtime.sessions.pop(key.session_id, None)
-    runtime.sessions[key.session_id] = person
-    if len(runtime.sessions) > _MOST_REMEMBERED:
-        del runtime.sessions[next(iter(runtime.sessions))]
+    runtime.load.sessions.pop(key.session_id, None)
+    runtime.load.sessions[key.session_id] = person
+    if len(runtime.load.sessions) > _MOST_REMEMBERED:
+        del runtime.load.sessions[next(iter(runtime.load.sessions))]
 
 
 async def sign_out(runtime: Runtime, key: Key) -> None:

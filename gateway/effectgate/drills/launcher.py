@@ -6,7 +6,9 @@ nothing of this module, so no route, setting or variable of `effectgate serve` c
 
 import multiprocessing
 import os
+import runpy
 import signal
+import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -51,8 +53,6 @@ def launch(
     argv: Sequence[str], log_file: Path, env: Mapping[str, str], points: Sequence[FailurePoint]
 ) -> None:
     """Become `effectgate ARGV`, in the log's folder."""
-    from effectgate.cli import app
-
     os.chdir(log_file.parent)
     os.environ.clear()
     os.environ.update(env)
@@ -62,7 +62,8 @@ def launch(
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if points:
         _plant(points)
-    app(list(argv), prog_name="effectgate")
+    sys.argv = ["effectgate", *argv]
+    runpy.run_module("effectgate", run_name="__main__")
 
 
 def _end_with_parent() -> None:

@@ -151,11 +151,11 @@ async def journal_refusal(
     """A refusal stands whether or not the journal could take it."""
     if refusal.refusal_id:
         return
-    if not runtime.refusal_quota.has_room(caller, runtime.now_ms()):
-        runtime.refusal_quota.skip(caller)
+    if not runtime.load.refusals.has_room(caller, runtime.now_ms()):
+        runtime.load.refusals.skip(caller)
         REFUSALS.labels(refusal.code).inc()
         return
-    runtime.refusal_quota.charge(caller, runtime.now_ms())
+    runtime.load.refusals.charge(caller, runtime.now_ms())
     hide = runtime.setup.credentials()  # a refusal may quote what its caller typed
     event = events.RequestRefused(
         runtime.new_id("ref"),
@@ -163,7 +163,7 @@ async def journal_refusal(
         Reason(refusal.code, hide(str(refusal))[:_LONGEST_MESSAGE]),
         tool and hide(tool)[:_LONGEST_NAME],
         about.id if about else None,
-        runtime.refusal_quota.take_skipped(caller),
+        runtime.load.refusals.take_skipped(caller),
     )
     command = Refuse(about.tenant if about else caller.tenant, event, tuple(notes or ()))
     with suppress(JournalUnavailable):

@@ -1,19 +1,19 @@
-"""Letting a call in: check its arguments, build its manifest, decide, and commit the intent."""
+"""Admitting a call: check its arguments, build its manifest, ask the policy, and commit it.
+
+If nothing stands in its way, its first attempt is committed in the same transaction.
+"""
 
 import asyncio
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from effectgate import wire
 from effectgate.config import ExpressionError, InvalidArguments, Prepared, Tool
 from effectgate.engine import access
-from effectgate.engine.decisions import as_recorded, decide, policy_unavailable
+from effectgate.engine.authorize import AtAdmission, intent_for
+from effectgate.engine.decisions import as_recorded, decide, policy_required
 from effectgate.engine.policy_input import first_phase, policy_input
 from effectgate.engine.shedding import shed_flood
 from effectgate.engine.ungranted import effort_for
@@ -26,25 +26,20 @@ from effectgate.payloads.redaction import NO_ARGUMENT, carries_mask, protected, 
 from effectgate.runtime.aside import aside
 from effectgate.runtime.byte_budget import footprint
 from effectgate.runtime.pacing import give_way
-from effectgate.runtime.runtime import Runtime, Stage, Ticket
+from effectgate.runtime.permits import SendPermit
+from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.runtime.setup import Setup
 from effectgate.telemetry.spans import current_trace, span
-from effectgate.views import documents
 from effectgate_adapters import ToolsUnavailable
 from effectgate_journal.commands.admission import Admission, Admit, Deny
 from effectgate_journal.commands.answers import OweAnswer
-from effectgate_journal.commands.dispatch import Intent
 from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.model import events
-from effectgate_journal.model.operation import Json, Operation
+from effectgate_journal.model.operation import Json, Operation, Reason, Wait
+from effectgate_journal.rules.authority import Allowed, authorize
 from effectgate_journal.rules.duplicates import Candidate, PossibleDuplicate, Recheck
 from effectgate_journal.storage import queries
-from effectgate_policies import PolicyUnavailable
 
-_MOST_ADMITTING = 1000
-"""Proposals being judged at once. More could not be committed before their callers gave up."""
-_ONE_CALLERS_SHARE = 0.8
-_OF_EARLIER = ("summary", "result")
 _CARRIES_MASK = (
     f"the arguments hold {REDACTED}, which stands in a result for a masked value, and would "
     "replace that value at the target. Leave that part out of the change. If it is no secret, the "
@@ -85,27 +80,11 @@ async def propose(runtime: Runtime, caller: Principal, proposal: Proposal) -> Ad
         raise JournalUnavailable(_SHUTTING_DOWN)
     if not (proposal.compensates or proposal.repeat_of):  # these need no place of their own
         await shed_flood(runtime, caller, proposal.tool)
-    with _place(runtime, caller):
+    with runtime.load.admission(caller):
         admission = await _propose(runtime, caller, proposal)
     if admission.replayed:
         return Admission(await access.renew_proposer(runtime, caller, admission.operation), True)
     return admission
-
-
-@contextmanager
-def _place(runtime: Runtime, caller: Principal) -> Iterator[None]:
-    """Costly checks can keep a caller's places for minutes, so no caller may have them all."""
-    party = caller.tenant, caller.subject
-    has_its_share = runtime.admitting_by[party] >= _MOST_ADMITTING * _ONE_CALLERS_SHARE
-    if has_its_share or runtime.admitting >= _MOST_ADMITTING:
-        raise Refused("queue_full", "this gateway is overloaded", retry_after_ms=1000)
-    runtime.admitting += 1
-    runtime.admitting_by[party] += 1
-    try:
-        yield
-    finally:
-        runtime.admitting -= 1
-        runtime.admitting_by -= Counter([party])
 
 
 async def _propose(runtime: Runtime, caller: Principal, proposal: Proposal) -> Admission:
@@ -120,35 +99,27 @@ async def _propose(runtime: Runtime, caller: Principal, proposal: Proposal) -> A
                 runtime, _still(runtime, caller), proposal, recheck
             )
     except Refused as refusal:
-        if isinstance(refusal, PossibleDuplicate):
-            shown = documents.operation(runtime, refusal.earlier, caller)
-            refusal.details = {name: value for name, value in shown.items() if name in _OF_EARLIER}
         if proposal.fetched and not access.oversees(caller):  # a policy may quote arguments
             refusal.args = (redacted(proposal.arguments, proposal.fetched)[1](str(refusal)),)
         if refusal.refusal_id:
-            runtime.refusal_quota.charge(caller, runtime.now_ms())
+            runtime.load.refusals.charge(caller, runtime.now_ms())
         await access.journal_refusal(runtime, caller, refusal, tool=proposal.tool)
         raise
     return admission
 
 
-async def dry_run(runtime: Runtime, caller: Principal, proposal: Proposal) -> wire.DryRun:
+async def dry_run(
+    runtime: Runtime, caller: Principal, proposal: Proposal
+) -> tuple[Operation, events.Decision]:
+    """The draft that the call would become and the policy's decision. Nothing is recorded."""
     setup = runtime.setup
-    with _place(runtime, caller):
+    with runtime.load.admission(caller):
         tool, draft, _ = await _draft(runtime, setup, caller, proposal)
         await _first_request(runtime, setup, caller, tool, draft)
     await give_way(len(draft.manifest))
-    try:
-        asked = policy_input(first_phase(draft), caller, draft, runtime.now_ms(), runtime.data_key)
-        decision = as_recorded(await setup.policy.decide(asked))
-    except PolicyUnavailable as error:
-        raise policy_unavailable(error) from None
-    halts = await runtime.journal.database.read(partial(queries.halts_on, draft))
-    bars = [halt.as_reason for halt in halts]
-    latest = await runtime.journal.database.read(queries.quarantine)
-    if latest and latest.release is None and draft.kind == "mutation":
-        bars.append(latest.as_reason)
-    return documents.dry_run(draft, runtime.data_key, decision, bars)
+    asked = policy_input(first_phase(draft), caller, draft, runtime.now_ms(), runtime.data_key)
+    with policy_required():
+        return draft, as_recorded(await setup.policy.decide(asked))
 
 
 async def _admit_under_one_setup(
@@ -172,17 +143,18 @@ async def _admit(
     prepared = await _first_request(runtime, setup, caller, tool, draft)
     await give_way(len(draft.manifest))
     notes: list[events.Note] = []
-    try:
-        asked = policy_input(first_phase(draft), caller, draft, runtime.now_ms(), runtime.data_key)
+    asked = policy_input(first_phase(draft), caller, draft, runtime.now_ms(), runtime.data_key)
+    with policy_required():
         decision = await decide(setup, asked, notes)
-        may_send = compared and decision.allow and not decision.approvals_required
-        if may_send and (setup.policy.custom or setup.shadow) and draft.kind == "mutation":
-            asked = policy_input("dispatch", caller, draft, runtime.now_ms(), runtime.data_key)
-            second = await decide(setup, asked, notes)
-            may_send = second.allow and not second.approvals_required
-    except PolicyUnavailable as error:
-        raise policy_unavailable(error) from None
-    if runtime.stage is Stage.STOPPED:  # nobody would send it, and it would be left in doubt
+    allowed = None
+    if compared and decision.allow and not decision.approvals_required:
+        known = AtAdmission(setup, runtime.data_key, draft, runtime.now(), notes, caller, decision)
+        match await authorize(draft, known.now, known):
+            case Allowed(approvals_required=0) as verdict:
+                allowed = verdict
+            case Wait(reasons=[Reason("policy_unavailable", message)]):
+                raise Refused("policy_unavailable", message, retry_after_ms=1000)
+    if runtime.stage is Stage.STOPPED:  # nobody would send it, so its outcome would be unknown
         raise JournalUnavailable(_SHUTTING_DOWN)
     if setup is not runtime.setup:
         return None
@@ -192,27 +164,20 @@ async def _admit(
         return Candidate(draft, key, tool.repeat_window_ms, alias, goes_elsewhere, recheck)
 
     refusal_id = runtime.new_id("ref")
-    on_record = runtime.refusal_quota.is_clear(caller, runtime.now_ms())
+    on_record = runtime.load.refusals.is_clear(caller, runtime.now_ms())
     if not decision.allow:
         if not on_record:
             raise Refused("forbidden", _DENIED_TOO_OFTEN)
         size_bytes = len(draft.manifest.encode()) + len(
             draft.encrypted_arguments or draft.ordered_arguments or ""
         )
-        runtime.refusal_quota.charge(caller, runtime.now_ms(), size_bytes)
+        runtime.load.refusals.charge(caller, runtime.now_ms(), size_bytes)
         hide = redaction(None, draft, runtime.data_key)[1]
         reasons = tuple(replace(each, message=hide(each.message)) for each in decision.reasons)
         denial = Deny(candidate(replace(draft, id=own_id)), tuple(notes), reasons, refusal_id)
         return Admission(await runtime.commit(denial))
-    target = prepared.target if prepared else None
-    first = tool.plan.steps[0]
-    intent = Intent(
-        runtime.new_id("att"),
-        target,
-        first.timeout_ms,
-        lookup_finds=first.lookup_finds,
-        names_its_operation=first.names_its_operation,
-    )
+    attempt_id = runtime.new_id("att")
+    intent = intent_for(attempt_id, tool.plan.steps[0], prepared, allowed) if allowed else None
     draft = replace(
         draft,
         approvals_required=decision.approvals_required,
@@ -220,39 +185,40 @@ async def _admit(
         answer_owed=draft.known_by_content and not proposal.waits,
     )
     party, size_bytes = footprint(draft)
-    fits = bool(draft.compensates) or runtime.unsettled.fits(intent.attempt_id, party, size_bytes)
+    fits = bool(draft.compensates) or runtime.load.unsettled.fits(attempt_id, party, size_bytes)
     command = Admit(
         candidate(draft),
         tuple(notes),
         runtime.lease,
-        intent if may_send else None,
+        intent,
         refusal_id if on_record else None,
         proposal.reason,
         fits,
     )
+    permit = SendPermit(setup, prepared, decided_ms=runtime.now_ms())
     with (
-        runtime.ticketed(intent.attempt_id, Ticket(setup, prepared, runtime.now_ms())),
+        runtime.permits.issued(attempt_id, permit),
         span("commit", draft.id, command="Admit"),
     ):
         try:
             if fits:  # until its driver reserves it
-                runtime.unsettled.reserve(intent.attempt_id, party, size_bytes)
+                runtime.load.unsettled.reserve(attempt_id, party, size_bytes)
             admission = await runtime.commit(
                 command, len(draft.encrypted_arguments or draft.manifest)
             )
         except (JournalUnavailable, asyncio.CancelledError) as error:
             if draft.known_by_content:  # it may go on without a caller that knows of it
                 runtime.commit_in_background(draft.id, OweAnswer(draft.id))
-            is_in_doubt = isinstance(error, JournalUnavailable) and error.maybe_committed
-            if is_in_doubt and key is None and _is_new_each_time(tool, draft):
-                runtime.abandon_ticket(intent.attempt_id)
+            is_unconfirmed = isinstance(error, JournalUnavailable) and error.maybe_committed
+            if is_unconfirmed and key is None and _is_new_each_time(tool, draft):
+                permit.is_abandoned = True
                 raise JournalUnavailable(
                     str(error), maybe_committed=True, operation_id=draft.id
                 ) from error
             raise
         finally:
-            runtime.unsettled.release(intent.attempt_id)
-    runtime.keep_ticket_if_used(intent.attempt_id, admission.operation)
+            runtime.load.unsettled.release(attempt_id)
+    runtime.permits.drop_if_unused(attempt_id, admission.operation)
     return admission
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import cast
 
@@ -35,8 +36,13 @@ async def decide(
     return live
 
 
-def policy_unavailable(error: PolicyUnavailable) -> Refused:
-    return Refused("policy_unavailable", str(error), retry_after_ms=1000)
+@contextmanager
+def policy_required() -> Iterator[None]:
+    """Refuses the request if the policy cannot answer."""
+    try:
+        yield
+    except PolicyUnavailable as error:
+        raise Refused("policy_unavailable", str(error), retry_after_ms=1000) from None
 
 
 def as_recorded(decision: Decision) -> events.Decision:

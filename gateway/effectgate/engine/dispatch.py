@@ -1,4 +1,4 @@
-"""Before each send: a fresh decision, any pre-reads, then the commit of the attempt."""
+"""Preparing an attempt: authorize it afresh, make any pre-reads, build the request, and commit."""
 
 from contextlib import nullcontext
 from functools import partial
@@ -7,22 +7,23 @@ from msgspec.structs import replace
 
 from effectgate.config import ExpressionError, Plan
 from effectgate.config.expressions.cel import MASKED
-from effectgate.engine.authorize import Barred, current_authority
+from effectgate.engine.authorize import CurrentConfiguration, intent_for
 from effectgate.engine.reading import read_before
 from effectgate.payloads.manifests import scope_of
-from effectgate.payloads.masking import REDACTED
-from effectgate.payloads.redaction import carries_mask, kept, unreadable
+from effectgate.payloads.redaction import kept, unreadable
 from effectgate.runtime.aside import aside
 from effectgate.runtime.byte_budget import footprint
 from effectgate.runtime.pacing import give_way
-from effectgate.runtime.runtime import Runtime, Stage, Ticket
+from effectgate.runtime.permits import SendPermit
+from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.runtime.setup import Setup
 from effectgate.telemetry.spans import span
-from effectgate_journal.commands.dispatch import Intent, StartAttempt
+from effectgate_journal.commands.dispatch import StartAttempt
 from effectgate_journal.commands.progress import Conclude
 from effectgate_journal.model import events
-from effectgate_journal.model.operation import Operation, Reason, Stop, Wait
-from effectgate_journal.model.states import State
+from effectgate_journal.model.operation import Operation, Reason, Wait
+from effectgate_journal.rules import authority
+from effectgate_journal.rules.retries import step_failed
 
 _LARGE_ARGUMENTS_BYTES = 2**19
 
@@ -37,7 +38,7 @@ async def dispatch(
     notes: list[events.Note] = []
     is_large = footprint(operation)[1] > _LARGE_ARGUMENTS_BYTES
     # Pre-reads are made outside it, or one slow target would hold up every large operation.
-    async with runtime.dispatching_large if is_large else nullcontext():
+    async with runtime.load.dispatching_large if is_large else nullcontext():
         await give_way(len(operation.manifest))
         if runtime.stage is not Stage.RUNNING:
             return None
@@ -67,29 +68,24 @@ async def _ask(
     has_just_read: bool,
 ) -> tuple[Operation | None, bool]:
     """What the journal made of it, and whether it asked only for a turn to make its pre-reads."""
+    known = CurrentConfiguration(setup, runtime.data_key, operation, runtime.now(), notes)
     with span("authority", operation):
-        authority = await current_authority(
-            setup, operation, runtime.now(), runtime.data_key, notes
-        )
+        verdict = await authority.authorize(operation, known.now, known)
     if setup is not runtime.setup:
         return None, False
     decided_ms = runtime.now_ms()
 
-    async def conclude(event: _Conclusion) -> tuple[Operation | None, bool]:
+    async def conclude(event: events.Change) -> tuple[Operation | None, bool]:
         command = Conclude(operation, replica, (event,), tuple(notes))
         return await runtime.record(operation, command), False
 
-    if isinstance(authority, Barred):
-        event = _barred(operation, authority)
-        if event is None:  # nothing new to record, but the driver must know to ask again
-            return replace(operation, wait=Wait("blocked", authority.reasons)), False
-        return await conclude(event)
+    if not isinstance(verdict, authority.Allowed):
+        if event := authority.event_for(operation, verdict):
+            return await conclude(event)
+        # There is nothing new to record, but the driver must know to ask again.
+        return replace(operation, wait=Wait("blocked", verdict.reasons)), False
 
-    planned = plan.steps[operation.open_index]
-    if carries_mask(operation, operation.fetched) and setup.masks():
-        cause = f"its arguments hold {REDACTED}, which would replace the true value at the target"
-        return await conclude(_failure("invalid_call", cause))
-    prepared = None
+    planned, prepared = plan.steps[operation.open_index], None
     if not plan.before or has_just_read or _keeps_pre_reads(operation):
         try:
             call = planned.call.in_order(operation.steps[operation.open_index].key_order)
@@ -100,21 +96,13 @@ async def _ask(
             prepared = await aside(("step", operation.tool), partial(call.prepare, scope))
         except ExpressionError as error:
             cause = f"step {planned.name} cannot be built: {error}"
-            return await conclude(_failure("invalid_call", cause))
-    intent = Intent(
-        runtime.new_id("att"),
-        prepared.target if prepared else None,
-        planned.timeout_ms,
-        authority.approvals_required,
-        authority.approvers,
-        planned.lookup_finds,
-        planned.names_its_operation,
-    )
-    with runtime.ticketed(intent.attempt_id, Ticket(setup, prepared, decided_ms)):
-        after = await runtime.record(
-            operation, StartAttempt(operation, runtime.lease, intent, tuple(notes))
-        )
-    runtime.keep_ticket_if_used(intent.attempt_id, after)
+            return await conclude(events.Stopped(step_failed("invalid_call", cause)))
+    intent = intent_for(runtime.new_id("att"), planned, prepared, verdict)
+    command = StartAttempt(operation, runtime.lease, intent, tuple(notes))
+    permit = SendPermit(setup, prepared, decided_ms=decided_ms)
+    with runtime.permits.issued(intent.attempt_id, permit):
+        after = await runtime.record(operation, command)
+    runtime.permits.drop_if_unused(intent.attempt_id, after)
     return after, prepared is None
 
 
@@ -124,35 +112,13 @@ def _keeps_pre_reads(operation: Operation) -> bool:
     return has_begun and operation.before is not None
 
 
-_Conclusion = events.Waiting | events.Stopped | events.PreRead
-
-
-def _barred(operation: Operation, barred: Barred) -> events.Stopped | events.Waiting | None:
-    if barred.is_denial and not operation.may_have_effect:
-        return events.Stopped(Stop(State.DENIED, barred.reasons))
-    wait, former = Wait("blocked", barred.reasons), operation.wait
-    if former and former.on == "approval" and not barred.is_denial:
-        return None  # it still waits for a person, as far as anyone can tell
-    if former and _codes(former) == _codes(wait):
-        return None
-    return events.Waiting(wait, operation.approvals_required)
-
-
-def _codes(wait: Wait) -> list[str]:
-    return [reason.code for reason in wait.reasons]
-
-
 async def _pre_read(
     runtime: Runtime, setup: Setup, operation: Operation, plan: Plan
-) -> _Conclusion:
+) -> events.Change:
     read = await read_before(setup, plan, scope_of(operation, runtime.data_key))
     if isinstance(read, Reason):
-        return _failure(read.code, read.message)
+        return events.Stopped(step_failed(read.code, read.message))
     # What a tool with secrets reads first is likely the secret that it is about to replace.
     shown = unreadable(read.responses) if operation.redact else read.without_credentials
     stored = kept(read.responses, shown, runtime.data_key, needed=True)
     return events.PreRead(stored.shown, stored.encrypted)
-
-
-def _failure(code: str, message: str) -> events.Stopped:
-    return events.Stopped(Stop(State.FAILED, (Reason(code, message),), this_step_only=True))

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 from effectgate.config import Plan
 from effectgate.engine import reconcile, send, validate
-from effectgate.engine.authorize import OUTAGES
 from effectgate.engine.dispatch import dispatch
 from effectgate.engine.next_action import Circumstances, Do, Sleep, next_action
 from effectgate.runtime.byte_budget import footprint
@@ -21,6 +20,7 @@ from effectgate_journal.errors import Fenced, JournalUnavailable, Undecryptable
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation, Reason, Stop
 from effectgate_journal.model.states import State
+from effectgate_journal.rules.authority import OUTAGES
 
 log = logging.getLogger(__name__)
 
@@ -48,21 +48,21 @@ class Driver:
         self._asked = _LastAsked(nudges=watch.nudges)
         self._tool: str | None = None
 
-    async def run(self) -> None:
+    async def __call__(self) -> None:
         try:
             await self._drive()
         finally:
-            self._runtime.unsettled.release(self)
+            self._runtime.load.unsettled.release(self)
             if self._tool:
                 self._runtime.lookups.leave(self._tool, self._watch)
 
     async def _drive(self) -> None:
         while True:
             try:
-                if not await self._one_move():
+                if not await self._take_next_action():
                     return
             except JournalUnavailable:
-                self._watch.doubt()
+                self._watch.mark_stale()
                 await asyncio.sleep(_JOURNAL_PAUSE_S)
             except Undecryptable as error:
                 await self._give_up_unreadable(error)
@@ -84,23 +84,25 @@ class Driver:
                 await self._runtime.record(operation, Conclude(operation, replica, (event,)))
         await asyncio.sleep(_JOURNAL_PAUSE_S)
 
-    async def _one_move(self) -> bool:
+    async def _take_next_action(self) -> bool:
         """False once there is nothing more for this replica to do."""
         runtime, watch = self._runtime, self._watch
         ticks, replica = watch.ticks, runtime.lease.replica
         operation = await watch.current()
         if operation is None or operation.ending or operation.owner != replica:
             return watch.ticks != ticks or runtime.lease.replica != replica
-        runtime.unsettled.reserve(self, *footprint(operation))
+        runtime.load.unsettled.reserve(self, *footprint(operation))
         plan = await runtime.plan_of(operation)
         given = self._circumstances(operation, plan)
-        move = next_action(operation, plan, given)
-        if move is Do.LOOK_UP and (wait_ms := self._wait_for_lookup_ms(operation)) > 0:
+        action = next_action(operation, plan, given)
+        if action is Do.LOOK_UP and (wait_ms := self._wait_for_lookup_ms(operation)) > 0:
             given = replace(given, next_lookup_ms=given.now_ms + wait_ms)
-            move = next_action(operation, plan, given)
-        if runtime.stage is not Stage.RUNNING and (move is Do.DISPATCH or isinstance(move, Sleep)):
+            action = next_action(operation, plan, given)
+        if runtime.stage is not Stage.RUNNING and (
+            action is Do.DISPATCH or isinstance(action, Sleep)
+        ):
             return False
-        match move:
+        match action:
             case Do.DISPATCH:
                 await self._dispatch(operation, replica, plan)
             case Do.SEND:
@@ -113,11 +115,11 @@ class Driver:
                     runtime, operation, replica, operation.validation, plan.validation
                 )
             case Do():
-                raise RuntimeError(f"the plan has nothing to {move.name} with")
+                raise RuntimeError(f"the plan has nothing to {action.name} with")
             case Sleep(until_ms):
                 await watch.news(ticks, self._seconds_until(until_ms, given.now_ms))
             case _:
-                await runtime.record(operation, Conclude(operation, replica, (move,)))
+                await runtime.record(operation, Conclude(operation, replica, (action,)))
         return True
 
     def _wait_for_lookup_ms(self, operation: Operation) -> int:
@@ -144,7 +146,7 @@ class Driver:
         nudges = self._watch.nudges
         after = await dispatch(self._runtime, operation, replica, plan)
         if after is None:
-            self._watch.doubt()
+            self._watch.mark_stale()
             return
         times = self._asked.times + 1 if after.wait else 0
         pause_ms = _recheck_ms(after, times)

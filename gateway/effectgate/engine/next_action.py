@@ -1,4 +1,7 @@
-"""Given an operation, its plan and the time: what happens next. No I/O, no clock, no chance."""
+"""Choosing what an operation does next, from the operation, its plan and the time.
+
+It is a pure function. It only schedules: whether a send is allowed is for `rules` to say.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -17,11 +20,9 @@ from effectgate_journal.model.operation import (
     Reason,
     Skew,
     Step,
-    Stop,
     Validation,
 )
-from effectgate_journal.model.states import State
-from effectgate_journal.rules import resending
+from effectgate_journal.rules import resending, retries
 
 _FIRST_LOOKUP_PAUSE_MS = 100
 _LONGEST_LOOKUP_PAUSE_MS = 10_000
@@ -86,7 +87,7 @@ def next_action(operation: Operation, plan: config.Plan, given: Circumstances) -
     if step is None:
         return _while_validating(operation.validation, plan.validation, given)
     if step.unknown_attempts and operation.kind == "mutation":
-        return _in_doubt(operation, step, plan, given)
+        return _after_an_unknown_outcome(operation, step, plan, given)
     return _before_a_send(operation, step, plan.retry, given)
 
 
@@ -106,15 +107,13 @@ def _before_a_send(
     """Nothing that was sent for this step can have had an effect."""
     if operation.stop:
         return partially_applied(step)
-    deadline_ms = _deadline_ms(step, retry) if step.counted else None
-    if spent := step.counted and _exhaustion(step, retry, given.now_ms):
-        reason = Reason("retries_exhausted", f"{spent}; the last: {step.counted[-1].detail}")
-        return events.Stopped(Stop(State.FAILED, (reason,), this_step_only=True))
+    deadline_ms = retries.deadline_ms(step, retry) if step.counted else None
     expires_ms = None if operation.may_have_effect else given.expires_ms
-    if expires_ms is not None and given.now_ms >= expires_ms:
-        waited = format_duration(expires_ms - operation.created_ms)
-        reason = Reason("expired", f"it could not be sent within {waited}")
-        return events.Stopped(Stop(State.CANCELLED, (reason,)))
+    stop = retries.has_attempts_left(step, retry, given.now_ms, format_duration)
+    if stop := stop or retries.has_not_expired(
+        operation, expires_ms, given.now_ms, format_duration
+    ):
+        return events.Stopped(stop)
     if given.now_ms < step.not_before_ms:
         return _sleep(step.not_before_ms, expires_ms)
     if operation.wait and operation.wait.on == "lookup":
@@ -125,7 +124,9 @@ def _before_a_send(
     return Do.DISPATCH if _may_ask(operation, given) else _sleep(deadline_ms, expires_ms)
 
 
-def _in_doubt(operation: Operation, step: Step, plan: config.Plan, given: Circumstances) -> Action:
+def _after_an_unknown_outcome(
+    operation: Operation, step: Step, plan: config.Plan, given: Circumstances
+) -> Action:
     planned, now_ms = plan.steps[operation.open_index], given.now_ms
     last = step.last_lookup
     if planned.reconcile and (last is None or step.lookups == 0):
@@ -134,10 +135,10 @@ def _in_doubt(operation: Operation, step: Step, plan: config.Plan, given: Circum
         each.errored and each.target in planned.closes_on_error for each in step.unknown_attempts
     ):
         return _after_an_error(step, plan.retry, given)
-    deadline_ms = _deadline_ms(step, plan.retry)
+    deadline_ms = retries.deadline_ms(step, plan.retry)
     at = Moment(max(now_ms, step.not_before_ms), given.skew)
     safe = resending.may_send(step, at, planned.timeout_ms)
-    spent = _exhaustion(step, plan.retry, now_ms)
+    spent = retries.exhaustion(step, plan.retry, now_ms, format_duration)
     will_resend = safe and not spent and not operation.stop
     if will_resend and plan.before and not operation.open_index and resending.proven_absent(step):
         return events.RuledOut()  # nothing has applied, so its pre-reads must hold again
@@ -173,9 +174,9 @@ def _after_an_error(step: Step, retry: config.Retry, given: Circumstances) -> Ac
     """`on_error: close`. The request is over and is not sent again. A lookup decides if it can."""
     if resending.proven_absent(step):
         message = f"{_error(step)}, and a lookup shows that it had no effect"
-        return events.RuledOut(Stop(State.FAILED, (Reason("target_error", message),), True))
+        return events.RuledOut(retries.step_failed("target_error", message))
     is_hopeless = step.absent_after_ms is None and step.lookup_answered
-    due_ms = _paced_lookup_ms(step, _deadline_ms(step, retry), given)
+    due_ms = _paced_lookup_ms(step, retries.deadline_ms(step, retry), given)
     if due_ms is None or (is_hopeless and step.lookups >= _LOOKUPS_AFTER_AN_ERROR):
         return _closed(step)
     return Do.LOOK_UP if given.now_ms >= due_ms else Sleep(due_ms)
@@ -193,19 +194,19 @@ def _error(step: Step) -> str:
 
 
 def _give_up(operation: Operation, step: Step, spent: str | None) -> events.HandedOff:
-    doubt = f"step {step.name} may or may not have applied"
+    unknown = f"step {step.name} may or may not have applied"
     if later := [
         each.name for each in operation.steps if each.unknown_attempts and each is not step
     ]:
-        doubt += f" (a finding of not_applied must also be true of {', '.join(later)})"
+        unknown += f" (a finding of not_applied must also be true of {', '.join(later)})"
     if operation.stop:
         cause = operation.stop.reasons[0]
         code = cause.code if cause.code.endswith("budget_exhausted") else "outcome_unknown"
-        return _hand_off(code, f"{doubt}, and it is not sent again: {cause.message}")
+        return _hand_off(code, f"{unknown}, and it is not sent again: {cause.message}")
     if spent:
-        return _hand_off("retries_exhausted", f"{doubt}, and {spent}")
+        return _hand_off("retries_exhausted", f"{unknown}, and {spent}")
     looked = "no lookup found it before the deadline" if step.last_lookup else "it has no lookup"
-    return _hand_off("outcome_unknown", f"{doubt}: {looked}, and sending it again is not safe")
+    return _hand_off("outcome_unknown", f"{unknown}: {looked}, and sending it again is not safe")
 
 
 def _while_validating(
@@ -222,19 +223,6 @@ def _while_validating(
 def _may_ask(operation: Operation, given: Circumstances) -> bool:
     """A place in the queue is left only when the journal gives it its turn."""
     return operation.wait is None or (given.wait_may_be_over and operation.wait.on != "queue")
-
-
-def _deadline_ms(step: Step, retry: config.Retry) -> int:
-    counted = step.counted
-    return (counted[0].started_ms if counted else step.renewed_ms or 0) + retry.deadline_ms
-
-
-def _exhaustion(step: Step, retry: config.Retry, now_ms: int) -> str | None:
-    if len(step.counted) >= retry.attempts:
-        return f"its attempts ({retry.attempts}) are used up"
-    if max(now_ms, step.not_before_ms) >= _deadline_ms(step, retry):
-        return f"its deadline ({format_duration(retry.deadline_ms)}) allows no further attempt"
-    return None
 
 
 def _hand_off(code: str, message: str) -> events.HandedOff:

@@ -12,7 +12,7 @@ from typing import Literal, TypedDict
 from effectgate.config import ExpressionError
 from effectgate.config.plans.compiled import Compensation
 from effectgate.engine import access, admit, waiting
-from effectgate.engine.decisions import decide, policy_unavailable
+from effectgate.engine.decisions import decide, policy_required
 from effectgate.engine.policy_input import policy_input
 from effectgate.engine.results import kept_result
 from effectgate.engine.validate import probe_again
@@ -28,7 +28,7 @@ from effectgate_journal.errors import Refused
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Actor, Json, Operation
 from effectgate_journal.model.states import State
-from effectgate_policies import Phase, PolicyUnavailable
+from effectgate_policies import Phase
 
 DEFAULT_APPROVAL_MS = 3_600_000
 
@@ -52,10 +52,8 @@ class _Act:
         asked = policy_input(
             phase, self.caller, self.operation, self.runtime.now_ms(), self.runtime.data_key
         )
-        try:
+        with policy_required():
             decision = await decide(self.runtime.setup, asked, self.notes)
-        except PolicyUnavailable as error:
-            raise policy_unavailable(error) from None
         if not decision.allow:
             unseen = () if access.oversees(self.caller) else self.operation.fetched
             _, hide = redaction(

@@ -32,7 +32,7 @@ class Inconclusive(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    line: OpenTarget
+    opened: OpenTarget
     scope: Scope
     """With the answer as `response`."""
     detail: str
@@ -42,7 +42,7 @@ class Answer:
 
     async def judged(self, judge: Callable[[], T]) -> T:
         """For whatever evaluates an expression over it."""
-        return await aside(self.line.target.name, judge)
+        return await aside(self.opened.target.name, judge)
 
     def holds(self, condition: Condition) -> bool:
         """Raises `Inconclusive`."""
@@ -62,15 +62,15 @@ async def read(setup: Setup, planned: Read, scope: Scope) -> Answer:
         prepared = await aside(planned.call.target, partial(planned.call.prepare, scope))
     except ExpressionError as error:
         raise Inconclusive(f"the call cannot be made: {error}") from None
-    line = setup.lines[prepared.target]
-    async with line.reads:
-        with line.replies.reservation() as reservation:
-            reply = await line.send(prepared.request, planned.timeout_ms / 1000)
+    opened = setup.targets[prepared.target]
+    async with opened.reads:
+        with opened.replies.reservation() as reservation:
+            reply = await opened.send(prepared.request, planned.timeout_ms / 1000)
             await reservation.arrived(reply)
-    detail, observed = line.masked(reply.detail), _kept(line.masked(reply.record))
+    detail, observed = opened.masked(reply.detail), _kept(opened.masked(reply.record))
     if reply.response is None or not _is_an_answer(reply.response, planned):
         raise Inconclusive(detail, observed)
-    return Answer(line, {**scope, "response": reply.response}, detail, observed, _is_error(reply))
+    return Answer(opened, {**scope, "response": reply.response}, detail, observed, _is_error(reply))
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +98,7 @@ async def read_before(setup: Setup, plan: Plan, scope: Scope) -> PreReads | Reas
         except Inconclusive as doubt:
             return Reason("precondition_unknown", f"pre-read {each.name} could not tell: {doubt}")
         responses[each.name] = dict(answer.scope["response"])
-        masked[each.name] = answer.line.masked(responses[each.name])
+        masked[each.name] = answer.opened.masked(responses[each.name])
     return PreReads(responses, masked)
 
 

@@ -33,7 +33,7 @@ async def look_up(
         finding, value = await answer.judged(partial(_finding, answer, lookup))
         # Like a pre-read, a whole answer may hold the secret that is being replaced.
         is_hidden = operation.redact and value is not None and lookup.result is None
-        show = (lambda _: REDACTED) if is_hidden else answer.line.masked
+        show = (lambda _: REDACTED) if is_hidden else answer.opened.masked
         result = kept_result(runtime, operation, plan, show, value)
         detail, observed = answer.detail, answer.observed
     except Inconclusive as doubt:

@@ -17,17 +17,17 @@ async def shed_flood(runtime: Runtime, caller: Principal, tool_name: str) -> Non
     """Raises `Refused`, or returns without having waited. Judging costs half what running does."""
     tool = runtime.setup.config.tools.get(tool_name)
     if (
-        not runtime.refusal_quota.is_flooding(caller, runtime.now_ms())
+        not runtime.load.refusals.is_flooding(caller, runtime.now_ms())
         or not tool
         or tool.plan.kind == "read"
     ):
         return
     free = runtime.journal.free_places(tool.plan.service)
-    if free is None or free > runtime.admitting:
+    if free is None or free > runtime.load.admitting:
         return
     refusal = Refused("queue_full", _NOT_LOOKED_AT, retry_after_ms=1000)
     await access.journal_refusal(runtime, caller, refusal, tool=tool_name)
     # Each answer brings the next request. A few to a turn of the loop keep its turns short.
-    async with runtime.shedding:
+    async with runtime.load.shedding:
         await asyncio.sleep(0)
     raise refusal

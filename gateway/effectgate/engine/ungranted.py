@@ -6,14 +6,13 @@ so little is spent on it.
 
 from effectgate.config import Tool
 from effectgate.config.expressions.confinement import CPU_S
-from effectgate.engine.decisions import policy_unavailable
+from effectgate.engine.decisions import policy_required
 from effectgate.engine.policy_input import listing_input
 from effectgate.identity import Principal
 from effectgate.runtime.pacing import LARGE_BYTES
 from effectgate.runtime.runtime import Runtime
 from effectgate.runtime.setup import Setup
 from effectgate_journal.errors import Refused
-from effectgate_policies import PolicyUnavailable
 
 _CPU_S = 0.1
 
@@ -24,13 +23,11 @@ async def effort_for(
     """The processor time that a costly check of this call may take. Raises `Refused`."""
     if not setup.policy.needs_grant:  # only the whole call can tell
         return CPU_S
-    try:
+    with policy_required():
         listed = await setup.policy.decide(listing_input(caller, tool, runtime.now_ms()))
-    except PolicyUnavailable as error:
-        raise policy_unavailable(error) from None
     if listed.allow:
         return CPU_S
-    if size_bytes < LARGE_BYTES and not runtime.refusal_quota.is_flooding(caller, runtime.now_ms()):
+    if size_bytes < LARGE_BYTES and not runtime.load.refusals.is_flooding(caller, runtime.now_ms()):
         return _CPU_S
     raise Refused(
         "forbidden",

@@ -10,7 +10,6 @@ from functools import partial
 from typing import TypeAlias
 
 from effectgate.engine import access
-from effectgate.engine.authorize import OUTAGES
 from effectgate.identity import Principal
 from effectgate.runtime.large_results import Taker
 from effectgate.runtime.pacing import give_way
@@ -18,6 +17,7 @@ from effectgate.runtime.runtime import Runtime, Stage
 from effectgate_journal.commands.answers import GiveAnswer, OweAnswer, could_owe_answer
 from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.model.operation import Operation
+from effectgate_journal.rules.authority import OUTAGES
 from effectgate_journal.storage import queries
 
 LONGEST_WAIT_S = 300
@@ -129,11 +129,11 @@ async def until(
     gone: asyncio.Future[object] | None = None,
 ) -> Operation:
     """The operation once it has ended, or is enough, or the wait is over."""
-    if wait_s <= 0 or operation.ending or runtime.callers_waiting >= _MOST_WAITING:
+    if wait_s <= 0 or operation.ending or runtime.load.callers_waiting >= _MOST_WAITING:
         return operation
     loop = asyncio.get_running_loop()
     end_s = loop.time() + min(wait_s, LONGEST_WAIT_S)
-    runtime.callers_waiting += 1
+    runtime.load.callers_waiting += 1
     try:
         with runtime.watches.on(operation.id) as watch:
             if gone:
@@ -153,7 +153,7 @@ async def until(
                     return operation
                 await watch.news(ticks, max(min(left_s, pause_s), 0.001))
     finally:
-        runtime.callers_waiting -= 1
+        runtime.load.callers_waiting -= 1
 
 
 async def _needs_a_person(runtime: Runtime, operation: Operation) -> bool:

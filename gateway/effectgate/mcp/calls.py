@@ -12,6 +12,7 @@ from effectgate.config.plans.arguments import ArgumentSchema
 from effectgate.engine import access, admit, operator_actions, waiting
 from effectgate.identity import Principal
 from effectgate.identity.principal import is_name
+from effectgate.interface import calls
 from effectgate.mcp import results
 from effectgate.mcp.catalogue import OWN_TOOLS, REPEAT, STATUS, WAIT_S
 from effectgate.mcp.leaving import Gone
@@ -64,7 +65,7 @@ class Calls:
         async with access.refusals_journaled(runtime, caller, tool=call.tool):
             proposal = await _proposal(runtime, caller, call)
         try:
-            admission = await admit.propose(runtime, caller, proposal)
+            admission = await calls.propose(runtime, caller, proposal)
         except PossibleDuplicate as duplicate:
             latest = await _latest_repeat(runtime, caller, duplicate.earlier)
             return results.of_duplicate(runtime, caller, duplicate, latest)

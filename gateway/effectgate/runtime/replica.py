@@ -2,19 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
-from effectgate.engine.driver import Driver
-from effectgate.runtime.pacing import give_way
+from effectgate.runtime.lease_keeper import LeaseKeeper
 from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.runtime.setup import Setup
 from effectgate.runtime.watches import Watch
 from effectgate_journal.commands.command import Refresh
-from effectgate_journal.commands.fleet import Heartbeat, Leave, ListOwned
+from effectgate_journal.commands.fleet import Leave, ListOwned
 from effectgate_journal.commands.tasks import ExpireTasks
 from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.journal import Changes
@@ -32,19 +31,20 @@ _CALM_S = 3.0
 _LONGEST_ADMISSION_S = 60.0
 _DRIVERS_PER_TURN = 100
 
+Drive: TypeAlias = Callable[[Runtime, Watch], Callable[[], Awaitable[None]]]
+"""Makes the driver of one operation, which is then run until this replica is done with it."""
+
 
 class Replica:
-    def __init__(self, runtime: Runtime, name: str) -> None:
+    def __init__(self, runtime: Runtime, name: str, drive: Drive) -> None:
         self._runtime = runtime
-        self._name = name
-        self._lease_ms = runtime.setup.config.journal.lease_ms
+        self._leases = LeaseKeeper(runtime, name)
+        self._driver = drive
         self._stale_until_s = 0.0
         self._drivers: dict[str, asyncio.Task[None]] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self._must_rescan = True
-        self._must_beat = False
-        self._beating = asyncio.Lock()  # two beats at once would each join under a new number
-        self._lenient_until_s = 0.0
+        self._scanned_as = 0
         self._failed_s: float | None = None
 
     async def start(self) -> None:
@@ -53,7 +53,9 @@ class Replica:
         runtime.journal.on_commit = self._on_commit
         await self._register(runtime.setup)
         runtime.stage = Stage.RUNNING
-        await self._beat(take_all=False)  # the rest of a backlog waits until halts can get in
+        await self._leases.beat(
+            take_all=False
+        )  # the rest of a backlog waits until halts can get in
         await self._rescan()
         await runtime.journal.seal()
         await self._warn_of_quarantine()
@@ -80,7 +82,7 @@ class Replica:
         runtime.watches.nudge_all()
         with suppress(TimeoutError):
             async with asyncio.timeout(grace_s):
-                while self._drivers or runtime.admitting:
+                while self._drivers or runtime.load.admitting:
                     await asyncio.sleep(0.01)
         runtime.stage = Stage.STOPPED
         tasks = [*self._drivers.values(), *self._chores, *runtime.background]
@@ -105,7 +107,7 @@ class Replica:
         self._must_rescan |= changes.anything
         if changes.rewound and self._runtime.stage is Stage.RUNNING:
             self._begin(_surviving(self._warn_of_quarantine()))
-            self._must_beat = True  # its lease is void
+            self._leases.is_due = True  # its lease is void
         self._runtime.watches.tell(changes)
         for operation in changes.written:
             if operation.owner == self._runtime.lease.replica and not operation.ending:
@@ -128,57 +130,24 @@ class Replica:
         if latest:
             watch.offer(latest)
         else:
-            watch.doubt()
-        driver = Driver(self._runtime, watch)
+            watch.mark_stale()
+        driver = self._driver(self._runtime, watch)
         if asyncio.get_running_loop().time() < self._stale_until_s:
             watch.nudge()  # it may have been decided before a reload, and committed after it
         self._drivers[operation_id] = asyncio.create_task(
             self._run(driver, watch), context=Context()
         )
 
-    async def _run(self, driver: Driver, watch: Watch) -> None:
+    async def _run(self, driver: Callable[[], Awaitable[None]], watch: Watch) -> None:
         try:
-            await driver.run()
+            await driver()
         finally:
             del self._drivers[watch.operation_id]
             self._runtime.watches.release(watch)
 
-    async def _beat(self, *, take_all: bool = True) -> None:
-        async with self._beating:
-            self._must_beat = False
-            try:
-                while (more_to_take := await self._renew_lease()) and take_all:
-                    await give_way()
-                self._must_beat |= more_to_take
-            except BaseException:
-                self._must_beat = True
-                raise
-
-    async def _renew_lease(self) -> bool:
-        """Whether more is left to take over."""
-        runtime, loop = self._runtime, asyncio.get_running_loop()
-        tools = runtime.setup.config.tools if runtime.stage is Stage.RUNNING else {}
-        beat = await runtime.journal.submit(
-            Heartbeat(
-                runtime.lease.replica or None,
-                self._name,
-                self._lease_ms,
-                {name: tool.plan.revision for name, tool in tools.items()},
-                may_expire_others=loop.time() >= self._lenient_until_s,
-            )
-        )
-        if beat.lapsed:  # if the journal was away, the others need time to renew as well
-            self._lenient_until_s = loop.time() + self._lease_ms / 2000
-        if beat.lease.replica != runtime.lease.replica:
-            self._must_rescan = True
-            if runtime.lease.replica:
-                log.warning("this gateway's lease ran out; others have taken over its work")
-        runtime.lease = beat.lease
-        return beat.more_to_take
-
     async def _rescan(self) -> None:
         """Find operations that became this replica's in a commit it never heard the end of."""
-        self._must_rescan = False
+        self._must_rescan, self._scanned_as = False, self._runtime.lease.replica
         try:
             owned = await self._runtime.journal.submit(ListOwned(self._runtime.lease.replica))
         except BaseException:
@@ -190,25 +159,25 @@ class Replica:
                 await asyncio.sleep(0)
 
     async def _keep_lease(self) -> None:
-        period_s = self._lease_ms / 3000
+        period_s = self._leases.lease_ms / 3000
         while True:
             await asyncio.sleep(period_s if self._runtime.journal.in_touch else _EAGER_POLL_S * 2)
-            await _surviving(self._beat())
+            await _surviving(self._leases.beat())
 
     async def _follow_journal(self) -> None:
         runtime = self._runtime
         shared = runtime.journal.database.shared
         while True:
             await asyncio.sleep(
-                _EAGER_POLL_S if shared and runtime.callers_waiting else _IDLE_POLL_S
+                _EAGER_POLL_S if shared and runtime.load.callers_waiting else _IDLE_POLL_S
             )
             if not runtime.journal.in_touch or (shared and runtime.watches):
                 await _surviving(runtime.journal.submit(Refresh()))
             if runtime.journal.in_touch and (
-                self._must_beat or not runtime.lease.held(runtime.now())
+                self._leases.is_due or not runtime.lease.held(runtime.now())
             ):
-                await _surviving(self._beat())
-            if self._must_rescan:
+                await _surviving(self._leases.beat())
+            if self._must_rescan or self._scanned_as != runtime.lease.replica:
                 await _surviving(self._rescan())
             self._log_outage()
 
@@ -255,7 +224,7 @@ async def _retire(former: Setup, successor: Setup) -> None:
     """Close what a reload replaced, once whatever was using it has had time to finish."""
     try:
         await asyncio.sleep(_RETIREMENT_S)
-        for line in former.lines_not_in(successor):
-            await line.until_idle()
+        for opened in former.targets_not_in(successor):
+            await opened.until_idle()
     finally:
         await former.close(keeping=successor)

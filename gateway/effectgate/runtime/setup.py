@@ -20,13 +20,13 @@ class Setup:
     config: Config
     policy: Policy
     shadow: Policy | None
-    lines: Mapping[str, OpenTarget]
+    targets: Mapping[str, OpenTarget]
     drift: DriftWatch
 
     def moved_target(self, plan: Plan) -> str | None:
         """A target of the plan that is gone, or is no longer the same address and account."""
         for name, pin in plan.targets.items():
-            if name not in self.lines or not self.lines[name].target.same_place(pin):
+            if name not in self.targets or not self.targets[name].target.same_place(pin):
                 return name
         return None
 
@@ -42,7 +42,7 @@ class Setup:
         )
 
     def credentials(self) -> Masker:
-        return Masker({each for line in self.lines.values() for each in line.secrets()})
+        return Masker({each for opened in self.targets.values() for each in opened.secrets()})
 
     def redacts(self) -> bool:
         return any(tool.redact for tool in self.config.tools.values())
@@ -51,7 +51,7 @@ class Setup:
         """Whether a caller may have been shown a mask."""
         return (
             self.redacts()
-            or any(line.secrets() for line in self.lines.values())
+            or any(opened.secrets() for opened in self.targets.values())
             or any(
                 tool.compensate and tool.compensate.made_from(*tool.fetched_variables)
                 for tool in self.config.tools.values()
@@ -76,13 +76,13 @@ class Setup:
         ]
         return Register(tools, self.limits(), data_key_id if self.redacts() else None)
 
-    def lines_not_in(self, other: "Setup | None") -> list[OpenTarget]:
-        shared = other.lines if other else {}
-        return [line for name, line in self.lines.items() if shared.get(name) is not line]
+    def targets_not_in(self, other: "Setup | None") -> list[OpenTarget]:
+        shared = other.targets if other else {}
+        return [opened for name, opened in self.targets.items() if shared.get(name) is not opened]
 
     async def close(self, keeping: "Setup | None" = None) -> None:
-        for line in self.lines_not_in(keeping):
-            await line.adapter.close()
+        for opened in self.targets_not_in(keeping):
+            await opened.adapter.close()
         await self.policy.close()
         if self.shadow:
             await self.shadow.close()
@@ -97,29 +97,29 @@ async def open_setup(config: Config, previous: Setup | None = None) -> Setup:
         shadow = await open_policy(config.shadow, config.grants) if config.shadow else None
         if shadow:
             on_failure.push_async_callback(shadow.close)
-        lines = {}
+        targets = {}
         for name, target in config.targets.items():
-            if line := previous and _reusable(previous, config, target):
-                line.learn_secrets(secrets)
+            if opened := previous and _reusable(previous, config, target):
+                opened.learn_secrets(secrets)
             else:
-                line = _open_line(config, target, secrets)
-                on_failure.push_async_callback(line.adapter.close)
-            lines[name] = line
+                opened = _open_target(config, target, secrets)
+                on_failure.push_async_callback(opened.adapter.close)
+            targets[name] = opened
         on_failure.pop_all()
-    drift = DriftWatch(config, {name: line.adapter for name, line in lines.items()})
-    return Setup(config, policy, shadow, lines, drift)
+    drift = DriftWatch(config, {name: opened.adapter for name, opened in targets.items()})
+    return Setup(config, policy, shadow, targets, drift)
 
 
 def _reusable(previous: Setup, config: Config, target: Target) -> OpenTarget | None:
     """A server's process outlives a reload. Other targets reopen, to reread their files."""
-    line = previous.lines.get(target.name)
+    opened = previous.targets.get(target.name)
     same_limit = previous.config.input_limits.reply_bytes == config.input_limits.reply_bytes
-    if line and line.target == target and same_limit and isinstance(line.adapter, ToolSource):
-        return line
+    if opened and opened.target == target and same_limit and isinstance(opened.adapter, ToolSource):
+        return opened
     return None
 
 
-def _open_line(config: Config, target: Target, secrets: frozenset[str]) -> OpenTarget:
+def _open_target(config: Config, target: Target, secrets: frozenset[str]) -> OpenTarget:
     try:
         adapter = target.kind.open(
             target.settings, folder=config.folder, max_reply_bytes=config.input_limits.reply_bytes

@@ -12,7 +12,7 @@ from effectgate_journal.model.operation import Operation
 from effectgate_journal.storage import queries
 
 _READ_AT_ONCE = 100
-_ROUSED_PER_TURN = 100
+_WOKEN_PER_TURN = 100
 
 
 class _Reader:
@@ -54,7 +54,7 @@ class _Reader:
 
 
 class Watch:
-    def __init__(self, reader: _Reader, rouser: "_Rouser", operation_id: str) -> None:
+    def __init__(self, reader: _Reader, waker: "_Waker", operation_id: str) -> None:
         self.operation_id = operation_id
         self.users = 0
         self.ticks = 0
@@ -62,19 +62,19 @@ class Watch:
         self.nudges = 0
         """Rises when halts or the configuration change."""
         self._reader = reader
-        self._rouser = rouser
+        self._waker = waker
         self._latest: Operation | None = None
-        self._doubts = 0
-        self._doubts_cleared = 0
+        self._stale_marks = 0
+        self._marks_cleared = 0
         self._sleepers: list[asyncio.Future[None]] = []
 
     async def current(self) -> Operation | None:
         """Raises `JournalUnavailable`."""
-        stale_marks = self._doubts
-        if self._latest is None or stale_marks > self._doubts_cleared:
+        stale_marks = self._stale_marks
+        if self._latest is None or stale_marks > self._marks_cleared:
             if stored := await self._reader.read(self.operation_id):
                 self.offer(stored)
-            self._doubts_cleared = max(stale_marks, self._doubts_cleared)
+            self._marks_cleared = max(stale_marks, self._marks_cleared)
         return self._latest
 
     def offer(self, operation: Operation) -> None:
@@ -82,14 +82,14 @@ class Watch:
             self._latest = operation
             self.wake()
 
-    def doubt(self) -> None:
+    def mark_stale(self) -> None:
         """It may have changed in a way that this process has not seen."""
-        self._doubts += 1
+        self._stale_marks += 1
         self.wake()
 
     def forget(self) -> None:
         self._latest = None
-        self.doubt()
+        self.mark_stale()
 
     def nudge(self, *, only_waiting: bool = False) -> None:
         self.nudges += 1
@@ -99,7 +99,7 @@ class Watch:
     def wake(self) -> None:
         self.ticks += 1
         for sleeper in self._sleepers:
-            self._rouser.add(sleeper)
+            self._waker.add(sleeper)
 
     async def news(self, since: int, timeout_s: float | None) -> None:
         """Return once `ticks` has passed `since`, or the time is up."""
@@ -107,7 +107,7 @@ class Watch:
             return
         loop = asyncio.get_running_loop()
         sleeper: asyncio.Future[None] = loop.create_future()
-        timer = None if timeout_s is None else loop.call_later(timeout_s, _rouse, sleeper)
+        timer = None if timeout_s is None else loop.call_later(timeout_s, _wake, sleeper)
         self._sleepers.append(sleeper)
         try:
             await sleeper
@@ -117,37 +117,37 @@ class Watch:
                 timer.cancel()
 
 
-def _rouse(sleeper: asyncio.Future[None]) -> None:
+def _wake(sleeper: asyncio.Future[None]) -> None:
     if not sleeper.done():
         sleeper.set_result(None)
 
 
-class _Rouser:
+class _Waker:
     """A halt is news to every watch. If all woke in one turn, its answer would wait for them."""
 
     def __init__(self) -> None:
         self._late: deque[asyncio.Future[None]] = deque()
-        self._roused = 0
+        self._woken = 0
 
     def add(self, sleeper: asyncio.Future[None]) -> None:
-        if self._roused >= _ROUSED_PER_TURN:
+        if self._woken >= _WOKEN_PER_TURN:
             self._late.append(sleeper)
             return
-        if not self._roused:
+        if not self._woken:
             sleeper.get_loop().call_soon(self._next_turn)
-        self._roused += 1
-        _rouse(sleeper)
+        self._woken += 1
+        _wake(sleeper)
 
     def _next_turn(self) -> None:
-        self._roused = 0
-        for _ in range(min(len(self._late), _ROUSED_PER_TURN)):
+        self._woken = 0
+        for _ in range(min(len(self._late), _WOKEN_PER_TURN)):
             self.add(self._late.popleft())
 
 
 class Watches:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._skew = journal, journal.now().skew
-        self._reader, self._rouser = _Reader(journal), _Rouser()
+        self._reader, self._waker = _Reader(journal), _Waker()
         self._open: dict[str, Watch] = {}
 
     def __len__(self) -> int:
@@ -155,7 +155,7 @@ class Watches:
 
     def acquire(self, operation_id: str) -> Watch:
         if operation_id not in self._open:
-            self._open[operation_id] = Watch(self._reader, self._rouser, operation_id)
+            self._open[operation_id] = Watch(self._reader, self._waker, operation_id)
         watch = self._open[operation_id]
         watch.users += 1
         return watch
@@ -184,7 +184,7 @@ class Watches:
                 watch.offer(operation)
         for operation_id in self._open if changes.anything else sorted(changes.elsewhere):
             if watch := self._open.get(operation_id):
-                (watch.forget if changes.rewound else watch.doubt)()
+                (watch.forget if changes.rewound else watch.mark_stale)()
         if changes.controls_moved or changes.anything:
             skew, self._skew = self._skew, self._journal.now().skew
             self.nudge_all(only_waiting=skew == self._skew and not changes.anything)

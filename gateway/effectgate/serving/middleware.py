@@ -40,7 +40,7 @@ class Middleware:
             with suppress(Refused):
                 caller = await authenticate(self._runtime, request)
         elif offered := _SESSION.search(cookies):
-            caller = self._runtime.sessions.get(Key(offered[1]).session_id)
+            caller = self._runtime.load.sessions.get(Key(offered[1]).session_id)
         party.set((caller.tenant, caller.subject) if caller else "strangers")
         places = self._places.own()
         is_slow = len(scope["path"]) + len(scope["query_string"]) + len(cookies) > _LONG_BYTES
@@ -58,8 +58,8 @@ class Middleware:
         try:
             return await self._app(scope, receive, send)
         finally:
-            self._runtime.bodies.release(holder)
-            self._runtime.forms.release(holder)
+            self._runtime.load.bodies.release(holder)
+            self._runtime.load.forms.release(holder)
 
 
 def _may_be_a_halt(caller: Principal, scope: Scope) -> bool:

@@ -61,16 +61,16 @@ async def claim(
     """Raises `Refused`, `JournalUnavailable`."""
     async with taking_part(runtime, caller, task_id, "operator") as task:
         await refuse_if_halted(runtime, caller, task)
-        if task.id in runtime.judging:
+        if task.id in runtime.load.judging:
             message = f"another claim on task {task.id} is being judged"
             raise Refused("wrong_state", message, retry_after_ms=1000)
-        runtime.judging.add(task.id)
+        runtime.load.judging.add(task.id)
         try:
             made = await _judge(
                 runtime, task, Claim(caller.subject, task.evidence_revision, statement)
             )
         finally:
-            runtime.judging.remove(task.id)
+            runtime.load.judging.remove(task.id)
         begun = await heading(runtime, caller, task, made)
         return await runtime.commit(RecordClaim(**begun, claim=made, seen=task.used))
 

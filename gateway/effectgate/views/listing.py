@@ -8,7 +8,7 @@ from functools import partial
 from effectgate import wire
 from effectgate.config import Tool
 from effectgate.engine import access, waiting
-from effectgate.engine.decisions import policy_unavailable
+from effectgate.engine.decisions import policy_required
 from effectgate.engine.policy_input import listing_input
 from effectgate.identity import Principal
 from effectgate.runtime.runtime import Runtime
@@ -16,7 +16,6 @@ from effectgate.tasks.masking import shown_events
 from effectgate.views import documents, task_documents
 from effectgate_adapters import ToolsUnavailable
 from effectgate_journal.storage import queries
-from effectgate_policies import PolicyUnavailable
 
 
 async def operations(
@@ -101,10 +100,8 @@ async def tools(runtime: Runtime, caller: Principal) -> list[Tool]:
     """Those the policy would let the caller use, less any that has drifted from its lock."""
     setup, allowed = runtime.setup, []
     for tool in setup.config.tools.values():
-        try:
+        with policy_required():
             decision = await setup.policy.decide(listing_input(caller, tool, runtime.now_ms()))
-        except PolicyUnavailable as error:
-            raise policy_unavailable(error) from None
         if decision.allow:
             allowed.append(tool)
         await asyncio.sleep(0)  # an embedded policy never yields by itself

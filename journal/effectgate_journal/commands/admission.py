@@ -1,30 +1,31 @@
-"""Admitting a proposal: duplicates, halts and limits are judged in one transaction with it."""
+"""Recording a proposal as a new operation, a replay or a refusal, as `rules.admission` decides."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from effectgate_journal.commands import answers, fleet
-from effectgate_journal.commands.command import Command, Lease
-from effectgate_journal.commands.dispatch import Intent, approval_wait, least_approvals, proceed
+from effectgate_journal.commands import answers
+from effectgate_journal.commands.command import Command
+from effectgate_journal.commands.dispatch import start_attempt
+from effectgate_journal.commands.tasks import exhaust
 from effectgate_journal.errors import Refused
-from effectgate_journal.model import dedup_keys, events
-from effectgate_journal.model.holds import as_active, locks_of
+from effectgate_journal.model import dedup_keys, events, task_events
+from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.operation import Ending, Operation, Reason
 from effectgate_journal.model.states import State
 from effectgate_journal.rules import (
+    admission,
     duplicates,
-    follow_ups,
-    objections,
     post_restore,
     resource_changes,
-    task_budgets,
 )
+from effectgate_journal.rules.attempt import Intent
+from effectgate_journal.rules.resending import was_sent_after
 from effectgate_journal.storage.transaction import Transaction
 
-# Approvals and halts can keep operations waiting outside the queue. They are bounded too.
-MOST_WAITING = 10_000
+_LEAVES_UNDONE = ("limit_exceeded", "queue_full", "halted", "quarantined", "effect_conflict")
+_MOST_REFUSED = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,43 +71,22 @@ class Admit(Command[Admission]):
                 if resource_changes.changed_since(tx, refusal.earlier):
                     refusal.note_change()
                 answers.give_answer(tx, refusal.earlier)  # the refusal carries it
-            task_budgets.note_refusal(tx, self.draft, refusal)
+            if isinstance(refusal, admission.BudgetExhausted) and self.draft.task_id:
+                exhaust(tx, tx.task(self.draft.task_id), refusal.reason)
+            _tell_the_task(tx, self.draft, refusal)
             if self.refusal_id:
                 _journal_refusal(tx, self.draft, self.refusal_id, refusal)
             raise
 
     def _admit(self, tx: Transaction) -> Admission:
-        draft = self.draft
-        if halt := tx.revocation(draft.proposer, draft):
-            raise Refused("halted", halt.as_reason.message)
-        found: duplicates.Same | duplicates.New = duplicates.New()
-        if draft.kind == "mutation":
-            found = duplicates.by_key(tx, self.call) or duplicates.by_content(tx, self.call)
+        proposal = admission.Proposal(self.call, self.lease, bool(self.intent), self.fits_in_memory)
+        found = admission.admit(tx, proposal)
         if isinstance(found, duplicates.Same):
             return Admission(self._replay(tx, found), replayed=True)
-        if halt := tx.halt_on(draft):
-            raise Refused("halted", halt.as_reason.message)
-        if draft.kind == "mutation" and (imposed := tx.quarantine()):
-            raise Refused("quarantined", imposed.as_reason.message)
-        fleet.require_lease(tx, self.lease)
-        draft = self._linked(tx, found)
-        if draft.task_id:
-            task_budgets.check_admission(tx, draft, draft.task_id)
-        if draft.kind == "mutation":
-            _check_former_spelling(tx, self.call.alias)
-            _check_windows(tx, draft)
-        if _too_many_wait(tx, draft, may_go=self.intent is not None and not draft.wait):
-            raise Refused(
-                "queue_full",
-                f"too many operations are already waiting for service {draft.service}",
-                retry_after_ms=1000,
-            )
-        if not self.fits_in_memory:
-            message = "too many operations with large arguments are not settled yet"
-            raise Refused("queue_full", message, retry_after_ms=1000)
+        draft = found.draft
         operation = tx.begin(draft)
         tx.note(operation, self.notes)
-        post_restore.inherit_twin(tx, operation, self.call.alias)
+        _inherit_forgotten_key(tx, operation, self.call.alias)
         if operation.kind == "mutation" and not operation.hinted_read:
             tx.set_key(dedup_keys.identity(operation), operation.id)
         if operation.key_digest:
@@ -118,7 +98,7 @@ class Admit(Command[Admission]):
             succeeded = events.Succeeded(operation.id, relation, self.reason, draft.forced)
             tx.record(tx.operation(found.predecessor.id), succeeded)
         if self.intent and operation.wait is None:
-            operation = proceed(tx, operation, self.lease, self.intent)
+            operation = start_attempt(tx, operation, self.lease, self.intent)
         return Admission(operation)
 
     def _replay(self, tx: Transaction, same: duplicates.Same) -> Operation:
@@ -130,46 +110,10 @@ class Admit(Command[Admission]):
         if self.call.key is not None and same.rule != "idempotency_key":
             tx.set_key(dedup_keys.idempotency_key(self.draft, self.call.key), operation.id)
         if self.draft.compensates and same.rule == "effect_key":
-            follow_ups.adopt_undoing(tx, tx.operation(self.draft.compensates), operation)
+            _adopt_undoing(tx, tx.operation(self.draft.compensates), operation)
         if not operation.proposed_by(caller.subject):
             return tx.record(operation, events.Joined(caller.subject))
         return operation
-
-    def _linked(self, tx: Transaction, new: duplicates.New) -> Operation:
-        draft, original = objections.inherited(tx, self.draft), new.predecessor
-        draft, key, group = objections.after_work_by_hand(draft, original), self.call.key, None
-        if original and not original.may_have_effect:
-            raise Refused(
-                "wrong_state",
-                f"operation {original.id} is {original.state} and has no effect on record",
-                operation_id=original.id,
-            )
-        if original:
-            follow_ups.check_admission(tx, draft, original)
-        if original and not original.ending:
-            if heirs := follow_ups.heirs(tx, original):
-                rival_id = heirs[-1].id
-                raise Refused(
-                    "wrong_state",
-                    f"operation {rival_id} has taken over from {original.id} and is not settled",
-                    operation_id=rival_id,
-                )
-            group = original.group
-        draft = replace(
-            draft,
-            owner=self.lease.replica,
-            repeat_of=draft.repeat_of if original else None,
-            effect_key=None if new.outside_effect_key else draft.effect_key,
-            key_digest=None if key is None else dedup_keys.idempotency_key(draft, key),
-            earlier_identical=new.earlier_identical,
-            hold_group=group,
-        )
-        draft = _wary_of_restore(tx, draft, self.call)
-        required = max(draft.approvals_required, least_approvals(draft))
-        if not required:
-            return draft
-        wait, is_owed = approval_wait(0, required), draft.known_by_content
-        return replace(draft, approvals_required=required, wait=wait, answer_owed=is_owed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,7 +146,8 @@ class Deny(Command[Operation]):
                 refusal.args = (f"{refusal}: {'; '.join(each.message for each in self.reasons)}",)
             raise
         draft = replace(self.draft, ending=Ending(State.DENIED, self.reasons))
-        operation = tx.begin(_wary_of_restore(tx, draft, self.call))
+        call = self.call
+        operation = tx.begin(post_restore.marked_if_it_may_repeat(tx, draft, call.alias, call.key))
         tx.note(operation, self.notes)
         return operation
 
@@ -236,13 +181,6 @@ class Refuse(Command[None]):
             tx.announce(self.refusal, self.tenant)
 
 
-def _wary_of_restore(tx: Transaction, draft: Operation, call: duplicates.Candidate) -> Operation:
-    may_repeat = post_restore.may_repeat_forgotten(tx, draft, call.alias, call.key)
-    if not may_repeat:
-        return draft
-    return replace(draft, may_repeat_forgotten=True, after_lost_key=post_restore.only_lost_key(tx))
-
-
 def _with_manifest(note: events.Note, draft: Operation) -> events.Note:
     """A decision filed under another operation says which manifest it was really about."""
     if isinstance(note, events.Decided):
@@ -258,36 +196,33 @@ def _journal_refusal(tx: Transaction, draft: Operation, refusal_id: str, refusal
     refusal.refusal_id = refusal_id
 
 
-def _check_former_spelling(tx: Transaction, alias: Operation) -> None:
-    """A change to `redact` can change a resource's digest, and with it the lock that it takes."""
-    for lock in locks_of(alias):
-        if tx.cache.resources.holders(lock):
-            message = "an operation from before `redact` was changed still holds this resource"
-            raise Refused("wrong_state", message, retry_after_ms=1000)
+def _tell_the_task(tx: Transaction, draft: Operation, refusal: Refused) -> None:
+    """A refusal leaves no operation, so the task must remember that this work was not done."""
+    is_work = draft.kind == "mutation" and not (draft.hinted_read or draft.compensates)
+    if not (draft.task_id and is_work and refusal.code in _LEAVES_UNDONE):
+        return
+    task = tx.task(draft.task_id)
+    # Past the most, one entry that no later call can make good stands for the rest.
+    digest = draft.call_digest if len(task.refused) < _MOST_REFUSED else ""
+    if task.state == "open" and task.refused.keys().isdisjoint((digest, draft.call_digest)):
+        tx.record_of_task(task_events.CallRefused(task.id, digest, draft.tool, refusal.code))
 
 
-def _check_windows(tx: Transaction, draft: Operation) -> None:
-    service, active = draft.service, as_active(draft)
-    limits, holds = tx.limits(service), tx.cache.holds[service]
-    usage = tx.cache.usage(service)
-    for window in limits.windows:
-        if not usage.admits(tx.connection, window, holds, active, tx.now_ms):
-            raise Refused(
-                "limit_exceeded",
-                f"this would exceed service {service}'s limit: {window.measure} "
-                f"{window.limit} per {window.per_ms / 1000:g}s",
-                retry_after_ms=usage.frees_in_ms(tx.connection, window, tx.now_ms),
-            )
+def _adopt_undoing(tx: Transaction, original: Operation, undoing: Operation) -> None:
+    """The call that undoes it was made by itself, under the same effect key."""
+    if undoing.state is not State.OUTCOME_VERIFIED or not was_sent_after(undoing, original):
+        message = (
+            f"operation {undoing.id} ({undoing.state}) already stands for this effect, and it is "
+            f"not certain that it has undone {original.id} ({original.state})"
+        )
+        raise Refused("effect_conflict", message, operation_id=undoing.id)
+    original = tx.record(original, events.Succeeded(undoing.id, "compensation"))
+    tx.record(original, events.Compensated(undoing.id))
 
 
-def _too_many_wait(tx: Transaction, draft: Operation, *, may_go: bool) -> bool:
-    """One that may not go yet waits outside the queue, and may join it later."""
-    if draft.kind == "read":
-        reads = (e for e in tx.cache.unsettled.values() if e.read and e.service == draft.service)
-        return not may_go and sum(1 for _ in reads) >= MOST_WAITING
-    limits, holds = tx.limits(draft.service), tx.cache.holds[draft.service]
-    if not may_go and holds.count - holds.holding >= MOST_WAITING + len(holds.queue):
-        return True
-    if draft.wait or len(holds.queue) < limits.max_queued:
-        return False
-    return holds.obstacle(as_active(draft), limits) is not None
+def _inherit_forgotten_key(tx: Transaction, draft: Operation, alias: Operation) -> None:
+    """A change to `redact` changes a call's digest, and must not hide the same forgotten call."""
+    if tx.cache.quarantine:
+        former, own = (post_restore.forgotten_key(dedup_keys.identity(e)) for e in (alias, draft))
+        if forgotten := tx.key_holder(former):
+            tx.set_key(own, forgotten)

@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
 from effectgate_journal.errors import Fenced
-from effectgate_journal.model.operation import NO_SKEW, Moment, Operation, Skew
+from effectgate_journal.model.operation import Operation
 from effectgate_journal.storage import schema
 from effectgate_journal.storage.transaction import Transaction
 
@@ -40,18 +39,6 @@ class Ping(Command[None]):
 
     def run(self, tx: Transaction) -> None:
         tx.put(schema.settings, [("pinged_s", str(tx.now_ms // 1000))])
-
-
-@dataclass(frozen=True, slots=True)
-class Lease:
-    replica: int
-    expires_ms: int | None
-    """None where the journal has a single process, whose file lock is its lease."""
-
-    skew: Skew = NO_SKEW
-
-    def held(self, now: Moment) -> bool:
-        return self.expires_ms is None or now.ms < now.skew.earliest(self.expires_ms, self.skew)
 
 
 def unchanged(tx: Transaction, seen: Operation, replica: int) -> Operation | None:

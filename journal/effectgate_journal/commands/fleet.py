@@ -12,10 +12,10 @@ from itertools import islice
 from sqlalchemy import delete, select
 
 from effectgate_journal.commands.answers import owe_answer
-from effectgate_journal.commands.command import Command, Lease
-from effectgate_journal.errors import Fenced
+from effectgate_journal.commands.command import Command
 from effectgate_journal.model import events
 from effectgate_journal.model.holds import ActiveOperation
+from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.storage import schema
 from effectgate_journal.storage.transaction import Transaction
@@ -94,16 +94,6 @@ class ListOwned(Command[list[str]]):
 
     def run(self, tx: Transaction) -> list[str]:
         return [active.id for active in tx.cache.unsettled.values() if active.owner == self.replica]
-
-
-def require_lease(tx: Transaction, lease: Lease) -> None:
-    """Raises `Fenced`. A clock that has gone back can make a lease that was ended look current."""
-    is_held = lease.held(tx.now)
-    if is_held and tx.database.shared and tx.cache.skew.back_ms:
-        listed = select(_replicas.c.number).where(_replicas.c.number == lease.replica)
-        is_held = tx.connection.scalar(listed) is not None
-    if not is_held:
-        raise Fenced("this replica's lease has run out")
 
 
 def take_over(tx: Transaction, operation: Operation, owner: int | None) -> Operation:

@@ -22,7 +22,11 @@ from effectgate_journal.model.operation import (
 )
 from effectgate_journal.model.states import State
 from effectgate_journal.model.tasks import Observation
-from effectgate_journal.rules.follow_ups import heirs, refuse_if_accepted, refuse_if_it_may_land
+from effectgate_journal.rules.follow_ups import (
+    refuse_if_accepted,
+    refuse_if_it_may_land,
+    unsettled_follow_ups,
+)
 from effectgate_journal.rules.objections import is_unreviewed
 from effectgate_journal.rules.resending import running_until_ms
 from effectgate_journal.storage.transaction import Transaction
@@ -186,7 +190,7 @@ class Resume(Act):
             and given_up
             and step is not None
             and not step.in_flight
-            and not (operation.released or heirs(tx, operation))
+            and not (operation.released or unsettled_follow_ups(tx, operation))
         )
         if renews and stop and stop != self.seen_stop and not stop.this_step_only:
             raise _wrong_state(operation, "it was stopped meanwhile; look again")
@@ -250,13 +254,17 @@ class AcceptHandoff(Act):
     def act(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.handoff is None:
             raise _wrong_state(operation, "it has not been handed off")
-        for heir in [tx.operation(active.id) for active in heirs(tx, operation)]:
-            if heir.state is State.IN_FLIGHT:
-                why = f"{heir.id}, which repeats or undoes it, is being sent. Look at that first"
+        for follow_up in [
+            tx.operation(active.id) for active in unsettled_follow_ups(tx, operation)
+        ]:
+            if follow_up.state is State.IN_FLIGHT:
+                why = (
+                    f"{follow_up.id}, which repeats or undoes it, is being sent. Look at that first"
+                )
                 raise _wrong_state(operation, why, retry_after_ms=1000)
-            if heir.open_step and "operator" not in heir.proposer.roles:
+            if follow_up.open_step and "operator" not in follow_up.proposer.roles:
                 reason = Reason("cancelled", f"{self.actor.subject} has taken {operation.id} on")
-                stop_by(tx, heir, self.actor, Stop(State.CANCELLED, (reason,)))
+                stop_by(tx, follow_up, self.actor, Stop(State.CANCELLED, (reason,)))
         operation = tx.operation(operation.id)
         if operation.ending:
             return operation

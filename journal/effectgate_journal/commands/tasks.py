@@ -12,10 +12,11 @@ from effectgate_journal.commands.operator_actions import stop_by
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import dedup_keys, events, evidence, task_events, task_text
 from effectgate_journal.model.encryption import DataKey, key_id_of
-from effectgate_journal.model.operation import Actor, Operation, Stop
+from effectgate_journal.model.operation import Actor, Operation, Reason, Stop
 from effectgate_journal.model.states import State
 from effectgate_journal.model.tasks import Answer, Claim, Observation, Task, Use
-from effectgate_journal.rules import task_budgets
+from effectgate_journal.rules.follow_ups import is_exempt_from_budget
+from effectgate_journal.rules.objections import wait_for_review
 from effectgate_journal.storage import schema
 from effectgate_journal.storage.transaction import Transaction
 
@@ -100,7 +101,7 @@ def _unsettled(tx: Transaction, task: Task) -> Iterator[Operation]:
     """Its own work: a compensation is left to finish."""
     for active in [each for each in tx.cache.unsettled.values() if each.task_id == task.id]:
         operation = tx.operation(active.id)
-        if not (operation.ending or task_budgets.puts_right(tx, operation)):
+        if not (operation.ending or is_exempt_from_budget(tx, operation)):
             yield operation
 
 
@@ -132,7 +133,7 @@ def _stop_if_spent(tx: Transaction, task: Task) -> Task:
     lack = task.spent(tx.now_ms)
     if lack is None:
         return task
-    task_budgets.exhaust(tx, task, lack)
+    exhaust(tx, task, lack)
     for operation in _unsettled(tx, task):
         if operation.open_step and not operation.stop:
             # Not for this step only: one in flight may yet apply, and no later one may follow.
@@ -175,7 +176,7 @@ class Observe(TextAct[tuple[Task, Observation, bool]]):
 def _hold_for_review(tx: Transaction, task: Task) -> None:
     """Dispatch would find this out too. Saying it now shows an approver what they are approving."""
     for operation in _unsettled(tx, task):
-        step, wait = operation.open_step, task_budgets.wait_for_review(task, operation)
+        step, wait = operation.open_step, wait_for_review(task, operation)
         if wait and step and not (step.in_flight or operation.stop or operation.handoff):
             tx.record(operation, events.Waiting(wait, operation.approvals_required))
 
@@ -241,3 +242,9 @@ class CancelTask(TextAct[Task]):
         for operation in _unsettled(tx, task):
             stop_by(tx, operation, self.actor, Stop(State.CANCELLED, (reason,)))
         return tx.task(task.id)
+
+
+def exhaust(tx: Transaction, task: Task, lack: Reason) -> Task:
+    if task.state != "open":
+        return task
+    return tx.record_of_task(task_events.Exhausted(task.id, lack))

@@ -1,16 +1,16 @@
-"""A repeat or a compensation takes over from an unsettled operation, and may be taken over from.
+"""Follow-ups: a repeat or a compensation of an earlier operation, which is its predecessor.
 
-They all share one slot and resource, so only the youngest of them may send.
+A follow-up of an unsettled operation shares that one's slot and resource, and may have a follow-up
+of its own. Only the youngest of such a group may send.
 """
 
 from effectgate_journal.errors import Refused
-from effectgate_journal.model import events
 from effectgate_journal.model.holds import ActiveOperation
-from effectgate_journal.model.operation import Actor, Operation, Reason, Stop, Wait
+from effectgate_journal.model.operation import Actor, Operation, Reason, Stop
 from effectgate_journal.model.states import State
-from effectgate_journal.rules.resending import may_land_until_ms, running_until_ms, was_sent_after
+from effectgate_journal.rules.resending import may_land_until_ms
 from effectgate_journal.rules.resource_changes import changed_since
-from effectgate_journal.storage.transaction import Transaction
+from effectgate_journal.rules.view import JournalView
 
 _FORCING = "An operator who is sure can force it"
 
@@ -23,8 +23,8 @@ def refuse_if_accepted(operation: Operation, actor: Actor) -> None:
         raise Refused("wrong_state", message, operation_id=operation.id)
 
 
-def refuse_if_it_may_land(tx: Transaction, operation: Operation) -> None:
-    left_ms = may_land_until_ms(operation, tx.cache.skew) - tx.now_ms
+def refuse_if_it_may_land(journal: JournalView, operation: Operation) -> None:
+    left_ms = may_land_until_ms(operation, journal.cache.skew) - journal.now_ms
     if left_ms > 0 or operation.state is State.IN_FLIGHT:
         raise Refused(
             "wrong_state",
@@ -35,83 +35,20 @@ def refuse_if_it_may_land(tx: Transaction, operation: Operation) -> None:
         )
 
 
-def check_admission(tx: Transaction, draft: Operation, original: Operation) -> None:
-    refuse_if_accepted(original, draft.proposer)
-    if draft.compensates and not draft.forced:
-        refuse_if_it_may_land(tx, original)
-        if overtaken := _overtaken(tx, draft, original):
-            raise Refused("wrong_state", overtaken.message, operation_id=original.id)
-
-
-def adopt_undoing(tx: Transaction, original: Operation, undoing: Operation) -> None:
-    """The call that undoes it was made by itself, under the same effect key."""
-    if undoing.state is not State.OUTCOME_VERIFIED or not was_sent_after(undoing, original):
-        message = (
-            f"operation {undoing.id} ({undoing.state}) already stands for this effect, and it is "
-            f"not certain that it has undone {original.id} ({original.state})"
-        )
-        raise Refused("effect_conflict", message, operation_id=undoing.id)
-    original = tx.record(original, events.Succeeded(undoing.id, "compensation"))
-    tx.record(original, events.Compensated(undoing.id))
-
-
-def heirs(tx: Transaction, operation: Operation) -> list[ActiveOperation]:
+def unsettled_follow_ups(journal: JournalView, operation: Operation) -> list[ActiveOperation]:
     """The unsettled operations that take over from it, directly or through others."""
     if not (operation.repeated_by or operation.compensation):
         return []
-    return [each for each in _group(tx, operation) if each.number > operation.number]
+    return [each for each in _group(journal, operation) if each.number > operation.number]
 
 
-def _group(tx: Transaction, operation: Operation) -> list[ActiveOperation]:
-    unsettled = (each for each in tx.cache.unsettled.values() if each.group == operation.group)
+def _group(journal: JournalView, operation: Operation) -> list[ActiveOperation]:
+    unsettled = (each for each in journal.cache.unsettled.values() if each.group == operation.group)
     return sorted(unsettled, key=lambda active: active.number)
 
 
-def stop_if_superseded(tx: Transaction, operation: Operation) -> events.Stopped | None:
-    """A successor stops it before its own first send, but a restore may have forgotten both."""
-    if operation.released or any(each.may_have_effect for each in heirs(tx, operation)):
-        return events.Stopped(_superseded("a repeat or a compensation"))
-    return None
-
-
-def wait_for_predecessors(tx: Transaction, operation: Operation) -> Wait | None:
-    """End the sends of those that this one takes over from, and let the last one land."""
-    if operation.predecessor is None:
-        return None
-    group = _group(tx, operation) if operation.hold_group else []
-    elders = [each.id for each in group if each.number < operation.number]
-    stop, wait = _superseded(f"operation {operation.id}"), None
-    for elder in map(tx.find, dict.fromkeys((*elders, operation.predecessor))):
-        if elder is None:
-            continue
-        step, skew = elder.open_step, tx.cache.skew
-        if step and not elder.ending and elder.stop != stop:
-            tx.record(elder, events.Stopped(stop))
-        # An operator can close an operation, but not call its request back.
-        if operation.compensates:
-            until_ms = 0 if operation.forced else may_land_until_ms(elder, skew)
-        else:
-            until_ms = running_until_ms(step, skew) if step else 0
-        if (step and step.in_flight) or elder.finding or tx.now_ms < until_ms:
-            message = f"the last request of {elder.id} may still be running"
-            wait = Wait("predecessor", (Reason("predecessor_live", message),))
-    return wait
-
-
-def stop_before_undoing(tx: Transaction, operation: Operation) -> events.Stopped | None:
-    """What was so when a compensation was admitted may be so no longer."""
-    original = tx.find(operation.compensates) if operation.compensates else None
-    if original is None or operation.may_have_effect:
-        return None
-    if original.ended_with_nothing:
-        message = f"operation {original.id} turned out to have applied nothing"
-        return events.Stopped(Stop(State.CANCELLED, (Reason("nothing_to_undo", message),)))
-    overtaken = None if operation.forced else _overtaken(tx, operation, original)
-    return events.Stopped(Stop(State.FAILED, (overtaken,))) if overtaken else None
-
-
-def _overtaken(tx: Transaction, compensation: Operation, original: Operation) -> Reason | None:
-    later_id = changed_since(tx, original, but_for=compensation.id)
+def overtaken(journal: JournalView, compensation: Operation, original: Operation) -> Reason | None:
+    later_id = changed_since(journal, original, but_for=compensation.id)
     if later_id is None:
         return None
     return Reason(
@@ -121,5 +58,34 @@ def _overtaken(tx: Transaction, compensation: Operation, original: Operation) ->
     )
 
 
-def _superseded(by: str) -> Stop:
+def predecessors(journal: JournalView, operation: Operation) -> list[Operation]:
+    """The operation that this one repeats or undoes, and the older ones that share its holds."""
+    if operation.predecessor is None:
+        return []
+    group = _group(journal, operation) if operation.hold_group else []
+    older = [each.id for each in group if each.number < operation.number]
+    return list(filter(None, map(journal.find, dict.fromkeys((*older, operation.predecessor)))))
+
+
+def predecessors_to_stop(journal: JournalView, operation: Operation) -> list[Operation]:
+    sending = (
+        each for each in predecessors(journal, operation) if each.open_step and not each.ending
+    )
+    return [each for each in sending if each.stop != stop_for_predecessors(operation)]
+
+
+def stop_for_predecessors(operation: Operation) -> Stop:
+    return superseded(f"operation {operation.id}")
+
+
+def superseded(by: str) -> Stop:
     return Stop(State.CANCELLED, (Reason("superseded", f"{by} has taken over"),))
+
+
+def is_exempt_from_budget(journal: JournalView, operation: Operation) -> bool:
+    """A task's budget never refuses a compensation, so that mistakes can always be undone.
+
+    The compensation of a compensation is new work, or a chain of them would have no end.
+    """
+    original = journal.find(operation.compensates) if operation.compensates else None
+    return original is not None and original.compensates is None

@@ -9,19 +9,20 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from effectgate_journal.model import dedup_keys
-from effectgate_journal.model.operation import Approval, Objection, Operation
-from effectgate_journal.storage.transaction import Transaction
+from effectgate_journal.model.operation import Approval, Objection, Operation, Reason, Wait
+from effectgate_journal.model.tasks import Task
+from effectgate_journal.rules.view import JournalView
 
 
-def inherited(tx: Transaction, draft: Operation) -> Operation:
+def inherited(journal: JournalView, draft: Operation) -> Operation:
     """The draft, with whatever still stands against it."""
     if draft.kind == "read" or draft.hinted_read:
         return draft
-    names = (draft.tool, *tx.cache.renamed_tools.get(draft.tool, ()))
+    names = (draft.tool, *journal.cache.renamed_tools.get(draft.tool, ()))
     digests = zip(
         *(dedup_keys.objections(replace(draft, tool=name)) for name in names), strict=True
     )
-    holders = [_latest_holder(tx, each) for each in digests]
+    holders = [_latest_holder(journal, each) for each in digests]
     if draft.compensates:  # an objection to other work must not keep things from being put right
         holders = [e if e and e.compensates == draft.compensates else None for e in holders]
     same_call, same_aim, *_ = holders
@@ -31,7 +32,7 @@ def inherited(tx: Transaction, draft: Operation) -> Operation:
     elif objection:
         objection = replace(objection, same_call=False)
     for earlier in filter(None, holders):
-        if not is_unreviewed(tx, earlier):
+        if not is_unreviewed(journal, earlier):
             continue
         if earlier.task_id == draft.task_id:
             draft = replace(draft, evidence_revision=earlier.evidence_revision)
@@ -50,8 +51,8 @@ def after_work_by_hand(draft: Operation, original: Operation | None) -> Operatio
     return replace(draft, objection=objection)
 
 
-def _latest_holder(tx: Transaction, digests: Iterable[str]) -> Operation | None:
-    holders = (tx.find(each) for each in map(tx.key_holder, digests) if each)
+def _latest_holder(journal: JournalView, digests: Iterable[str]) -> Operation | None:
+    holders = (journal.find(each) for each in map(journal.key_holder, digests) if each)
     return max(filter(None, holders), key=lambda each: each.number, default=None)
 
 
@@ -67,8 +68,8 @@ def _last_decision(operation: Operation) -> Approval | None:
     return next(reversed(list(standing)), None)
 
 
-def is_unreviewed(tx: Transaction, operation: Operation) -> bool:
-    task = tx.find_task(operation.task_id) if operation.task_id else None
+def is_unreviewed(journal: JournalView, operation: Operation) -> bool:
+    task = journal.find_task(operation.task_id) if operation.task_id else None
     if task is None or operation.evidence_revision is None or operation.open_step is None:
         return False
     return operation.evidence_revision < task.evidence_revision
@@ -85,3 +86,14 @@ def _unanswered(earlier: Operation) -> Objection | None:
     comment = f": {last.comment}" if last.comment and is_masked else ""
     message = f"{last.approver.subject} rejected it{comment}"
     return Objection("rejection", earlier.id, earlier.proposer.subject, message)
+
+
+def wait_for_review(task: Task, operation: Operation) -> Wait | None:
+    seen = operation.evidence_revision
+    if operation.kind == "read" or seen is None or seen >= task.evidence_revision:
+        return None
+    message = (
+        f"the evidence of task {task.id} is at revision {task.evidence_revision}, and this was "
+        f"judged at {seen}; an approver or operator must review it"
+    )
+    return Wait("blocked", (Reason("stale_evidence", message),))

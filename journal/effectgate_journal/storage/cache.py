@@ -4,18 +4,15 @@ With it, a limit or halt is checked without a query. It is brought up to date fr
 the start of every transaction, under the write lock, and thrown away if a transaction fails.
 """
 
-from collections import defaultdict
-from functools import partial
-
 from msgspec.json import Decoder
 from sqlalchemy import Connection, bindparam, select
 
 from effectgate_journal.model.encryption import DIGESTS_SETTING
 from effectgate_journal.model.halts import Halt
-from effectgate_journal.model.holds import ActiveOperation, Holds, Resources
+from effectgate_journal.model.holds import ActiveOperation
 from effectgate_journal.model.limits import Limits
-from effectgate_journal.model.operation import NO_SKEW, Operation
-from effectgate_journal.model.quarantine import Quarantine
+from effectgate_journal.model.live_state import LiveState
+from effectgate_journal.model.operation import Operation
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.usage import Usage
 
@@ -42,27 +39,19 @@ _SINCE = (
 )
 
 
-class StateCache:
+class StateCache(LiveState):
     def __init__(self, connection: Connection) -> None:
+        super().__init__()
         tip = connection.execute(_TIP).first()
         self.seq: int = tip.seq if tip else 0
         self.hash: str = tip.hash if tip else ""
         self.latest_ms: int = tip.at_ms if tip else 0
         """When the event was written that was the latest as this copy was loaded."""
 
-        self.unsettled: dict[str, ActiveOperation] = {}
-        self.resources = Resources()
-        self.holds: defaultdict[str, Holds] = defaultdict(partial(Holds, self.resources))
         self.operations: dict[str, Operation] = {}
         """Whole operations that this writer has seen lately and nobody has changed since."""
         self.large_rows: dict[str, int] = {}
         """The size of those among them that are costly to write again."""
-        self.halts: dict[str, Halt] = {}
-        self.limits: dict[str, tuple[int, Limits]] = {}
-        self.quarantine: Quarantine | None = None
-        """The latest, even once it is released."""
-        self.skew = NO_SKEW
-        self.renamed_tools: dict[str, list[str]] = {}
         self.digests_key: str | None = connection.scalar(_DIGESTS_KEY)
         """The id of the data key without which some earlier calls cannot be recognised."""
 
@@ -98,23 +87,6 @@ class StateCache:
             usage.forget_latest()
         self.seq, self.hash = rows[-1].seq, rows[-1].hash
         return set(unsettled), controls_moved
-
-    def set_active(
-        self, operation_id: str, active: ActiveOperation | None
-    ) -> ActiveOperation | None:
-        """ActiveOperation an operation anew, or unseat it once settled. Returns its former seat."""
-        former = self.unsettled.get(operation_id)
-        if former == active:
-            return former
-        if former and not former.read:
-            self.holds[former.service].remove(former)
-        if active is None:
-            del self.unsettled[operation_id]
-        else:
-            self.unsettled[operation_id] = active
-            if not active.read:
-                self.holds[active.service].add(active)
-        return former
 
     def usage(self, service: str) -> Usage:
         if service not in self._usage:

@@ -21,13 +21,12 @@ from effectgate_journal.model.encryption import (
     DataKey,
     key_id_of,
 )
-from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation, as_active, locks_of, resource_key
-from effectgate_journal.model.limits import Limits, micros
-from effectgate_journal.model.operation import Actor, Moment, Operation
-from effectgate_journal.model.quarantine import Quarantine
+from effectgate_journal.model.limits import Limits, RetryBudget, Window, micros
+from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.states import TRANSITIONS, State
 from effectgate_journal.model.tasks import Task, Use
+from effectgate_journal.rules.view import JournalView
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.cache import StateCache
 from effectgate_journal.storage.database import Database, Row
@@ -49,7 +48,9 @@ Redact: TypeAlias = Callable[[Operation, Any], Any]
 """A fact about an operation that has redacted arguments, with every echo of them taken out."""
 
 
-class Transaction:
+class Transaction(JournalView):
+    cache: StateCache
+
     def __init__(
         self,
         database: Database,
@@ -81,10 +82,6 @@ class Transaction:
     # Reading
 
     @property
-    def now(self) -> Moment:
-        return Moment(self.now_ms, self.cache.skew)
-
-    @property
     def is_full(self) -> bool:
         """Whether it has as much to write as one transaction should."""
         return self._bytes >= _MOST_BYTES
@@ -97,12 +94,6 @@ class Transaction:
         self._bytes += len(document or "")
         return _OPERATION.decode(document) if document else None
 
-    def operation(self, operation_id: str) -> Operation:
-        operation = self.find(operation_id)
-        if operation is None:
-            raise Refused("not_found", f"there is no operation {operation_id}")
-        return operation
-
     def find_task(self, task_id: str) -> Task | None:
         """Tasks are not mirrored, so each transaction reads what any replica last wrote."""
         if task_id not in self._tasks and (stored := queries.task(task_id, self.connection)):
@@ -112,12 +103,6 @@ class Transaction:
     @property
     def tasks_seen(self) -> set[str]:
         return set(self._tasks)
-
-    def task(self, task_id: str) -> Task:
-        task = self.find_task(task_id)
-        if task is None:
-            raise Refused("not_found", f"there is no task {task_id}")
-        return task
 
     def prefetch_keys(self, digests: Iterable[str]) -> None:
         """Read ahead, so that a whole batch's claims cost one query."""
@@ -130,21 +115,44 @@ class Transaction:
         self.prefetch_keys([digest])
         return self._keys[digest]
 
-    def limits(self, service: str) -> Limits:
-        return self.cache.limits[service][1]
+    def with_undoing(self, operation: Operation) -> Operation:
+        if operation.compensation and not operation.undone:
+            undoing = self.find(operation.compensation)
+            if undoing and undoing.may_have_effect:
+                return self.record(operation, events.Undoing(undoing.id))
+        return operation
 
-    def halt_on(self, operation: Operation) -> Halt | None:
-        halts, renamed = self.cache.halts.values(), self.cache.renamed_tools
-        return next((halt for halt in halts if halt.stops(operation, renamed)), None)
+    def had_ended(self, earlier: Operation, later: Operation) -> bool:
+        columns = schema.events.c
+        ended = columns.operation_number == earlier.number, columns.state == earlier.state.value
+        query = select(columns.seq).where(*ended, columns.seq < later.number).limit(1)
+        return self.connection.scalar(query) is not None
 
-    def quarantine(self) -> Quarantine | None:
-        """The one in force."""
-        latest = self.cache.quarantine
-        return latest if latest and latest.release is None else None
+    def last_touched_ms(self, service: str, resource: str) -> int | None:
+        touches = schema.touches.c
+        own = (touches.service == service) & (touches.resource == resource)
+        touched_ms: int | None = self.connection.scalar(select(touches.at_ms).where(own))
+        return touched_ms
 
-    def revocation(self, actor: Actor, operation: Operation) -> Halt | None:
-        halts, renamed = self.cache.halts.values(), self.cache.renamed_tools
-        return next((halt for halt in halts if halt.revokes(actor, operation, renamed)), None)
+    def plan_document(self, revision: str) -> str | None:
+        return queries.revision(revision, self.connection)
+
+    def data_key_id(self) -> str | None:
+        return queries.setting(DATA_KEY_SETTING, self.connection)
+
+    def fits_window(self, window: Window, active: ActiveOperation) -> bool:
+        usage, holds = self.cache.usage(active.service), self.cache.holds[active.service]
+        return usage.admits(self.connection, window, holds, active, self.now_ms)
+
+    def window_frees_in_ms(self, service: str, window: Window) -> int | None:
+        return self.cache.usage(service).frees_in_ms(self.connection, window, self.now_ms)
+
+    def retries(self, service: str, budget: RetryBudget) -> tuple[int, int]:
+        return self.cache.usage(service).retries(self.connection, budget, self.now_ms)
+
+    def is_member(self, replica: int) -> bool:
+        number = schema.replicas.c.number
+        return self.connection.scalar(select(number).where(number == replica)) is not None
 
     # Recording
 
@@ -205,7 +213,7 @@ class Transaction:
 
     def takes_key(self, key_id: str) -> bool:
         """Whether a value may be stored under this data key. The first to be asked about wins."""
-        needed = queries.setting(DATA_KEY_SETTING, self.connection)
+        needed = self.data_key_id()
         if needed is None:
             self.put(schema.settings, [(DATA_KEY_SETTING, key_id)])
         return needed in (None, key_id)
@@ -219,7 +227,7 @@ class Transaction:
             self.cache.digests_key = key_id
 
     def refuse_other_key(self, key_id: str) -> None:
-        if (needed := queries.setting(DATA_KEY_SETTING, self.connection)) not in (None, key_id):
+        if (needed := self.data_key_id()) not in (None, key_id):
             raise _other_key(needed, key_id)
 
     def _check_key(self, draft: Operation) -> None:

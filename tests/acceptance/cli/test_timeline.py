@@ -41,7 +41,7 @@ def samples(kind):
 FACTS = [each for each in get_args(events.Event) if each is not events.Proposed]
 
 
-@pytest.mark.parametrize("fact", FACTS, ids=lambda of: of.__name__)
+@pytest.mark.parametrize("event", FACTS, ids=lambda of: of.__name__)
 def test_each_fact_has_a_sentence_that_needs_no_optional_field(event):
     kind = inspect.type_info(event)
     for data in samples(kind):

@@ -12,7 +12,7 @@ from effectgate.console.sessions import Key
 from effectgate.runtime.byte_budget import ByteBudget
 from effectgate.runtime.pacing import give_way
 from effectgate.serving.connections import drop_stalled_readers
-from effectgate.serving.middleware import Doorway
+from effectgate.serving.middleware import Middleware
 from effectgate_journal.commands.command import Command
 from effectgate_journal.journal import Journal
 from effectgate_journal.storage.parties import party
@@ -26,7 +26,7 @@ from tests.support.configs import base_config, refund, resource_tool, token_of
 from tests.support.waiting import eventually
 
 PUT = {"put": resource_tool(step={"reconcile": None}, validation="none")}
-FEW_PLACES = "from effectgate.engine import admit; admit._MOST_ADMITTING = 10"
+FEW_PLACES = "from effectgate.runtime import load; load._MOST_ADMITTING = 10"
 
 
 def put(gateway, size, **options):
@@ -68,7 +68,9 @@ async def test_a_crowd_is_let_in_behind_another_party_at_every_door(gateways, mo
         return doorway(scope | {"headers": [(name, value.encode())]}, None, None)
 
     budget = ByteBudget(1)
-    doorway = Doorway(app, SimpleNamespace(setup=setup, sessions={}, bodies=budget, forms=budget))
+    doorway = Middleware(
+        app, SimpleNamespace(setup=setup, sessions={}, bodies=budget, forms=budget)
+    )
     made_up = f"effectgate_session={Key('a' * 64).cookie}"
     await asyncio.gather(
         *(request(path, b"cookie", made_up) for _ in range(300)),

@@ -8,7 +8,7 @@ from contextlib import closing
 from time import monotonic
 
 from effectgate.identity import Principal
-from effectgate.runtime.refusal_quota import BURST, FLOOD, Allowance
+from effectgate.runtime.refusal_quota import BURST, FLOOD, RefusalQuota
 from tests.acceptance.limits.measuring import journal_bytes, memory_mib
 from tests.acceptance.limits.sockets import Sockets, refusal
 from tests.acceptance.mcp.clients import ACCEPT, call_message, post
@@ -137,7 +137,7 @@ def test_large_refusals_and_strangers_leave_little_on_disk(capped):
 
 
 def test_allowance_is_earned_back_and_never_saved_beyond_a_burst():
-    allowance, caller = Allowance(), Principal("agent", "acme", frozenset({"agent"}))
+    allowance, caller = RefusalQuota(), Principal("agent", "acme", frozenset({"agent"}))
 
     def spent_at(now_ms):
         count = 0

@@ -3,13 +3,13 @@
 import pytest
 from sqlalchemy import StaticPool, create_engine
 
-from effectgate_journal.model.holds import Holds, Resources, Seat
+from effectgate_journal.model.holds import ActiveOperation, Holds, Resources
 from effectgate_journal.model.limits import MICROS, Window
 from effectgate_journal.model.states import State
 from effectgate_journal.storage import schema
 from effectgate_journal.storage.usage import Usage
 
-SEAT = Seat(
+SEAT = ActiveOperation(
     *("op_1", 1, "acme", "agent", "put", "api", "op_1", State.DISPATCH_PENDING, "sha256:0"),
     resource="new",
     cost_micros=str(MICROS),

@@ -1,0 +1,40 @@
+"""Everything that is in force now: unsettled operations, what they hold, halts and limits."""
+
+from collections import defaultdict
+from functools import partial
+
+from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.holds import ActiveOperation, Holds, Resources
+from effectgate_journal.model.limits import Limits
+from effectgate_journal.model.operation import NO_SKEW
+from effectgate_journal.model.quarantine import Quarantine
+
+
+class LiveState:
+    def __init__(self) -> None:
+        self.unsettled: dict[str, ActiveOperation] = {}
+        self.resources = Resources()
+        self.holds: defaultdict[str, Holds] = defaultdict(partial(Holds, self.resources))
+        self.halts: dict[str, Halt] = {}
+        self.limits: dict[str, tuple[int, Limits]] = {}
+        self.quarantine: Quarantine | None = None
+        """The latest, even once it is released."""
+        self.skew = NO_SKEW
+        self.renamed_tools: dict[str, list[str]] = {}
+
+    def set_active(
+        self, operation_id: str, active: ActiveOperation | None
+    ) -> ActiveOperation | None:
+        """Store or replace its entry, or drop it once settled. Returns the former entry."""
+        former = self.unsettled.get(operation_id)
+        if former == active:
+            return former
+        if former and not former.read:
+            self.holds[former.service].remove(former)
+        if active is None:
+            del self.unsettled[operation_id]
+        else:
+            self.unsettled[operation_id] = active
+            if not active.read:
+                self.holds[active.service].add(active)
+        return former

@@ -1,0 +1,99 @@
+"""What the rules may read. A transaction supplies it, so they see every earlier commit."""
+
+from abc import ABC, abstractmethod
+
+from effectgate_journal.errors import Fenced, Refused
+from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.holds import ActiveOperation
+from effectgate_journal.model.lease import Lease
+from effectgate_journal.model.limits import Limits, RetryBudget, Window
+from effectgate_journal.model.live_state import LiveState
+from effectgate_journal.model.operation import Actor, Moment, Operation
+from effectgate_journal.model.quarantine import Quarantine
+from effectgate_journal.model.tasks import Task
+
+
+class JournalView(ABC):
+    cache: LiveState
+    now_ms: int
+
+    @abstractmethod
+    def find(self, operation_id: str) -> Operation | None: ...
+
+    @abstractmethod
+    def find_task(self, task_id: str) -> Task | None: ...
+
+    @abstractmethod
+    def key_holder(self, digest: str) -> str | None:
+        """The id of the operation that a dedup key points to."""
+
+    @abstractmethod
+    def with_undoing(self, operation: Operation) -> Operation:
+        """The operation with `undone_by` filled in, where format 1 left that out."""
+
+    @abstractmethod
+    def had_ended(self, earlier: Operation, later: Operation) -> bool:
+        """Whether one had ended when the other was admitted, by the order of their events."""
+
+    @abstractmethod
+    def last_touched_ms(self, service: str, resource: str) -> int | None: ...
+
+    @abstractmethod
+    def plan_document(self, revision: str) -> str | None: ...
+
+    @abstractmethod
+    def data_key_id(self) -> str | None: ...
+
+    @abstractmethod
+    def fits_window(self, window: Window, active: ActiveOperation) -> bool: ...
+
+    @abstractmethod
+    def window_frees_in_ms(self, service: str, window: Window) -> int | None: ...
+
+    @abstractmethod
+    def retries(self, service: str, budget: RetryBudget) -> tuple[int, int]:
+        """How many retries the budget's window has seen, and how many it allows."""
+
+    @abstractmethod
+    def is_member(self, replica: int) -> bool: ...
+
+    def require_lease(self, lease: Lease) -> None:
+        """Raises `Fenced`. A clock that went back can make a lease that was ended look current."""
+        if not lease.held(self.now) or self._was_removed(lease):
+            raise Fenced("this replica's lease has run out")
+
+    def _was_removed(self, lease: Lease) -> bool:
+        could_mislead = lease.expires_ms is not None and self.cache.skew.back_ms > 0
+        return could_mislead and not self.is_member(lease.replica)
+
+    @property
+    def now(self) -> Moment:
+        return Moment(self.now_ms, self.cache.skew)
+
+    def operation(self, operation_id: str) -> Operation:
+        operation = self.find(operation_id)
+        if operation is None:
+            raise Refused("not_found", f"there is no operation {operation_id}")
+        return operation
+
+    def task(self, task_id: str) -> Task:
+        task = self.find_task(task_id)
+        if task is None:
+            raise Refused("not_found", f"there is no task {task_id}")
+        return task
+
+    def limits(self, service: str) -> Limits:
+        return self.cache.limits[service][1]
+
+    def halt_on(self, operation: Operation) -> Halt | None:
+        halts, renamed = self.cache.halts.values(), self.cache.renamed_tools
+        return next((halt for halt in halts if halt.stops(operation, renamed)), None)
+
+    def quarantine(self) -> Quarantine | None:
+        """The quarantine that is in force, if any."""
+        latest = self.cache.quarantine
+        return latest if latest and latest.release is None else None
+
+    def revocation(self, actor: Actor, operation: Operation) -> Halt | None:
+        halts, renamed = self.cache.halts.values(), self.cache.renamed_tools
+        return next((halt for halt in halts if halt.revokes(actor, operation, renamed)), None)
