@@ -4,11 +4,12 @@ PYTHON ?= python3
 VENV_PYTHON := .venv/bin/python
 INSTALL := $(VENV_PYTHON) -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test bench constraints
+.PHONY: help demo test generate bench constraints
 
 help:
 	@echo "make demo         run a gateway in front of a small payments service"
 	@echo "make test         run every check; PYTEST_ARGS='-k halt' narrows the tests"
+	@echo "make generate     write every generated file again"
 	@echo "make bench        measure speed and memory; BENCH_ARGS='peers --json' narrows it"
 	@echo "make constraints  pin the dependencies again; UPGRADE=1 takes the newest"
 
@@ -17,6 +18,9 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(VENV_PYTHON) -m scripts.check $(PYTEST_ARGS)
+
+generate: .venv/installed-dev
+	$(VENV_PYTHON) -m scripts.generate
 
 bench: .venv/installed-dev
 	@$(VENV_PYTHON) -m benchmarks $(BENCH_ARGS)

@@ -1,4 +1,4 @@
-"""Regenerates what is derived from the pack and the input types: `python policies/rebuild.py`."""
+"""Regenerates what is derived from the pack and the input types: `make generate`."""
 
 import json
 import subprocess

@@ -1,7 +1,7 @@
 """Everything that a program can be written against, as a flat map that is easy to compare.
 
 Each name has what it offers, which may only grow, and what it demands, which may only shrink.
-After adding to the surface, record it: python -m tests.compatibility.surface
+After adding to the surface, record it: make generate
 """
 
 import importlib

@@ -17,7 +17,7 @@ def test_nothing_that_was_released_is_broken():
 
 
 def test_what_was_added_is_recorded():
-    assert breaks(current(), recorded()) == [], "run: python -m tests.compatibility.surface"
+    assert breaks(current(), recorded()) == [], "run: make generate"
 
 
 def broken_by(edit, thing, add):

@@ -1,6 +1,6 @@
 """The second half of docs/reference/cli.md, made from the commands themselves.
 
-Bring the page up to date with: python -m tests.acceptance.cli.reference
+Bring the page up to date with: make generate
 """
 
 from itertools import groupby
@@ -11,7 +11,7 @@ from effectgate.cli import app
 from tests import ROOT
 
 PAGE = ROOT / "docs/reference/cli.md"
-MARK = "<!-- The rest is generated: python -m tests.acceptance.cli.reference -->\n"
+MARK = "<!-- The rest is generated: make generate -->\n"
 # The first half describes these once.
 SHARED = ("--config", "--json")
 

@@ -13,7 +13,7 @@ from tests.acceptance.cli.reference import PAGE, current_page
 
 
 def test_the_reference_is_current():
-    advice = "run: python -m tests.acceptance.cli.reference"
+    advice = "run: make generate"
     assert PAGE.read_text(encoding="utf-8") == current_page(), advice
 
 

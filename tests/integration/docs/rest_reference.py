@@ -1,6 +1,6 @@
 """The route tables of the REST reference, made from the OpenAPI document and the table of roles.
 
-Bring the page up to date with: python -m tests.integration.docs.rest_reference
+Bring the page up to date with: make generate
 """
 
 from typing import get_args
@@ -11,7 +11,7 @@ from tests import ROOT
 from tests.acceptance.operations.test_roles import OPEN, ROUTES
 
 PAGE = ROOT / "docs/reference/rest.md"
-MARK = "<!-- The rest is generated: python -m tests.integration.docs.rest_reference -->\n"
+MARK = "<!-- The rest is generated: make generate -->\n"
 # The first half describes these once.
 SHARED = ("cursor", "limit", "tenant")
 ROLES = get_args(Role)

@@ -9,7 +9,7 @@ from tests.integration.docs.rest_reference import PAGE, current_page
 def test_route_tables_are_current():
     page = PAGE.read_text(encoding="utf-8")
     assert "| `POST /v1/journal/prune` | operator of " in page
-    assert page == current_page(), "run: python -m tests.integration.docs.rest_reference"
+    assert page == current_page(), "run: make generate"
 
 
 def test_every_problem_code_is_listed_with_its_status():

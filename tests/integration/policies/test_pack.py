@@ -22,7 +22,7 @@ from tests.support.programs import program
 
 SCHEMA = ROOT / "docs" / "policy-input.schema.json"
 BUILD = json.loads((ROOT / "policies" / "pack-build.json").read_text())
-STALE = "stale: run `python policies/rebuild.py`"
+STALE = "stale: run `make generate`"
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ DESCRIBED_ELSEWHERE = re.compile(r"(Command|File|Http|Mcp|Tls|Oidc|Principal)Set
 
 
 def test_the_editor_schema_is_current():
-    advice = "run: python -m effectgate.config.schema.editor > docs/effectgate.schema.json"
+    advice = "run: make generate"
     assert schema_text() == SCHEMA, advice
 
 

@@ -1,6 +1,6 @@
 """The JSON Schema that editors use for the file, generated from the models.
 
-    python -m effectgate.config.schema.editor > docs/effectgate.schema.json
+    make generate
 
 It helps with keys and types. Expressions, and names that refer to each other, are checked at load.
 """
@@ -89,7 +89,3 @@ def _allow_variables(keys: dict[str, Any]) -> None:
 
 def schema_text() -> str:
     return json.dumps(editor_schema(), indent=2) + "\n"
-
-
-if __name__ == "__main__":
-    print(schema_text(), end="")
