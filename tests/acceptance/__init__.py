@@ -1,0 +1,1 @@
+"""Tests of a running gateway, used as its users would use it."""

@@ -7,7 +7,8 @@ from functools import partial
 from random import Random
 
 from effectgate.admin import upkeep
-from effectgate.engine import access, admit, operator_actions
+from effectgate.engine import access, operator_actions
+from effectgate.engine.proposals import Proposal
 from effectgate.interface import calls, controls
 from effectgate.payloads.manifests import actor_of
 from tests.simulation import api, tight
@@ -95,7 +96,7 @@ class People:
 
     async def _read(self):
         arguments = {"name": self._random.choice(self._names), "amount": 10, "region": "eu"}
-        proposal = admit.Proposal(self._random.choice(["peek", "pop"]), arguments)
+        proposal = Proposal(self._random.choice(["peek", "pop"]), arguments)
         await self._see_through(self._random.choice(_AGENTS), proposal)
 
     async def _routine(self):
@@ -109,7 +110,7 @@ class People:
                 return
             if each in TOOLS:
                 key = f"routine-{random.getrandbits(32)}" if random.random() < 0.2 else None
-                proposal = admit.Proposal(each, arguments, key)
+                proposal = Proposal(each, arguments, key)
                 operation = await self._see_through(random.choice(agents), proposal)
                 undoable = operation if operation and TOOLS[each].undone_by else undoable
             elif undoable:
@@ -153,14 +154,14 @@ class People:
             who, earlier = random.choice(self._proposals)
             who = random.choice([who, who, random.choice(_AGENTS)])
             key = random.choice([key, earlier.key])
-            return who, admit.Proposal(earlier.tool, earlier.arguments, key)
+            return who, Proposal(earlier.tool, earlier.arguments, key)
         arguments = {
             "name": random.choice(_AWKWARD_NAMES if random.random() < 0.1 else self._names),
             "amount": random.choice(_AMOUNTS),
             "region": random.choice(["eu", "us"]),
             **(random.choice(_AWKWARD_KEYS) if random.random() < 0.15 else {}),
         }
-        return random.choice(_AGENTS), admit.Proposal(random.choice(self._tools), arguments, key)
+        return random.choice(_AGENTS), Proposal(random.choice(self._tools), arguments, key)
 
     def _choices(self, operation):
         choices = ["cancel", "resume", "resume", "repeat", "view"]
@@ -227,7 +228,7 @@ class People:
     async def act(self, who, action, operation, wait_s=0):
         if action == "repeat":
             arguments = json.loads(operation.manifest)["arguments"]
-            proposal = admit.Proposal(operation.tool, arguments, repeat_of=operation.id)
+            proposal = Proposal(operation.tool, arguments, repeat_of=operation.id)
             return await self.propose(who, proposal, wait_s)
         request = partial(self._request(action, operation), operation_id=operation.id)
         if action == "resolve":

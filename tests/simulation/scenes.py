@@ -9,7 +9,7 @@ from functools import partial
 from math import inf
 
 from effectgate.engine import operator_actions
-from effectgate.engine.admit import Proposal
+from effectgate.engine.proposals import Proposal
 from effectgate.interface import controls
 from tests.simulation import configs, restores
 from tests.simulation.people import ROOT

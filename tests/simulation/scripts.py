@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 
-from effectgate.engine.admit import Proposal
+from effectgate.engine.proposals import Proposal
 from tests.simulation.run import simulate
 
 BOT, VAL = ("bot", "acme"), ("val", "acme")

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from effectgate.engine import admit
+from effectgate.engine.proposals import Proposal
 from effectgate.runtime.drift import DriftWatch
 from effectgate_adapters import ToolsUnavailable
 from effectgate_journal.rules import admission
@@ -25,7 +25,7 @@ def test_calls_that_cannot_go_yet_are_refused_past_the_bound(tool, amount, monke
                 patch.setattr(DriftWatch, "fault", server_is_down)
             for name in "abc":
                 arguments = {"name": name, "amount": amount, "region": "eu"}
-                await people.propose(BOT, admit.Proposal(tool, arguments))
+                await people.propose(BOT, Proposal(tool, arguments))
         assert [each.refusal for each in world.calls[-3:]] == [None, None, "queue_full"]
         await asyncio.sleep(3)  # for those that were blocked to ask again
 

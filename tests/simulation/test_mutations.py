@@ -7,7 +7,16 @@ from urllib.parse import quote
 import pytest
 from msgspec import structs
 
-from effectgate.engine import access, admit, dispatch, driver, next_action, send, validate, waiting
+from effectgate.engine import (
+    access,
+    dispatch,
+    driver,
+    next_action,
+    proposals,
+    send,
+    validate,
+    waiting,
+)
 from effectgate.runtime import large_results
 from effectgate.runtime.permits import SendPermits
 from effectgate.runtime.watches import Watches
@@ -257,10 +266,10 @@ def replaying_an_effect_made_in_another_account(patch):
 
 
 def _draft_as(patch, **changes):
-    def draft(*arguments, real=admit.draft_operation, **named):
+    def draft(*arguments, real=proposals.draft_operation, **named):
         return structs.replace(real(*arguments, **named), **changes)
 
-    patch(admit, "draft_operation", draft)
+    patch(proposals, "draft_operation", draft)
 
 
 @breaks(SUCCESS, scene=scenes.hinted_reads)

@@ -7,8 +7,8 @@ from math import inf
 import pytest
 
 from effectgate.engine import admit, driver, operator_actions
-from effectgate.engine.admit import Proposal
 from effectgate.engine.next_action import Sleep
+from effectgate.engine.proposals import Proposal
 from effectgate.interface import controls
 from effectgate.runtime.runtime import Runtime
 from effectgate_journal.commands.dispatch import StartAttempt

@@ -8,7 +8,7 @@ import pytest
 from msgspec import structs
 
 from effectgate.engine import operator_actions
-from effectgate.engine.admit import Proposal
+from effectgate.engine.proposals import Proposal
 from effectgate.runtime.runtime import Runtime
 from effectgate_journal.commands.command import Command
 from effectgate_journal.commands.progress import RecordLookup, RecordProbes

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from effectgate.engine.admit import Proposal
+from effectgate.engine.proposals import Proposal
 from tests.simulation import configs
 from tests.simulation.scripts import BOT, always, call, play, until
 

@@ -10,7 +10,8 @@ from effectgate.api.answers import DEFAULT_WAIT_S, answer, operation_answer, out
 from effectgate.api.context import Visiting, context_of
 from effectgate.api.openapi import KEY, WAIT, described
 from effectgate.api.paging import DEFAULT_LIMIT, ONE_PAGE, Cursor, Limit, Tenant
-from effectgate.engine import access, admit
+from effectgate.engine import access
+from effectgate.engine.proposals import Proposal
 from effectgate.interface import calls
 from effectgate.views import documents, listing
 from effectgate_journal.model.states import State
@@ -30,8 +31,8 @@ AT_ADMISSION = (
 )
 
 
-def _proposal(body: bodies.Proposal, key: str | None = None, waits: bool = True) -> admit.Proposal:
-    return admit.Proposal(
+def _proposal(body: bodies.Proposal, key: str | None = None, waits: bool = True) -> Proposal:
+    return Proposal(
         body.tool,
         body.arguments,
         key,

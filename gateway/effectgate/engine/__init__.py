@@ -1,6 +1,6 @@
-"""The one path from a proposal to a verdict. REST, MCP and the console are doors onto it.
+"""The life of one operation, which is the same whether it came by REST, MCP or the console.
 
-`admit` lets a call in. From then on `driver` tells the whole life of an operation: `moves` picks
-what comes next, and `dispatch`, `sending`, `reconcile` and `validate` do it. People step in
-through `acts` and `controls`, and are shown things by `listing` and `views`.
+`admit` records a proposal. A `driver` then runs the operation until it ends: `next_action` chooses
+what comes next, and `dispatch`, `send`, `reconcile` or `validate` does it. A person steps in
+through `operator_actions`. Whether a send is allowed is decided by `effectgate_journal.rules`.
 """

@@ -1,6 +1,6 @@
-"""Who may see what, and the record of those who were turned away.
+"""Deciding who may see what, and journaling refused requests.
 
-These rules are code and not policy, so that looking and stopping work while the policy is down.
+These rules are code and not policy, so that viewing and halting work while the policy is down.
 """
 
 from collections.abc import AsyncIterator
@@ -62,7 +62,7 @@ def tenant_meant(caller: Principal, named: str | None) -> str | None:
 
 
 async def find(runtime: Runtime, caller: Principal, operation_id: str) -> Operation:
-    """An operation that the caller may not see is one that does not exist."""
+    """Raises `not_found`, also for an operation that the caller may not see."""
     operation = await runtime.journal.database.read(partial(queries.operation, operation_id))
     if operation is None or not _may_see(caller, operation):
         raise Refused("not_found", f"there is no operation {operation_id[:_LONGEST_NAME]}")
@@ -117,7 +117,7 @@ def names_a_principal(runtime: Runtime, subject: str, tenant: str | None) -> boo
 
 
 async def renew_proposer(runtime: Runtime, caller: Principal, operation: Operation) -> Operation:
-    """A proposer who comes back with a later token keeps the operation's authority alive."""
+    """If the caller is its proposer and has a newer token, record that, so that it can go on."""
     if caller.issuer and not operation.ending and renews(actor_of(caller), operation.proposer):
         return await runtime.commit(RenewProposer(operation.id, actor_of(caller)))
     return operation
@@ -148,10 +148,10 @@ async def journal_refusal(
     about: Operation | None = None,
     notes: list[events.Note] | None = None,
 ) -> None:
-    """A refusal stands whether or not the journal could take it."""
+    """Journal a refusal if the caller's quota allows. It stands even if the journal is down."""
     if refusal.refusal_id:
         return
-    if not runtime.load.refusals.has_room(caller, runtime.now_ms()):
+    if not runtime.load.refusals.has_quota(caller, runtime.now_ms()):
         runtime.load.refusals.skip(caller)
         REFUSALS.labels(refusal.code).inc()
         return

@@ -1,4 +1,4 @@
-"""Asking the policy, and the record of each answer: written to the journal, and read back."""
+"""Asking the policy for a decision, and preparing the record of it for the journal."""
 
 import asyncio
 from collections.abc import Iterator

@@ -31,7 +31,7 @@ _LARGE_ARGUMENTS_BYTES = 2**19
 async def dispatch(
     runtime: Runtime, operation: Operation, replica: int, plan: Plan, *, has_just_read: bool = False
 ) -> Operation | None:
-    """The operation once this was recorded, or None if things changed before it could be.
+    """The operation with its attempt or its wait recorded, or None if it changed meanwhile.
 
     Until something may have applied, pre-reads are good only for the send that follows at once.
     """
@@ -67,7 +67,7 @@ async def _ask(
     notes: list[events.Note],
     has_just_read: bool,
 ) -> tuple[Operation | None, bool]:
-    """What the journal made of it, and whether it asked only for a turn to make its pre-reads."""
+    """The operation as `dispatch` returns it, and whether it must make its pre-reads first."""
     known = CurrentConfiguration(setup, runtime.data_key, operation, runtime.now(), notes)
     with span("authority", operation):
         verdict = await authority.authorize(operation, known.now, known)
@@ -107,7 +107,7 @@ async def _ask(
 
 
 def _keeps_pre_reads(operation: Operation) -> bool:
-    """A resend has the first send's bytes, and what has applied may have changed what was read."""
+    """Pre-reads are not made again once a send may have changed what they read."""
     has_begun = operation.may_have_effect or operation.open_index > 0
     return has_begun and operation.before is not None
 

@@ -1,6 +1,6 @@
-"""The life of an admitted operation: one task asks what comes next and does it, until it ends.
+"""Running one admitted operation: a loop that chooses its next action and takes it, until it ends.
 
-A driver remembers nothing that matters. After a crash, another starts from the journal alone.
+A driver keeps nothing that matters in memory. After a crash, another starts from the journal alone.
 """
 
 import asyncio
@@ -154,7 +154,7 @@ class Driver:
         self._asked = _LastAsked(after.version, nudges, times, again_ms)
 
     def _seconds_until(self, until_ms: int | None, now_ms: int) -> float | None:
-        """`now_ms` is when the move was chosen. A later reading could skip a time to ask again."""
+        """`now_ms` is when the action was chosen. A later time could skip a planned recheck."""
         again_ms = self._asked.again_ms
         if again_ms is not None and again_ms >= now_ms:
             until_ms = min(again_ms, until_ms or again_ms)

@@ -28,7 +28,7 @@ _FIRST_LOOKUP_PAUSE_MS = 100
 _LONGEST_LOOKUP_PAUSE_MS = 10_000
 _BLIND_LOOKUP_PAUSE_MS = 500
 _LOOKUPS_AFTER_AN_ERROR = 3
-"""Where not finding the effect can never be proof, this many give a slow index its chance."""
+"""Lookups made where "not found" can never be proof, in case the target is slow to show it."""
 
 
 class Do(Enum):
@@ -40,7 +40,7 @@ class Do(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Sleep:
-    """Nothing, until that time or until something changes."""
+    """Do nothing until that time, or until the operation changes."""
 
     until_ms: int | None = None
 
@@ -65,7 +65,7 @@ class Circumstances:
     wait_may_be_over: bool = False
     skew: Skew = NO_SKEW
     next_lookup_ms: int = 0
-    """Its turn among the operations whose lookups cannot tell."""
+    """Its turn in the queue of operations whose lookups keep failing."""
 
 
 def next_action(operation: Operation, plan: config.Plan, given: Circumstances) -> Action:
@@ -94,7 +94,7 @@ def next_action(operation: Operation, plan: config.Plan, given: Circumstances) -
 def _after_a_finding(
     operation: Operation, finding: Finding, plan: config.Plan, given: Circumstances
 ) -> Action:
-    """An operator's `not_applied` loses to any lookup, and waits for one that begins after it."""
+    """An operator's `not_applied` waits for one more lookup, which can overrule it."""
     can_look = plan.steps[operation.open_index].reconcile and not given.moved_target
     if can_look and not finding.checked:
         return Do.LOOK_UP
@@ -104,7 +104,7 @@ def _after_a_finding(
 def _before_a_send(
     operation: Operation, step: Step, retry: config.Retry, given: Circumstances
 ) -> Action:
-    """Nothing that was sent for this step can have had an effect."""
+    """For a step whose earlier attempts, if any, certainly had no effect."""
     if operation.stop:
         return partially_applied(step)
     deadline_ms = retries.deadline_ms(step, retry) if step.counted else None
@@ -221,7 +221,7 @@ def _while_validating(
 
 
 def _may_ask(operation: Operation, given: Circumstances) -> bool:
-    """A place in the queue is left only when the journal gives it its turn."""
+    """Whether to try dispatch again. A queued operation waits until the journal gives it a turn."""
     return operation.wait is None or (given.wait_may_be_over and operation.wait.on != "queue")
 
 

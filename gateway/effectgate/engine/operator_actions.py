@@ -14,6 +14,7 @@ from effectgate.config.plans.compiled import Compensation
 from effectgate.engine import access, admit, waiting
 from effectgate.engine.decisions import decide, policy_required
 from effectgate.engine.policy_input import policy_input
+from effectgate.engine.proposals import Proposal
 from effectgate.engine.results import kept_result
 from effectgate.engine.validate import probe_again
 from effectgate.identity import Principal
@@ -284,7 +285,7 @@ async def compensate(
         _fetched(runtime, original, undo),
         redacted_paths(runtime.setup.config, original),
     )
-    proposal = admit.Proposal(
+    proposal = Proposal(
         undo.tool,
         arguments,
         compensates=original,

@@ -1,4 +1,4 @@
-"""What the policy is asked about an operation."""
+"""Building the input that the policy is given about an operation."""
 
 from collections.abc import Sequence
 

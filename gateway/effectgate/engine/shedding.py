@@ -1,4 +1,4 @@
-"""Keeping a caller who hammers a full service from starving the work that would empty it."""
+"""Refusing a caller who floods a full service at once, so that the service's own work goes on."""
 
 import asyncio
 
@@ -8,13 +8,13 @@ from effectgate.runtime.runtime import Runtime
 from effectgate_journal.errors import Refused
 
 _NOT_LOOKED_AT = (
-    "its service is full, and this caller is refused so often that the call was not looked at. "
-    "That says nothing of an earlier try: send the same request again later"
+    "the service is full, and this caller is refused so often that the call was not looked at. "
+    "An earlier try may still have taken effect. Send the same request again later"
 )
 
 
 async def shed_flood(runtime: Runtime, caller: Principal, tool_name: str) -> None:
-    """Raises `Refused`, or returns without having waited. Judging costs half what running does."""
+    """Raises `Refused`, or returns without waiting. Judging a call costs half of running it."""
     tool = runtime.setup.config.tools.get(tool_name)
     if (
         not runtime.load.refusals.is_flooding(caller, runtime.now_ms())

@@ -1,7 +1,6 @@
-"""How much work is done for a caller who has no grant for a tool.
+"""Limiting the work that is done for a caller who has no grant for a tool.
 
-Its ordinary call is judged like any other, and kept as a denied operation. But it cannot succeed,
-so little is spent on it.
+Such a call cannot succeed. A small one is still checked, and recorded as a denied operation.
 """
 
 from effectgate.config import Tool
@@ -31,6 +30,6 @@ async def effort_for(
         return _CPU_S
     raise Refused(
         "forbidden",
-        f"{listed.reasons[0].message}. This call was not looked at further, "
-        "so that says nothing of an earlier try",
+        f"{listed.reasons[0].message}. This call was not looked at further. "
+        "An earlier try may still have taken effect",
     )

@@ -4,6 +4,7 @@ from functools import partial
 
 from effectgate import wire
 from effectgate.engine import admit
+from effectgate.engine.proposals import Proposal
 from effectgate.identity import Principal
 from effectgate.runtime.runtime import Runtime
 from effectgate.views import documents
@@ -12,7 +13,7 @@ from effectgate_journal.rules.duplicates import PossibleDuplicate
 from effectgate_journal.storage import queries
 
 
-async def propose(runtime: Runtime, caller: Principal, proposal: admit.Proposal) -> Admission:
+async def propose(runtime: Runtime, caller: Principal, proposal: Proposal) -> Admission:
     """A call that is refused as a possible duplicate is told how the earlier one went."""
     try:
         return await admit.propose(runtime, caller, proposal)
@@ -22,7 +23,7 @@ async def propose(runtime: Runtime, caller: Principal, proposal: admit.Proposal)
         raise
 
 
-async def dry_run(runtime: Runtime, caller: Principal, proposal: admit.Proposal) -> wire.DryRun:
+async def dry_run(runtime: Runtime, caller: Principal, proposal: Proposal) -> wire.DryRun:
     draft, decision = await admit.dry_run(runtime, caller, proposal)
     halts = await runtime.journal.database.read(partial(queries.halts_on, draft))
     obstacles = [halt.as_reason for halt in halts]

@@ -9,7 +9,8 @@ from functools import partial
 
 from effectgate.config import InvalidArguments
 from effectgate.config.plans.arguments import ArgumentSchema
-from effectgate.engine import access, admit, operator_actions, waiting
+from effectgate.engine import access, operator_actions, waiting
+from effectgate.engine.proposals import Proposal
 from effectgate.identity import Principal
 from effectgate.identity.principal import is_name
 from effectgate.interface import calls
@@ -132,16 +133,16 @@ async def _status(runtime: Runtime, caller: Principal, call: Call, gone: Gone) -
     return results.of_status(runtime, caller, operation)
 
 
-async def _proposal(runtime: Runtime, caller: Principal, call: Call) -> admit.Proposal:
+async def _proposal(runtime: Runtime, caller: Principal, call: Call) -> Proposal:
     key, task_id = _labels(call.meta, runtime.setup.config.input_limits.key_length)
     if call.tool != REPEAT:
-        return admit.Proposal(call.tool, call.arguments, key, task_id)
+        return Proposal(call.tool, call.arguments, key, task_id)
     earlier = await access.find(runtime, caller, await _operation_id(caller, call))
     # Seeing an operation is not enough: its redacted arguments would be sent in another's name.
     if earlier.tenant != caller.tenant or not earlier.proposed_by(caller.subject):
         raise Refused("forbidden", "only whoever made a call can repeat it")
     arguments = arguments_of(earlier, runtime.data_key)
-    return admit.Proposal(earlier.tool, arguments, key, task_id or earlier.task_id, earlier.id)
+    return Proposal(earlier.tool, arguments, key, task_id or earlier.task_id, earlier.id)
 
 
 async def _operation_id(caller: Principal, call: Call) -> str:

@@ -1,7 +1,7 @@
-"""Work with schemas, expressions or large values, done where it holds up no halt.
+"""Moving costly work on schemas, expressions and large values off the event loop.
 
-Most of it is quicker than a hop to a thread, so it is first tried on the event loop. The rest goes
-to one thread, where each party has one place in the queue and so cannot crowd out the others.
+Most such work is quicker than a hop to a thread, so it is first tried on the loop. The rest goes to
+one thread. Each caller has one place in that thread's queue, and so cannot crowd out the others.
 """
 
 import asyncio

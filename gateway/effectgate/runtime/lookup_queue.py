@@ -1,4 +1,4 @@
-"""Lookups that could not tell share a slow rate, so an outage costs the same at any backlog.
+"""Spacing out a tool's failing lookups, so that an outage costs the same with any backlog.
 
 An operation's first lookup and the one at its deadline do not wait here. Once a lookup that had
 failed gets an answer, the target is back, and the tool's other operations go on at their own pace.

@@ -1,7 +1,7 @@
 """How much of the journal one caller's refused requests may take.
 
 A refusal costs its sender nothing, so an agent stuck in a loop could fill the disk that every halt
-and outcome is written to. Past the allowance a request is refused all the same, and only counted.
+and outcome is written to. Past its quota, a request is refused all the same, and only counted.
 """
 
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class RefusalQuota:
     def __init__(self) -> None:
         self._accounts: dict[tuple[str, str], _Account] = {}
 
-    def has_room(self, caller: Principal, now_ms: int) -> bool:
+    def has_quota(self, caller: Principal, now_ms: int) -> bool:
         account = self._accounts.get((caller.tenant, caller.subject))
         return account is None or account.repaid_ms - now_ms < BURST * _EARNING_MS
 
@@ -37,9 +37,9 @@ class RefusalQuota:
         return account is not None and account.repaid_ms - now_ms > FLOOD * _EARNING_MS
 
     def is_clear(self, caller: Principal, now_ms: int) -> bool:
-        """There is room, and no skipped refusals are still to be told of."""
+        """The caller has quota left, and no skipped refusals wait to be reported."""
         account = self._accounts.get((caller.tenant, caller.subject))
-        return account is None or (not account.skipped and self.has_room(caller, now_ms))
+        return account is None or (not account.skipped and self.has_quota(caller, now_ms))
 
     def charge(self, caller: Principal, now_ms: int, size_bytes: int = 0) -> None:
         account = self._account(caller)

@@ -146,7 +146,7 @@ class Replica:
             self._runtime.watches.release(watch)
 
     async def _rescan(self) -> None:
-        """Find operations that became this replica's in a commit it never heard the end of."""
+        """Start drivers for operations that this replica was given in an unconfirmed commit."""
         self._must_rescan, self._scanned_as = False, self._runtime.lease.replica
         try:
             owned = await self._runtime.journal.submit(ListOwned(self._runtime.lease.replica))
@@ -194,7 +194,7 @@ class Replica:
             self._failed_s = None
 
     async def _expire_tasks(self) -> None:
-        """A deadline passes whether or not the task's agent is ever heard from again."""
+        """End the tasks whose deadline has passed, even if their agents never come back."""
         journal = self._runtime.journal
         if overdue := await journal.database.read(partial(queries.overdue_tasks, journal.now_ms())):
             await journal.submit(ExpireTasks(overdue))

@@ -74,19 +74,19 @@ class Runtime:
         return f"{kind}_{self.random.getrandbits(128):032x}"
 
     async def commit(self, command: Command[T], size_bytes: int = 0) -> T:
-        """Submit for a caller, who is not kept waiting on a journal that does not answer."""
+        """Commit for a waiting caller, with a timeout."""
         timeout_s = _CALLERS_TIMEOUT_S + size_bytes / _SLOWEST_BYTES_PER_S
         return await self.journal.submit(command, timeout_s=timeout_s)
 
     async def record(self, operation: Operation | str, command: Command[T]) -> T:
-        """Submit for a driver, which waits as long as the journal takes."""
+        """Commit for a driver, with no timeout."""
         with span("commit", operation, command=type(command).__name__):
             return await self.journal.submit(command)
 
     async def commit_with_retry(
         self, operation: Operation | str, command: Command[object], *, backs_off: bool = True
     ) -> None:
-        """Offer what a target said, which exists nowhere else, until the journal answers.
+        """Keep trying until the journal answers. It is for a target's reply, which is nowhere else.
 
         The command must be harmless if it runs twice.
         """

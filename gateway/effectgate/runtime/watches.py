@@ -58,7 +58,7 @@ class Watch:
         self.operation_id = operation_id
         self.users = 0
         self.ticks = 0
-        """Rises with every piece of news. Note it before looking, and none is missed."""
+        """Rises with every change. Read it before the operation, so that no change is missed."""
         self.nudges = 0
         """Rises when halts or the configuration change."""
         self._reader = reader
@@ -123,7 +123,7 @@ def _wake(sleeper: asyncio.Future[None]) -> None:
 
 
 class _Waker:
-    """A halt is news to every watch. If all woke in one turn, its answer would wait for them."""
+    """Wakes a few watches in each turn of the loop, so that a halt's answer waits for few."""
 
     def __init__(self) -> None:
         self._late: deque[asyncio.Future[None]] = deque()

@@ -141,7 +141,7 @@ def test_allowance_is_earned_back_and_never_saved_beyond_a_burst():
 
     def spent_at(now_ms):
         count = 0
-        while allowance.has_room(caller, now_ms):
+        while allowance.has_quota(caller, now_ms):
             allowance.charge(caller, now_ms)
             count += 1
         return count
