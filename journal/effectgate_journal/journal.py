@@ -24,6 +24,7 @@ from effectgate_journal.model.encryption import KEY_BYTES, DataKey
 from effectgate_journal.model.events import Event
 from effectgate_journal.model.operation import Moment, Operation
 from effectgate_journal.model.signing import Signer
+from effectgate_journal.reads import Reads
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.cache import StateCache
 from effectgate_journal.storage.clock import Clock, Reading, elapsed_s
@@ -75,6 +76,9 @@ class Journal:
         data_key: DataKey | None = None,
     ) -> None:
         self.database = database
+        self.read = Reads(database)
+        self.shared = database.shared
+        """Whether other replicas may write to it too."""
         self.signer = signer
         self.data_key = data_key or DataKey(os.urandom(KEY_BYTES))
         self._witness = witness or Witness()
@@ -193,7 +197,7 @@ class Journal:
         """Returns those that did not fit."""
         left: list[_Submission[Any]] = []
         try:
-            changes = await self.database.write(partial(self._transact, batch))
+            changes = await self._commit(batch)
         except Exception as error:
             self._cache, self._in_touch = None, False
             if len(batch) > 1 and not isinstance(error, JournalUnavailable):
@@ -217,6 +221,9 @@ class Journal:
             else:
                 submission.future.set_exception(submission.error)
         return left
+
+    async def _commit(self, batch: list[_Submission[Any]]) -> Changes:
+        return await self.database.write(partial(self._transact, batch))
 
     def _transact(self, batch: list[_Submission[Any]], connection: Connection) -> Changes:
         only_looks = self._cache and all(isinstance(each.command, Refresh) for each in batch)

@@ -77,7 +77,8 @@ class Store:
         return [Event(*row[:-1], json.loads(row[-1])) for row in rows]
 
     def operations(self, *, unresolved=None):
-        return queries.operations(queries.Filter(unresolved=unresolved), None, 999, self.connection)
+        wanted = queries.Filter(unresolved=unresolved)
+        return queries.operations(wanted, None, 999, self.connection).items
 
     def operation(self, operation_id):
         return queries.operation(operation_id, self.connection)

@@ -14,14 +14,13 @@ from effectgate_journal.errors import CannotOpen, Refused
 from effectgate_journal.journal import Journal
 from effectgate_journal.model.operation import Actor
 from effectgate_journal.model.quarantine import Quarantine
-from effectgate_journal.storage import identity, queries
 
 DEFAULT_CAUTION_MS = 24 * 3_600_000
 _PATIENCE_S = 30
 
 
 async def status(journal: Journal) -> wire.Journal:
-    latest = await journal.database.read(queries.quarantine)
+    latest = await journal.read.quarantine()
     return {
         "quarantined": latest is not None and latest.release is None,
         "quarantine": _quarantine(latest) if latest else None,
@@ -49,7 +48,7 @@ async def prune(
     """Other commands run between its batches. Cut short, it leaves a journal that verifies."""
     before_ms = journal.now_ms() - older_than_ms
     windows_ms = {name: tool.repeat_window_ms for name, tool in config.tools.items()}
-    found = await journal.database.read(identity.read)
+    found = await journal.read.identity()
     if found.signing_keys and journal.signer is None:
         message = "a pruning must be signed, and the journal's signing key is not on this machine"
         advice = "prune where it is, or name a copy in journal.signing_key_file"

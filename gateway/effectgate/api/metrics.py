@@ -7,7 +7,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
@@ -19,10 +18,10 @@ from effectgate.engine import access
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.runtime.runtime import Runtime
 from effectgate.telemetry.instruments import REGISTRY
+from effectgate_journal import reads
 from effectgate_journal.commands import outbox
 from effectgate_journal.commands.status import ServiceUse, TakeSurvey
 from effectgate_journal.errors import JournalUnavailable, Refused
-from effectgate_journal.storage import attention, queries
 
 router = APIRouter(include_in_schema=False)
 
@@ -77,9 +76,9 @@ class _Scrape:
 
 async def _of_the_fleet(runtime: Runtime) -> list[_Sample]:
     survey = await runtime.commit(TakeSurvey())
-    needs = await runtime.journal.database.read(partial(attention.needs, None))
-    cursors = await runtime.journal.database.read(outbox.cursors)
-    quarantine = await runtime.journal.database.read(queries.quarantine)
+    needs = await runtime.journal.read.needs(None)
+    cursors = await runtime.journal.read.cursors()
+    quarantine = await runtime.journal.read.quarantine()
     now_ms, config = runtime.now_ms(), runtime.setup.config
     in_use = [use for use in survey.services if use.name in config.services or use.unsettled]
     return [
@@ -105,7 +104,7 @@ def _of_a_service(use: ServiceUse) -> Iterator[_Sample]:
         yield "window_limit", labels, window.limit
 
 
-def _of_people(needs: list[attention.Need], now_ms: int) -> Iterator[_Sample]:
+def _of_people(needs: list[reads.Need], now_ms: int) -> Iterator[_Sample]:
     since_ms: dict[tuple[str, str], list[int]] = {}
     for need in needs:
         since_ms.setdefault((need.service, need.kind), []).append(need.since_ms)

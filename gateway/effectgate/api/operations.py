@@ -15,7 +15,7 @@ from effectgate.engine.proposals import Proposal
 from effectgate.interface import calls
 from effectgate.views import documents, listing
 from effectgate_journal.model.states import State
-from effectgate_journal.storage.queries import Filter
+from effectgate_journal.reads import Filter
 
 router = APIRouter(prefix="/v1", tags=["operations"])
 

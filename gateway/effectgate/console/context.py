@@ -4,7 +4,6 @@ import asyncio
 import hmac
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
@@ -25,8 +24,8 @@ from effectgate.runtime.pacing import give_way_or_refuse
 from effectgate.runtime.runtime import Runtime
 from effectgate.strict_json import malformed
 from effectgate.views import statuses
+from effectgate_journal import reads
 from effectgate_journal.errors import Refused
-from effectgate_journal.storage import attention, queries
 
 B = TypeVar("B", bound=Body)
 Form = dict[str, str]
@@ -115,17 +114,17 @@ class RequestContext:
     caller: Principal
     key: sessions.Key
     form: Form
-    _needs: list[attention.Need] | None = None
+    _needs: list[reads.Need] | None = None
 
-    async def needs(self) -> list[attention.Need]:
+    async def needs(self) -> list[reads.Need]:
         if self._needs is None:
             tenant = access.tenant_meant(self.caller, None)
-            self._needs = await self.runtime.journal.database.read(partial(attention.needs, tenant))
+            self._needs = await self.runtime.journal.read.needs(tenant)
         return self._needs
 
     async def page(self, name: str, refusal: Refused | None = None, **shown: object) -> Response:
         """With what every page carries: what is stopped, and how many need a person."""
-        quarantine = await self.runtime.journal.database.read(queries.quarantine)
+        quarantine = await self.runtime.journal.read.quarantine()
         return await asyncio.to_thread(  # a large page must not hold up operations
             page,
             name,

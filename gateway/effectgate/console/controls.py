@@ -10,8 +10,7 @@ from effectgate.console.operations import listed
 from effectgate.interface import controls
 from effectgate.views import listing
 from effectgate_journal.errors import JournalUnavailable, Refused
-from effectgate_journal.storage.attention import Need
-from effectgate_journal.storage.queries import Filter
+from effectgate_journal.reads import Filter, Need
 
 router = APIRouter(route_class=ConsoleRoute)
 

@@ -18,8 +18,7 @@ from effectgate_journal.commands.operator_actions import last_unknown_attempt
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.states import State
-from effectgate_journal.storage.attention import Need
-from effectgate_journal.storage.queries import Filter
+from effectgate_journal.reads import Filter, Need
 
 router = APIRouter(route_class=ConsoleRoute)
 

@@ -8,7 +8,6 @@ import hmac
 import re
 import secrets
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Self
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -18,7 +17,7 @@ from effectgate.identity import Principal, Unauthenticated
 from effectgate.runtime.runtime import Runtime
 from effectgate_journal.commands import sessions
 from effectgate_journal.errors import Refused
-from effectgate_journal.storage.parties import party
+from effectgate_journal.parties import party
 
 LIFETIME_S = 8 * 3600
 
@@ -65,7 +64,7 @@ async def sign_in(runtime: Runtime, token: str) -> Key:
 
 async def signed_in(runtime: Runtime, key: Key) -> Principal:
     """Raises `Refused`, `JournalUnavailable`."""
-    session = await runtime.journal.database.read(partial(sessions.find, key.session_id))
+    session = await runtime.journal.read.session(key.session_id)
     if session is None or session.expires_ms <= runtime.now_ms():
         raise Refused("unauthenticated", "the session has ended")
     person = await _holder(runtime, key.cipher.decrypt(_NONCE, session.sealed, None).decode())

@@ -11,7 +11,7 @@ from effectgate.tasks import lifecycle
 from effectgate.views import listing, task_documents
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.tasks import TaskState
-from effectgate_journal.storage.queries import Filter
+from effectgate_journal.reads import Filter
 
 router = APIRouter(route_class=ConsoleRoute)
 

@@ -75,9 +75,8 @@ def _end_with_parent() -> None:
 def _plant(points: Sequence[FailurePoint]) -> None:
     from effectgate_journal.commands.progress import FinishAttempt
     from effectgate_journal.journal import Changes, Journal
-    from effectgate_journal.storage.database import Database
 
-    submit, write = Journal.submit, Database.write
+    submit, commit = Journal.submit, Journal._commit
     tools: dict[str, str] = {}
 
     def reach(boundary: str, operation_id: str, step: str | None) -> None:
@@ -90,9 +89,9 @@ def _plant(points: Sequence[FailurePoint]) -> None:
         return await submit(journal, command, **options)
 
     # `submit` returns too late for the points after a commit: by then a driver may have sent.
-    async def write_then_strike(database: Database, work: Any) -> Any:
-        changes = await write(database, work)
-        for event, operation in changes.recorded if isinstance(changes, Changes) else ():
+    async def commit_then_strike(journal: Journal, batch: Any) -> Changes:
+        changes = await commit(journal, batch)
+        for event, operation in changes.recorded:
             boundary = _AFTER_COMMITTING.get(str(event.__struct_config__.tag))
             if boundary and operation:
                 tools[operation.id] = operation.tool
@@ -100,4 +99,4 @@ def _plant(points: Sequence[FailurePoint]) -> None:
         return changes
 
     Journal.submit = submit_unless_struck  # type: ignore[method-assign,assignment]
-    Database.write = write_then_strike  # type: ignore[method-assign,assignment]
+    Journal._commit = commit_then_strike  # type: ignore[method-assign,assignment]

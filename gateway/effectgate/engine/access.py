@@ -5,7 +5,6 @@ These rules are code and not policy, so that viewing and halting work while the 
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 
 from effectgate.identity import Principal, Role
 from effectgate.identity.principal import EVERY_TENANT
@@ -20,7 +19,6 @@ from effectgate_journal.model import events
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.operation import Operation, Reason
 from effectgate_journal.model.tasks import Task
-from effectgate_journal.storage import queries
 
 _REFUSAL_PATIENCE_S = 0.5
 _LONGEST_NAME = 200
@@ -63,7 +61,7 @@ def tenant_meant(caller: Principal, named: str | None) -> str | None:
 
 async def find(runtime: Runtime, caller: Principal, operation_id: str) -> Operation:
     """Raises `not_found`, also for an operation that the caller may not see."""
-    operation = await runtime.journal.database.read(partial(queries.operation, operation_id))
+    operation = await runtime.journal.read.operation(operation_id)
     if operation is None or not _may_see(caller, operation):
         raise Refused("not_found", f"there is no operation {operation_id[:_LONGEST_NAME]}")
     return await renew_proposer(runtime, caller, runtime.watches.shared(operation))
@@ -76,7 +74,7 @@ def _may_see(caller: Principal, operation: Operation) -> bool:
 
 
 async def find_task(runtime: Runtime, caller: Principal, task_id: str) -> Task:
-    task = await runtime.journal.database.read(partial(queries.task, task_id))
+    task = await runtime.journal.read.task(task_id)
     if task is None or not may_see_task(caller, task):
         raise Refused("not_found", f"there is no task {task_id[:_LONGEST_NAME]}")
     return task

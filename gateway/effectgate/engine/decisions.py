@@ -9,12 +9,11 @@ from typing import cast
 from effectgate.payloads.manifests import true_manifest
 from effectgate.runtime.setup import Setup
 from effectgate.telemetry.spans import span
+from effectgate_journal import reads
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import events
 from effectgate_journal.model.encryption import DataKey
 from effectgate_journal.model.operation import Reason
-from effectgate_journal.storage import queries
-from effectgate_journal.storage.locations import read_only
 from effectgate_policies import Decision, Policy, PolicyInput, PolicyUnavailable
 
 _SHADOW_TIMEOUT_S = 0.25
@@ -70,13 +69,12 @@ class Recorded:
 
 def recorded_decisions(journal_url: str, key: DataKey | None) -> Iterator[Recorded]:
     """Every decision in a journal, oldest first. Raises `JournalError`."""
-    with read_only(journal_url) as connection:
-        for stored, operation in queries.all_events(connection):
-            event = stored.event
-            if operation and isinstance(event, events.Decided):
-                manifest = true_manifest(operation, key)
-                if event.tool_revision:
-                    manifest |= {"tool_revision": event.tool_revision, "resource": event.resource}
-                policy_input = cast(PolicyInput, {**event.input, "manifest": manifest})
-                allow, required = event.ruling.allow, event.ruling.approvals_required
-                yield Recorded(operation.id, stored.at_ms, policy_input, allow, required)
+    for stored, operation in reads.all_events(journal_url):
+        event = stored.event
+        if operation and isinstance(event, events.Decided):
+            manifest = true_manifest(operation, key)
+            if event.tool_revision:
+                manifest |= {"tool_revision": event.tool_revision, "resource": event.resource}
+            policy_input = cast(PolicyInput, {**event.input, "manifest": manifest})
+            allow, required = event.ruling.allow, event.ruling.approvals_required
+            yield Recorded(operation.id, stored.at_ms, policy_input, allow, required)

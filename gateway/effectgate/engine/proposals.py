@@ -19,7 +19,6 @@ from effectgate.runtime.runtime import Runtime
 from effectgate.runtime.setup import Setup
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.operation import Json, Operation
-from effectgate_journal.storage import queries
 
 _CARRIES_MASK = (
     f"the arguments contain {REDACTED}, the placeholder for a masked value. Sending it would "
@@ -66,7 +65,7 @@ async def draft_of(
         task = await access.find_task(runtime, caller, proposal.task_id)
         access.require_part_in(caller, task)
     elif original and original.task_id:
-        task = await runtime.journal.database.read(partial(queries.task, original.task_id))
+        task = await runtime.journal.read.task(original.task_id)
     party, size_bytes = (caller.tenant, caller.subject), len(encode(proposal.arguments))
     permit = None if original else partial(effort_for, runtime, setup, caller, tool, size_bytes)
     drafted = partial(

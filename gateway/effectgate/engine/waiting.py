@@ -18,7 +18,6 @@ from effectgate_journal.commands.answers import GiveAnswer, OweAnswer, could_owe
 from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.rules.authority import OUTAGES
-from effectgate_journal.storage import queries
 
 LONGEST_WAIT_S = 300
 _LAST_WAIT_S = 10
@@ -163,9 +162,9 @@ async def _needs_a_person(runtime: Runtime, operation: Operation) -> bool:
     if wait is None or wait.on != "blocked" or wait.reasons[0].code in OUTAGES:
         return False
     if wait.reasons[0].code == "halted":  # it may have been lifted a moment ago
-        return bool(await runtime.journal.database.read(partial(queries.halts_on, operation)))
+        return bool(await runtime.journal.read.halts_on(operation))
     if wait.reasons[0].code == "quarantined":
-        latest = await runtime.journal.database.read(queries.quarantine)
+        latest = await runtime.journal.read.quarantine()
         return latest is not None and latest.release is None
     if wait.reasons[0].code == "credential_expired":  # or renewed
         return (operation.proposer.expires_ms or 0) <= runtime.now_ms()

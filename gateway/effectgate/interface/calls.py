@@ -1,7 +1,5 @@
 """Proposing a call, or trying one as a dry run, with what its caller is shown of the result."""
 
-from functools import partial
-
 from effectgate import wire
 from effectgate.engine import admit
 from effectgate.engine.proposals import Proposal
@@ -10,7 +8,6 @@ from effectgate.runtime.runtime import Runtime
 from effectgate.views import documents
 from effectgate_journal.commands.admission import Admission
 from effectgate_journal.rules.duplicates import PossibleDuplicate
-from effectgate_journal.storage import queries
 
 
 async def propose(runtime: Runtime, caller: Principal, proposal: Proposal) -> Admission:
@@ -25,9 +22,9 @@ async def propose(runtime: Runtime, caller: Principal, proposal: Proposal) -> Ad
 
 async def dry_run(runtime: Runtime, caller: Principal, proposal: Proposal) -> wire.DryRun:
     draft, decision = await admit.dry_run(runtime, caller, proposal)
-    halts = await runtime.journal.database.read(partial(queries.halts_on, draft))
+    halts = await runtime.journal.read.halts_on(draft)
     obstacles = [halt.as_reason for halt in halts]
-    latest = await runtime.journal.database.read(queries.quarantine)
+    latest = await runtime.journal.read.quarantine()
     if latest and latest.release is None and draft.kind == "mutation":
         obstacles.append(latest.as_reason)
     return documents.dry_run(draft, runtime.data_key, decision, obstacles)

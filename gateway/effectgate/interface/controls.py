@@ -15,7 +15,6 @@ from effectgate_journal.commands.status import ServiceUse, TakeSurvey
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation, as_active
 from effectgate_journal.model.limits import Limits
-from effectgate_journal.storage import queries
 
 _HOLDERS_SHOWN = 100
 
@@ -72,7 +71,7 @@ async def halts(runtime: Runtime, caller: Principal) -> list[wire.Halt]:
     """Those that bear on the caller's tenant; for an agent, on the agent."""
     return [
         documents.halt(each, caller)
-        for each in await runtime.journal.database.read(queries.halts)
+        for each in await runtime.journal.read.halts()
         if access.may_see_halt(runtime, caller, each)
     ]
 

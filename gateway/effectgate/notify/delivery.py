@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from contextlib import suppress
-from functools import partial
 
 from effectgate.config.schema.notify import Receiver
 from effectgate.engine import access
@@ -14,7 +13,6 @@ from effectgate.telemetry.instruments import NOTIFICATIONS
 from effectgate_journal.commands import outbox
 from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.model import events
-from effectgate_journal.storage import queries
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +54,7 @@ class DeliveryWorker:
     async def _round(self, receiver: Receiver) -> bool:
         """Deliver one notification, if one is due and no other replica is at it."""
         runtime, replica = self._runtime, self._runtime.lease.replica
-        unread = await runtime.journal.database.read(
-            partial(outbox.unread, self._name, messages.EVENT_TYPES)
-        )
+        unread = await runtime.journal.read.unread(self._name, messages.EVENT_TYPES)
         if unread is None:
             raise JournalUnavailable("the journal has lost the receiver's cursor")
         cursor = unread.cursor
@@ -84,7 +80,7 @@ class DeliveryWorker:
     async def _deliver(self, receiver: Receiver, pending: outbox.Pending) -> int | None:
         """How soon to try again, if at all."""
         runtime, config = self._runtime, self._runtime.setup.config
-        found = await runtime.journal.database.read(partial(queries.feed, None, pending.seq - 1, 1))
+        found = await runtime.journal.read.feed(None, pending.seq - 1, 1)
         if not found or found[0][0].seq != pending.seq:
             self._report("abandoned", pending, "its event has been pruned")
             return None

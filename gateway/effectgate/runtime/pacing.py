@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from effectgate.runtime.byte_budget import over_budget
-from effectgate_journal.storage.parties import Places, party
+from effectgate_journal.parties import Places, party
 
 LARGE_BYTES = 128 * 2**10
 

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
-from functools import partial
 from typing import Any, TypeAlias
 
 from effectgate.runtime.lease_keeper import LeaseKeeper
@@ -18,7 +17,6 @@ from effectgate_journal.commands.tasks import ExpireTasks
 from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.journal import Changes
 from effectgate_journal.model.operation import Operation
-from effectgate_journal.storage import queries
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +60,7 @@ class Replica:
         self._begin(_regularly(_CHECKPOINT_S, runtime.journal.seal))
         self._begin(self._follow_journal())
         self._begin(_regularly(_DEADLINE_POLL_S, self._expire_tasks))
-        if runtime.journal.database.shared:
+        if runtime.journal.shared:
             self._begin(self._keep_lease())
 
     async def adopt(self, setup: Setup) -> None:
@@ -119,7 +117,7 @@ class Replica:
                 log.exception("an observer of the journal failed")
 
     async def _warn_of_quarantine(self) -> None:
-        latest = await self._runtime.journal.database.read(queries.quarantine)
+        latest = await self._runtime.journal.read.quarantine()
         if latest and latest.release is None:
             log.error("%s", latest.as_reason.message)
 
@@ -166,7 +164,7 @@ class Replica:
 
     async def _follow_journal(self) -> None:
         runtime = self._runtime
-        shared = runtime.journal.database.shared
+        shared = runtime.journal.shared
         while True:
             await asyncio.sleep(
                 _EAGER_POLL_S if shared and runtime.load.callers_waiting else _IDLE_POLL_S
@@ -196,7 +194,7 @@ class Replica:
     async def _expire_tasks(self) -> None:
         """End the tasks whose deadline has passed, even if their agents never come back."""
         journal = self._runtime.journal
-        if overdue := await journal.database.read(partial(queries.overdue_tasks, journal.now_ms())):
+        if overdue := await journal.read.overdue_tasks(journal.now_ms()):
             await journal.submit(ExpireTasks(overdue))
 
     def _begin(self, chore: Coroutine[Any, Any, None]) -> None:

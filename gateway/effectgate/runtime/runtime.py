@@ -26,7 +26,6 @@ from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.journal import Changes, Journal
 from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.operation import Moment, Operation
-from effectgate_journal.storage import queries
 
 T = TypeVar("T")
 
@@ -119,8 +118,7 @@ class Runtime:
     async def stored_plan(self, revision: str) -> Plan:
         """Raises `JournalUnavailable`."""
         if revision not in self._earlier_plans:
-            read = partial(queries.revision, revision)
-            document = await self.journal.database.read(read)
+            document = await self.journal.read.revision(revision)
             if document is None:
                 raise LookupError(f"the journal has no revision {revision}")
             self._earlier_plans[revision] = Plan.from_document(document)

@@ -5,11 +5,9 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import Context
-from functools import partial
 
 from effectgate_journal.journal import Changes, Journal
 from effectgate_journal.model.operation import Operation
-from effectgate_journal.storage import queries
 
 _READ_AT_ONCE = 100
 _WOKEN_PER_TURN = 100
@@ -40,9 +38,8 @@ class _Reader:
 
     async def _read_some(self) -> None:
         some = [self._wanted.popleft() for _ in range(min(len(self._wanted), _READ_AT_ONCE))]
-        read = partial(queries.operations_by_id, [operation_id for operation_id, _ in some])
         try:
-            stored = await self._journal.database.read(read)
+            stored = await self._journal.read.operations_by_id([each for each, _ in some])
         except Exception as error:
             for _, found in some:
                 if not found.done():

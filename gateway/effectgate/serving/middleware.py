@@ -19,7 +19,7 @@ from effectgate.identity import Principal
 from effectgate.runtime.pacing import give_way_or_refuse
 from effectgate.runtime.runtime import Runtime
 from effectgate_journal.errors import Refused
-from effectgate_journal.storage.parties import Places, party
+from effectgate_journal.parties import Places, party
 
 _AT_ONCE = 32
 _LONG_BYTES = 2 * 2**10

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TypeAlias
 
 from msgspec.json import encode
@@ -17,12 +16,12 @@ from effectgate.runtime.aside import aside
 from effectgate.runtime.runtime import Runtime
 from effectgate.tasks.lifecycle import heading, refuse_if_halted, scope_of_task, taking_part
 from effectgate.tasks.masking import masking_of
+from effectgate_journal import reads
 from effectgate_journal.commands.tasks import RecordClaim
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.operation import Operation, ProbeResult
 from effectgate_journal.model.states import State
 from effectgate_journal.model.tasks import Claim, Task
-from effectgate_journal.storage import queries
 
 _MOST_ITEMS = 256
 _LONGEST_LABEL = 200
@@ -130,10 +129,8 @@ def _dropped(op: Operation) -> bool:
 
 
 async def _newest_first(runtime: Runtime, task: Task) -> AsyncIterator[Operation]:
-    wanted, before = queries.Filter(task_id=task.id), None
-    while page := await runtime.journal.database.read(
-        partial(queries.operations, wanted, before, _PAGE)
-    ):
+    wanted, before = reads.Filter(task_id=task.id), None
+    while page := (await runtime.journal.read.operations(wanted, before, _PAGE)).items:
         for each in page:
             yield each
         before = page[-1].number

@@ -31,7 +31,6 @@ from effectgate_journal.model import dedup_keys, evidence, task_text
 from effectgate_journal.model.encryption import DataKey
 from effectgate_journal.model.operation import Actor, Json, Reason
 from effectgate_journal.model.tasks import Budget, Observation, Task, Use
-from effectgate_journal.storage import queries
 
 _DIGEST_ID = re.compile("obs_[0-9a-f]{32}")
 
@@ -89,7 +88,7 @@ def scope_of_task(task: Task, key: DataKey) -> Scope:
 
 async def refuse_if_halted(runtime: Runtime, caller: Principal, task: Task) -> None:
     """Before any target is read on the caller's word. The commit checks again."""
-    for halt in await runtime.journal.database.read(queries.halts):
+    for halt in await runtime.journal.read.halts():
         if halt.silences(caller.subject, task.tenant):
             raise Refused("halted", halt.as_reason.message)
 
@@ -143,11 +142,10 @@ def _tightest(*budgets: BudgetSettings) -> Budget:
 
 
 async def _opened_by(runtime: Runtime, draft: Task, key: str) -> Task | None:
-    read = runtime.journal.database.read
-    task_id = await read(partial(queries.key_holder, dedup_keys.task_key(draft, key)))
+    task_id = await runtime.journal.read.key_holder(dedup_keys.task_key(draft, key))
     if task_id is None:
         return None
-    earlier = commands.unless_pruned(await read(partial(queries.task, task_id)), task_id)
+    earlier = commands.unless_pruned(await runtime.journal.read.task(task_id), task_id)
     return _same_task(runtime, earlier, draft)
 
 

@@ -8,7 +8,6 @@ is shown, because most of them become known only after the text that quotes them
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
 from msgspec.json import decode, encode
@@ -23,7 +22,6 @@ from effectgate_journal.model import events, evidence, task_events, task_text
 from effectgate_journal.model.encryption import DataKey
 from effectgate_journal.model.operation import Json, Operation, Reason
 from effectgate_journal.model.tasks import Answer, Claim, Observation, Task
-from effectgate_journal.storage import task_queries
 
 _Part = TypeVar("_Part", Observation, Answer, Claim)
 
@@ -152,7 +150,7 @@ async def shown_events(
     ids = {each.event.task_id for each in recorded if isinstance(each.event, task_events.WithText)}
     if not ids:
         return list(recorded)
-    tasks = await runtime.journal.database.read(partial(task_queries.tasks_by_id, ids))
+    tasks = await runtime.journal.read.tasks_by_id(ids)
     known = {each.task.id: each for each in await maskings(runtime, tasks)}
 
     def shown(event: events.Event) -> events.Event:
@@ -180,8 +178,7 @@ def input_paths(config: Config) -> tuple[str, ...]:
 
 async def _redacting_operations(runtime: Runtime, task_ids: Sequence[str]) -> list[Operation]:
     tools = [name for name, tool in runtime.setup.config.tools.items() if tool.redact]
-    read = partial(task_queries.redacting_operations, task_ids, tools)
-    return await runtime.journal.database.read(read) if task_ids else []
+    return await runtime.journal.read.redacting_operations(task_ids, tools) if task_ids else []
 
 
 def _masking(

@@ -43,7 +43,7 @@ from effectgate_journal.model.operation import (
     Step,
 )
 from effectgate_journal.model.states import State
-from effectgate_journal.storage.records import Entry
+from effectgate_journal.reads import Entry
 
 FLEET_HALT = "an operator of the whole fleet set this halt"
 """What a tenant is shown in place of the reason, which may be about another tenant."""

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 from effectgate import wire
 from effectgate.config import Tool
@@ -15,11 +14,11 @@ from effectgate.runtime.runtime import Runtime
 from effectgate.tasks.masking import shown_events
 from effectgate.views import documents, task_documents
 from effectgate_adapters import ToolsUnavailable
-from effectgate_journal.storage import queries
+from effectgate_journal import reads
 
 
 async def operations(
-    runtime: Runtime, caller: Principal, wanted: queries.Filter, cursor: int | None, limit: int
+    runtime: Runtime, caller: Principal, wanted: reads.Filter, cursor: int | None, limit: int
 ) -> wire.Page[wire.Operation]:
     """Newest first."""
     wanted = replace(wanted, tenant=access.tenant_meant(caller, wanted.tenant))
@@ -27,8 +26,7 @@ async def operations(
         if wanted.subject not in (None, caller.subject):
             return {"items": [], "next_cursor": None}
         wanted = replace(wanted, tenant=caller.tenant, subject=caller.subject)
-    read = partial(queries.page_of_operations, wanted, cursor, limit)
-    page = await runtime.journal.database.read(read)
+    page = await runtime.journal.read.operations(wanted, cursor, limit)
     await waiting.note_as_told(runtime, caller, page.items)
     return {
         "items": [documents.operation(runtime, each, caller) for each in page.items],
@@ -45,7 +43,7 @@ async def tasks(
 ) -> wire.Page[wire.Task]:
     """Newest first. An agent's page may be short, since it holds only the tasks it works on."""
     wanted = {**wanted, "tenant": access.tenant_meant(caller, wanted["tenant"])}
-    page = await runtime.journal.database.read(partial(queries.tasks, wanted, cursor, limit))
+    page = await runtime.journal.read.tasks(wanted, cursor, limit)
     shown = [each for each in page.items if access.may_see_task(caller, each)]
     return {
         "items": await task_documents.as_read(runtime, shown, caller),
@@ -58,8 +56,7 @@ async def events_of(
 ) -> wire.Page[wire.Event]:
     """Oldest first."""
     operation = await access.find(runtime, caller, operation_id)
-    read = partial(queries.events_of, operation.number, cursor or 0, limit)
-    page = await runtime.journal.database.read(read)
+    page = await runtime.journal.read.events_of(operation.number, cursor or 0, limit)
     await waiting.note_as_told(runtime, caller, [operation])
     config, oversees = runtime.setup.config, access.oversees(caller)
     return {
@@ -73,19 +70,15 @@ async def feed(
 ) -> wire.Page[wire.Event]:
     """Every event in commit order. The cursor always says where to ask next."""
     access.require_role(caller, "operator", "auditor")
-    database, tenant, after = (
-        runtime.journal.database,
-        access.tenant_meant(caller, tenant),
-        cursor or 0,
-    )
-    last = await database.read(queries.last_seq)
+    tenant, after = access.tenant_meant(caller, tenant), cursor or 0
+    last = await runtime.journal.read.last_seq()
     if after >= last:
         return {"items": [], "next_cursor": str(after)}
-    found = await database.read(partial(queries.feed, tenant, after, limit))
+    found = await runtime.journal.read.feed(tenant, after, limit)
     if found:
         after = found[-1][0].seq
-    elif after + queries.TENANT_STRIDE < last:
-        after += queries.TENANT_STRIDE
+    elif after + reads.TENANT_STRIDE < last:
+        after += reads.TENANT_STRIDE
     shown = await shown_events(runtime, [each for each, _ in found])
     return {
         "items": [

@@ -5,7 +5,6 @@ It holds no reply and nothing redacted. It lists its events' hashes, to be found
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 
 import rfc8785
 
@@ -15,11 +14,9 @@ from effectgate.engine import access, waiting
 from effectgate.identity import Principal
 from effectgate.runtime.runtime import Runtime
 from effectgate.views import documents
-from effectgate_journal.audit.timeline import linked_events
 from effectgate_journal.errors import IllegalTransition, Refused
 from effectgate_journal.model import events, reducer
 from effectgate_journal.model.operation import Attempt, Json, Operation
-from effectgate_journal.storage import queries
 
 _PAGE = 500
 _COPIED = frozenset(
@@ -69,8 +66,8 @@ async def _retold(
 ) -> tuple[Operation, list[events.StoredEvent]]:
     """What is signed comes from the events, since no hash covers the stored operation."""
     recorded: list[events.StoredEvent] = []
-    while page := await runtime.journal.database.read(
-        partial(linked_events, stored.number, recorded[-1].seq if recorded else 0, _PAGE)
+    while page := await runtime.journal.read.linked_events(
+        stored.number, recorded[-1].seq if recorded else 0, _PAGE
     ):
         recorded += page
     with suppress(IllegalTransition):
@@ -102,5 +99,5 @@ def _decision(event: events.StoredEvent, decided: events.Decided) -> Json:
 async def _executor(runtime: Runtime, plan: Plan, attempt: Attempt) -> Json:
     """Which gateway sent it, and in whose account at the target."""
     pin = plan.targets.get(attempt.target)
-    name = await runtime.journal.database.read(partial(queries.replica_name, attempt.replica))
+    name = await runtime.journal.read.replica_name(attempt.replica)
     return {"replica": attempt.replica, "name": name, "account": pin.account if pin else None}

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil
@@ -13,12 +13,12 @@ from effectgate.engine import access
 from effectgate.identity import Principal
 from effectgate.runtime.runtime import Runtime
 from effectgate.views import documents
+from effectgate_journal import reads
 from effectgate_journal.model.limits import MICROS, from_micros, micros
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.states import State
 from effectgate_journal.model.tasks import Task, Use
-from effectgate_journal.storage import queries, timing
-from effectgate_journal.storage.pages import Page
+from effectgate_journal.reads import Page
 
 T = TypeVar("T", Operation, Task)
 
@@ -43,7 +43,7 @@ class _Tally:
     verdicts_ms: "array[int]" = field(default_factory=lambda: array("q"))
     working_ms: "array[int]" = field(default_factory=lambda: array("q"))
 
-    def add(self, runtime: Runtime, op: Operation, course: timing.Course) -> None:
+    def add(self, runtime: Runtime, op: Operation, course: reads.Course) -> None:
         if op.state is State.DENIED and op.owner is None:
             self.turned_away["denied"] += 1
         elif op.kind == "mutation" and not op.hinted_read:
@@ -64,10 +64,10 @@ async def report(
 ) -> wire.Report:
     access.require_role(caller, "approver", "operator", "auditor")
     tenant = access.tenant_meant(caller, tenant)
-    wanted, tally = queries.Filter(tenant, service=service), _Tally()
-    async for page in _begun_in(runtime, period, partial(queries.page_of_operations, wanted)):
+    wanted, tally = reads.Filter(tenant, service=service), _Tally()
+    async for page in _begun_in(runtime, period, partial(runtime.journal.read.operations, wanted)):
         numbers = [each.number for each in page]
-        courses = await runtime.journal.database.read(partial(timing.courses, numbers))
+        courses = await runtime.journal.read.courses(numbers)
         for each in page:
             tally.add(runtime, each, courses[each.number])
     tally.turned_away += await _refusals(runtime, period, tenant, service)
@@ -114,25 +114,27 @@ async def report(
 
 
 async def _begun_in(
-    runtime: Runtime, period: Period, newest: Callable[..., Page[T]]
+    runtime: Runtime, period: Period, newest: Callable[..., Awaitable[Page[T]]]
 ) -> AsyncIterator[list[T]]:
     before = None
-    while page := (await runtime.journal.database.read(partial(newest, before, _PAGE))).items:
+    while page := (await newest(before, _PAGE)).items:
         yield [each for each in page if period.since_ms <= each.created_ms <= period.until_ms]
         if page[-1].created_ms < period.since_ms:
             return
         before = page[-1].number
 
 
-async def _ages_ms(runtime: Runtime, wanted: queries.Filter) -> list[int]:
+async def _ages_ms(runtime: Runtime, wanted: reads.Filter) -> list[int]:
     now_ms = runtime.now_ms()
-    pages = _begun_in(runtime, Period(0, now_ms), partial(queries.page_of_operations, wanted))
+    pages = _begun_in(runtime, Period(0, now_ms), partial(runtime.journal.read.operations, wanted))
     return [now_ms - op.created_ms async for page in pages for op in page if op.kind == "mutation"]
 
 
 async def _tasks(runtime: Runtime, period: Period, tenant: str | None) -> tuple[Counter[str], Use]:
     states, used = Counter[str](), Use()
-    async for page in _begun_in(runtime, period, partial(queries.tasks, {"tenant": tenant})):
+    async for page in _begun_in(
+        runtime, period, partial(runtime.journal.read.tasks, {"tenant": tenant})
+    ):
         for each in page:
             states[each.state] += 1
             used = used.plus(each.used)
@@ -145,8 +147,9 @@ async def _refusals(
     codes, tools = Counter[str](), runtime.setup.config.tools
     below: int | None = 2**62
     while below is not None:
-        read = partial(timing.refusals, tenant, period.since_ms, period.until_ms, below)
-        found, below = await runtime.journal.database.read(read)
+        found, below = await runtime.journal.read.refusals(
+            tenant, period.since_ms, period.until_ms, below
+        )
         for each in found:
             tool = tools.get(each.tool or "")
             # With no tool it was some other request, unless it could not be read at all.

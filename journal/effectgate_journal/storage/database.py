@@ -16,7 +16,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from effectgate_journal.errors import JournalUnavailable
-from effectgate_journal.storage.parties import Places
+from effectgate_journal.parties import Places
 
 T = TypeVar("T")
 Row = tuple[Any, ...]

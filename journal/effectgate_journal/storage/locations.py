@@ -7,9 +7,9 @@ from pathlib import Path
 from sqlalchemy import Connection, make_url
 from sqlalchemy.exc import ArgumentError
 
-from effectgate_journal import migrations
+from effectgate_journal import migrations, postgres_url
 from effectgate_journal.errors import CannotOpen
-from effectgate_journal.storage import postgres, postgres_url, sqlite
+from effectgate_journal.storage import postgres, sqlite
 from effectgate_journal.storage.database import Database, unavailable_on_error
 
 

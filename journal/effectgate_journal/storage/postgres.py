@@ -24,8 +24,8 @@ from sqlalchemy import Connection, Engine, NullPool, Table, create_engine, event
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from effectgate_journal.migrations import HEAD
+from effectgate_journal.postgres_url import Parameters, has_several_hosts
 from effectgate_journal.storage.database import Beginning, Database, Row, T, driver, on_conflict
-from effectgate_journal.storage.postgres_url import Parameters, has_several_hosts
 
 _DRIVER = "postgresql+psycopg://"
 _PUBLIC_OID = 2200

@@ -1,7 +1,8 @@
 """Reading the journal beside its writer. Each query takes the connection last."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 from msgspec.json import Decoder, decode
@@ -17,7 +18,8 @@ from sqlalchemy import (
     true,
 )
 
-from effectgate_journal.model import events
+from effectgate_journal.errors import Refused
+from effectgate_journal.model import chain, events
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.operation import Operation, Skew
 from effectgate_journal.model.quarantine import QUARANTINE_SETTING, Quarantine
@@ -62,14 +64,8 @@ def operation(operation_id: str, connection: Connection) -> Operation | None:
 
 def operations(
     wanted: Filter, before: int | None, limit: int, connection: Connection
-) -> list[Operation]:
-    """Newest first, from just below the operation number `before`. Large ones make it shorter."""
-    return page_of_operations(wanted, before, limit, connection).items
-
-
-def page_of_operations(
-    wanted: Filter, before: int | None, limit: int, connection: Connection
 ) -> Page[Operation]:
+    """Newest first, from just below the operation number `before`. Large ones make it shorter."""
     names = ("task_id", "state", "subject", "tool", "service", "tenant")
     given = {name: str(value) for name in names if (value := getattr(wanted, name)) is not None}
     if any("\0" in value for value in given.values()):
@@ -129,6 +125,28 @@ def events_of(
     seqs, has_more = that_fit(found, limit)
     query = select(schema.events).where(_events.seq.in_(seqs)).order_by(_events.seq)
     return Page([event_of(row) for row in connection.execute(query)], has_more)
+
+
+def linked_events(
+    number: int, after: int, limit: int, connection: Connection
+) -> list[events.StoredEvent]:
+    """An operation's events, for a receipt. Raises `Refused` if one does not match its hash."""
+    earlier, gaps = schema.events.alias(), schema.gaps.c
+    previous = func.coalesce(
+        select(earlier.c.hash).where(earlier.c.seq == _events.seq - 1).scalar_subquery(),
+        select(func.max(gaps.hash)).where(gaps.last_seq == _events.seq - 1).scalar_subquery(),
+        "",
+    )
+    query = select(schema.events, previous.label("previous")).order_by(_events.seq).limit(limit)
+    rows = connection.execute(
+        query.where(_events.operation_number == number, _events.seq > after)
+    ).all()
+    for row in rows:
+        heading = (row.seq, row.at_ms, row.type, row.tenant, row.operation_id, row.state)
+        if chain.link(row.previous, *heading, sha256(row.data.encode()).hexdigest()) != row.hash:
+            message = f"event {row.seq} does not match its hash: run `effectgate journal verify`"
+            raise Refused("wrong_state", message)
+    return [event_of(row) for row in rows]
 
 
 def feed(
@@ -211,6 +229,21 @@ def replica_name(number: int, connection: Connection) -> str | None:
 def operations_by_id(ids: Iterable[str], connection: Connection) -> dict[str, Operation]:
     documents = connection.scalars(select(_operations.document).where(_operations.id.in_(ids)))
     return {each.id: each for each in map(_OPERATION.decode, documents)}
+
+
+def tasks_by_id(task_ids: Collection[str], connection: Connection) -> list[Task]:
+    documents = connection.scalars(select(_tasks.document).where(_tasks.id.in_(task_ids)))
+    return [_TASK.decode(each) for each in documents]
+
+
+def redacting_operations(
+    task_ids: Collection[str], tools: Collection[str], connection: Connection
+) -> list[Operation]:
+    """Those of these tasks that were admitted with `redact` paths, or are calls of these tools."""
+    may_redact = _operations.tool.in_(tools) | _operations.document.contains('"redact":')
+    query = select(_operations.document).where(_operations.task_id.in_(task_ids), may_redact)
+    found = map(_OPERATION.decode, connection.scalars(query))
+    return [each for each in found if each.redact or each.tool in tools]
 
 
 def revision(name: str, connection: Connection) -> str | None:

@@ -15,7 +15,7 @@ from effectgate.serving.connections import drop_stalled_readers
 from effectgate.serving.middleware import Middleware
 from effectgate_journal.commands.command import Command
 from effectgate_journal.journal import Journal
-from effectgate_journal.storage.parties import party
+from effectgate_journal.parties import party
 from effectgate_journal.storage.sqlite import Sqlite
 from tests.acceptance.console.visitor import Visitor
 from tests.acceptance.limits.measuring import memory_mib

@@ -6,7 +6,7 @@ from itertools import combinations
 from tests.support.configs import APPROVED_LIMIT, FREE_LIMIT, base_config, refund, resource_tool
 
 SHORT_STRIDE = (
-    "from effectgate_journal import queries; queries.TENANT_STRIDE = 5;"
+    "from effectgate_journal import reads; reads.TENANT_STRIDE = reads.queries.TENANT_STRIDE = 5;"
     "from effectgate.cli import main; main()"
 )
 

@@ -8,8 +8,8 @@ import pytest
 
 from effectgate.config import load_config
 from effectgate_journal.errors import CannotOpen
+from effectgate_journal.postgres_url import parameters
 from effectgate_journal.storage.locations import address, open_database
-from effectgate_journal.storage.postgres_url import parameters
 from tests.acceptance.operations.replies import VERIFIED, gist
 from tests.support.configs import base_config, refund
 from tests.support.ports import Port

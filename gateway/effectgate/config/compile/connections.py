@@ -18,7 +18,7 @@ from effectgate.config.source.environment import Environment
 from effectgate.config.source.location import Model, SourceLocation
 from effectgate_adapters import Json
 from effectgate_journal.errors import CannotOpen
-from effectgate_journal.storage.postgres_url import parameters
+from effectgate_journal.postgres_url import parameters
 from effectgate_policies import PolicySource
 
 _PASSWORDS = ("password", "sslpassword")

@@ -1,0 +1,67 @@
+"""Every read that the journal offers, as in `await journal.read.operation(id)`.
+
+A read runs beside the writer and sees only what has been committed. Each one raises
+`JournalUnavailable` if the database does not answer. The types that reads take and return are
+exported here, so that callers need not import `storage`.
+"""
+
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, TypeVar, TypeVarTuple
+
+from sqlalchemy import Connection
+
+from effectgate_journal.commands import outbox, sessions
+from effectgate_journal.model.events import StoredEvent
+from effectgate_journal.model.operation import Operation
+from effectgate_journal.storage import attention, identity, locations, queries, timing
+from effectgate_journal.storage.attention import Need
+from effectgate_journal.storage.database import Database
+from effectgate_journal.storage.pages import Page
+from effectgate_journal.storage.queries import TENANT_STRIDE, Filter
+from effectgate_journal.storage.records import Entry
+from effectgate_journal.storage.timing import Course
+
+__all__ = ["TENANT_STRIDE", "Course", "Entry", "Filter", "Need", "Page", "Reads", "all_events"]
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+
+class Reads:
+    def __init__(self, database: Database) -> None:
+        def bind(
+            query: Callable[[*Args, Connection], T],
+        ) -> Callable[[*Args], Coroutine[Any, Any, T]]:
+            return lambda *args: database.read(lambda connection: query(*args, connection))
+
+        self.operation = bind(queries.operation)
+        self.operations = bind(queries.operations)
+        self.operations_by_id = bind(queries.operations_by_id)
+        self.redacting_operations = bind(queries.redacting_operations)
+        self.needs = bind(attention.needs)
+        self.task = bind(queries.task)
+        self.tasks = bind(queries.tasks)
+        self.tasks_by_id = bind(queries.tasks_by_id)
+        self.overdue_tasks = bind(queries.overdue_tasks)
+        self.key_holder = bind(queries.key_holder)
+        self.events_of = bind(queries.events_of)
+        self.linked_events = bind(queries.linked_events)
+        self.feed = bind(queries.feed)
+        self.last_seq = bind(queries.last_seq)
+        self.courses = bind(timing.courses)
+        self.refusals = bind(timing.refusals)
+        self.halts = bind(queries.halts)
+        self.halts_on = bind(queries.halts_on)
+        self.quarantine = bind(queries.quarantine)
+        self.revision = bind(queries.revision)
+        self.replica_name = bind(queries.replica_name)
+        self.identity = bind(identity.read)
+        self.cursors = bind(outbox.cursors)
+        self.unread = bind(outbox.unread)
+        self.session = bind(sessions.find)
+
+
+def all_events(url: str) -> Iterator[tuple[StoredEvent, Operation | None]]:
+    """Every event with its operation, oldest first, from a journal that need not be open."""
+    with locations.read_only(url) as connection:
+        yield from queries.all_events(connection)
