@@ -1,5 +1,6 @@
-"""How deep a JSON text is and how many values it has, told without the cost of parsing it."""
+"""Keeps JSON cheap: measures a text's depth and values without parsing it, and encodes it small."""
 
+import json
 from itertools import accumulate
 
 MOST_VALUES = 1_000_000
@@ -33,3 +34,11 @@ def _unescaped(raw: bytes) -> bytes:
 
 def _outside_strings(unescaped: bytes, ignored: bytes) -> bytes:
     return b"".join(unescaped.translate(None, ignored).split(b'"')[::2])
+
+
+def utf8_json(value: object) -> bytes:
+    """Encode a value without `\\u` escapes, which would make most text two or three times as large.
+
+    NaN and lone surrogates are kept, so that the receiver can refuse them by name.
+    """
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")

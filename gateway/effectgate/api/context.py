@@ -16,7 +16,7 @@ from effectgate.config.plans.compiled import InputLimits
 from effectgate.engine import access
 from effectgate.identity import Principal, Unauthenticated
 from effectgate.json_shape import count_values
-from effectgate.runtime.byte_budget import SMALL_BYTES, over_budget
+from effectgate.runtime.byte_budget import SMALL_BYTES, ByteBudget
 from effectgate.runtime.pacing import give_way
 from effectgate.runtime.runtime import Runtime
 from effectgate.strict_json import check_nesting, checked_key, malformed, parse_json
@@ -30,6 +30,7 @@ CALLER = "effectgate.caller"
 """Where it has the caller, if that was authenticated in this same turn of the event loop."""
 
 BODY_TIMEOUT_S = 30
+MEMORY_WAIT_S = 20
 _WIDE_TEXT_COST = 4
 """One emoji makes every character of its string take this many bytes."""
 _BYTES_PER_VALUE = 64
@@ -55,19 +56,23 @@ async def authenticate(runtime: Runtime, request: Request) -> Principal:
 
 async def read_body(request: Request, most_bytes: int, caller: Principal | None = None) -> bytes:
     """Stops reading as soon as it is too large, too slow or one too many. Raises `Refused`."""
-    too_large = f"the body is larger than {most_bytes} bytes"
-    if (declared_bytes := int(request.headers.get("content-length", 0))) > most_bytes:
-        raise Refused("too_large", too_large)
-    _reserve(request, caller, declared_bytes)
+    load = request.app.state.runtime.load
+    budget = load.bodies if caller else load.forms
+    if (reserved_bytes := int(request.headers.get("content-length", 0))) > most_bytes:
+        raise _too_large(most_bytes, caller)
+    await _reserve(budget, request, caller, reserved_bytes)
     body = bytearray()
     try:
         async with asyncio.timeout(BODY_TIMEOUT_S):
             async for chunk in request.stream():
                 body += chunk
                 if len(body) > most_bytes:
-                    raise Refused("too_large", too_large)
-                if len(body) > declared_bytes:
-                    _reserve(request, caller, len(body))
+                    raise _too_large(most_bytes, caller)
+                if len(body) > max(reserved_bytes, SMALL_BYTES):
+                    # Its size is unknown. Bodies that grew by steps could wait for each other.
+                    await _reserve(budget, request, caller, reserved_bytes := most_bytes)
+        if len(body) < reserved_bytes:
+            await _reserve(budget, request, caller, len(body))
         return bytes(body)
     except (TimeoutError, ClientDisconnect):
         raise malformed(f"the whole body did not arrive within {BODY_TIMEOUT_S}s") from None
@@ -87,18 +92,26 @@ async def parse_body(
     is_narrow = raw.isascii() and b"\\u" not in raw
     weight_bytes = len(raw) * (1 if is_narrow else _WIDE_TEXT_COST) + values * _BYTES_PER_VALUE
     if len(raw) > SMALL_BYTES:
-        _reserve(request, caller, weight_bytes)
+        await _reserve(request.app.state.runtime.load.parsed, request, caller, weight_bytes)
     await give_way(weight_bytes)
     return parse_json(raw, limits.nesting + envelope_levels)
 
 
-def _reserve(request: Request, caller: Principal | None, size_bytes: int) -> None:
-    runtime: Runtime = request.app.state.runtime
-    budget = runtime.load.bodies if caller else runtime.load.forms
-    share = request.scope[HOLDER], caller and (caller.tenant, caller.subject), size_bytes
-    if not budget.fits(*share):
-        raise over_budget()
-    budget.reserve(*share)
+def _too_large(most_bytes: int, caller: Principal | None) -> Refused:
+    message = f"the body is larger than {most_bytes} bytes"
+    if caller:  # a console form has a fixed limit
+        message += ", the limit set by `input_limits.body`. Every byte of a JSON escape counts"
+    return Refused("too_large", message)
+
+
+async def _reserve(
+    budget: ByteBudget, request: Request, caller: Principal | None, size_bytes: int
+) -> None:
+    """Wait for memory, for at most `MEMORY_WAIT_S` over the whole request. Raises `Refused`."""
+    scope, party = request.scope, caller and (caller.tenant, caller.subject)
+    latest_s = asyncio.get_running_loop().time() + MEMORY_WAIT_S
+    deadline_s = scope.setdefault("effectgate.memory_deadline", latest_s)
+    await budget.acquire(scope[HOLDER], party, size_bytes, deadline_s)
 
 
 async def hang_up(request: Request) -> None:

@@ -1,6 +1,5 @@
 """Where the gateway is, who is calling, and how a request looks on the wire."""
 
-import json
 import os
 import ssl
 from collections.abc import Callable
@@ -13,6 +12,7 @@ import httpx2
 from effectgate.client.exchange import Request
 from effectgate.identity.files import read_token
 from effectgate.identity.tokens import parse_token
+from effectgate.json_shape import utf8_json
 
 Token: TypeAlias = str | Callable[[], str]
 File: TypeAlias = str | os.PathLike[str]
@@ -54,8 +54,7 @@ class Connection:
             "url": request.path,
             "params": request.query,
             "headers": headers,
-            # Even NaN and lone surrogates are sent, for the gateway to refuse them by name.
-            "content": None if request.body is None else json.dumps(request.body),
+            "content": None if request.body is None else utf8_json(request.body),
             "timeout": httpx2.Timeout(_ANSWER_S + (request.wait_s or 0), connect=_CONNECT_S),
         }
 

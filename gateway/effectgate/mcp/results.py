@@ -26,6 +26,8 @@ from effectgate_journal.model.operation import Json, Operation
 from effectgate_journal.rules.duplicates import RESOURCE_CHANGED, PossibleDuplicate
 
 _OPERATION, _PROBLEM = "dev.effectgate/operation", "dev.effectgate/problem"
+_OMITTED = "dev.effectgate/omitted"
+_LARGEST_IN_META_BYTES = 64 * 2**10
 _BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
 _BASE64 = re.compile(r"[A-Za-z0-9+/]++={0,2}")
 _NO_STRUCTURE = (
@@ -58,7 +60,7 @@ async def of_call(
     elif replayed or not (reply or (content and (op.kind == "read" or op.hinted_read))):
         content.append(_text(account))
     content += _mask_notice(runtime, shown, content, structured)
-    result = {"content": content, "isError": is_error, "_meta": {_OPERATION: shown}}
+    result = {"content": content, "isError": is_error, "_meta": _meta(_OPERATION, shown)}
     return result if structured is None else {**result, "structuredContent": structured}
 
 
@@ -67,7 +69,7 @@ def of_status(runtime: Runtime, caller: Principal, op: Operation) -> dict[str, J
     shown = documents.operation(runtime, op, caller)
     content = [_text(_account(shown, op, statuses.status_of(op))), *_said(shown)]
     content += _mask_notice(runtime, shown, content)
-    return {"content": content, "isError": False, "_meta": {_OPERATION: shown}}
+    return {"content": content, "isError": False, "_meta": _meta(_OPERATION, shown)}
 
 
 def of_duplicate(
@@ -89,7 +91,7 @@ def of_duplicate(
     content = [_text(" ".join(sentences)), *said]
     content += _mask_notice(runtime, shown, content)
     problem = {**statuses.problem(refusal), "summary": shown["summary"], "result": shown["result"]}
-    return {"content": content, "isError": True, "_meta": {_PROBLEM: problem}}
+    return {"content": content, "isError": True, "_meta": _meta(_PROBLEM, problem)}
 
 
 def of_refusal(refusal: Refused) -> dict[str, Json]:
@@ -100,6 +102,29 @@ def of_refusal(refusal: Refused) -> dict[str, Json]:
         told += f" The same call can be tried again in {wait_s}s."
     meta = {_PROBLEM: statuses.problem(refusal)}
     return {"content": [_text(told)], "isError": True, "_meta": meta}
+
+
+def _meta(name: str, document: Json) -> Json:
+    """Return `_meta` for an operation or a problem, with its large values replaced by null.
+
+    They repeat the call's arguments or the result's content, and clients limit a message's size.
+    """
+    omitted: list[str] = []
+
+    def without_large(parent: Json, key: str, prefix: str = "") -> Json:
+        if len(encode(parent[key])) <= _LARGEST_IN_META_BYTES:
+            return parent
+        omitted.append(f"{prefix}/{key}")
+        return {**parent, key: None}
+
+    document = {**without_large(document, "result")}
+    if name == _OPERATION:
+        document["manifest"] = without_large(document["manifest"], "arguments", "/manifest")
+        document["attempts"] = [
+            without_large(each, "reply", f"/attempts/{index}")
+            for index, each in enumerate(document["attempts"])
+        ]
+    return {name: document, _OMITTED: omitted} if omitted else {name: document}
 
 
 def _account(shown: wire.Operation, op: Operation, status: int) -> str:

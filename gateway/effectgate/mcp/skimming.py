@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from effectgate.json_shape import count_values
+from effectgate.json_shape import count_values, utf8_json
 
 Message = dict[str, Any]
 
@@ -42,9 +42,9 @@ def part(message: Message, name: str) -> Message:
 
 
 def reply_to(request: Message, reply: Message) -> bytes:
-    """One line of ASCII. Its id is null if the request has no valid one."""
+    """Encode a reply as one line. Its id is null if the request has no valid one."""
     request_id = request.get("id") if type(request.get("id")) in (int, str) else None
-    return json.dumps({**reply, "jsonrpc": "2.0", "id": request_id}).encode()
+    return utf8_json({**reply, "jsonrpc": "2.0", "id": request_id})
 
 
 def error(code: int, message: str, **more: object) -> Message:

@@ -21,6 +21,8 @@ class Load:
     def __init__(self) -> None:
         self.refusals = RefusalQuota()
         self.bodies = ByteBudget(BODIES_BYTES)
+        self.parsed = ByteBudget(BODIES_BYTES)
+        """Parsed bodies. With one budget, bodies that were read could all wait to be parsed."""
         self.forms = ByteBudget(FORMS_BYTES)
         """Bodies that are read before their sender is known."""
         self.unsettled = ByteBudget(UNSETTLED_BYTES)

@@ -24,8 +24,8 @@ _MOST_CONNECTIONS = 4096
 _MOST_HEAD_BYTES = 32 * 2**10
 _MOST_HEADERS = 100
 _MOST_UNREAD_BYTES = 256 * 2**20
-_MOST_DISCARDED_BYTES = 16 * 2**20
-"""Of a body that was refused. Many clients read no reply until they have sent all of it."""
+_MOST_DISCARDED_BYTES = 128 * 2**20
+"""How much of a refused body is read and dropped. Many clients send it all before they read."""
 
 
 class _StopParsing(Exception):
@@ -37,6 +37,7 @@ class Connection(HttpToolsProtocol):
     _head_bytes = 0
     """Read since the last whole head or piece of body, so chunk sizes and trailers count too."""
     _discarded_bytes = 0
+    _keep_alive = True
     _unread_bytes = 0
     _read_s = 0.0
     _since_s = 0.0
@@ -87,6 +88,14 @@ class Connection(HttpToolsProtocol):
         self._head_bytes = self._discarded_bytes = 0
         self._allow(IDLE_TIMEOUT_S)
         super().on_headers_complete()
+        # Closing while the body is still arriving would reset the connection and lose a refusal.
+        self._keep_alive, self.cycle.keep_alive = self.cycle.keep_alive, True
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        self.cycle.keep_alive &= self._keep_alive
+        if self.cycle.response_complete and not self.cycle.keep_alive:
+            self.transport.close()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0

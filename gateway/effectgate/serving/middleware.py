@@ -55,11 +55,12 @@ class Middleware:
             except Refused as refusal:
                 return await problem_answer(refusal)(scope, receive, send)
         holder = scope[HOLDER] = object()
+        load = self._runtime.load
         try:
             return await self._app(scope, receive, send)
         finally:
-            self._runtime.load.bodies.release(holder)
-            self._runtime.load.forms.release(holder)
+            for budget in load.bodies, load.parsed, load.forms:
+                budget.release(holder)
 
 
 def _may_be_a_halt(caller: Principal, scope: Scope) -> bool:

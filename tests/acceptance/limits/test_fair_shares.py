@@ -54,7 +54,7 @@ def test_a_halt_from_the_console_passes_a_crowd_of_readers(gateways):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("path", ["/v1/operations", "/mcp", "/console"])
-async def test_a_crowd_is_let_in_behind_another_party_at_every_door(gateways, monkeypatch, path):
+async def test_a_crowd_is_let_in_behind_another_party_at_every_api(gateways, monkeypatch, path):
     gateway, let_in = gateways(start=False), []
     for name, value in gateway.env.items():
         monkeypatch.setenv(name, str(value))
@@ -65,12 +65,11 @@ async def test_a_crowd_is_let_in_behind_another_party_at_every_door(gateways, mo
 
     def request(path, name, value):
         scope = {"type": "http", "method": "POST", "path": path, "query_string": b""}
-        return doorway(scope | {"headers": [(name, value.encode())]}, None, None)
+        return middleware(scope | {"headers": [(name, value.encode())]}, None, None)
 
     budget = ByteBudget(1)
-    doorway = Middleware(
-        app, SimpleNamespace(setup=setup, sessions={}, bodies=budget, forms=budget)
-    )
+    load = SimpleNamespace(sessions={}, bodies=budget, parsed=budget, forms=budget)
+    middleware = Middleware(app, SimpleNamespace(setup=setup, load=load))
     made_up = f"effectgate_session={Key('a' * 64).cookie}"
     await asyncio.gather(
         *(request(path, b"cookie", made_up) for _ in range(300)),

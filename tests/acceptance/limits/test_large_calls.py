@@ -1,13 +1,17 @@
 """A large call works by default, and many of them take only so much memory."""
 
+import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from ruamel.yaml import YAML
 
+from effectgate.client import Client
 from tests.acceptance.limits.measuring import memory_mib
 from tests.acceptance.limits.sockets import Sockets, head
 from tests.acceptance.mcp.clients import OLD, over_http, over_stdio
+from tests.acceptance.mcp.test_stdio import started
 from tests.acceptance.operations.flags import flag, set_tool, undoable_tools
 from tests.acceptance.operations.test_people_decide import two_steps
 from tests.support.configs import base_config, grant, principal, refund, resource_tool, token_of
@@ -19,20 +23,25 @@ TEXT = 'a line of "text", with {more} words: é\n' * 128_000
 PUT = {"put": resource_tool(step={"reconcile": None}, validation="none")}
 
 
-@pytest.mark.anyio
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
-async def test_an_agent_writes_5_mb_through_each_door(gateways, tmp_path, database, request):
+def files_gateway(gateways, tmp_path, **settings):
     root, gateway = tmp_path / "root", gateways(start=False)
     root.mkdir()
     gateway.config_file.unlink()
     server = program("node22"), program("mcp-server-filesystem"), root
     assert gateway.run("init", "--mcp", "--", *server).returncode == 0
-    config = YAML(typ="safe").load(gateway.config_file)
+    config = YAML(typ="safe").load(gateway.config_file) | settings
     config["principals"] = [principal("agent", "default")]
-    if database == "postgres":
-        config["journal"] = {"url": request.getfixturevalue("postgres_url")}
     gateway.write_config(config | {"listen": "127.0.0.1:0"})
     gateway.start()
+    return gateway
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+async def test_an_agent_writes_5_mb_through_each_api(gateways, tmp_path, database, request):
+    is_shared = database == "postgres"
+    settings = {"journal": {"url": request.getfixturevalue("postgres_url")}} if is_shared else {}
+    root, gateway = tmp_path / "root", files_gateway(gateways, tmp_path, **settings)
 
     def writing(name):
         return "write_file", {"path": str(root / name), "content": TEXT}
@@ -50,10 +59,53 @@ async def test_an_agent_writes_5_mb_through_each_door(gateways, tmp_path, databa
     assert written == {"rest": True, "http": True, "stdio": True}
 
 
+def test_large_calls_made_at_once_wait_for_memory_and_all_work(gateways, tmp_path):
+    root, gateway = tmp_path / "root", files_gateway(gateways, tmp_path)
+    values = {"a": "é" + "v" * 5_000_000, "b": "é" + "w" * 5_000_000, "c": "語" * 1_700_000}
+
+    def put(name):
+        arguments = {"path": str(root / name), "content": values[name]}
+        if name == "a":  # in chunks, with no Content-Length
+            body = iter([json.dumps({"tool": "write_file", "arguments": arguments}).encode()])
+            return gateway.agent.request("POST", "/v1/operations", content=body).json()["state"]
+        with Client(gateway.url, token_of("agent")) as client:
+            return client.call("write_file", arguments)["state"]
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(put, values)) == ["closed_unverified"] * 3
+    assert all((root / name).read_text() == text for name, text in values.items())
+
+
+def test_an_mcp_result_is_about_as_large_as_the_servers_own(gateways, tmp_path):
+    gateway, path, text = files_gateway(gateways, tmp_path), tmp_path / "root/a", "я" * 500_000
+    with started(gateway, tmp_path, EFFECTGATE_URL=gateway.url) as child:
+
+        def call(tool, **arguments):
+            child.begin_call(tool, {"path": str(path), **arguments})
+            line = child.process.stdout.readline()
+            return len(line), json.loads(line)
+
+        size, written = call("write_file", content=text)
+        assert size < 10_000
+        assert written["result"]["_meta"]["dev.effectgate/omitted"] == ["/manifest/arguments"]
+
+        size, read = call("read_text_file")
+        assert (
+            size < 2 * len(text.encode()) + 10_000
+        )  # the server gives it twice
+        assert read["result"]["content"][0]["text"] == text
+        meta = read["result"]["_meta"]
+        assert meta["dev.effectgate/omitted"] == ["/result", "/attempts/0/reply"]
+        assert meta["dev.effectgate/operation"]["manifest"]["arguments"] == {"path": str(path)}
+
+        _, refused = call("write_file", content="v" * 30_000_000)
+        assert refused["error"]["data"]["code"] == "too_large"
+
+
 def test_large_arguments_that_wait_are_bounded_and_stop_no_other_call(capped):
     config = base_config(tools=PUT, grants=[grant("put", approvals=1), grant("refund")])
     config["grants"].append(grant("refund", subjects=["globex-agent"], tenant="globex"))
-    less = "from effectgate.engine import byte_budget; byte_budget.UNSETTLED_BYTES = 2**20"
+    less = "from effectgate.runtime import load; load.UNSETTLED_BYTES = 2**20"
     gateway = capped(config, before=less)
 
     def put(caller, name):
@@ -74,7 +126,8 @@ def test_large_arguments_that_wait_are_bounded_and_stop_no_other_call(capped):
 
 
 def test_bodies_are_bounded_for_all_callers_together(capped):
-    gateway = capped(base_config(tools=PUT))
+    brief = "from effectgate.api import context; context.MEMORY_WAIT_S = 0.2"
+    gateway = capped(base_config(tools=PUT), before=brief)
     large = {"name": "a", "value": "v" * 100_000}
     with Sockets(gateway) as sockets:
         for subject in ["agent"] * 3 + ["agent-2"] * 2:

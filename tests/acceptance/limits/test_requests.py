@@ -1,12 +1,15 @@
 """However much a client sends, and however slowly, the gateway holds little of it."""
 
+import http.client
+import json
 import time
+from contextlib import closing
 
 from tests.acceptance.limits.measuring import memory_mib
 from tests.acceptance.limits.sockets import DOORS, Sockets, answered, head, pour, refusal, rest_of
 from tests.acceptance.mcp.clients import call_message, post
 from tests.acceptance.operations.replies import gist
-from tests.support.configs import base_config, refund, resource_tool
+from tests.support.configs import base_config, refund, resource_tool, token_of
 from tests.support.waiting import eventually
 
 MIB = 2**20
@@ -16,15 +19,16 @@ TOO_LARGE, MALFORMED = (413, "too_large"), (400, "malformed_request")
 HEALTH = head("/healthz", method="GET", subject=None)
 
 IMPATIENT = """
-from effectgate.api import visit
+from effectgate.api import context
 from effectgate.serving import connections
-connections.HEAD_TIMEOUT_S, connections.IDLE_TIMEOUT_S, visit.BODY_TIMEOUT_S = 2, 4, 3
+connections.HEAD_TIMEOUT_S, connections.IDLE_TIMEOUT_S, context.BODY_TIMEOUT_S = 2, 4, 3
 """
+DISCARDS_LESS = "from effectgate.serving import connections as c; c._MOST_DISCARDED_BYTES = 2**23"
 FEW_DESCRIPTORS = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))"
 
 
 def test_endless_and_deep_requests_are_cut_short(capped):
-    gateway = capped(base_config(input_limits={"body": "1MiB"}))
+    gateway = capped(base_config(input_limits={"body": "1MiB"}), before=DISCARDS_LESS)
     post(gateway.agent, b"{}")  # loads the MCP library
     before = memory_mib(gateway)
     with Sockets(gateway) as sockets:
@@ -53,13 +57,30 @@ def test_endless_and_deep_requests_are_cut_short(capped):
     long_token = gateway.caller(token="a" * 30_000).request("GET", "/v1/tools")
     assert gist(long_token) == (401, "unauthenticated")
 
-    for opening, closing in (b"[", b"]"), (b'{"a":', b"}"):
-        deep = opening * 100_000 + b"1" + closing * 100_000
+    for start, end in (b"[", b"]"), (b'{"a":', b"}"):
+        deep = start * 100_000 + b"1" + end * 100_000
         for path, body in zip(DOORS, (deep, call_message("refund", deep)), strict=True):
             reply = gateway.agent.request("POST", path, content=body)
             assert reply.status_code == 400
             assert "nesting" in reply.text
     assert memory_mib(gateway) - before < 32
+
+
+def test_a_client_that_sends_all_of_a_huge_body_first_reads_its_refusal(capped):
+    gateway, body = capped(), b" " * 40 * MIB
+    for mode in "keep-alive", "close":
+        headers = {"Authorization": f"Bearer {token_of('agent')}", "Connection": mode}
+        with closing(http.client.HTTPConnection(gateway.url.removeprefix("http://"))) as client:
+            client.request("POST", "/v1/operations", body, headers)
+            problem = json.load(client.getresponse())
+        assert (problem["code"], "input_limits.body" in problem["detail"]) == ("too_large", True)
+    with Sockets(gateway) as sockets:
+        closes = head("/v1/operations", "Connection: close", "Content-Length: 2", subject=None)
+        refused = sockets.open(closes)
+        assert refusal(refused) == (401, "unauthenticated")
+        refused.sendall(b"{}")
+        assert rest_of(refused) == b""
+        assert b"connection: close" in rest_of(sockets.open(closes + b"{}"))
 
 
 def test_slow_clients_are_hung_up_on(capped):
@@ -129,7 +150,7 @@ def test_unfinished_bodies_of_one_caller_take_bounded_memory_and_stop_nobody_els
     with Sockets(gateway) as sockets:
         nearly = [head(path, f"Content-Length: {MIB}") + b" " * (MIB - 1) for path in DOORS]
         uploads = [sockets.open(nearly[number % 2]) for number in range(400)]
-        eventually(lambda: len(answered(uploads)) >= 400 - 40, "all but a few to be refused")
+        eventually(lambda: len(answered(uploads)) >= 400 - 32 - 32, "all but a few to be refused")
         assert {refusal(each) for each in answered(uploads)} == {(429, "queue_full")}
         large = {"name": "a", "value": "v" * 900_000}
         assert gateway.caller("agent-2").propose("put", large).status_code == 200
