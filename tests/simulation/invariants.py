@@ -218,7 +218,7 @@ def _halts(story, life, seq):
     ]
 
 
-def tenants_are_sealed(story):
+def tenants_are_isolated(story):
     for call in story.calls:
         tenant, answer = call.who[1], getattr(call.answer, "operation", call.answer)
         if tenant != "*" and getattr(answer, "tenant", tenant) != tenant:
@@ -237,7 +237,7 @@ def tenants_are_sealed(story):
             yield f"{life.id} of {life.tenant} was sent for {sorted(tenants)}"
 
 
-def the_journal_is_the_story(story):
+def the_journal_is_complete(story):
     if not story.events_are_kept:
         yield "an event was changed or removed after its commit"
     if [each.seq for each in story.events] != list(range(1, len(story.events) + 1)):
@@ -287,8 +287,8 @@ INVARIANTS = {
     "done needs probes": done_needs_probes,
     "limits are the service's": limits.limits_hold,
     "stop always works": stop_always_works,
-    "tenants are sealed": tenants_are_sealed,
-    "the journal is the story": the_journal_is_the_story,
+    "tenants are isolated": tenants_are_isolated,
+    "the journal is complete": the_journal_is_complete,
     "arguments are data": arguments_are_data,
     "success is true": answers.success_is_true,
     "nothing applied is true": answers.nothing_applied_is_true,

@@ -136,13 +136,13 @@ def halting_only_new_calls(patch):
     patch(Transaction, "halt_on", lambda tx, op: None if op.number else real(tx, op))
 
 
-@breaks("tenants are sealed", seed=0)
+@breaks("tenants are isolated", seed=0)
 def letting_overseers_see_every_tenant(patch):
     real = access._may_see
     patch(access, "_may_see", lambda caller, op: access.oversees(caller) or real(caller, op))
 
 
-@breaks("the journal is the story", seed=2)
+@breaks("the journal is complete", seed=2)
 def keeping_no_event_of_a_failed_probe(patch):
     def append(tx, event, *rest, real=Transaction._append, **named):
         if not (isinstance(event, events.Probed) and event.results[0].verdict != "pass"):

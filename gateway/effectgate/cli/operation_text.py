@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from effectgate.cli.terminal import Line, Styled, columns, indented, json_lines
-from effectgate.views.timeline import next_commands, story
+from effectgate.views.timeline import entries, next_commands
 from effectgate.wire import Event, Handoff, Operation, Page
 
 # Green is for what has been checked. Any other state is yellow.
@@ -27,7 +27,7 @@ def explanation(operation: Operation, events: Iterable[Event]) -> Iterator[Line]
     yield from columns(_particulars(operation))
     yield from ("", Styled("What happened (UTC)"))
     day = None
-    for line in story(events):
+    for line in entries(events):
         if line.at[:10] != day:
             day = line.at[:10]
             yield f"  {day}"

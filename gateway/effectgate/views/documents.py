@@ -48,7 +48,7 @@ from effectgate_journal.reads import Entry
 FLEET_HALT = "an operator of the whole fleet set this halt"
 """What a tenant is shown in place of the reason, which may be about another tenant."""
 
-_WITHHELD = " No reply gave its result, and the answer of the lookup that found it is not shown."
+_WITHHELD = " Its result is not shown, because it came from a lookup that you may not see."
 
 _Showing: TypeAlias = Callable[[Json], Json]
 
@@ -79,7 +79,7 @@ def operation(
     config, state, oversees = runtime.setup.config, op.state, access.oversees(viewer)
     manifest, hide = redaction(config, op, also=() if oversees else op.fetched)
     if op.objection and not oversees and op.objection.subject != viewer.subject:
-        op = replace(op, objection=replace(op.objection, message="it was not let through"))
+        op = replace(op, objection=replace(op.objection, message="it was not allowed to proceed"))
     valid = op.valid_approvals(runtime.now()) if op.approvals else []
     last, sees_reads = op.steps[-1], oversees and not redacted_paths(config, op)
     withheld = not sees_reads and took_whole_answer(config, op, last.name, last.last_lookup)

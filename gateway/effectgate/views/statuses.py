@@ -1,4 +1,4 @@
-"""The HTTP status of each outcome and refusal. Every door answers by these."""
+"""Maps each outcome and refusal to an HTTP status. REST, MCP and the console all use these."""
 
 from http import HTTPStatus
 from math import ceil
@@ -36,11 +36,11 @@ PROBLEMS = {
 }
 
 REFUSALS = (Refused, JournalUnavailable, Fenced)
-"""What the engine raises at a door."""
+"""The exceptions with which the engine turns a request down."""
 
 
 def status_of(operation: Operation) -> int:
-    """200 only where the caller may act as if the call had worked."""
+    """The status is 200 only if the caller may act as if the call had worked."""
     state, ending = operation.state, operation.ending
     if operation.succeeded:
         return 200
@@ -50,18 +50,18 @@ def status_of(operation: Operation) -> int:
 
 
 def as_refusal(error: Exception) -> Refused:
-    """One of `REFUSALS`, as a caller is told of it."""
+    """Turn one of `REFUSALS` into the refusal that the caller is shown."""
     if isinstance(error, Refused):
         return error
     if isinstance(error, JournalUnavailable) and error.operation_id:
         message = (
             f"the journal is unavailable: {error}. The request may have been recorded, as "
-            f"operation {error.operation_id}. Sending it again could make a second call, so look "
-            "at that operation first"
+            f"operation {error.operation_id}. Check that operation first, because sending the "
+            "request again could make a second call"
         )
         return Refused("journal_unavailable", message, operation_id=error.operation_id)
     if isinstance(error, JournalUnavailable) and error.maybe_committed:
-        fate = "The request may have been recorded: send exactly the same one again to find out"
+        fate = "The request may have been recorded. Send exactly the same request again to find out"
     else:
         fate = "This request changed nothing"
     message = f"the journal is unavailable: {error}. {fate}"

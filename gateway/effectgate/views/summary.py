@@ -1,21 +1,25 @@
-"""An operation in words that claim no more than is known."""
+"""Writes an operation's summary: a few sentences that tell a model or a person what happened.
+
+A model acts on these words, so they must never claim more than the journal proves. A summary says
+that nothing was applied, or that a retry is safe, only if no attempt can have had an effect.
+`tests/simulation/answers.py` looks for those phrases and checks them against the target.
+"""
 
 from effectgate.payloads.masking import REDACTED
 from effectgate_journal.model.operation import Operation, Reason
 from effectgate_journal.model.quarantine import what_befell
 from effectgate_journal.model.states import State
 
-_NO_REPEAT = "Do not send it again or report it as done."
-_NEW_KEY = "Nothing was applied, so it is safe to propose it again under a new key."
-_LEAVE_IT = "A person decided this, so do not propose it again unless asked to."
-_DECIDED = f"Nothing was applied. {_LEAVE_IT}"
+_NO_REPEAT = "Do not send it again, and do not report it as done."
+_NEW_KEY = "Nothing was applied, so it is safe to propose it again with a new idempotency key."
+_LEAVE_IT = "A person made this decision, so do not propose it again unless you are asked to."
 _AFTER_RESTORE = (
-    "This operation has had no effect, but {}, and the same call may have "
-    "taken effect before that. Check at the target before you make it again."
+    "This operation has had no effect. However, {}, and the same call may have taken effect "
+    "before that. Check the target before you make the call again."
 )
 _REPEATED = (
-    "This operation has had no effect, but it was repeated as {}, which may have had one. Check "
-    "that before you make the call again."
+    "This operation has had no effect. However, it was repeated as {}, which may have had one. "
+    "Check that operation before you make the call again."
 )
 _OBJECTIONS = {
     "rejection": "rejected_before",
@@ -23,7 +27,7 @@ _OBJECTIONS = {
     "handoff": "finished_by_hand",
 }
 _MASKED = (
-    f"Part of the result is masked as {REDACTED}. That is not the real value: never write it back."
+    f"Part of the result is shown as {REDACTED}. That is not the real value. Never write it back."
 )
 
 
@@ -44,15 +48,13 @@ def _own_reasons(operation: Operation) -> list[Reason]:
     if operation.handoff:
         found.append(operation.handoff.reason)
     elif operation.stop and operation.state is State.BLOCKED:
-        found.append(Reason("partially_applied", "earlier steps have applied"))
+        found.append(Reason("partially_applied", "its earlier steps were already applied"))
     if finding := operation.finding:
-        message = f"{finding.by} found that it had no effect, and one more lookup comes first"
+        message = f"{finding.by} found that it had no effect, and a lookup must run first"
         found.append(Reason("finding_pending", message))
     if objection := operation.objection:
         code = _OBJECTIONS[objection.kind]
-        message = (
-            f"a call like it was made before, as {objection.operation_id}: {objection.message}"
-        )
+        message = f"a call like it was made before ({objection.operation_id}): {objection.message}"
         found += [Reason(code, message)] if operation.approvals_required else []
     return found
 
@@ -66,91 +68,96 @@ def _undoing(operation: Operation) -> str:
 def summary(operation: Operation, replayed: bool, masked: bool = False) -> str:
     sentences = [_state(operation)]
     if replayed:
-        sentences.insert(0, "This is a replay of an earlier call; no new one was made.")
+        sentences.insert(0, "This is a replay of an earlier call. No new call was made.")
     applied = [step.name for step in operation.steps if step.applied_by]
     if applied and operation.open_step:
-        sentences.append(f"Steps already applied: {', '.join(applied)}.")
+        sentences.append(f"These steps were already applied: {', '.join(applied)}.")
     if not operation.ending:
         if operation.stop and operation.stop.ends_as is State.CANCELLED:
-            sentences.append("Its sends have been stopped; nothing was undone.")
+            sentences.append("The gateway will send nothing more for it, but nothing was undone.")
         if operation.handoff:
-            sentences.append("It has been handed to an operator.")
+            sentences.append("An operator has been asked to decide what happens next.")
     if operation.undone:
-        undoing = _undoing(operation)
-        sentences.append(f"I{undoing[1:]}. Do not report it as done.")
+        sentences.append(f"However, {_undoing(operation)}. Do not report it as done.")
     if operation.omitted and operation.hinted_read:
-        sentences.append("Its large result went to its caller, and was not kept.")
+        sentences.append("The result was too large to keep, so only the original caller got it.")
     elif operation.omitted:
-        sentences.append("Its large result was not kept. Make the call again to read it.")
+        sentences.append("The result was too large to keep. Make the call again to read it.")
     if masked:
         sentences.append(_MASKED)
     return " ".join(sentences)
 
 
 def _effect_by_another(operation: Operation) -> str:
-    """Why the call may have taken effect even if this operation has applied nothing."""
-    unknown_attempts = [_REPEATED.format(operation.repeated_by)] if operation.repeated_by else []
+    """Warn that the call may have taken effect, even if this operation has applied nothing."""
+    warnings = [_REPEATED.format(operation.repeated_by)] if operation.repeated_by else []
     if operation.may_repeat_forgotten:
-        unknown_attempts.append(_AFTER_RESTORE.format(what_befell(operation.after_lost_key)))
-    return " ".join(unknown_attempts)
+        warnings.append(_AFTER_RESTORE.format(what_befell(operation.after_lost_key)))
+    return " ".join(warnings)
+
+
+def _after_no_effect(operation: Operation, warning: str) -> str:
+    """Say whether a call that failed, or was denied or cancelled, may be made again."""
+    codes = {reason.code for reason in _own_reasons(operation)}
+    if codes & {"rejected", "closed"} or (operation.stop and operation.stop.by):
+        return f"{warning or 'Nothing was applied.'} {_LEAVE_IT}"
+    return warning or (_NEW_KEY if operation.kind == "mutation" else "It changed nothing.")
 
 
 def _state(operation: Operation) -> str:
-    tool = operation.tool
+    call = f"The call to {operation.tool}"
     why = "; ".join(reason.message for reason in _own_reasons(operation)).rstrip(".")
     because = f": {why}" if why else ""
-    so_far = "" if operation.may_have_effect else " Nothing has been applied."
-    ended = _NEW_KEY if operation.kind == "mutation" else "It changed nothing."
-    codes = {reason.code for reason in _own_reasons(operation)}
-    if codes & {"rejected", "closed"} or (operation.stop and operation.stop.by):
-        ended = _DECIDED
-    unsent = "Nothing was sent."
-    if doubt := _effect_by_another(operation):
-        ended = unsent = f"{doubt} {_LEAVE_IT}" if ended == _DECIDED else doubt
-        so_far = so_far and f" {doubt}"
+    warning = _effect_by_another(operation)
+    so_far = "" if operation.may_have_effect else f" {warning or 'Nothing has been applied.'}"
+    unverified = f"{call} was reported as applied, but it is not verified{because}."
     match operation.state:
         case State.OUTCOME_VERIFIED:
-            return f"{tool} was applied, and verified by {', '.join(operation.probe_names)}."
+            return f"{call} was applied, and verified by {', '.join(operation.probe_names)}."
         case State.ANSWERED if operation.hinted_read:
-            return f"{tool} answered. Its server says that it changes nothing."
+            return f"{call} was answered. Its server says that the tool changes nothing."
+        case State.ANSWERED:
+            return f"{call} was answered. The tool only reads, so it changed nothing."
         case State.CLOSED_UNVERIFIED if operation.hinted_read:
-            return f"{tool} failed{because}. Only its server says that it changes nothing."
+            return (
+                f"{call} failed{because}. Its server says that the tool changes nothing, but the "
+                "gateway cannot confirm that."
+            )
         case State.CLOSED_UNVERIFIED if (
             operation.ending and operation.ending.reasons[0].code == "target_error"
         ):
             return (
-                f"{tool} did not succeed{because}. An error can follow a completed effect, so the "
-                "effect may have happened: check before you make the call again."
+                f"{call} did not succeed{because}. A target can report an error after doing the "
+                "work, so the effect may have happened. Check before you make the call again."
             )
-        case State.ANSWERED:
-            return f"{tool} answered. It is a read, and changed nothing."
         case State.CLOSED_UNVERIFIED if operation.open_step is None and not operation.refuted:
-            return f"{tool} was reported as applied, but is not verified{because}."
+            return unverified
         case State.CLOSED_UNVERIFIED:
-            return f"{tool} was not verified and may have had an effect{because}."
+            return f"{call} was not verified, and may have had an effect{because}."
         case State.AWAITING_APPROVAL:
-            return f"{tool} is not done: it waits for approval ({why}).{so_far}"
+            return f"{call} is not done. It is waiting for approval{because}.{so_far}"
         case State.DISPATCH_PENDING:
-            return f"{tool} is not done: it waits to be sent{f' ({why})' * bool(why)}.{so_far}"
+            return f"{call} is not done. It is waiting to be sent{because}.{so_far}"
         case State.BLOCKED:
-            return f"{tool} is not done, and is blocked{because}.{so_far}"
+            return f"{call} is not done. It is blocked{because}.{so_far}"
         case State.IN_FLIGHT:
-            return f"{tool} has been sent and has no answer yet. {_NO_REPEAT}"
+            return f"{call} has been sent, and the target has not answered yet. {_NO_REPEAT}"
         case State.OUTCOME_UNKNOWN:
             cause = operation.steps[operation.open_index].unknown_attempts[-1].detail
-            return f"It is unknown whether {tool} took effect ({cause}). {_NO_REPEAT}"
+            return f"{call} may or may not have taken effect ({cause}). {_NO_REPEAT}"
         case State.APPLIED_UNVERIFIED:
-            return f"{tool} was reported as applied, but is not verified{because}. {_NO_REPEAT}"
+            return f"{unverified} {_NO_REPEAT}"
         case State.VALIDATION_FAILED:
             return (
-                f"{tool} was reported as applied, but checking shows that the result is "
+                f"{call} was reported as applied, but a check shows that the result is "
                 f"wrong{because}. {_NO_REPEAT}"
             )
         case State.FAILED:
-            return f"{tool} failed{because}. {ended}"
+            return f"{call} failed{because}. {_after_no_effect(operation, warning)}"
         case State.CANCELLED:
-            return f"{tool} was cancelled{because}. {ended}"
+            return f"{call} was cancelled{because}. {_after_no_effect(operation, warning)}"
         case State.DENIED if operation.owner is None:
-            return f"{tool} was denied{because}. {unsent}"
+            outcome = _after_no_effect(operation, warning) if warning else "Nothing was sent."
+            return f"{call} was denied{because}. {outcome}"
         case State.DENIED:
-            return f"{tool} was denied{because}. {ended}"
+            return f"{call} was denied{because}. {_after_no_effect(operation, warning)}"

@@ -1,4 +1,4 @@
-"""A task as callers see it. What its probes read is shown to overseers, and not to its agents."""
+"""Builds the JSON that shows a task. Overseers see what its probes read, and its agents do not."""
 
 from collections.abc import Sequence
 
@@ -15,16 +15,16 @@ from effectgate_journal.model.limits import from_micros
 from effectgate_journal.model.tasks import Claim, Observation, Task
 
 _MASKED = f" Part of its input is shown as {REDACTED}, which is not its real value."
-_UNREADABLE = " Its text is not shown, because this gateway lacks the data key that it needs."
+_UNREADABLE = " Its text is not shown, because this gateway lacks the data key that encrypted it."
 
 
 async def task(runtime: Runtime, stored: Task, caller: Principal) -> wire.Task:
-    """The task in the answer to an act, with every secret masked."""
+    """Show a task with every secret masked, as in the answer to a request that changed it."""
     return _task(await masking_of(runtime, stored), caller)
 
 
 async def as_read(runtime: Runtime, stored: Sequence[Task], caller: Principal) -> list[wire.Task]:
-    """An agent that reads an open task of its own gets the values that its calls still need."""
+    """Show tasks to a reader. An open task's own agent gets the values that its calls need."""
     to_work_on = {t.id for t in stored if t.state == "open" and access.works_on(caller, t)}
     return [_task(each, caller) for each in await maskings(runtime, stored, to_work_on)]
 
@@ -129,7 +129,7 @@ def _question(masking: Masking, stored_name: str) -> wire.Question:
 
 def _verdict(made: Claim) -> str:
     if made.supported:
-        return "The claim is supported: everything that was checked holds."
+        return "The claim is supported, because every check passed."
     more = f"; and {len(made.unconfirmed) - 3} more" if len(made.unconfirmed) > 3 else ""
     why = "; ".join(made.unconfirmed[:3]) + more
     return f"The claim is not supported: {why}. Do not report the task as done."
@@ -140,20 +140,23 @@ def _open_questions(masking: Masking) -> list[str]:
 
 
 def _still_open(masking: Masking) -> str:
-    return f" Still unresolved: {', '.join(names)}." if (names := _open_questions(masking)) else ""
+    names = ", ".join(_open_questions(masking))
+    return f" These questions are still unresolved: {names}." if names else ""
 
 
 def _summary(masking: Masking) -> str:
     known = masking.task
     if known.cancelled:
         reason = masking.reason(known.cancelled, known.encrypted_cancelled)
-        words = f"It is not done: {reason.message}. Nothing was undone."
+        words = f"The task is not done: {reason.message}. Nothing was undone."
     elif known.handoff:
-        words = f"It is not done: {known.handoff.reason.message}. It is handed to an operator."
+        words = f"The task is not done: {known.handoff.reason.message}. It needs an operator."
     elif known.claim is None:
-        words = "It is open, and no claim has been judged."
+        words = "The task is open. No claim that it is done has been checked yet."
     elif known.claim.supported and known.state == "open":
-        words = "It is open again: its evidence or its work has changed since it was accepted."
+        words = (
+            "The task is open again, because its evidence or work changed after it was accepted."
+        )
     else:
         words = _verdict(masking.shown(known.claim))
     words += _still_open(masking)

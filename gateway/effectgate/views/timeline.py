@@ -1,6 +1,7 @@
-"""An operation's history in plain sentences, and the commands that take it further.
+"""Describes an operation's events in plain sentences, and lists the commands that apply to it.
 
-The sentences quote what callers, people and targets wrote. Whoever shows them escapes them.
+The sentences quote what callers, operators and targets wrote, so whoever shows them must escape
+them.
 """
 
 import json
@@ -18,23 +19,23 @@ _LONGEST_QUOTE = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class Entry:
     at: str
     sentence: str
     times: int
-    """How many events in a row said this. `at` is the first one's time."""
+    """How many events in a row had this sentence. `at` is the time of the first."""
 
 
-def story(events: Iterable[Event]) -> Iterator[Line]:
+def entries(events: Iterable[Event]) -> Iterator[Entry]:
     for text, same in groupby(events, sentence):
         first, *others = same
-        yield Line(first["at"], text, 1 + len(others))
+        yield Entry(first["at"], text, 1 + len(others))
 
 
 def sentence(event: Event) -> str:
-    """An event from a later release, of a new type or shape, is shown as it is."""
+    """Describe one event. One of a type or shape that this release does not know is quoted."""
     try:
-        text = _TELLERS[event["type"]](event["data"])
+        text = _SENTENCES[event["type"]](event["data"])
     except (KeyError, TypeError):
         return f"{event['type']}: {_quoted(event['data'])}"
     return text if text.endswith(".") else f"{text}."
@@ -80,20 +81,20 @@ def _messages(reasons: Iterable[Data]) -> str:
     return "; ".join(reason["message"] for reason in reasons)
 
 
-def _verdict(ruling: Data) -> str:
-    if not ruling["allow"]:
+def _verdict(decision: Data) -> str:
+    if not decision["allow"]:
         return "no"
-    count = ruling["approvals_required"]
+    count = decision["approvals_required"]
     return f"yes, if it has {count} approval{'s' * (count != 1)}" if count else "yes"
 
 
 def _decided(data: Data) -> str:
     phase, who = data["input"]["phase"], data["input"]["principal"]["subject"]
     question = "it may be sent now" if phase == "dispatch" else f"{who} may {phase} it"
-    # An approver's own right to approve does not hang on the approvals that the operation needs.
-    ruling = data["ruling"] | ({"approvals_required": 0} if phase == "approve" else {})
-    why = "" if ruling["allow"] else _messages(ruling["reasons"])
-    return _with(f"Asked whether {question}, the policy said {_verdict(ruling)}", why)
+    # An approver's own right to approve does not depend on the approvals that the operation needs.
+    decision = data["ruling"] | ({"approvals_required": 0} if phase == "approve" else {})
+    why = "" if decision["allow"] else _messages(decision["reasons"])
+    return _with(f"Asked whether {question}, the policy said {_verdict(decision)}", why)
 
 
 def _attempt_started(data: Data) -> str:
@@ -105,19 +106,19 @@ def _attempt_started(data: Data) -> str:
 
 def _attempt_finished(data: Data) -> str:
     words = {
-        "applied": "The target said that step {} applied",
+        "applied": "The target reported that step {} was applied",
         "not_sent": "Step {} was not sent",
         "rejected": "The target rejected step {}",
-        "unknown": "Whether step {} applied is unknown",
+        "unknown": "The outcome of step {} is unknown",
     }
     return _with(words[data["outcome"]].format(data["step"]), data["detail"])
 
 
 def _looked_up(data: Data) -> str:
     words = {
-        "applied": "A lookup found that step {} had applied",
-        "absent": "A lookup showed that step {} had not applied",
-        "not_found": "A lookup did not find step {}, which proves nothing",
+        "applied": "A lookup found that step {} was applied",
+        "absent": "A lookup showed that step {} was not applied",
+        "not_found": "A lookup did not find step {}, but that does not prove it had no effect",
         "inconclusive": "A lookup for step {} was inconclusive",
     }
     lookup = data["lookup"]
@@ -132,7 +133,7 @@ def _probe(result: Data) -> str:
     words = {"pass": "passed", "fail": "failed", "inconclusive": "was inconclusive"}
     text = f"Probe {result['name']} {words[result['verdict']]}"
     if result["verdict"] == "fail" and result.get("observed") is not None:
-        return f"{text}, on seeing {_quoted(_unwrapped(result['observed']))}"
+        return f"{text}. It saw {_quoted(_unwrapped(result['observed']))}"
     return _with(text, result.get("detail"))
 
 
@@ -154,10 +155,10 @@ def _observed(data: Data) -> str:
 
 def _claimed(data: Data) -> str:
     claim = data["claim"]
-    doubts = "; ".join(claim.get("unconfirmed", ()))
-    verdict = "bore that out" if claim.get("confirmed") and not doubts else "did not bear that out"
-    text = f"{claim['by']} claimed that task {data['task_id']} is done, and the checks {verdict}"
-    return _with(text, doubts)
+    unconfirmed = "; ".join(claim.get("unconfirmed", ()))
+    verdict = "confirmed" if claim.get("confirmed") and not unconfirmed else "did not confirm"
+    text = f"{claim['by']} claimed that task {data['task_id']} is done. The checks {verdict} that"
+    return _with(text, unconfirmed)
 
 
 def _approval_given(data: Data) -> str:
@@ -168,106 +169,104 @@ def _approval_given(data: Data) -> str:
 
 def _resolved(data: Data) -> str:
     words = {
-        "applied": "found that the open step had applied",
-        "not_applied": "found that the open step had not applied",
+        "applied": "found that the open step was applied",
+        "not_applied": "found that the open step was not applied",
         "close": "closed it",
     }
-    forced = ", without waiting for the request to land" if data.get("forced") else ""
-    return f"{data['by']} {words[data['finding']]}{forced}, on this evidence: {data['evidence']}"
+    forced = " while the request could still take effect" if data.get("forced") else ""
+    return f"{data['by']} {words[data['finding']]}{forced}, with this evidence: {data['evidence']}"
 
 
 def _replayed(data: Data) -> str:
     rule = data["rule"].replace("_", " ")
-    return f"{data['by']} asked again and, by the {rule} rule, was given this same operation"
+    return f"{data['by']} asked again. The {rule} rule matched, so this operation was replayed"
 
 
 def _taken_over(data: Data) -> str:
     if data["owner"] is None:
-        return "Its gateway had gone, and it waited for one that has its tool"
-    return f"Its gateway had gone, and replica {data['owner']} took it over"
+        return "Its gateway stopped, so it had to wait for another gateway that has its tool"
+    return f"Its gateway stopped, so replica {data['owner']} took it over"
 
 
-def _doubted(data: Data) -> str:
+def _post_restore(data: Data) -> str:
     if data.get("only_lost_key"):
-        return (
-            "The journal lost its data key, so any step left is treated as if it may have been sent"
-        )
-    return "The journal was restored, so any step left may already have been sent"
+        return "The journal lost its data key, so each remaining step is treated as possibly sent"
+    return "The journal was restored, so each remaining step may already have been sent"
 
 
 def _released(data: Data) -> str:
     release = data["quarantine"].get("release")
-    by = f" by {release['by']}, on this evidence: {release['evidence']}" if release else ""
+    by = f" by {release['by']}, with this evidence: {release['evidence']}" if release else ""
     return f"The journal was released from quarantine{by}"
 
 
-def _by_a_person(did: str) -> Callable[[Data], str]:
+def _operator_action(did: str) -> Callable[[Data], str]:
     return lambda data: _with(f"{data['by']} {did}", data.get("reason"))
 
 
-_TELLERS: Mapping[str, Callable[[Data], str]] = {
+_SENTENCES: Mapping[str, Callable[[Data], str]] = {
     "proposed": "{subject} proposed {tool}".format_map,
-    "joined": "{subject} proposed the same effect, and joined it".format_map,
-    "proposer_renewed": "{proposer[subject]} showed a newer token".format_map,
+    "joined": "{subject} proposed the same effect, and joined this operation".format_map,
+    "proposer_renewed": "{proposer[subject]} presented a newer token".format_map,
     "decided": _decided,
     "shadow_disagreed": lambda data: (
         f"At {data['phase']}, the shadow policy would have said {_verdict(data['shadow'])}"
     ),
     "waiting": lambda data: _with("It had to wait", _messages(data["wait"]["reasons"])),
-    "turn_given": lambda _: "Its turn came",
+    "turn_given": lambda _: "It reached the front of the queue",
     "pre_read": lambda data: f"Before sending, the gateway read {', '.join(data['responses'])}",
     "attempt_started": _attempt_started,
     "attempt_finished": _attempt_finished,
     "looked_up": _looked_up,
     "probed": _probed,
-    "verified": lambda _: "Every probe had passed, so it is verified",
+    "verified": lambda _: "Every probe passed, so the operation is verified",
     "validation_failed": lambda _: "The probes showed that the result is wrong",
-    "stopped": lambda data: _with("Its sends were stopped", _messages(data["stop"]["reasons"])),
+    "stopped": lambda data: _with("Sending was stopped", _messages(data["stop"]["reasons"])),
     "handed_off": "The gateway handed it to an operator: {reason[message]}".format_map,
-    "handoff_accepted": _by_a_person("accepted the handoff"),
+    "handoff_accepted": _operator_action("accepted the handoff"),
     "approval_given": _approval_given,
-    "approval_withdrawn": _by_a_person("withdrew their approval"),
-    "resumed": _by_a_person("resumed it"),
-    "revalidating": _by_a_person("had the probes run again"),
+    "approval_withdrawn": _operator_action("withdrew their approval"),
+    "resumed": _operator_action("resumed it"),
+    "revalidating": _operator_action("asked for the probes to run again"),
     "resolved": _resolved,
     "successor_admitted": lambda data: _with(
         f"{data['successor']} was {'forced in' if data.get('forced') else 'admitted'} "
         f"as its {data['relation']}",
         data.get("reason"),
     ),
-    "finding_filed": "{finding[by]} found that it had not applied; a lookup comes first".format_map,
-    "ruled_out": lambda _: "That proved that the step had no effect",
-    "closed": "The gateway closed it unverified: {reason[message]}".format_map,
+    "finding_filed": "{finding[by]} found no effect. A lookup must run first".format_map,
+    "ruled_out": lambda _: "The step was proved to have had no effect",
+    "closed": "The gateway closed it without verifying it: {reason[message]}".format_map,
     "rechecked": lambda data: f"The probes were run again for {data['by']}. {_probed(data)}",
     "reopened": "It was reopened and handed to an operator: {reason[message]}".format_map,
-    "approvals_voided": lambda _: "Every earlier approval became void",
+    "approvals_voided": lambda _: "All earlier approvals stopped counting",
     "undoing": lambda data: (
         f"{data['by_operation']} began to undo it"
         if data["by_operation"]
         else "Its compensation turned out to have had no effect"
     ),
-    "answer_owed": lambda _: "Its proposer went without the final answer",
+    "answer_owed": lambda _: "Its proposer did not receive the final answer",
     "answer_given": lambda _: "Its proposer was told how it ended",
-    "skew_noted": lambda _: "The clock had jumped while it was under way",
+    "skew_noted": lambda _: "The clock jumped while the operation was unsettled",
     "clock_jumped": lambda data: f"The journal's clock jumped by {data['by_ms'] / 1000:+g}s",
     "tool_renamed": "Tool {tool} took over the effect keys of {former}".format_map,
     "compensated": "It was undone by {by_operation}, which is verified".format_map,
-    "holds_released": "What it held was released when {by_operation} settled".format_map,
+    "holds_released": "It released what it held when {by_operation} settled".format_map,
     "taken_over": _taken_over,
     "reviewed": lambda data: _with(
         f"{data['by']} reviewed it against revision {data['evidence_revision']} of the evidence",
         data.get("comment"),
     ),
-    "doubted": _doubted,
+    "doubted": _post_restore,
     "replayed": _replayed,
     "refused": "A request from {subject} was refused: {reason[message]}".format_map,
     "halted": lambda data: (
         f"{data['halt']['by']} halted {halt_scope(data['halt'])}: {data['halt']['reason']}"
     ),
     "halt_lifted": "{by} lifted halt {halt_id}".format_map,
-    "limits_set": "The limits of {service} became version {version}".format_map,
+    "limits_set": "The limits of {service} changed to version {version}".format_map,
     "effect_key_changed": "The effect key of {tool} was changed".format_map,
-    "quarantined": "The journal was put in quarantine, since {quarantine[cause]}".format_map,
+    "quarantined": "The journal was put in quarantine, because {quarantine[cause]}".format_map,
     "quarantine_released": _released,
     "pruned": "{by} pruned {events} events".format_map,
     "task_opened": "{task[subject]} opened task {task_id}, of kind {task[kind]}".format_map,

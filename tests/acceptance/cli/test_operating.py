@@ -82,7 +82,7 @@ def test_explain_ends_with_commands_that_work(world, cli, in_doubt):
     name = in_doubt["id"]
     told = cli("operator", "explain", name).stdout
     assert "agent proposed blind." in told
-    assert "Whether step change applied is unknown" in told
+    assert "The outcome of step change is unknown" in told
     assert name in cli("operator", "status").stdout
     commands = [shlex.split(line)[1:] for line in told.rpartition("\nNext\n")[2].splitlines()]
     accept, resume, *_, close = commands
@@ -93,7 +93,7 @@ def test_explain_ends_with_commands_that_work(world, cli, in_doubt):
 
     data = json.loads(cli("operator", "explain", name, "--json").stdout)
     assert data["next"] == []
-    assert data["events"][-1]["sentence"] == "operator closed it, on this evidence: TEXT."
+    assert data["events"][-1]["sentence"] == "operator closed it, with this evidence: TEXT."
     assert not [each for each in data["events"] if each["sentence"].startswith(each["type"])]
     assert len(effects(world, in_doubt)) == 1
 
@@ -112,8 +112,7 @@ def test_revalidate_verifies_once_the_probe_can_see(world, cli):
     wrong = world.gateway.agent.propose("hasty", world.refund()).json()
     assert wrong["state"] == "validation_failed"
     assert (
-        'Probe refund_settled failed, on seeing {"'
-        in cli("operator", "explain", wrong["id"]).stdout
+        'Probe refund_settled failed. It saw {"' in cli("operator", "explain", wrong["id"]).stdout
     )
     lag.release()
     cli("operator", "revalidate", wrong["id"])
@@ -201,7 +200,7 @@ def test_status_shows_a_quarantine_and_a_failed_reload(gateways, cli):
     gateway.stop()
     gateway.run("journal", "restore", backup)
     gateway.start()
-    assert "in quarantine, since it was restored" in status() and "reload" not in status()
+    assert "in quarantine, because it was restored" in status() and "reload" not in status()
 
     cli("fleet-operator", "journal", "release", "--evidence", "looked", url=gateway.url)
     gateway.config_file.write_text("tools: [")

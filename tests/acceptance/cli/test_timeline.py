@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 from msgspec import inspect
 
-from effectgate.views.timeline import sentence, story
+from effectgate.views.timeline import entries, sentence
 from effectgate_journal.model import events
 
 
@@ -38,14 +38,14 @@ def samples(kind):
 
 
 # The gateway gives `proposed` a shape of its own, which the test of `explain` reads.
-FACTS = [each for each in get_args(events.Event) if each is not events.Proposed]
+EVENTS = [each for each in get_args(events.Event) if each is not events.Proposed]
 
 
-@pytest.mark.parametrize("event", FACTS, ids=lambda of: of.__name__)
-def test_each_fact_has_a_sentence_that_needs_no_optional_field(event):
-    kind = inspect.type_info(event)
+@pytest.mark.parametrize("event_type", EVENTS, ids=lambda of: of.__name__)
+def test_each_event_has_a_sentence_that_needs_no_optional_field(event_type):
+    kind = inspect.type_info(event_type)
     for data in samples(kind):
-        assert not sentence(event(kind.tag, data)).startswith(f"{kind.tag}: "), "add it to story.py"
+        assert not sentence(event(kind.tag, data)).startswith(f"{kind.tag}: "), "add its sentence"
 
 
 def test_an_event_from_a_later_release_is_still_shown():
@@ -59,4 +59,4 @@ def test_a_run_of_the_same_sentence_is_told_once():
         event("turn_given", {}, "2"),
         event("verified", {}, "3"),
     ]
-    assert [(line.at, line.times) for line in story(events)] == [("1", 2), ("3", 1)]
+    assert [(line.at, line.times) for line in entries(events)] == [("1", 2), ("3", 1)]

@@ -29,10 +29,10 @@ def test_evidence_a_review_and_a_restore_are_told_with_what_to_do_next(gateways)
     told = "\n".join(map(sentence, events))
     for expected in (
         f"agent gave task {task} evidence from metrics against bad_deploy: Errors began",
-        f"agent claimed that task {task} is done, and the checks did not bear that out: ",
+        f"agent claimed that task {task} is done. The checks did not confirm that: ",
         "operator reviewed it against revision 2 of the evidence: another charge.",
-        "The journal was put in quarantine, since it was restored from a backup.",
-        "The journal was restored, so any step left may already have been sent.",
+        "The journal was put in quarantine, because it was restored from a backup.",
+        "The journal was restored, so each remaining step may already have been sent.",
     ):
         assert expected in told
     assert "{" not in told

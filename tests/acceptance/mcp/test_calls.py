@@ -143,7 +143,7 @@ async def test_a_failure_gives_the_summary_and_then_what_the_target_said(door, s
     assert result.content[0].text.startswith("refund failed")
     assert result.content[1].text == 'HTTP 402: {"error": "card_declined"}'
     assert complaint.is_error
-    assert complaint.content[0].text.startswith("It is unknown whether complain took effect")
+    assert complaint.content[0].text.startswith("The call to complain may or may not have taken")
     assert complaint.content[1].text == f"stderr: disk {number} is full"
     assert not silent.is_error
     assert text(silent).startswith("anything answered")

@@ -177,7 +177,7 @@ async def test_a_tools_own_error_follows_the_summary(gateway):
     async with over_http(gateway) as client:
         result = await client.call_tool("fail")
     assert result.is_error
-    assert result.content[0].text.startswith("It is unknown whether fail took effect")
+    assert result.content[0].text.startswith("The call to fail may or may not have taken effect")
     assert result.content[1].text == "no"
 
 

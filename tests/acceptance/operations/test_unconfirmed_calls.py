@@ -53,7 +53,9 @@ def test_its_caller_is_told_where_to_look_and_not_to_send_it_again(behind_proxy,
     proxy.cut_after_commit(containing="proposed")
     unsure = agent.propose("pop", flag("on"))
 
-    assert "same one again" not in unsure.json()["detail"] and "Retry-After" not in unsure.headers
+    assert (
+        "same request again" not in unsure.json()["detail"] and "Retry-After" not in unsure.headers
+    )
     assert unsure.json()["operation_id"] == recorded(agent)["id"]
 
 
@@ -65,5 +67,5 @@ def test_a_retry_whose_answer_may_count_as_given_is_not_invited_again(behind_pro
     unsure = agent.propose("append", flag("on"))
 
     assert gist(unsure) == (503, "journal_unavailable")
-    assert "same one again" not in unsure.json()["detail"]
+    assert "same request again" not in unsure.json()["detail"]
     assert (unsure.json()["operation_id"], len(target.effects)) == (made["id"], 1)

@@ -58,7 +58,7 @@ def test_each_reply_is_read_as_the_design_says(gateways, target):
         reply = agent.propose(tool, change(f"r{number}"))
         assert gist(reply) == expected, answer
         assert reply.json()["attempts"][0]["reply"]["status"] == answer[0]
-        assert ("new key" in reply.json()["summary"]) == (expected == failed)
+        assert ("safe to propose" in reply.json()["summary"]) == (expected == failed)
         assert len(target.mutations) == number
 
 
