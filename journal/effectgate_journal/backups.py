@@ -25,10 +25,9 @@ from effectgate_journal.commands import carry_over
 from effectgate_journal.commands.restoring import explains, forgotten_from_ms, impose
 from effectgate_journal.errors import CannotOpen, JournalError
 from effectgate_journal.journal import belongs_to
-from effectgate_journal.model import key_files
 from effectgate_journal.model.operation import Moment
 from effectgate_journal.model.quarantine import BACKUP_SETTING
-from effectgate_journal.storage import identity, queries, schema
+from effectgate_journal.storage import identity, key_files, queries, schema
 from effectgate_journal.storage.cache import StateCache
 from effectgate_journal.storage.clock import Clock, Reading, elapsed_s
 from effectgate_journal.storage.database import Database, Row, unavailable_on_error

@@ -16,21 +16,21 @@ from typing import Any, Generic, TypeVar
 from sqlalchemy import Connection
 
 from effectgate_journal import migrations
-from effectgate_journal.commands.checkpoints import MakeCheckpoint
+from effectgate_journal.commands.checkpoints import Checkpoints
 from effectgate_journal.commands.command import Command, Refresh
 from effectgate_journal.commands.restoring import quarantine_if_restored
 from effectgate_journal.errors import CannotOpen, Fenced, JournalUnavailable, Refused
 from effectgate_journal.model.encryption import KEY_BYTES, DataKey
 from effectgate_journal.model.events import Event
 from effectgate_journal.model.operation import Moment, Operation
-from effectgate_journal.model.signing import Signer
 from effectgate_journal.reads import Reads
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.cache import StateCache
 from effectgate_journal.storage.clock import Clock, Reading, elapsed_s
 from effectgate_journal.storage.database import Database
+from effectgate_journal.storage.signing import Signer
 from effectgate_journal.storage.transaction import Redact, Transaction
-from effectgate_journal.storage.witness import Mark, Witness
+from effectgate_journal.storage.witness import Witness
 
 T = TypeVar("T")
 
@@ -82,8 +82,7 @@ class Journal:
         self.signer = signer
         self.data_key = data_key or DataKey(os.urandom(KEY_BYTES))
         self._witness = witness or Witness()
-        self._deployment = ""
-        self._sealed: Mark | None = None
+        self.checkpoints = Checkpoints(self.submit, self._witness, signer)
         self.on_commit: Callable[[Changes], None] = lambda changes: None
         self.redact: Redact | None = None
         self._clock = Clock(monotonic_s)
@@ -98,7 +97,6 @@ class Journal:
     async def open(self, deployment: str) -> None:
         """Migrate, and make sure whose journal it is. Raises `CannotOpen`, `JournalUnavailable`."""
         await self.database.write(partial(self._prepare, deployment))
-        self._deployment = deployment
         self._witness.open(deployment)
 
     def _prepare(self, deployment: str, connection: Connection) -> None:
@@ -270,13 +268,6 @@ class Journal:
         changes.settled = tx.settled
         changes.controls_moved |= tx.controls_moved
         return changes
-
-    async def seal(self, timeout_s: float | None = None) -> None:
-        """Sign a checkpoint, if there is a key and anything new. Raises `JournalUnavailable`."""
-        mark = self._witness.mark
-        if self.signer and mark is not self._sealed:
-            await self.submit(MakeCheckpoint(self._deployment, self.signer), timeout_s=timeout_s)
-            self._sealed = mark
 
     async def close(self) -> None:
         if self._writing:

@@ -54,7 +54,7 @@ class Operators:
     def finish_by_hand(self, operation):
         """Do the open step of an accepted handoff, if that is safe. Returns whether it was done."""
         target, step = self._world.target, operation.open_step
-        is_theirs = operation.handoff and operation.handoff.accepted_by
+        is_theirs = operation.accepted_by
         if not (is_theirs and step and operation.open_index > 0):
             return False
         if operation.repeated_by or operation.compensation:

@@ -34,8 +34,8 @@ from effectgate_journal.commands.command import Ping
 from effectgate_journal.commands.restoring import ForgetDataKey
 from effectgate_journal.errors import CannotOpen, JournalError, Refused
 from effectgate_journal.journal import Journal, belongs_to
-from effectgate_journal.model import key_files, signing
-from effectgate_journal.storage import identity, queries
+from effectgate_journal.model.signature import Signature
+from effectgate_journal.storage import identity, key_files, queries, signing
 from effectgate_journal.storage.database import Database
 from effectgate_journal.storage.identity import Identity
 from effectgate_journal.storage.locations import read_only, sqlite_path
@@ -105,7 +105,7 @@ async def _opened(
     try:
         await journal.submit(Ping())
         result = await work(journal)
-        await journal.seal()
+        await journal.checkpoints.sign()
         return result
     finally:
         await journal.close()
@@ -279,6 +279,11 @@ def export(config: Config, out: BinaryIO, progress: Progress) -> None:
             progress.advance()
 
 
+def given_keys(file: Path) -> frozenset[str]:
+    """The public keys in the file that `--public-key` names."""
+    return signing.read_public_keys(file)
+
+
 def trusted_keys(config: Config, file: Path | None) -> frozenset[str]:
     """The configured journal's public keys, for checking it or a file that came from it."""
     if file is None:
@@ -348,10 +353,10 @@ def _verify_receipt(file: Path, trusted: Set[str]) -> Findings:
         whole = parse_json(file.read_bytes(), _DEEPEST_RECEIPT)
     if not isinstance(whole, dict) or whole.keys() != {"receipt", "public_key", "signature"}:
         raise CannotOpen(f"{file} cannot be read as a receipt")
-    seal = signing.Seal(str(whole["public_key"]), str(whole["signature"]))
+    signature = Signature(str(whole["public_key"]), str(whole["signature"]))
     account = rfc8785.dumps(whole["receipt"])
     check = ChainCheck("", trusted)
-    if check.is_vouched(seal, "receipt", account, "the receipt"):
+    if check.is_vouched(signature, "receipt", account, "the receipt"):
         events = whole["receipt"]["events"]
         check.found.events = len(events)
         check.found.last_seq = check.found.signed_through = events[-1]["seq"]

@@ -62,13 +62,12 @@ def verify(
     """Find any event that was edited, removed or reordered, and any state they do not explain."""
     from effectgate.admin import archive
     from effectgate_journal.errors import CannotOpen
-    from effectgate_journal.model.signing import read_public_keys
 
     with _working() as bar:
         if public_key is None and file and not config.exists():
             raise CannotOpen("give --public-key, or the --config of the gateway that signed it")
         if public_key:
-            trusted = read_public_keys(public_key)
+            trusted = archive.given_keys(public_key)
         else:
             trusted = archive.trusted_keys(_load(config), file)
         if file:

@@ -19,13 +19,12 @@ from effectgate.runtime.state_folder import Files, StateFolder
 from effectgate_journal.commands.pruning import PruneRefusals
 from effectgate_journal.errors import CannotOpen, Refused
 from effectgate_journal.journal import Journal
-from effectgate_journal.model import key_files, signing
 from effectgate_journal.model.operation import Actor
-from effectgate_journal.model.signing import Signer, public_file
-from effectgate_journal.storage import identity
+from effectgate_journal.storage import identity, key_files, signing
 from effectgate_journal.storage.database import Database
 from effectgate_journal.storage.identity import Identity
 from effectgate_journal.storage.locations import open_database, sqlite_path
+from effectgate_journal.storage.signing import Signer, public_file
 from effectgate_journal.storage.witness import Witness
 
 log = logging.getLogger(__name__)

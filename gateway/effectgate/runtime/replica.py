@@ -55,9 +55,9 @@ class Replica:
             take_all=False
         )  # the rest of a backlog waits until halts can get in
         await self._rescan()
-        await runtime.journal.seal()
+        await runtime.journal.checkpoints.sign()
         await self._warn_of_quarantine()
-        self._begin(_regularly(_CHECKPOINT_S, runtime.journal.seal))
+        self._begin(_regularly(_CHECKPOINT_S, runtime.journal.checkpoints.sign))
         self._begin(self._follow_journal())
         self._begin(_regularly(_DEADLINE_POLL_S, self._expire_tasks))
         if runtime.journal.shared:
@@ -90,7 +90,7 @@ class Replica:
         runtime.watches.nudge_all()
         with suppress(JournalUnavailable):
             await runtime.commit(Leave(runtime.lease.replica))
-            await runtime.journal.seal(timeout_s=1)
+            await runtime.journal.checkpoints.sign(timeout_s=1)
 
     async def _register(self, setup: Setup) -> None:
         journal = self._runtime.journal

@@ -21,11 +21,10 @@ from tempfile import NamedTemporaryFile
 
 from effectgate.config import Config
 from effectgate_journal.errors import CannotOpen
-from effectgate_journal.model import key_files
-from effectgate_journal.model.signing import public_file
-from effectgate_journal.storage import identity
+from effectgate_journal.storage import identity, key_files
 from effectgate_journal.storage.identity import Identity
 from effectgate_journal.storage.locations import address, sqlite_path
+from effectgate_journal.storage.signing import public_file
 
 log = logging.getLogger(__name__)
 

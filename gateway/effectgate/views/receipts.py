@@ -57,8 +57,8 @@ async def receipt(runtime: Runtime, caller: Principal, operation_id: str) -> wir
             for each in recorded
         ],
     }
-    seal = signer.seal("receipt", rfc8785.dumps(account))
-    return {"receipt": account, "public_key": seal.public_key, "signature": seal.signature}
+    signature = signer.sign("receipt", rfc8785.dumps(account))
+    return {"receipt": account, "public_key": signature.public_key, "signature": signature.value}
 
 
 async def _retold(

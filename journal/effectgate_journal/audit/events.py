@@ -9,7 +9,7 @@ from msgspec.json import decode
 
 from effectgate_journal.audit.findings import Findings, Problem
 from effectgate_journal.model import chain, events
-from effectgate_journal.model.signing import Purpose, Seal
+from effectgate_journal.model.signature import Purpose, Signature
 from effectgate_journal.storage import records
 from effectgate_journal.storage.records import Checkpoint, Entry, Gap, Record
 
@@ -54,20 +54,22 @@ class ChainCheck:
         last, where = self.last_pruning, f"event {self._pruning_seq}"
         if self._gaps_digest != (last.gaps_digest if last else ""):
             self.found.add("removed", "gaps", "they are not those that the last pruning recorded")
-        elif last and last.seal:
+        elif last and last.signature:
             message = records.pruning_message(last.gaps_digest, last.tombstones_digest)
-            self.is_vouched(last.seal, "pruning", message, where)
+            self.is_vouched(last.signature, "pruning", message, where)
         elif last and self._trusted:
             self.found.add("signature", where, "it is a pruning that nobody has signed")
 
-    def is_vouched(self, seal: Seal, purpose: Purpose, message: bytes, where: str) -> bool:
-        if not seal.covers(purpose, message):
+    def is_vouched(
+        self, signature: Signature, purpose: Purpose, message: bytes, where: str
+    ) -> bool:
+        if not signature.covers(purpose, message):
             self.found.add("signature", where, "its signature does not match")
             return False
-        if self._trusted and seal.public_key not in self._trusted:
-            if seal.public_key not in self._strangers and len(self._strangers) < 100:
-                self._strangers.add(seal.public_key)
-                self.found.add("signature", where, f"signed by unknown key {seal.public_key}")
+        if self._trusted and signature.public_key not in self._trusted:
+            if signature.public_key not in self._strangers and len(self._strangers) < 100:
+                self._strangers.add(signature.public_key)
+                self.found.add("signature", where, f"signed by unknown key {signature.public_key}")
             return False
         return bool(self._trusted)
 
@@ -128,7 +130,9 @@ class ChainCheck:
         message = records.checkpoint_message(
             self._deployment, signed.seq, signed.hash, signed.at_ms
         )
-        vouched = self.is_vouched(signed.seal, "checkpoint", message, f"checkpoint {signed.seq}")
+        vouched = self.is_vouched(
+            signed.signature, "checkpoint", message, f"checkpoint {signed.seq}"
+        )
         self._promised_seq = max(self._promised_seq, signed.seq)
         if signed.seq != found.last_seq:
             return

@@ -15,9 +15,9 @@ from effectgate_journal.audit.events import ChainCheck
 from effectgate_journal.audit.findings import Findings
 from effectgate_journal.errors import CannotOpen
 from effectgate_journal.model.operation import Operation
-from effectgate_journal.model.signing import Signer
 from effectgate_journal.storage import queries, records
 from effectgate_journal.storage.records import Entry, Header, Record, Redaction, Trailer
+from effectgate_journal.storage.signing import Signer
 
 Redact: TypeAlias = Callable[[Entry, Operation | None], bytes | None]
 """The data to show in place of an event's own, if any."""
@@ -41,8 +41,8 @@ def lines(
         yield line
     if problems := chain.finish().problems:
         raise CannotOpen(f"the export is left unsigned: {problems[0].where}: {problems[0].message}")
-    seal = signer.seal("export", digest.hexdigest().encode()) if signer else None
-    yield _encode(Trailer(digest.hexdigest(), seal)) + b"\n"
+    signature = signer.sign("export", digest.hexdigest().encode()) if signer else None
+    yield _encode(Trailer(digest.hexdigest(), signature)) + b"\n"
 
 
 def _redacted(connection: Connection, redact: Redact) -> Iterator[Record]:
@@ -83,10 +83,10 @@ def check(export: Iterable[bytes], trusted: Set[str]) -> Findings:
         if not found.problems:
             cause = "lines were changed, or cut from its end"
             found.add("truncated", f"up to event {found.last_seq}", f"its digest differs: {cause}")
-    elif trailer.seal is None:
+    elif trailer.signature is None:
         if trusted:
             found.add("signature", "the last line", "the export is not signed")
-    elif chain.is_vouched(trailer.seal, "export", trailer.sha256.encode(), "the last line"):
+    elif chain.is_vouched(trailer.signature, "export", trailer.sha256.encode(), "the last line"):
         found.signed_through = found.last_seq
     return chain.finish()
 

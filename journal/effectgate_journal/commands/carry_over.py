@@ -91,10 +91,10 @@ def carry_stops(tx: Transaction, replaced: Connection) -> None:
 
 def keep_accepted_handoff(tx: Transaction, operation: Operation, source: Operation) -> None:
     """The person who accepted `source` may be doing the rest by hand."""
-    by, reason = source.finished_by, Reason("closed", "it had been taken on and closed")
-    if source.handoff:
-        by, reason = source.handoff.accepted_by, source.handoff.reason
-    if by and not (operation.handoff and operation.handoff.accepted_by):
+    by = source.accepted_by if source.handoff else source.finished_by
+    if by and not operation.accepted_by:
+        closed = Reason("closed", "it had been taken on and closed")
+        reason = source.handoff.reason if source.handoff else closed
         operation = tx.record(operation, events.HandedOff(reason))
         tx.record(operation, events.HandoffAccepted(by))
 
@@ -177,7 +177,8 @@ def _claims_for(
 
 
 def _must_not_go_on(operation: Operation) -> bool:
-    return bool(operation.compensated_by or _stop_of(operation) or _is_accepted(operation))
+    by_hand = operation.finished_by or operation.accepted_by
+    return bool(operation.compensated_by or _stop_of(operation) or by_hand)
 
 
 def _stop_of(operation: Operation) -> Stop | None:
@@ -188,10 +189,6 @@ def _stop_of(operation: Operation) -> Stop | None:
         state = operation.state if operation.ended_with_nothing else State.CANCELLED
         return Stop(state, operation.ending.reasons, by=_BY)
     return None
-
-
-def _is_accepted(operation: Operation) -> bool:
-    return bool(operation.finished_by or (operation.handoff and operation.handoff.accepted_by))
 
 
 def _carry_rejections(tx: Transaction, operation: Operation, later: Operation) -> Operation:

@@ -12,16 +12,11 @@ def partially_applied(step: Step) -> events.HandedOff:
 
 def record_finding(tx: Transaction, operation: Operation, finding: events.Resolved) -> Operation:
     """A finding ends the handoff, but whoever accepted that may be doing the rest by hand."""
-    accepted_by = operation.handoff and operation.handoff.accepted_by
+    accepted_by = operation.accepted_by
     operation = tx.record(operation, finding)
     step = operation.open_step
-    if (
-        accepted_by
-        and operation.stop
-        and not operation.ending
-        and step
-        and not step.unknown_attempts
-    ):
+    is_stopped = operation.stop and not operation.ending
+    if accepted_by and is_stopped and step and not step.unknown_attempts:
         operation = tx.record(operation, partially_applied(step))
         operation = tx.record(operation, events.HandoffAccepted(accepted_by))
     return operation

@@ -310,8 +310,7 @@ class Resolve(Act):
             if self.has_lookup and operation.owner is not None:
                 filed = events.FindingFiled(Finding(by, self.evidence, self.force))
                 return tx.record(operation, filed)
-        accepted_by = operation.handoff.accepted_by if operation.handoff else None
-        result = (self.result, self.force, self.encrypted_result, accepted_by)
+        result = (self.result, self.force, self.encrypted_result, operation.accepted_by)
         resolved = events.Resolved(by, self.finding, self.evidence, *result)
         return record_finding(tx, operation, resolved)
 

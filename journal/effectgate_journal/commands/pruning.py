@@ -19,11 +19,11 @@ from effectgate_journal.commands.controls import refuse_if_revoked
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import dedup_keys, events
 from effectgate_journal.model.operation import Actor, Operation
-from effectgate_journal.model.signing import Signer
 from effectgate_journal.model.tasks import Task
 from effectgate_journal.rules.duplicates import repeat_window_end_ms
 from effectgate_journal.storage import queries, records, schema
 from effectgate_journal.storage.records import Gap
+from effectgate_journal.storage.signing import Signer
 from effectgate_journal.storage.transaction import Transaction
 
 _SETTING = "last_pruned_seq"
@@ -79,17 +79,21 @@ class Prune(Command[Batch]):
             buried = _bury(tx, removal.tombstones, earlier.tombstones_digest if earlier else "")
             digests = (_digest(gaps), buried)
             message = records.pruning_message(*digests)
-            seal = self.signer.seal("pruning", message) if self.signer else None
-            pruned = events.Pruned(self.actor.subject, self.before_ms, count, *digests, seal)
+            signature = self.signer.sign("pruning", message) if self.signer else None
+            pruned = events.Pruned(self.actor.subject, self.before_ms, count, *digests, signature)
             tx.put(schema.settings, [(_SETTING, str(tx.announce(pruned)))])
         return Batch(removal.count, count, removal.last)
 
     def _trusts(self, earlier: events.Pruned) -> bool:
         if self.signer is None:
             return True
-        seal = earlier.seal
+        signature = earlier.signature
         message = records.pruning_message(earlier.gaps_digest, earlier.tombstones_digest)
-        return bool(seal and seal.public_key in self.trusted and seal.covers("pruning", message))
+        return bool(
+            signature
+            and signature.public_key in self.trusted
+            and signature.covers("pruning", message)
+        )
 
     @abstractmethod
     def remove(self, tx: Transaction) -> Removal:

@@ -6,6 +6,8 @@ they keep their names for good.
 
 from typing import Literal, TypeAlias
 
+from msgspec import field
+
 from effectgate_journal.model import task_events
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.limits import Limits
@@ -28,7 +30,7 @@ from effectgate_journal.model.operation import (
     Wait,
 )
 from effectgate_journal.model.quarantine import Quarantine
-from effectgate_journal.model.signing import Seal
+from effectgate_journal.model.signature import Signature
 
 Relation: TypeAlias = Literal["repeat", "compensation"]
 
@@ -386,7 +388,7 @@ class Pruned(Value, frozen=True, tag="pruned"):
     gaps_digest: str
     """Of every gap that the journal has now."""
     tombstones_digest: str = ""
-    seal: Seal | None = None
+    signature: Signature | None = field(default=None, name="seal")
     """Over both digests. A gateway signs whatever chain it finds, so a checkpoint would not do."""
 
 

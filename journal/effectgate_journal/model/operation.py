@@ -400,6 +400,11 @@ class Operation(Value, frozen=True):
         return self.ending is not None and self.ending.state in NOTHING_APPLIED
 
     @property
+    def accepted_by(self) -> str | None:
+        """The operator who has accepted its handoff, and may be doing the rest by hand."""
+        return self.handoff.accepted_by if self.handoff else None
+
+    @property
     def undone(self) -> bool:
         return bool(self.undone_by or self.compensated_by)
 

@@ -220,7 +220,7 @@ def _looked_up(op: Operation, event: events.LookedUp) -> Operation:
         return op
     applied = replace(_applied(op, "lookup", event), masked=op.masked or event.masked)
     # The operator whose finding has lost may be doing the later steps by hand.
-    is_theirs = op.finding and op.handoff and op.handoff.accepted_by and applied.open_step
+    is_theirs = op.finding and op.accepted_by and applied.open_step
     return replace(applied, handoff=op.handoff) if is_theirs else applied
 
 

@@ -17,7 +17,7 @@ _FORCING = "An operator who is sure can force it"
 
 def refuse_if_accepted(operation: Operation, actor: Actor) -> None:
     """The operator who took it on may be finishing it by hand."""
-    by = operation.handoff and operation.handoff.accepted_by
+    by = operation.accepted_by
     if by and "operator" not in actor.roles:
         message = f"{by} has taken operation {operation.id} on, so only an operator moves it now"
         raise Refused("wrong_state", message, operation_id=operation.id)

@@ -5,11 +5,11 @@ from hashlib import sha256
 from heapq import merge
 from typing import TypeAlias
 
-from msgspec import DecodeError, Raw, Struct
+from msgspec import DecodeError, Raw, Struct, field
 from msgspec.json import Decoder, encode
 from sqlalchemy import Connection, select
 
-from effectgate_journal.model.signing import Seal
+from effectgate_journal.model.signature import Signature
 from effectgate_journal.storage import schema
 
 FORMAT = 1
@@ -59,13 +59,13 @@ class Checkpoint(_Record, frozen=True, tag="checkpoint"):
     seq: int
     hash: str
     at_ms: int
-    seal: Seal
+    signature: Signature = field(name="seal")
 
 
 class Trailer(_Record, frozen=True, tag="end"):
     sha256: str
     """Of every line before it, so that nothing can be cut off, and redacted data is covered."""
-    seal: Seal | None = None
+    signature: Signature | None = field(default=None, name="seal")
 
 
 Record: TypeAlias = Entry | Gap | Checkpoint
@@ -119,4 +119,4 @@ def _checkpoints(connection: Connection) -> Iterator[Checkpoint]:
         try:
             yield _CHECKPOINT.decode(document)
         except DecodeError:  # passed on as one whose signature fails, for the check to report
-            yield Checkpoint("", seq, "", 0, Seal("", ""))
+            yield Checkpoint("", seq, "", 0, Signature("", ""))

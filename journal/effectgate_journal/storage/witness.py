@@ -23,9 +23,8 @@ from msgspec.json import decode, encode
 from sqlalchemy import Connection, select
 
 from effectgate_journal.errors import CannotOpen
-from effectgate_journal.model import key_files
 from effectgate_journal.model.operation import Value
-from effectgate_journal.storage import queries, schema
+from effectgate_journal.storage import key_files, queries, schema
 
 log = logging.getLogger(__name__)
 

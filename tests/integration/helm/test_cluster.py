@@ -11,7 +11,7 @@ import trustme
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from effectgate_journal.model.signing import Signer
+from effectgate_journal.storage.signing import Signer
 from tests.integration.helm.charts import AGENT, FLEET, NAME, SIDECAR, Refusal
 from tests.integration.helm.namespaces import Namespace
 from tests.support.configs import merged, refund, token_of

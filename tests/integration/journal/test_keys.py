@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from effectgate_journal.model.key_files import read_data_key
-from effectgate_journal.model.signing import make_key_if_missing
+from effectgate_journal.storage.key_files import read_data_key
+from effectgate_journal.storage.signing import make_key_if_missing
 from tests.acceptance.operations.flags import flag, undoable_tools, values
 from tests.acceptance.operations.test_masking import ACCOUNT, ENV, with_account, write_of
 from tests.integration.journal.journals import release

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psycopg
 
-from effectgate_journal.model.signing import make_key_if_missing
+from effectgate_journal.storage.signing import make_key_if_missing
 from tests.acceptance.tasks.calls import claim, look, open_task, refusal
 from tests.support.configs import FREE_LIMIT, base_config, refund, resource_tool
 

@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 
 from effectgate.cli import app
 from effectgate_journal.model import chain, events
-from effectgate_journal.model.signing import make_key_if_missing
 from effectgate_journal.storage.records import Gap, with_gap
+from effectgate_journal.storage.signing import make_key_if_missing
 from tests.acceptance.tasks.calls import open_task, post, refusal
 from tests.support.configs import FREE_LIMIT, base_config, refund, resource_tool
 from tests.support.gateway import Gateways

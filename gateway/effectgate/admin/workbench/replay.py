@@ -11,7 +11,7 @@ from effectgate.admin.workbench.bench import Bench, WorkbenchError, verdict
 from effectgate.config import Config
 from effectgate.config.source.yaml_file import read_yaml
 from effectgate.engine.decisions import Recorded, recorded_decisions
-from effectgate_journal.model.key_files import read_data_key
+from effectgate_journal.storage.key_files import read_data_key
 from effectgate_policies import Policy, PolicyUnavailable, Reason, moment
 from effectgate_policies.policy_input import AttemptFacts
 

@@ -1,37 +1,19 @@
-"""Ed25519 signatures over checkpoints, prunings, exports and receipts, and their keys' files."""
+"""The Ed25519 signing key: signing with it, and reading and creating its files."""
 
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, TypeAlias
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from effectgate_journal.errors import CannotOpen
-from effectgate_journal.model import key_files
-from effectgate_journal.model.operation import Value
-
-Purpose: TypeAlias = Literal["checkpoint", "export", "pruning", "receipt"]
+from effectgate_journal.model.signature import Purpose, Signature, signed_bytes
+from effectgate_journal.storage import key_files
 
 _PUBLIC_PEM = re.compile(rb"-----BEGIN PUBLIC KEY-----.*?-----END PUBLIC KEY-----", re.DOTALL)
-
-
-class Seal(Value, frozen=True):
-    """Both are base64. The key says who signed, and is no reason to trust them."""
-
-    public_key: str
-    signature: str
-
-    def covers(self, purpose: Purpose, message: bytes) -> bool:
-        try:
-            key = Ed25519PublicKey.from_public_bytes(b64decode(self.public_key))
-            key.verify(b64decode(self.signature), _for(purpose, message))
-        except (InvalidSignature, ValueError):
-            return False
-        return True
 
 
 class Signer:
@@ -47,8 +29,9 @@ class Signer:
         self.public_key = _text(key.public_key())
         self.public_pem = _pem(key.public_key()).decode()
 
-    def seal(self, purpose: Purpose, message: bytes) -> Seal:
-        return Seal(self.public_key, b64encode(self._key.sign(_for(purpose, message))).decode())
+    def sign(self, purpose: Purpose, message: bytes) -> Signature:
+        value = self._key.sign(signed_bytes(purpose, message))
+        return Signature(self.public_key, b64encode(value).decode())
 
 
 def public_file(key_file: Path) -> Path:
@@ -95,10 +78,6 @@ def read_public_keys(path: Path) -> frozenset[str]:
     if not found:
         raise CannotOpen(f"{path} holds no Ed25519 public key in PEM")
     return found
-
-
-def _for(purpose: Purpose, message: bytes) -> bytes:
-    return f"effectgate {purpose}\n".encode() + message
 
 
 def _text(key: Ed25519PublicKey) -> str:
