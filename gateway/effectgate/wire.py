@@ -143,7 +143,7 @@ class Operation(_Documented):
     """The last step's result, once it has applied. It is the target's word, not a verification."""
 
     result_omitted: bool
-    """A large answer to a read went to its caller and was not kept, so `result` is null here."""
+    """A large answer to a read was not kept, so `result` is null here."""
     masked: bool
     """Part of the result or of a reply is shown as `[redacted]`, which is not its real value."""
     steps: list[Step]

@@ -200,6 +200,8 @@ class Journal:
             self._cache, self._in_touch = None, False
             if len(batch) > 1 and not isinstance(error, JournalUnavailable):
                 for submission in batch:  # nothing was committed: find the one at fault
+                    while self._first:  # a halt does not wait for the search
+                        await self._write([self._first.popleft()])
                     await self._write([submission])
                 return left
             for submission in batch:

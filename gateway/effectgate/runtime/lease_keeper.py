@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 
 from effectgate.runtime.pacing import give_way
 from effectgate.runtime.runtime import Runtime, Stage
@@ -25,7 +26,9 @@ class LeaseKeeper:
             self.is_due = False
             try:
                 while (more_to_take := await self._renew_lease()) and take_all:
-                    await give_way()
+                    with suppress(TimeoutError):  # no other beat can renew the lease meanwhile
+                        async with asyncio.timeout(self.lease_ms / 10_000):
+                            await give_way()
                 self.is_due |= more_to_take
             except BaseException:
                 self.is_due = True

@@ -236,8 +236,8 @@ def event(
         data["use"]["cost_micros"] = REDACTED
     hide = NOTHING_HIDDEN
     if op:
-        manifest, hide = redaction(config, op, also=() if oversees else op.fetched)
-        if redacted_paths(config, op) or not oversees:
+        if redacted_paths(config, op) or not oversees:  # parsing large arguments is slow
+            manifest, hide = redaction(config, op, also=() if oversees else op.fetched)
             data = without_observations(data)
             if isinstance(stored.event, events.PreRead):
                 data["responses"] = unreadable(data["responses"])

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 
+from msgspec.json import encode
+
 from effectgate import wire
 from effectgate.config import Tool
 from effectgate.engine import access, waiting
@@ -15,6 +17,9 @@ from effectgate.tasks.masking import shown_events
 from effectgate.views import documents, task_documents
 from effectgate_adapters import ToolsUnavailable
 from effectgate_journal import reads
+
+_MOST_READS_PER_PAGE = 8
+_ENOUGH_SHOWN_BYTES = 256 * 2**10
 
 
 async def operations(
@@ -71,22 +76,21 @@ async def feed(
     """Every event in commit order. The cursor always says where to ask next."""
     access.require_role(caller, "operator", "auditor")
     tenant, after = access.tenant_meant(caller, tenant), cursor or 0
-    last = await runtime.journal.read.last_seq()
-    if after >= last:
-        return {"items": [], "next_cursor": str(after)}
-    found = await runtime.journal.read.feed(tenant, after, limit)
-    if found:
+    last, items, shown_bytes = await runtime.journal.read.last_seq(), list[wire.Event](), 0
+    # A read ends early at a large operation, whose events are mostly small once they are shown.
+    for _ in range(_MOST_READS_PER_PAGE):
+        if after >= last or len(items) == limit or shown_bytes > _ENOUGH_SHOWN_BYTES:
+            break
+        found = await runtime.journal.read.feed(tenant, after, limit - len(items))
+        if not found:
+            after += reads.TENANT_STRIDE if after + reads.TENANT_STRIDE < last else 0
+            break
         after = found[-1][0].seq
-    elif after + reads.TENANT_STRIDE < last:
-        after += reads.TENANT_STRIDE
-    shown = await shown_events(runtime, [each for each, _ in found])
-    return {
-        "items": [
-            documents.event(runtime.setup.config, each, about, True)
-            for each, (_, about) in zip(shown, found, strict=True)
-        ],
-        "next_cursor": str(after),
-    }
+        stored = await shown_events(runtime, [each for each, _ in found])
+        for each, (_, about) in zip(stored, found, strict=True):
+            items.append(documents.event(runtime.setup.config, each, about, True))
+            shown_bytes += len(encode(items[-1]))
+    return {"items": items, "next_cursor": str(after)}
 
 
 async def tools(runtime: Runtime, caller: Principal) -> list[Tool]:

@@ -80,7 +80,7 @@ def summary(operation: Operation, replayed: bool, masked: bool = False) -> str:
     if operation.undone:
         sentences.append(f"However, {_undoing(operation)}. Do not report it as done.")
     if operation.omitted and operation.hinted_read:
-        sentences.append("The result was too large to keep, so only the original caller got it.")
+        sentences.append("The result was too large to keep, so it cannot be shown again.")
     elif operation.omitted:
         sentences.append("The result was too large to keep. Make the call again to read it.")
     if masked:

@@ -1,6 +1,6 @@
 """A page is bounded in bytes as well as in count. Sizes are read first, and then what fits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -31,18 +31,27 @@ def newest_first(
     number = numbers.selected_columns[0]
     document = number.table.c.document
     sizes = numbers.add_columns(size_of(document, connection)).order_by(number.desc())
-    wanted, has_more = that_fit(connection.execute(sizes.limit(limit + 1)).all(), limit)
+    wanted, has_more = first_rows(sizes, limit, connection)
     documents = select(document).where(number.in_(wanted)).order_by(number.desc())
     found = connection.scalars(documents) if wanted else ()
     return Page([decoder.decode(each) for each in found], has_more)
 
 
-def that_fit(sizes: Sequence[tuple[int, int]], limit: int) -> tuple[list[int], bool]:
+def first_rows(
+    sizes: Select[int, int], limit: int, connection: Connection
+) -> tuple[list[int], bool]:
+    """Apply `that_fit` to a query. SQLite loads a value to measure it, so it is asked lazily."""
+    lazily = sizes.execution_options(stream_results=connection.dialect.name == "sqlite")
+    with connection.execute(lazily.limit(limit + 1)) as found:
+        return that_fit(found, limit)
+
+
+def that_fit(sizes: Iterable[tuple[int, int]], limit: int) -> tuple[list[int], bool]:
     """The keys of the first rows, and whether any were left. One row always fits."""
     keys, total_bytes = list[int](), 0
-    for key, size_bytes in sizes[:limit]:
+    for key, size_bytes in sizes:
         total_bytes += size_bytes
-        if keys and total_bytes > _MOST_BYTES:
-            break
+        if len(keys) == limit or (keys and total_bytes > _MOST_BYTES):
+            return keys, True
         keys.append(key)
-    return keys, len(keys) < len(sizes)
+    return keys, False

@@ -26,7 +26,7 @@ from effectgate_journal.model.quarantine import QUARANTINE_SETTING, Quarantine
 from effectgate_journal.model.states import TERMINAL, State
 from effectgate_journal.model.tasks import Task
 from effectgate_journal.storage import schema
-from effectgate_journal.storage.pages import Page, newest_first, size_of, that_fit
+from effectgate_journal.storage.pages import Page, first_rows, newest_first, size_of, that_fit
 
 _OPERATION = Decoder(Operation)
 _TASK = Decoder(Task)
@@ -121,8 +121,7 @@ def events_of(
 ) -> Page[events.StoredEvent]:
     wanted = (_events.operation_number == number, _events.seq > after)
     sizes = select(_events.seq, size_of(_events.data, connection)).where(*wanted)
-    found = connection.execute(sizes.order_by(_events.seq).limit(limit + 1)).all()
-    seqs, has_more = that_fit(found, limit)
+    seqs, has_more = first_rows(sizes.order_by(_events.seq), limit, connection)
     query = select(schema.events).where(_events.seq.in_(seqs)).order_by(_events.seq)
     return Page([event_of(row) for row in connection.execute(query)], has_more)
 
@@ -153,13 +152,16 @@ def feed(
     tenant: str | None, after: int, limit: int, connection: Connection
 ) -> list[tuple[events.StoredEvent, Operation | None]]:
     """In commit order, each with its operation. Writers take turns, so none is ever skipped."""
-    about = func.coalesce(_events.operation_id, _events.task_id)
-    heads = select(_events.seq, size_of(_events.data, connection), about).where(_events.seq > after)
+    heads = select(_events.seq, size_of(_events.data, connection)).where(_events.seq > after)
     if tenant is not None:
         heads = heads.where(_events.tenant == tenant, _events.seq <= after + TENANT_STRIDE)
-    found = connection.execute(heads.order_by(_events.seq).limit(limit)).all()
-    # An event is shown with the help of its operation or task, which a page reads once.
-    ids, uncounted = {each for *_, each in found if each}, dict[str, int]()
+    seqs, _ = first_rows(heads.order_by(_events.seq), limit, connection)
+    about = func.coalesce(_events.operation_id, _events.task_id)
+    heads_that_fit = heads.add_columns(about).where(_events.seq.in_(seqs))
+    found = connection.execute(heads_that_fit.order_by(_events.seq)).all()
+    # An event is shown with the help of its operation or task, which a page reads once. The first
+    # event's is read in any case, so it does not count.
+    ids, uncounted = {of for *_, of in found if of and of != found[0][2]}, dict[str, int]()
     for table in _operations, _tasks:
         sizes = select(table.id, size_of(table.document, connection)).where(table.id.in_(ids))
         uncounted.update(connection.execute(sizes).all())

@@ -3,13 +3,14 @@
 import asyncio
 import json
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 from effectgate.config import load_config
 from effectgate.console.sessions import Key
 from effectgate.runtime.byte_budget import ByteBudget
+from effectgate.runtime.lease_keeper import LeaseKeeper
 from effectgate.runtime.pacing import give_way
 from effectgate.serving.connections import drop_stalled_readers
 from effectgate.serving.middleware import Middleware
@@ -150,16 +151,16 @@ async def test_an_urgent_command_passes_what_a_full_batch_left_over(tmp_path):
     class Urgent(Command):
         urgent = True
 
-        def run(self, ledger):
+        def run(self, tx):
             ran.append("urgent")
 
     class Large(Command):
-        def run(self, ledger):
+        def run(self, tx):
             if not ran:
                 urgent.append(asyncio.run_coroutine_threadsafe(journal.submit(Urgent()), loop))
                 asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result()
             ran.append("large")
-            ledger._bytes = 2**30
+            tx._bytes = 2**30
 
     urgent = []
     await journal.open("test")
@@ -174,9 +175,9 @@ async def test_urgent_commands_take_every_other_batch_at_most(tmp_path):
     journal, ran = Journal(Sqlite(tmp_path / "journal.db")), []
 
     class Large(Command):
-        def run(self, ledger):
+        def run(self, tx):
             ran.append(self.urgent)
-            ledger._bytes = 2**30
+            tx._bytes = 2**30
 
     class Urgent(Large):
         urgent = True
@@ -185,6 +186,51 @@ async def test_urgent_commands_take_every_other_batch_at_most(tmp_path):
     await asyncio.gather(*(journal.submit(each()) for each in [Large] * 2 + [Urgent] * 4))
     await journal.close()
     assert ran == [True, False, True, False, True, True]
+
+
+@pytest.mark.anyio
+async def test_a_halt_passes_a_batch_that_is_rerun_to_find_a_faulty_command(tmp_path):
+    journal, ran, loop = Journal(Sqlite(tmp_path / "journal.db")), [], asyncio.get_running_loop()
+
+    class Ordinary(Command):
+        def run(self, tx):
+            ran.append(type(self).__name__)
+
+    class Halt(Ordinary):
+        alone = True
+
+    class Faulty(Command):
+        def run(self, tx):
+            if not halts:
+                halts.append(asyncio.run_coroutine_threadsafe(journal.submit(Halt()), loop))
+                asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result()
+            raise ValueError
+
+    halts = []
+    await journal.open("test")
+    batch = [journal.submit(each()) for each in (Faulty, Ordinary, Ordinary)]
+    fault, *_ = await asyncio.gather(*batch, return_exceptions=True)
+    await asyncio.wrap_future(halts[0])
+    await journal.close()
+    assert isinstance(fault, ValueError)
+    assert ran == ["Halt", "Ordinary", "Ordinary"]
+
+
+@pytest.mark.anyio
+async def test_a_takeover_renews_its_lease_without_waiting_for_a_queue_of_large_work():
+    beats = [Mock(lapsed=False, more_to_take=more) for more in (True, False)]
+    runtime = Mock(journal=Mock(submit=AsyncMock(side_effect=beats)))
+    runtime.setup.config.journal.lease_ms = 100
+    queued = [asyncio.create_task(give_way()) for _ in range(500)]
+    await asyncio.sleep(0)
+
+    await LeaseKeeper(runtime, "test").beat()
+
+    assert runtime.journal.submit.await_count == 2
+    assert not queued[-1].done()
+    for each in queued:
+        each.cancel()
+    await asyncio.wait(queued)
 
 
 @pytest.mark.anyio

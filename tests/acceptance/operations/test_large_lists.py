@@ -49,3 +49,16 @@ def test_the_console_lists_a_large_call_as_a_link_and_hides_no_other(gateways):
         assert all(f"/console/operations/{each['id']}" in page for each in (large, of_task, small))
         assert page.count("too large for this list") == links and "small-one" in page
     assert inbox.count('value="approve"') == 1
+
+
+def test_large_arguments_do_not_shorten_a_page_of_events(gateways, journal):
+    grants = [grant("put", approvals=1)]
+    gateway = gateways(base_config(tools={"put": resource_tool()}, grants=grants, journal=journal))
+    made = [gateway.agent.propose("put", flag("x" * 4_500_000, name)).json() for name in "ab"]
+
+    (page,) = _pages(gateway.operator, "/v1/events")
+
+    own = [each for operation in made for each in gateway.operator.events(operation)]
+    assert [each for each in page if each["operation_id"]] == own
+    assert gateway.operator.read("/v1/events", limit=len(page) - 1)["items"] == page[:-1]
+    assert gateway.operator.read("/v1/report")["operations"]["registered"] == 2
