@@ -9,6 +9,10 @@ class InvalidPolicy(PolicyError):
     """A policy cannot be loaded. The message names the file and line where there is one."""
 
 
+class InvalidData(PolicyError):
+    """YAML or JSON text cannot be used. Each argument is a line number and a cause."""
+
+
 class PolicyUnavailable(PolicyError):
     """The policy made no decision: its engine is down, slow or stale, or its result is invalid."""
 

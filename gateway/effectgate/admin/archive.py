@@ -20,7 +20,7 @@ import rfc8785
 from effectgate import wire
 from effectgate.admin import upkeep
 from effectgate.config import Config
-from effectgate.config.plans.revision import revision_of
+from effectgate.config.plans.plan import revision_of
 from effectgate.runtime import open_journal
 from effectgate.runtime.state_folder import StateFolder
 from effectgate.strict_json import parse_json
@@ -367,7 +367,7 @@ def _verify_receipt(file: Path, trusted: Set[str]) -> Findings:
 def _revision(document: str) -> str | None:
     try:
         return revision_of(json.loads(document))
-    except (ValueError, TypeError, AttributeError):
+    except (ValueError, TypeError, AttributeError, LookupError):
         return None
 
 

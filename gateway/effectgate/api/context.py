@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from effectgate.api.bodies import Body
 from effectgate.config.errors import dotted
-from effectgate.config.plans.compiled import InputLimits
+from effectgate.config.schema.settings import InputLimitSettings
 from effectgate.engine import access
 from effectgate.identity import Principal, Unauthenticated
 from effectgate.json_shape import count_values
@@ -81,7 +81,11 @@ async def read_body(request: Request, most_bytes: int, caller: Principal | None 
 
 
 async def parse_body(
-    request: Request, caller: Principal, raw: bytes, limits: InputLimits, envelope_levels: int = 0
+    request: Request,
+    caller: Principal,
+    raw: bytes,
+    limits: InputLimitSettings,
+    envelope_levels: int = 0,
 ) -> Any:
     """Raises `Refused`."""
     await give_way(len(raw))

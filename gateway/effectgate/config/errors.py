@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 from unicodedata import normalize
 
+from effectgate.errors import EffectgateError
 from effectgate.printable import printable
 
 Location: TypeAlias = tuple[str | int, ...]
@@ -28,7 +29,7 @@ class Problem:
         return f"{self.path}:{self.line}: {printable(self.cause)}"
 
 
-class ConfigError(Exception):
+class ConfigError(EffectgateError):
     """A file cannot be used. Its text is every problem, one a line."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
@@ -39,7 +40,7 @@ class ConfigError(Exception):
         return "\n".join(map(str, self.problems))
 
 
-class ExpressionError(Exception):
+class ExpressionError(EffectgateError):
     """An expression or template failed, or an adapter refused the call that it rendered."""
 
 
@@ -47,7 +48,7 @@ class OverLimit(ExpressionError):
     """An expression was stopped at a limit, so it might have had any value."""
 
 
-class InvalidArguments(Exception):
+class InvalidArguments(EffectgateError):
     """A caller's arguments do not fit the tool."""
 
 

@@ -10,65 +10,32 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from effectgate.config.checks.idle_grants import idle_grants, ungranted_compensations
-from effectgate.config.checks.likely_mistakes import (
-    tool_slips,
-    unfilled_variables,
-    with_likely_variables,
-)
-from effectgate.config.checks.outdated import (
-    errors_taken_as_proof,
-    served_configuration,
-    unreviewed_reads,
-)
-from effectgate.config.compile.connections import read_journal, read_listen, read_policies
-from effectgate.config.compile.imports import (
-    Entry,
-    is_importable,
-    likely_reads,
-    read_imports,
-    with_imports,
-)
+from effectgate.config.checks import idle_grants, likely_mistakes, outdated
+from effectgate.config.compile import connections, imports
+from effectgate.config.compile.imports import Entry
 from effectgate.config.compile.resources import sharing_resources
 from effectgate.config.compile.targets import build_target
 from effectgate.config.compile.task_kinds import build_task_kinds
 from effectgate.config.compile.tools import build_tool, check_compensation
 from effectgate.config.errors import ConfigError, Problem, suggestion
 from effectgate.config.expressions.templates import leaves
-from effectgate.config.plans.compiled import (
-    Config,
-    InputLimits,
-    RetryBudget,
-    Service,
-    Target,
-    Tool,
-    Window,
-)
-from effectgate.config.schema.notify import read_receivers
+from effectgate.config.plans.compiled import Config, Target, Tool
 from effectgate.config.schema.settings import ConfigSettings, ServiceSettings, TargetSettings
 from effectgate.config.schema.task_kinds import TaskKindSettings
 from effectgate.config.schema.tools import ToolSettings
 from effectgate.config.source.credentials import masked
 from effectgate.config.source.environment import Environment
-from effectgate.config.source.location import BLANK, Model, SourceLocation
+from effectgate.config.source.lists import Model
+from effectgate.config.source.location import BLANK, SourceLocation
 from effectgate.config.source.lock_file import lock_path
 from effectgate.config.source.yaml_file import read_yaml
 from effectgate.identity import Directory, InvalidIdentity
+from effectgate_journal.model.limits import Limits
 
-_READ_APART = (
-    "notify",
-    "listen",
-    "journal",
-    "policy",
-    "targets",
-    "services",
-    "tools",
-    "task_kinds",
-    "tools_from",
-)
-_MEASURES: tuple[Literal["count", "resources", "cost"], ...] = ("count", "resources", "cost")
+_CONNECTIONS = ("listen", "journal", "policy", "notify")
+_READ_APART = (*_CONNECTIONS, "targets", "services", "tools", "task_kinds", "tools_from")
 
 
 def load_config(
@@ -87,33 +54,31 @@ def load_config(
         env, path.parent, need_secrets=need_secrets, not_secret=_not_secret(data)
     )
 
-    listen = read_listen(data.get("listen", {}), root.at("listen"), environment)
-    journal = read_journal(data.get("journal", {}), root.at("journal"), environment)
-    policy, shadow = read_policies(data.get("policy", {}), root.at("policy"), environment)
-    for source, place in (policy, root.at("policy")), (shadow, root.at("policy", "shadow")):
-        if source and source.server:
-            environment.note_url(source.server, place.at("server"))
+    listen = connections.read_listen(data.get("listen", {}), root.at("listen"), environment)
+    journal = connections.read_journal(data.get("journal", {}), root.at("journal"), environment)
+    policy, shadow = connections.read_policies(
+        data.get("policy", {}), root.at("policy"), environment
+    )
     targets = {
         name: build_target(name, each, root.at("targets", name), environment) if each else None
         for name, each in _entries(TargetSettings, data, root.at("targets")).items()
     }
-    imports = read_imports(data.get("tools_from", []), root.at("tools_from"))
+    sources = imports.read_imports(data.get("tools_from", []), root.at("tools_from"))
     declared = _entries(ToolSettings, data, root.at("tools"))
-    entries, left_out = with_imports(imports, declared, targets, root)
+    entries, left_out = imports.with_imports(sources, declared, targets, root)
     tools = {name: _tool(name, entry, targets) for name, entry in entries.items()}
     for entry in entries.values():
         if entry.settings is not None:
-            check_compensation(entry.settings, entry.site, tools)
+            check_compensation(entry.settings, entry.where, tools)
     services = _services(data, entries, root)
-    notify = read_receivers(data.get("notify", {}), root.at("notify"), environment)
+    notify = connections.read_receivers(data.get("notify", {}), root.at("notify"), environment)
     kinds = _entries(TaskKindSettings, data, root.at("task_kinds"))
     task_kinds = build_task_kinds(kinds, root.at("task_kinds"), targets)
     rest = root.parse(ConfigSettings, {key: data[key] for key in data if key not in _READ_APART})
     directory = _directory(rest, env, environment, root) if rest else None
 
     if root.problems or not (rest and directory and listen and journal and policy):
-        raise ConfigError(_without_secrets(with_likely_variables(root, env), environment.secrets))
-    limits = rest.input_limits
+        raise _error(likely_mistakes.with_likely_variables(root, env), environment)
     rules = [file for each in (policy, shadow) if each for file in (each.rego, each.bundle) if file]
     return Config(
         path=path,
@@ -133,23 +98,21 @@ def load_config(
             {name: entry.settings for name, entry in entries.items() if entry.settings},
         ),
         task_kinds=task_kinds,
-        input_limits=InputLimits(
-            limits.body, limits.nesting, limits.key_length, limits.reply, limits.values
-        ),
+        input_limits=rest.input_limits,
         secrets=frozenset(environment.secrets),
-        sources=(path, *rules, *([lock_path(path)] if imports else [])),
+        sources=(path, *rules, *([lock_path(path)] if sources else [])),
         shutdown_grace_ms=rest.shutdown_grace,
         warnings=(
-            *idle_grants(rest, tools, root),
-            *ungranted_compensations(rest, entries),
-            *unfilled_variables(root, env),
-            *tool_slips(entries, root),
+            *idle_grants.idle_grants(rest, tools, root),
+            *idle_grants.ungranted_compensations(rest, entries),
+            *likely_mistakes.unfilled_variables(root, env),
+            *likely_mistakes.tool_mistakes(entries, root),
             *_idle_not_secret(rest, environment, root),
             *left_out,
-            *likely_reads(entries),
-            *errors_taken_as_proof(data, root),
-            *unreviewed_reads(entries, root),
-            *served_configuration(targets, root),
+            *imports.likely_reads(entries),
+            *outdated.errors_taken_as_proof(data, root),
+            *outdated.unreviewed_reads(entries, root),
+            *outdated.served_configuration(targets, root),
         ),
     )
 
@@ -158,9 +121,11 @@ def load_for_journal(path: Path, env: Mapping[str, str] = os.environ) -> Config:
     """With no need of any secret but the journal's own. Raises `ConfigError`."""
     config, root = load_config(path, env, need_secrets=False), SourceLocation(read_yaml(path))
     environment = Environment(env, config.folder, need_secrets=True)
-    journal = read_journal(_sections(root).get("journal", {}), root.at("journal"), environment)
+    journal = connections.read_journal(
+        _sections(root).get("journal", {}), root.at("journal"), environment
+    )
     if root.problems or journal is None:
-        raise ConfigError(_without_secrets(root.problems, environment.secrets))
+        raise _error(root.problems, environment)
     return replace(config, journal=journal)
 
 
@@ -171,8 +136,8 @@ def load_imported_targets(path: Path, env: Mapping[str, str] = os.environ) -> li
     environment = Environment(
         env, path.absolute().parent, need_secrets=True, not_secret=_not_secret(data)
     )
-    imports = read_imports(data.get("tools_from", []), root.at("tools_from"))
-    wanted = {each.target: index for index, each in enumerate(imports) if each}
+    sources = imports.read_imports(data.get("tools_from", []), root.at("tools_from"))
+    wanted = {each.target: index for index, each in enumerate(sources) if each}
     targets = {
         name: build_target(name, each, root.at("targets", name), environment)
         if each and name in wanted
@@ -180,9 +145,9 @@ def load_imported_targets(path: Path, env: Mapping[str, str] = os.environ) -> li
         for name, each in _entries(TargetSettings, data, root.at("targets")).items()
     }
     for name, index in wanted.items():
-        is_importable(name, targets, root.at("tools_from", index, "target"))
+        imports.is_importable(name, targets, root.at("tools_from", index, "target"))
     if root.problems:
-        raise ConfigError(_without_secrets(root.problems, environment.secrets))
+        raise _error(root.problems, environment)
     return [target for target in targets.values() if target]
 
 
@@ -194,7 +159,7 @@ def _read(path: Path) -> SourceLocation:
 
 
 def _tool(name: str, entry: Entry, targets: Mapping[str, Target | None]) -> Tool | None:
-    tool = build_tool(name, entry.settings, entry.site, targets) if entry.settings else None
+    tool = build_tool(name, entry.settings, entry.where, targets) if entry.settings else None
     return tool and replace(tool, imported_from=entry.imported_from, definition=entry.definition)
 
 
@@ -220,19 +185,19 @@ def _sections(root: SourceLocation) -> dict[str, Any]:
 
 
 def _entries(
-    model: type[Model], data: dict[str, Any], site: SourceLocation
+    model: type[Model], data: dict[str, Any], where: SourceLocation
 ) -> dict[str, Model | None]:
     """A section's entries by name. One that is None is broken, and has been reported."""
-    entries = site.named_entries(data.get(str(site.location[-1]), {}))
+    entries = where.named_entries(data.get(str(where.location[-1]), {}))
     return {
-        name: site.at(name).parse(model, {} if entry is None else entry)
+        name: where.at(name).parse(model, {} if entry is None else entry)
         for name, entry in entries.items()
     }
 
 
 def _services(
     data: dict[str, Any], tools: Mapping[str, Entry], root: SourceLocation
-) -> dict[str, Service]:
+) -> dict[str, Limits]:
     declared = _entries(ServiceSettings, data, root.at("services"))
     implied: dict[str, ServiceSettings | None] = {}
     for name, entry in tools.items():
@@ -242,25 +207,8 @@ def _services(
         elif tool and tool.service not in declared:
             near = suggestion(tool.service, declared)
             cause = f"`{tool.service}` is not declared under `services`{near}"
-            entry.site.at("service").report(cause)
-    return {name: _service(name, each) for name, each in (implied | declared).items() if each}
-
-
-def _service(name: str, settings: ServiceSettings) -> Service:
-    budget = settings.retry_budget
-    return Service(
-        name=name,
-        max_concurrent=settings.max_concurrent,
-        max_concurrent_per_tenant=settings.max_concurrent_per_tenant,
-        max_queued=settings.max_queued,
-        windows=tuple(
-            Window(measure, limit, window.per)
-            for window in settings.limits
-            for measure in _MEASURES
-            if (limit := getattr(window, measure)) is not None
-        ),
-        retry_budget=RetryBudget(float(budget.ratio), budget.minimum, budget.per),
-    )
+            entry.where.at("service").report(cause)
+    return {name: each.as_limits() for name, each in (implied | declared).items() if each}
 
 
 def _directory(
@@ -305,6 +253,7 @@ def _idle_not_secret(
             yield place.problem("this must be a variable's name, such as ACCOUNT_ID, not its value")
 
 
-def _without_secrets(problems: list[Problem], secrets: set[str]) -> list[Problem]:
-    """A last guard, for messages that a third party's adapter wrote."""
-    return [replace(problem, cause=masked(problem.cause, secrets)) for problem in problems]
+def _error(problems: list[Problem], environment: Environment) -> ConfigError:
+    """Masks secrets, which a message from a third party's adapter may hold."""
+    secrets = environment.secrets
+    return ConfigError(replace(each, cause=masked(each.cause, secrets)) for each in problems)

@@ -105,10 +105,10 @@ async def read_before(setup: Setup, plan: Plan, scope: Scope) -> PreReads | Reas
 async def _patiently(setup: Setup, each: PreRead, scope: Scope, plan: Plan) -> Answer:
     for tried in range(min(plan.retry.attempts, 3) - 1):
         try:
-            return await read(setup, each.read, scope)
+            return await read(setup, each, scope)
         except Inconclusive:
             await asyncio.sleep(min(plan.retry.backoff_ms << tried, 1000) / 1000)
-    return await read(setup, each.read, scope)
+    return await read(setup, each, scope)
 
 
 def default_result(response: Mapping[str, Json]) -> Json:

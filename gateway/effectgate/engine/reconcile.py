@@ -29,7 +29,7 @@ async def look_up(
     finding: _Finding
     try:
         with span("lookup", operation):
-            answer = await read(runtime.setup, lookup.read, scope)
+            answer = await read(runtime.setup, lookup, scope)
         finding, value = await answer.judged(partial(_finding, answer, lookup))
         # Like a pre-read, a whole answer may hold the secret that is being replaced.
         is_hidden = operation.redact and value is not None and lookup.result is None

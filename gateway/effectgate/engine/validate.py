@@ -76,7 +76,7 @@ async def run_probe(
     final = False
     try:
         with span("probe", about, probe=planned.name):
-            answer = await read(runtime.setup, planned.read, scope)
+            answer = await read(runtime.setup, planned, scope)
         detail, observed = answer.detail, answer.observed
         verdict, final = await answer.judged(partial(_verdict, answer, planned))
         if verdict == "fail":

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from effectgate.config import Config, ConfigError, Plan, Problem, Service, Target
+from effectgate.config import Config, ConfigError, Plan, Problem, Target
 from effectgate.payloads.masking import Masker
 from effectgate.runtime.drift import DriftWatch
 from effectgate.runtime.open_target import OpenTarget
 from effectgate_adapters import InvalidTarget, ToolSource
 from effectgate_journal.commands.controls import Register
 from effectgate_journal.commands.effect_keys import ToolRecord
-from effectgate_journal.model.limits import Limits, RetryBudget, Window
+from effectgate_journal.model.limits import Limits
 from effectgate_policies import Policy, open_policy
 
 
@@ -59,7 +59,7 @@ class Setup:
         )
 
     def limits(self) -> dict[str, Limits]:
-        return {name: _limits(service) for name, service in self.config.services.items()}
+        return dict(self.config.services)
 
     def registration(self, data_key_id: str) -> Register:
         tools = [
@@ -128,14 +128,3 @@ def _open_target(config: Config, target: Target, secrets: frozenset[str]) -> Ope
         cause = f"targets.{target.name}: {error}"
         raise ConfigError([Problem(config.path, target.line, cause)]) from None
     return OpenTarget(target, adapter, secrets)
-
-
-def _limits(service: Service) -> Limits:
-    budget = service.retry_budget
-    return Limits(
-        max_queued=service.max_queued,
-        max_concurrent=service.max_concurrent,
-        max_concurrent_per_tenant=service.max_concurrent_per_tenant,
-        windows=tuple(Window(each.measure, each.limit, each.per_ms) for each in service.windows),
-        retry_budgets=(RetryBudget(budget.ratio, budget.minimum, budget.per_ms),),
-    ).in_order()

@@ -3,19 +3,16 @@
 import re
 import unicodedata
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from effectgate.config.plans.arguments import compile_schema
-from effectgate.config.source.location import SourceLocation
 from effectgate.config.source.lock_file import Definitions
-from effectgate.config.source.yaml_file import YamlFile
+from effectgate.errors import EffectgateError
 from effectgate.scaffold.yaml_writing import Comment
 
 JOURNAL_FILE = "effectgate.db"
 
 
-class CannotGenerate(Exception):
+class CannotGenerate(EffectgateError):
     """No configuration was written. The message says what to change."""
 
 
@@ -42,13 +39,6 @@ def unaccented(text: str) -> str:
 
 def slug(text: str, otherwise: str) -> str:
     return "-".join(re.findall(r"[a-z0-9]+", unaccented(text).lower()))[:40].strip("-") or otherwise
-
-
-def schema_fault(schema: dict[str, Any]) -> str | None:
-    """Why a tool with this `input_schema` would not load."""
-    site = SourceLocation(YamlFile.unwritten(Path()), ("input_schema",))
-    compile_schema(schema, site)
-    return site.problems[0].cause if site.problems else None
 
 
 def starter() -> Draft:

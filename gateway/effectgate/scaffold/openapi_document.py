@@ -7,10 +7,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
-from urllib.parse import unquote
 
+from effectgate.config.plans.schema_keywords import pointed_at
 from effectgate.config.source.json_file import read_json
 from effectgate.config.source.yaml_file import read_yaml
+from effectgate.errors import EffectgateError
 from effectgate.scaffold.draft import CannotGenerate
 from effectgate_adapters import Json
 
@@ -21,7 +22,7 @@ _FLAGS = {
 }
 
 
-class Unsupported(Exception):
+class Unsupported(EffectgateError):
     """Why one operation cannot be a tool. The others still can."""
 
 
@@ -49,15 +50,10 @@ class Document:
         """Raises `Unsupported`."""
         if not isinstance(reference, str) or not reference.startswith("#/"):
             raise Unsupported("a $ref leads out of the document; bundle it into one file")
-        value: Json = self.root
-        for part in unquote(reference).split("/")[1:]:
-            key = part.replace("~1", "/").replace("~0", "~")
-            if isinstance(value, list):
-                value = {str(index): item for index, item in enumerate(value)}
-            if key not in mapping(value):
-                raise Unsupported(f"{reference[:120]} is not in the document")
-            value = value[key]
-        return value
+        try:
+            return pointed_at(self.root, reference)
+        except LookupError:
+            raise Unsupported(f"{reference[:120]} is not in the document") from None
 
     def resolved(self, value: Json) -> dict[str, Json]:
         """An object, or the one that it refers to. Raises `Unsupported`."""

@@ -9,7 +9,8 @@ from collections.abc import Collection
 from typing import Any
 
 from effectgate.config.expressions.templates import compile_tree, literal, render_tree
-from effectgate.scaffold.draft import schema_fault, unaccented
+from effectgate.config.plans.arguments import schema_fault
+from effectgate.scaffold.draft import unaccented
 from effectgate.scaffold.openapi_document import Document, Unsupported, flag, items, mapping, text
 from effectgate.scaffold.openapi_int64 import Places, described
 from effectgate.scaffold.openapi_schemas import Schemas
@@ -281,7 +282,7 @@ class Request:
             "properties": self._properties,
             **({"$defs": definitions} if definitions else {}),
         }
-        if fault := schema_fault(schema):
+        if fault := schema_fault(schema, "input_schema"):
             raise Unsupported(fault)
         if self._schemas.is_cut:
             self.notes.append(

@@ -3,7 +3,7 @@
 import json
 import re
 
-from effectgate.config.plans.schema_keywords import KEYWORDS, is_for_another_type, misspelt_format
+from effectgate.config.plans import schema_keywords as keywords
 from effectgate.scaffold.openapi_document import Document, Unsupported, flag, items, mapping
 from effectgate.scaffold.openapi_int64 import may_be_large, widened
 from effectgate_adapters import Json
@@ -12,10 +12,9 @@ from effectgate_adapters.int64 import types_of
 MAX_DEFINITION_BYTES = 30_000
 """In a large API everything refers to everything, and a model has to read the result."""
 
-_ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
-_ONE |= {"unevaluatedProperties", "unevaluatedItems", "contentSchema", "additionalItems"}
 _LISTED = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_NAMED = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
+_ONE = keywords.NESTED - _LISTED
+_NAMED = keywords.BY_NAME - {"$defs", "definitions"}
 _DROPPED = {"nullable", "discriminator", "xml", "externalDocs", "example", "definitions"}
 _FLAGS = {"nullable", "readOnly", "writeOnly", "deprecated", "uniqueItems", "required"}
 _FLAGS |= {"additionalProperties", "exclusiveMinimum", "exclusiveMaximum"}
@@ -50,9 +49,9 @@ class Schemas:
                 result[key] = [self.converted(each) for each in items(value)]
             elif key in _NAMED:
                 result[key] = {name: self.converted(each) for name, each in mapping(value).items()}
-            elif key == "format" and misspelt_format(value):
+            elif key == "format" and keywords.misspelt_format(value):
                 result["x-format"] = value
-            elif key in KEYWORDS and key not in _DROPPED and not key.startswith("$"):
+            elif key in keywords.KEYWORDS and key not in _DROPPED and not key.startswith("$"):
                 result[key] = value
         if isinstance(schema.get("required"), list):
             result["required"] = [
@@ -97,7 +96,8 @@ class Schemas:
 
 
 def _is_idle(key: str, schema: dict[str, Json]) -> bool:
-    return is_for_another_type(key, schema) or (key in ("then", "else") and "if" not in schema)
+    lacks_if = key in ("then", "else") and "if" not in schema
+    return lacks_if or keywords.is_for_another_type(key, schema)
 
 
 def _tidied(written: dict[str, Json]) -> dict[str, Json]:

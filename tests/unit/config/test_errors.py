@@ -20,7 +20,7 @@ def test_the_refunds_example_means_what_it_says(load):
     assert (request.method, request.path) == ("POST", "/charges/ch%2F1/refunds")
     assert request.body == b'{"amount":700,"reference":"op1"}'
     assert plan.steps[0].resend_within_ms == 86_400_000
-    assert [each.limit for each in config.services["payments-api"].windows] == [1000, 500, 5000000]
+    assert [each.limit for each in config.services["payments-api"].windows] == [5000000, 1000, 500]
     assert config.journal.url == f"sqlite:///{load.path.parent}/effectgate.db"
     assert config.warnings == ()
 

@@ -1,10 +1,13 @@
 """A revision moves with what a tool does and how it is checked, and with nothing else."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from effectgate.config import Plan
+from effectgate.config.plans.plan import Pacing, Part
+from effectgate.config.plans.revision import meaning_of
 from tests.unit.config.conftest import CALL, ENV, REFUNDS
 
 
@@ -27,7 +30,7 @@ def revision(load, old="", new="", **env):
         ("${args.charge}/$", "${ args.charge }/$"),
     ],
 )
-def test_prose_pacing_and_layout_strand_nothing(load, old, new):
+def test_prose_pacing_and_layout_keep_the_revision(load, old, new):
     assert revision(load, old, new) == revision(load)
 
 
@@ -82,3 +85,34 @@ def test_a_plan_of_a_later_release_is_not_guessed_at(load):
 
     with pytest.raises(ValueError, match="needs a later effectgate"):
         Plan.from_document(json.dumps(later))
+
+
+@pytest.mark.parametrize("name", ["format", "retry", "timeout_ms", "attempts", "result", "title"])
+def test_a_key_of_the_owners_is_in_the_revision_whatever_it_is_called(load, name):
+    def revisions(value):
+        body = {"call": {**CALL, "json": {name: value, "inner": {name: 0}}}}
+        nested = {"call": {**CALL, "json": {name: 0, "inner": {name: value}}}}
+        argument = {"input_schema": {"properties": {name: {"const": value}}}}
+        return {load.plan(**keys).revision for keys in (body, nested, argument)}
+
+    assert revisions("a b").isdisjoint(revisions("a  b"))
+
+
+def test_a_key_that_a_later_release_added_stays_in_the_revision(load):
+    plan = load.plan()
+    later = json.loads(plan.document)
+    later["steps"][0]["added"] = 1
+
+    assert Plan.from_document(json.dumps(later)).revision != plan.revision
+
+
+def test_a_new_field_is_copied_from_its_setting_and_moves_no_revision_until_it_is_set():
+    class Later(Part):
+        pause_ms: int = 5
+        pace_ms: Pacing = 5
+
+    def meaning(**settings):
+        return meaning_of(Later, Later.document_of(SimpleNamespace(**settings)))
+
+    assert meaning(pause=5, pace=5) == meaning(pause=5, pace=9) == {}
+    assert meaning(pause=9, pace=5) == {"pause_ms": 9}

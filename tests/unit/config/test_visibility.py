@@ -54,7 +54,7 @@ def test_a_probe_finds_its_object_by_a_result_and_compares_it_with_a_pre_read(lo
     (probe,) = plan.validation.probes
     scope = {"steps": {"main": {"result": {"id": 7}}}, "before": {"old": {"body": {"version": 1}}}}
 
-    assert probe.read.call.prepare(scope).request.path == "/7"
+    assert probe.call.prepare(scope).request.path == "/7"
     assert probe.expect.holds({**scope, "response": {"body": {"version": 2}}})
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from effectgate.config import Config, load_config
 from effectgate.config.compile.connections import UNKNOWN_SERVER
+from effectgate.errors import EffectgateError
 from effectgate_policies import Policy, PolicySource, open_policy
 
 
-class WorkbenchError(Exception):
+class WorkbenchError(EffectgateError):
     """What was asked cannot be tried. The message says what to change."""
 
 

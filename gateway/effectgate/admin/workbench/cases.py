@@ -85,12 +85,12 @@ def _prepare(config: Config, files: Sequence[Path]) -> list[_Prepared]:
             continue
         parsed = root.parse(CaseFile, {k: v for k, v in data.items() if not k.startswith("x-")})
         for index, case in enumerate(parsed.cases if parsed else ()):
-            site = root.at("cases", index)
+            where = root.at("cases", index)
             try:
-                line = root.file.line_of(site.location)
+                line = root.file.line_of(where.location)
                 prepared.append(_Prepared(case, input_of(config, case), file, line))
             except WorkbenchError as error:
-                site.report(str(error))
+                where.report(str(error))
     if problems:
         raise ConfigError(problems)
     return prepared

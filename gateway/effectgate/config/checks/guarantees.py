@@ -65,8 +65,7 @@ def _guarantee(tool: Tool, credentials: Mapping[str, set[str] | None]) -> Guaran
         writers = {name for step in plan.steps for name in step.call.one_of.values()}
         probes = plan.validation.probes
         verdicts = {
-            _is_separate(set(probe.read.call.one_of.values()), writers, credentials)
-            for probe in probes
+            _is_separate(set(probe.call.one_of.values()), writers, credentials) for probe in probes
         }
         separate = True if True in verdicts else None if None in verdicts else False
         names = ", ".join(probe.name for probe in probes)

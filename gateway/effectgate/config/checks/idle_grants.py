@@ -21,14 +21,14 @@ def idle_grants(
 ) -> Iterator[Problem]:
     tenants = {each.tenant for each in file.principals}.union(*(each.tenants for each in file.oidc))
     for index, grant in enumerate(file.grants):
-        site = root.at("grants", index)
-        yield from _tools_and_arguments(grant, tools, site)
+        where = root.at("grants", index)
+        yield from _tools_and_arguments(grant, tools, where)
         if grant.tenant in tenants or (tenants and grant.tenant == "*"):
-            yield from _people(grant, file, site)
+            yield from _people(grant, file, where)
         elif tenants:
             near = suggestion(grant.tenant, tenants)
             cause = f"no principal or issuer has tenant `{grant.tenant}`{near}"
-            yield site.at("tenant").problem(cause)
+            yield where.at("tenant").problem(cause)
 
 
 def ungranted_compensations(
@@ -41,27 +41,27 @@ def ungranted_compensations(
         undo = entry.settings.compensate if entry.settings else None
         if undo and name in granted and undo.tool not in granted:
             cause = f"no grant names `{undo.tool}`, so nobody can compensate, not even an operator"
-            yield entry.site.at("compensate", "tool").problem(cause)
+            yield entry.where.at("compensate", "tool").problem(cause)
 
 
 def _tools_and_arguments(
-    grant: Grant, tools: Mapping[str, Tool | None], site: SourceLocation
+    grant: Grant, tools: Mapping[str, Tool | None], where: SourceLocation
 ) -> Iterator[Problem]:
     for index, pattern in enumerate(grant.tools):
         matched = [tool for name in _matching(pattern, tools) if (tool := tools[name])]
         if not matched:
             near = suggestion(pattern, tools)
-            yield site.at("tools", index).problem(f"`{pattern}` matches no tool{near}")
+            yield where.at("tools", index).problem(f"`{pattern}` matches no tool{near}")
         for name in grant.arguments if matched else ():
             faults = [
                 each.argument_schema.undeclared_key((*argument_path(name),)) for each in matched
             ]
             if all(faults):
                 cause = f"for `{pattern}`, {faults[0]}; a call without it never matches this grant"
-                yield site.at("arguments", name).problem(cause)
+                yield where.at("arguments", name).problem(cause)
 
 
-def _people(grant: Grant, file: ConfigSettings, site: SourceLocation) -> Iterator[Problem]:
+def _people(grant: Grant, file: ConfigSettings, where: SourceLocation) -> Iterator[Problem]:
     def reaches(tenants: Collection[str]) -> bool:
         return grant.tenant in (*tenants, "*") or "*" in tenants
 
@@ -87,9 +87,9 @@ def _people(grant: Grant, file: ConfigSettings, site: SourceLocation) -> Iterato
             )
             if not may_be_issued and not _matching(pattern, known):
                 who = f"principal with the role {role}" if role else "principal"
-                where = "" if grant.tenant == "*" else f" in tenant `{grant.tenant}`"
-                cause = f"`{pattern}` matches no {who}{where}{suggestion(pattern, known)}"
-                yield site.at(key, index).problem(cause)
+                within = "" if grant.tenant == "*" else f" in tenant `{grant.tenant}`"
+                cause = f"`{pattern}` matches no {who}{within}{suggestion(pattern, known)}"
+                yield where.at(key, index).problem(cause)
 
 
 def _matching(pattern: str, names: Collection[str]) -> list[str]:

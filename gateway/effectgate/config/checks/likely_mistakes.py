@@ -58,10 +58,10 @@ def unfilled_variables(root: SourceLocation, variables: Collection[str]) -> Iter
 
 def with_likely_variables(root: SourceLocation, variables: Collection[str]) -> list[Problem]:
     """The problems so far. One that comes of a misspelt variable, as in `url: $URL`, says so."""
-    slips = {each.cause.partition(": ")[0]: each for each in unfilled_variables(root, variables)}
+    mistakes = {each.cause.partition(": ")[0]: each for each in unfilled_variables(root, variables)}
     return [
-        replace(each, cause=f"{each.cause}; {slip.cause.rpartition('; ')[2]}")
-        if (slip := slips.get(each.cause.partition(": ")[0]))
+        replace(each, cause=f"{each.cause}; {mistake.cause.rpartition('; ')[2]}")
+        if (mistake := mistakes.get(each.cause.partition(": ")[0]))
         else each
         for each in root.problems
     ]
@@ -80,23 +80,23 @@ def _unfilled_variable(text: str, variables: Collection[str]) -> str | None:
     return f"this is sent as it is written; for a variable, write ${{env.{shown}}}"
 
 
-def tool_slips(entries: Mapping[str, Entry], root: SourceLocation) -> Iterator[Problem]:
+def tool_mistakes(entries: Mapping[str, Entry], root: SourceLocation) -> Iterator[Problem]:
     for entry in entries.values():
         if (tool := entry.settings) is None:
             continue
         written = tool.model_dump(exclude_unset=True, exclude={"input_schema"}, warnings=False)
-        yield from _in_templates(written, tool.input_schema, entry.site)
+        yield from _in_templates(written, tool.input_schema, entry.where)
         for index, step in enumerate(tool.steps or [tool]):
-            site = entry.site.at("steps", index) if tool.steps else entry.site
+            where = entry.where.at("steps", index) if tool.steps else entry.where
             if step.reconcile and (cause := _other_shape(step, step.reconcile)):
-                yield site.at("reconcile", "result").problem(cause)
+                yield where.at("reconcile", "result").problem(cause)
     for name, kind in (root.file.data.get("task_kinds") or {}).items():
         written = dict(kind or {})
         schema = written.pop("input_schema", {})
         yield from _in_templates(written, schema, root.at("task_kinds", name))
 
 
-def _in_templates(written: Json, schema: Json, site: SourceLocation) -> Iterator[Problem]:
+def _in_templates(written: Json, schema: Json, where: SourceLocation) -> Iterator[Problem]:
     arguments = {name for _, each in subschemas(schema) for name in each.get("properties", ())}
     for location, value in leaves(written):
         start = location.index("call") + 1 if "call" in location else 0
@@ -107,17 +107,17 @@ def _in_templates(written: Json, schema: Json, site: SourceLocation) -> Iterator
         if key == "method" and value.upper() not in _METHODS.split():
             near = nearest(value, _METHODS.split()[:7])
             advice = f" (did you mean `{near}`?)" if near else ""
-            yield site.at(*location).problem(f"`{value}` is no usual HTTP method{advice}")
+            yield where.at(*location).problem(f"`{value}` is no usual HTTP method{advice}")
             continue
         text = "\0".join(split_template(value)[::2])
         if meant := _placeholder(text, arguments, is_name=key in ("path", *_KEYS)):
             cause = f"this is used as it is written; did you mean ${{{meant}}}?"
-            yield site.at(*location).problem(cause)
+            yield where.at(*location).problem(cause)
         elif lost := _lost_fraction(split_template(value)[1::2], schema):
-            yield site.at(*location).problem(lost)
+            yield where.at(*location).problem(lost)
         elif key == "headers" and _VARIABLE.search(text):
             cause = "this is sent as it is written; put ${env.NAME} in the target's `headers`"
-            yield site.at(*location).problem(cause)
+            yield where.at(*location).problem(cause)
 
 
 def _lost_fraction(sources: list[str], schema: Json) -> str | None:

@@ -19,7 +19,7 @@ _TYPED_KEYS = ("json", "arguments")
 """The keys of a call in which a number stays a number."""
 
 
-class CallDrafter:
+class CallCompiler:
     """Drafts the calls of one tool. A target that is None is broken, and already reported."""
 
     def __init__(
@@ -37,60 +37,62 @@ class CallDrafter:
         targets = self.targets(call)
         return names(targets[0].kind.response_keys if targets else None)
 
-    def read(self, read: ReadSettings, site: SourceLocation, visible: Visibility) -> dict[str, Any]:
+    def read(
+        self, read: ReadSettings, where: SourceLocation, visible: Visibility
+    ) -> dict[str, Any]:
+        """The computed keys that a pre-read, a lookup and a probe share."""
         if read.statuses and "status" not in (self.response(read.call) or ["status"]):
-            site.at("statuses").report("applies only to targets that answer with an HTTP status")
+            where.at("statuses").report("applies only to targets that answer with an HTTP status")
         return {
-            "call": self.call(read.call, site.at("call"), visible, is_step=False),
-            "timeout_ms": read.timeout,
+            "call": self.call(read.call, where.at("call"), visible, is_step=False),
             "statuses": read.statuses and sorted(set(read.statuses)),
         }
 
     def call(
-        self, call: CallSettings, site: SourceLocation, visible: Visibility, *, is_step: bool
+        self, call: CallSettings, where: SourceLocation, visible: Visibility, *, is_step: bool
     ) -> dict[str, Any]:
-        target = self._target(call, site.at("target"))
+        target = self._target(call, where.at("target"))
         fields = dict(call.model_extra or {})
-        problems_before = len(site.problems)
+        problems_before = len(where.problems)
         for location, leaf in leaves(fields):
             if isinstance(leaf, str) and "${" in leaf:
-                visible.template(leaf, site.at(*location))
+                visible.template(leaf, where.at(*location))
             elif location[0] not in _TYPED_KEYS:
-                site.at(*location).check_spelling(leaf)
+                where.at(*location).check_spelling(leaf)
         if target is None:
             self.is_complete = False
             return {}
         for key in fields.keys() - target.kind.call_keys:
             near = suggestion(key, target.kind.call_keys)
-            site.at(key).report(f"unknown key for a call to a `{target.adapter}` target{near}")
+            where.at(key).report(f"unknown key for a call to a `{target.adapter}` target{near}")
         if is_step and self._kind == "mutation" and not target.kind.mutates:
-            site.at("target").report(
+            where.at("target").report(
                 f"the `{target.adapter}` adapter only reads, so it cannot be a mutation's step; "
                 "use it in a probe, or set `kind: read`"
             )
         if is_step and self._kind == "mutation" and "method" in target.kind.call_keys - {*fields}:
-            site.report("needs `method`: a mutation does not default to GET")
+            where.report("needs `method`: a mutation does not default to GET")
         if target.adapter == "mcp":
             if "tool" not in fields and not is_step and self._kind == "mutation":
-                site.report("needs `tool`: by default it would call the mutation itself again")
+                where.report("needs `tool`: by default it would call the mutation itself again")
             fields = {"tool": literal(self._tool), "arguments": "${args}", **fields}
-        if len(site.problems) == problems_before:
+        if len(where.problems) == problems_before:
             try:
                 target.kind.prepare(render_tree(compile_tree(fields), {}, lambda _: False))
             except InvalidCall as error:
-                site.at(*error.field).report(str(error))
+                where.at(*error.field).report(str(error))
         choice = call.target if isinstance(call.target, str) else call.target.model_dump()
         return {"target": choice, "adapter": target.adapter, "fields": fields}
 
-    def _target(self, call: CallSettings, site: SourceLocation) -> Target | None:
+    def _target(self, call: CallSettings, where: SourceLocation) -> Target | None:
         """One of the call's targets, which stands for them all; None if any cannot be used."""
         if isinstance(call.target, str):
-            chosen = [(call.target, site)]
+            chosen = [(call.target, where)]
         else:
-            by = self._admission.template(call.target.by, site.at("by"))
+            by = self._admission.template(call.target.by, where.at("by"))
             if by and not by.expressions:
-                site.at("by").report("must hold a ${...}, such as ${args.instance}")
-            chosen = [(name, site.at("one_of", key)) for key, name in call.target.one_of.items()]
+                where.at("by").report("must hold a ${...}, such as ${args.instance}")
+            chosen = [(name, where.at("one_of", key)) for key, name in call.target.one_of.items()]
         for name, place in chosen:
             if name not in self._declared:
                 near = suggestion(name, self._declared)
@@ -100,5 +102,5 @@ class CallDrafter:
         self.used.update({target.name: target for target in targets})
         adapters = sorted({target.adapter for target in targets})
         if len(adapters) > 1:
-            site.at("one_of").report(f"must all use one adapter, not {' and '.join(adapters)}")
+            where.at("one_of").report(f"must all use one adapter, not {' and '.join(adapters)}")
         return targets[0] if len(targets) == len(chosen) and len(adapters) == 1 else None

@@ -4,19 +4,17 @@ Each reader gives None once its problems are reported.
 """
 
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from effectgate.config.plans.compiled import JournalSettings, Listen
-from effectgate.config.schema.settings import (
-    JournalSection,
-    ListenSettings,
-    PolicySettings,
-    PolicySourceSettings,
-    split_address,
-)
+from effectgate.config.schema import settings as schema
+from effectgate.config.schema.notify import Receiver
 from effectgate.config.source.credentials import passwords_in
 from effectgate.config.source.environment import Environment
-from effectgate.config.source.location import Model, SourceLocation
-from effectgate_adapters import Json
+from effectgate.config.source.lists import Model
+from effectgate.config.source.location import SourceLocation
+from effectgate_adapters import InvalidTarget, Json
+from effectgate_adapters.settings import tls_context
 from effectgate_journal.errors import CannotOpen
 from effectgate_journal.postgres_url import parameters
 from effectgate_policies import PolicySource
@@ -27,21 +25,21 @@ UNKNOWN_SERVER = "http://unknown.invalid"
 """Stands for a policy server whose variable is unset, when loading without secrets."""
 
 
-def read_listen(written: Json, site: SourceLocation, environment: Environment) -> Listen | None:
-    listen = _parse(ListenSettings, written, site, environment)
+def read_listen(written: Json, where: SourceLocation, environment: Environment) -> Listen | None:
+    listen = _parse(schema.ListenSettings, written, where, environment)
     if listen is None:
         return None
     return Listen(
-        *split_address(listen.address),
-        environment.path(listen.cert_file, site.at("cert_file")),
-        environment.path(listen.key_file, site.at("key_file")),
+        *schema.split_address(listen.address),
+        environment.path(listen.cert_file, where.at("cert_file")),
+        environment.path(listen.key_file, where.at("key_file")),
     )
 
 
 def read_journal(
-    written: Json, site: SourceLocation, environment: Environment
+    written: Json, where: SourceLocation, environment: Environment
 ) -> JournalSettings | None:
-    journal = _parse(JournalSection, written, site, environment)
+    journal = _parse(schema.JournalSection, written, where, environment)
     if journal is None:
         return None
     url = journal.url
@@ -58,7 +56,7 @@ def read_journal(
         try:
             read = parameters(url)
         except CannotOpen as error:
-            site.at("url").report(str(error))
+            where.at("url").report(str(error))
             return None
         environment.secrets |= {read[name] for name in _PASSWORDS if read.get(name)}
         environment.secrets |= passwords_in(url)
@@ -66,44 +64,74 @@ def read_journal(
 
 
 def read_policies(
-    written: Json, site: SourceLocation, environment: Environment
+    written: Json, where: SourceLocation, environment: Environment
 ) -> tuple[PolicySource | None, PolicySource | None]:
     """The policy and its shadow."""
-    filled = environment.fill(written, site)
+    filled = environment.fill(written, where)
     if isinstance(filled, dict):
-        for section, place in ((filled, site), (filled.get("shadow"), site.at("shadow"))):
+        for section, place in ((filled, where), (filled.get("shadow"), where.at("shadow"))):
             if isinstance(section, dict) and not environment.is_filled(place.at("server")):
                 # Leaving it out would put the built-in pack in the server's place, unnoticed.
                 section["server"] = UNKNOWN_SERVER
-    problems_before = len(site.problems)
-    policy = environment.parse(PolicySettings, filled, site)
+    problems_before = len(where.problems)
+    policy = environment.parse(schema.PolicySettings, filled, where)
     if policy is None:
-        if len(site.problems) == problems_before and not environment.need_secrets:
-            site.report("a variable that it uses is not set")
+        if len(where.problems) == problems_before and not environment.need_secrets:
+            where.report("a variable that it uses is not set")
         return None, None
-    shadow = _source(policy.shadow, site.at("shadow"), environment) if policy.shadow else None
-    return _source(policy, site, environment), shadow
+    shadow = _source(policy.shadow, where.at("shadow"), environment) if policy.shadow else None
+    return _source(policy, where, environment), shadow
 
 
 def _source(
-    source: PolicySourceSettings, site: SourceLocation, environment: Environment
+    source: schema.PolicySourceSettings, where: SourceLocation, environment: Environment
 ) -> PolicySource:
-    environment.note_secrets(source.token, site.at("token"))
+    environment.note_secrets(source.token, where.at("token"))
+    if source.server:
+        environment.note_url(source.server, where.at("server"))
     return PolicySource(
-        rego=environment.path(source.rego, site.at("rego"), is_secret=False),
-        bundle=environment.path(source.bundle, site.at("bundle"), is_secret=False),
+        rego=environment.path(source.rego, where.at("rego"), is_secret=False),
+        bundle=environment.path(source.bundle, where.at("bundle"), is_secret=False),
         server=source.server,
-        token=source.token if environment.is_filled(site.at("token")) else None,
-        token_file=environment.path(source.token_file, site.at("token_file")),
-        ca_file=environment.path(source.ca_file, site.at("ca_file")),
+        token=source.token if environment.is_filled(where.at("token")) else None,
+        token_file=environment.path(source.token_file, where.at("token_file")),
+        ca_file=environment.path(source.ca_file, where.at("ca_file")),
         timeout_ms=source.timeout,
         max_bundle_age_ms=source.max_bundle_age,
     )
 
 
 def _parse(
-    model: type[Model], written: Json, site: SourceLocation, environment: Environment
+    model: type[Model], written: Json, where: SourceLocation, environment: Environment
 ) -> Model | None:
     """Without secrets, a section that lacks a variable falls back to its defaults."""
-    settings = environment.parse(model, environment.fill(written, site), site)
-    return settings if environment.is_filled(site) else model()
+    settings = environment.parse(model, environment.fill(written, where), where)
+    return settings if environment.is_filled(where) else model()
+
+
+def read_receivers(
+    section: Json, where: SourceLocation, environment: Environment
+) -> dict[str, Receiver]:
+    """Those that can be used. The faults of the others are reported."""
+    receivers = {}
+    for name, entry in where.named_entries(section).items():
+        place = where.at(name)
+        receiver = environment.parse(Receiver, environment.fill(entry, place), place)
+        if receiver and environment.is_filled(place):
+            _note_secrets(receiver, place.at("url"), environment)
+            if receiver.ca_file and environment.need_secrets:
+                try:
+                    tls_context(environment.folder, Path(receiver.ca_file))
+                except InvalidTarget as error:
+                    place.at("ca_file").report(str(error))
+            receivers[name] = receiver
+    return receivers
+
+
+def _note_secrets(receiver: Receiver, url: SourceLocation, environment: Environment) -> None:
+    environment.note_url(receiver.url, url, name="webhook")
+    if receiver.secret:
+        environment.secrets.add(receiver.secret)
+    elif len(path := urlsplit(receiver.url).path) > 16:
+        # With no signature, knowing the URL is what lets one post.
+        environment.secrets |= environment.secrets_at(url.location, receiver.url, lambda _: {path})

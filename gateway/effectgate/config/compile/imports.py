@@ -9,13 +9,12 @@ unusable is left out with a warning, so that the rest of the file still loads.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 from effectgate.config.compile.tools import FOR_MUTATIONS, RESERVED_PREFIX
 from effectgate.config.errors import ConfigError, Problem, suggestion
 from effectgate.config.expressions.templates import literal
-from effectgate.config.plans.arguments import compile_schema
+from effectgate.config.plans.arguments import schema_fault
 from effectgate.config.plans.compiled import Target
 from effectgate.config.plans.pinned_schemas import input_schema
 from effectgate.config.schema.section import NAME_RULE, is_name
@@ -23,7 +22,6 @@ from effectgate.config.schema.settings import ImportSettings
 from effectgate.config.schema.tools import CallSettings, StepKeys, ToolSettings
 from effectgate.config.source.location import SourceLocation
 from effectgate.config.source.lock_file import LOCK_AGAIN, Definitions, hints, lock_path, read_lock
-from effectgate.config.source.yaml_file import YamlFile
 from effectgate_adapters import Json
 
 _NOT_FOR_READS = {*FOR_MUTATIONS, "validation", "reconcile", "resource"}
@@ -36,7 +34,7 @@ class Entry:
     """A tool to be built. Without settings it is broken, and has been reported."""
 
     settings: ToolSettings | None
-    site: SourceLocation
+    where: SourceLocation
     imported_from: str | None = None
     definition: Json | None = None
 
@@ -44,7 +42,7 @@ class Entry:
 @dataclass(frozen=True, slots=True)
 class _Offer:
     source: ImportSettings
-    site: SourceLocation
+    where: SourceLocation
     definition: Json
 
 
@@ -54,26 +52,23 @@ def why_unusable(name: str, definition: Json, has_own_schema: bool = False) -> s
         return f"its name {NAME_RULE}"
     if name.startswith(RESERVED_PREFIX):
         return f"its name starts with {RESERVED_PREFIX}, so it needs a `prefix`"
-    site = SourceLocation(YamlFile.unwritten(Path()), ("inputSchema",))
-    if not has_own_schema:
-        compile_schema(input_schema(definition), site)
-    cure = "to offer it, give it an `input_schema` under `tools`"
-    return f"{site.problems[0].cause}; {cure}" if site.problems else None
+    fault = None if has_own_schema else schema_fault(input_schema(definition), "inputSchema")
+    return fault and f"{fault}; to offer it, give it an `input_schema` under `tools`"
 
 
-def read_imports(written: Json, site: SourceLocation) -> list[ImportSettings | None]:
+def read_imports(written: Json, where: SourceLocation) -> list[ImportSettings | None]:
     """One that is None is broken, and has been reported."""
     if not isinstance(written, list):
-        site.report("must be a list of {target, service}")
+        where.report("must be a list of {target, service}")
         return [None]
-    return [site.at(index).parse(ImportSettings, each) for index, each in enumerate(written)]
+    return [where.at(index).parse(ImportSettings, each) for index, each in enumerate(written)]
 
 
-def is_importable(name: str, targets: Mapping[str, Target | None], site: SourceLocation) -> bool:
+def is_importable(name: str, targets: Mapping[str, Target | None], where: SourceLocation) -> bool:
     if name not in targets:
-        site.report(f"no target is named `{name}`{suggestion(name, targets)}")
+        where.report(f"no target is named `{name}`{suggestion(name, targets)}")
     elif (target := targets[name]) and target.adapter != "mcp":
-        site.report(f"only an `mcp` target lists its tools, and `{name}` is `{target.adapter}`")
+        where.report(f"only an `mcp` target lists its tools, and `{name}` is `{target.adapter}`")
     else:
         return target is not None
     return False
@@ -93,11 +88,11 @@ def with_imports(
         layers = (offer.source.defaults, declared.get(name))
         has_own_schema = any(each and "input_schema" in each.model_fields_set for each in layers)
         if why := why_unusable(name, offer.definition, has_own_schema):
-            left_out[name] = offer.site.problem(f"the tool {name[:80]!a} is left out: {why}")
+            left_out[name] = offer.where.problem(f"the tool {name[:80]!a} is left out: {why}")
         elif (first := offers.setdefault(name, offer)) is not offer:
-            offer.site.report(
+            offer.where.report(
                 f"`{name}` comes from both `{first.source.target}` (line "
-                f"{root.file.line_of(first.site.location)}) and `{offer.source.target}`; "
+                f"{root.file.line_of(first.where.location)}) and `{offer.source.target}`; "
                 "give one a `prefix`, or narrow its `include`"
             )
     sources = [each and targets.get(each.target) for each in imports]
@@ -105,17 +100,17 @@ def with_imports(
     entries = {}
     for name, offer in offers.items():
         own = declared.get(name, ToolSettings())
-        site = root.at("tools", name) if name in declared else offer.site
-        entries[name] = _imported(name, offer, own, site) if own else Entry(None, site)
+        where = root.at("tools", name) if name in declared else offer.where
+        entries[name] = _imported(name, offer, own, where) if own else Entry(None, where)
     for name, own in declared.items():
         if name in offers or name in left_out:
             continue
-        site = root.at("tools", name)
+        where = root.at("tools", name)
         only_adds = bool(imports and own and own.call is None and own.steps is None)
         if only_adds and is_whole:
             near = suggestion(name, offers)
-            site.report(f"needs `call`, or `steps`: no imported tool has this name{near}")
-        entries[name] = Entry(None if only_adds else own, site)
+            where.report(f"needs `call`, or `steps`: no imported tool has this name{near}")
+        entries[name] = Entry(None if only_adds else own, where)
     return entries, list(left_out.values())
 
 
@@ -124,7 +119,7 @@ def likely_reads(entries: Mapping[str, Entry]) -> Iterator[Problem]:
     for name, entry in entries.items():
         is_unsaid = entry.settings and "kind" not in entry.settings.model_fields_set
         if is_unsaid and entry.definition and hints(entry.definition, "readOnlyHint"):
-            yield replace(entry.site, about="").problem(
+            yield replace(entry.where, about="").problem(
                 f"the server calls `{name}` read-only, but it is a mutation until you give it "
                 "`kind: hinted_read` under `tools`, or `kind: read` if you have checked that"
             )
@@ -140,22 +135,22 @@ def _offers(
         root.problems.extend(error.problems)
         return
     for index, source in enumerate(imports):
-        site = root.at("tools_from", index)
-        if source is None or not is_importable(source.target, targets, site.at("target")):
+        where = root.at("tools_from", index)
+        if source is None or not is_importable(source.target, targets, where.at("target")):
             continue
         if source.target not in lock:
-            site.report(f"the tools of `{source.target}` are not in {path.name}; {LOCK_AGAIN}")
+            where.report(f"the tools of `{source.target}` are not in {path.name}; {LOCK_AGAIN}")
             continue
-        for definition in _included(source, lock[source.target], site.at("include")):
-            yield source.prefix + definition["name"], _Offer(source, site, definition)
+        for definition in _included(source, lock[source.target], where.at("include")):
+            yield source.prefix + definition["name"], _Offer(source, where, definition)
 
 
-def _included(source: ImportSettings, pinned: Definitions, site: SourceLocation) -> list[Json]:
+def _included(source: ImportSettings, pinned: Definitions, where: SourceLocation) -> list[Json]:
     chosen = set()
     for index, pattern in enumerate(source.include):
         matches = {name for name in pinned if fnmatchcase(name, pattern)}
         if not matches and pattern != "*":
-            site.at(index).report(
+            where.at(index).report(
                 f"`{pattern}` matches no pinned tool of `{source.target}`"
                 f"{suggestion(pattern, pinned)}; if it is new, {LOCK_AGAIN}"
             )
@@ -163,7 +158,7 @@ def _included(source: ImportSettings, pinned: Definitions, site: SourceLocation)
     return [definition for name, definition in pinned.items() if name in chosen]
 
 
-def _imported(name: str, offer: _Offer, own: ToolSettings, site: SourceLocation) -> Entry:
+def _imported(name: str, offer: _Offer, own: ToolSettings, where: SourceLocation) -> Entry:
     source, definition = offer.source, offer.definition
     given, defaults = _given(own), _given(source.defaults)
     call = CallSettings.model_validate(
@@ -184,17 +179,17 @@ def _imported(name: str, offer: _Offer, own: ToolSettings, site: SourceLocation)
         keys["call"] = call.model_copy(update=chosen.model_extra)
 
     about = f" (for the tool `{name}`)"
-    imported = replace(offer.site, about=about)
+    imported = replace(offer.where, about=about)
     origins = {
         **dict.fromkeys(_PINNED_KEYS, replace(imported, about=f"{about[:-1]}, as it is pinned)")),
-        "service": offer.site,
+        "service": offer.where,
         **dict.fromkeys(defaults, imported.at("defaults")),
-        **dict.fromkeys(given, site),
+        **dict.fromkeys(given, where),
     }
-    place = replace(imported if site is offer.site else site, origins=origins)
+    place = replace(imported if where is offer.where else where, origins=origins)
     settings = ToolSettings().model_copy(update=keys)
     if settings.kind == "mutation" and settings.validation is None:
-        offer.site.report(
+        offer.where.report(
             "imported tools are mutations, which must declare `validation`: add "
             "`defaults: {validation: none}`, or give each one probes or `kind: read` under `tools`"
         )

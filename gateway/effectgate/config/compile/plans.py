@@ -1,6 +1,7 @@
-"""From a tool as it is written to the document of its plan, checking each part on the way.
+"""Compiles the settings of a tool or a task kind into the document of its plan, and checks them.
 
-Every shorthand and default is spelt out here, so two ways of writing a tool give one document.
+Every shorthand is spelt out, so two ways of writing a tool give one document. Only keys that need
+a check or a conversion are named here: `Part.document_of` copies the others.
 """
 
 import json
@@ -8,23 +9,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from effectgate.config.compile.calls import CallDrafter
+from effectgate.config.compile.calls import CallCompiler
 from effectgate.config.compile.visibility import Visibility, names
 from effectgate.config.expressions.templates import trimmed
+from effectgate.config.plans import plan
 from effectgate.config.plans.arguments import ArgumentSchema
 from effectgate.config.plans.compiled import Target
-from effectgate.config.plans.plan import FORMAT, Plan, Retry
-from effectgate.config.schema.tools import (
-    CallSettings,
-    PreReadSettings,
-    ProbeSettings,
-    ReconcileSettings,
-    ResendSettings,
-    StepKeys,
-    StepSettings,
-    ToolSettings,
-    ValidationSettings,
-)
+from effectgate.config.schema import tools as schema
+from effectgate.config.schema.task_kinds import TaskKindSettings, TaskProbeSettings
 from effectgate.config.source.location import SourceLocation
 from effectgate.durations import format_duration
 
@@ -33,208 +25,196 @@ Document = dict[str, Any]
 _NUMBERS = ("INT", "UINT", "DOUBLE", "DYN")
 
 
-class PlanDrafter:
+class PlanCompiler:
     def __init__(
         self,
         name: str,
-        tool: ToolSettings,
-        site: SourceLocation,
+        settings: schema.ToolSettings | TaskKindSettings,
+        where: SourceLocation,
         arguments: ArgumentSchema | None,
         targets: Mapping[str, Target | None],
     ) -> None:
-        self._name, self._tool, self._site = name, tool, site
-        self._admission = Visibility(
-            {"args": None, "operation": names(["tenant", "subject"])}, arguments
-        )
-        self._kind = "read" if tool.kind == "read" else "mutation"
-        self.calls = CallDrafter(name, self._kind, targets, self._admission)
-        self.visible = self._admission.seeing(operation=names(["id", "tenant", "subject"]))
-        """What a call may read. It grows as pre-reads and steps are drafted."""
+        self._name, self._where = name, where
+        identity = names(["id", "tenant", "subject"])
+        if isinstance(settings, TaskKindSettings):
+            # A task kind's plan is that of a read with no steps. It may have probes all the same.
+            shared = {
+                key: getattr(settings, key) for key in ("input_schema", "before", "validation")
+            }
+            self._tool = schema.ToolSettings(kind="read").model_copy(update={**shared, "steps": []})
+            self._admission = self.visible = Visibility({"args": None, "task": identity}, arguments)
+            kind = "mutation"
+        else:
+            self._tool, kind = settings, "read" if settings.kind == "read" else "mutation"
+            caller = names(["tenant", "subject"])
+            self._admission = Visibility({"args": None, "operation": caller}, arguments)
+            self.visible = self._admission.seeing(operation=identity)
+            """What a call may read. It grows as pre-reads and steps are compiled."""
+        self.calls = CallCompiler(name, kind, targets, self._admission)
 
     def document(self) -> Document:
-        """It is fit for use only if no problem was reported, and `calls.is_complete`."""
-        tool, site = self._tool, self._site
-        before, self.visible = draft_before(
-            tool.before, site.at("before"), self.calls, self.visible
-        )
+        """The result is usable only if no problem was reported and `calls.is_complete`."""
+        tool, where = self._tool, self._where
+        _check_unique(tool.before, where.at("before"))
+        before = [self._pre_read(each, where.at("before", n)) for n, each in enumerate(tool.before)]
         without_results = self.visible
         steps = self._steps()
         validation = None
-        if isinstance(tool.validation, ValidationSettings):
-            validation = self._validation(tool.validation, site.at("validation"), without_results)
-        return {
-            "format": FORMAT,
-            "kind": self._kind,
-            "hinted_read": tool.kind == "hinted_read" or None,
-            "service": tool.service or self._name,
-            "input_schema": tool.input_schema,
-            "resource": self._key(tool.resource, site.at("resource")),
-            "effect_key": self._key(tool.effect_key, site.at("effect_key")),
-            "cost": self._cost(),
-            "retry": asdict(self._retry()),
-            "before": before,
-            "steps": steps,
-            "validation": validation,
-            "targets": {name: asdict(target.pin) for name, target in self.calls.used.items()},
-        }
+        if isinstance(tool.validation, schema.ValidationSettings):
+            validation = self._validation(tool.validation, where.at("validation"), without_results)
+        return plan.Plan.document_of(
+            tool,
+            format=plan.FORMAT,
+            kind="read" if tool.kind == "read" else "mutation",
+            hinted_read=tool.kind == "hinted_read",
+            service=tool.service or self._name,
+            resource=self._key(tool.resource, where.at("resource")),
+            effect_key=self._key(tool.effect_key, where.at("effect_key")),
+            cost=self._cost(),
+            retry=self._retry(),
+            before=before,
+            steps=steps,
+            validation=validation,
+            targets={name: asdict(target.pin) for name, target in self.calls.used.items()},
+        )
 
-    def _key(self, text: str | None, site: SourceLocation) -> str | None:
-        template = None if text is None else self._admission.template(text, site)
+    def _key(self, text: str | None, where: SourceLocation) -> str | None:
+        template = None if text is None else self._admission.template(text, where)
         if text is None or template is None:
             return None
         if not template.expressions and "args." in text:
-            site.report("this is fixed text; to use an argument, write ${args.NAME}")
+            where.report("this is fixed text; to use an argument, write ${args.NAME}")
         return trimmed(text)
 
     def _cost(self) -> int | float | str:
-        cost, site = self._tool.cost, self._site.at("cost")
-        template = self._admission.template(cost, site) if isinstance(cost, str) else None
+        cost, where = self._tool.cost, self._where.at("cost")
+        template = self._admission.template(cost, where) if isinstance(cost, str) else None
         if template and not (template.is_whole and template.expressions[0].type_name in _NUMBERS):
-            site.report("must be a number, or one ${...} that gives a number")
+            where.report("must be a number, or one ${...} that gives a number")
         return cost
 
-    def _retry(self) -> Retry:
+    def _retry(self) -> Document:
         retry = self._tool.retry
         if retry.backoff > retry.max_backoff and "max_backoff" in retry.model_fields_set:
-            self._site.at("retry", "max_backoff").report("is shorter than backoff")
-        longest_ms = max(retry.backoff, retry.max_backoff)
-        return Retry(retry.attempts, retry.backoff, longest_ms, retry.deadline)
+            self._where.at("retry", "max_backoff").report("is shorter than backoff; raise it")
+        return plan.Retry.document_of(retry, max_backoff_ms=max(retry.backoff, retry.max_backoff))
+
+    def _pre_read(self, read: schema.PreReadSettings, where: SourceLocation) -> Document:
+        request = self.calls.read(read, where, self.visible)
+        response = self.calls.response(read.call)
+        judging = self.visible.seeing(response=response)
+        require = judging.condition(read.require, where.at("require"), is_evidence=False)
+        self.visible = self.visible.adding("before", read.name, response)
+        return plan.PreRead.document_of(read, **request, require=require)
 
     def _steps(self) -> list[Document]:
-        tool, site = self._tool, self._site
+        tool, where = self._tool, self._where
         if tool.steps is None:
             if tool.call is None:
-                site.report("needs `call`, or `steps`")
+                where.report("needs `call`, or `steps`")
                 return []
-            return [self._step("main", tool.call, tool, site)]
-        for key in tool.model_fields_set & {"call", *StepKeys.model_fields}:
-            site.at(key).report("cannot be beside `steps`; move it into a step")
-        _check_unique(tool.steps, site.at("steps"))
+            return [self._step("main", tool.call, tool, where)]
+        for key in tool.model_fields_set & {"call", *schema.StepKeys.model_fields}:
+            where.at(key).report("cannot be beside `steps`; move it into a step")
+        _check_unique(tool.steps, where.at("steps"))
         return [
-            self._step(step.name, step.call, step, site.at("steps", index))
+            self._step(step.name, step.call, step, where.at("steps", index))
             for index, step in enumerate(tool.steps)
         ]
 
     def _step(
-        self, name: str, call: CallSettings, step: StepKeys, site: SourceLocation
+        self, name: str, call: schema.CallSettings, step: schema.StepKeys, where: SourceLocation
     ) -> Document:
+        tool, targets = self._tool, self.calls.targets(call)
         visible = self.visible.seeing(step=names(["key"]))
         judging = visible.seeing(response=self.calls.response(call))
         self.visible = self.visible.adding("steps", name, names(["result"]))
-        within_ms = step.resend.within if isinstance(step.resend, ResendSettings) else None
+        within_ms = step.resend.within if isinstance(step.resend, schema.ResendSettings) else None
         if within_ms is not None and within_ms <= step.timeout:
-            site.at("resend", "within").report(
+            where.at("resend", "within").report(
                 f"must be longer than the step's timeout ({format_duration(step.timeout)}), "
                 "or no resend could ever be made in time"
             )
-        if step.resend != "never" and self._tool.kind == "hinted_read":
-            site.at("resend").report("cannot be given: a hinted read is never sent again")
-        if step.reconcile and self._tool.kind != "mutation":
-            site.at("reconcile").report("is for mutations; a read has no effect to look for")
-        own = judging.condition(step.rejected_when, site.at("rejected_when"))
-        rejections = {each.name: own or each.rejected_when for each in self.calls.targets(call)}
-        closing = {
-            each.name
-            for each in self.calls.targets(call)
-            if self._tool.kind == "mutation" and (self._tool.on_error or each.on_error) == "close"
-        }
-        return {
-            "name": name,
-            "call": self.calls.call(call, site.at("call"), visible, is_step=True),
-            "timeout_ms": step.timeout,
-            "applied_when": judging.condition(
-                step.applied_when, site.at("applied_when"), is_evidence=False
+        if step.resend != "never" and tool.kind == "hinted_read":
+            where.at("resend").report("cannot be given: a hinted read is never sent again")
+        if step.reconcile and tool.kind != "mutation":
+            where.at("reconcile").report("is for mutations; a read has no effect to look for")
+        own = judging.condition(step.rejected_when, where.at("rejected_when"))
+        closing = {each.name for each in targets if (tool.on_error or each.on_error) == "close"}
+        return plan.Step.document_of(
+            step,
+            name=name,
+            call=self.calls.call(call, where.at("call"), visible, is_step=True),
+            applied_when=judging.condition(
+                step.applied_when, where.at("applied_when"), is_evidence=False
             ),
-            "rejections": {target: source for target, source in rejections.items() if source},
-            "closes_on_error": sorted(closing) or None,
-            "result": judging.expression(step.result, site.at("result")),
-            "resend": step.resend if within_ms is None else "within",
-            "resend_within_ms": within_ms,
-            "reconcile": step.reconcile
-            and self._reconcile(step.reconcile, site.at("reconcile"), visible),
-        }
+            rejections={each.name: text for each in targets if (text := own or each.rejected_when)},
+            closes_on_error=sorted(closing) if closing and tool.kind == "mutation" else None,
+            result=judging.expression(step.result, where.at("result")),
+            resend=step.resend if within_ms is None else "within",
+            resend_within_ms=within_ms,
+            reconcile=step.reconcile
+            and self._lookup(step.reconcile, where.at("reconcile"), visible),
+        )
 
-    def _reconcile(
-        self, lookup: ReconcileSettings, site: SourceLocation, visible: Visibility
+    def _lookup(
+        self, lookup: schema.ReconcileSettings, where: SourceLocation, visible: Visibility
     ) -> Document:
         judging = visible.seeing(response=self.calls.response(lookup.call))
-        return {
-            **self.calls.read(lookup, site, visible),
-            "applied_when": judging.condition(lookup.applied_when, site.at("applied_when")),
-            "result": judging.expression(lookup.result, site.at("result")),
-            "absent_when": judging.condition(lookup.absent_when, site.at("absent_when")),
-            "absent_after_ms": lookup.absent_after,
-        }
+        return plan.Reconcile.document_of(
+            lookup,
+            **self.calls.read(lookup, where, visible),
+            applied_when=judging.condition(lookup.applied_when, where.at("applied_when")),
+            result=judging.expression(lookup.result, where.at("result")),
+            absent_when=judging.condition(lookup.absent_when, where.at("absent_when")),
+        )
 
     def _validation(
-        self, settings: ValidationSettings, site: SourceLocation, blind: Visibility
+        self, settings: schema.ValidationSettings, where: SourceLocation, blind: Visibility
     ) -> Document:
+        if settings.hold_for >= settings.within:
+            within = format_duration(settings.within)
+            where.at("hold_for").report(f"must be shorter than `within` ({within})")
+        elif settings.hold_for and settings.attempts == 1:
+            where.at("hold_for").report("needs more than the one round that `attempts` allows")
+        _check_unique(settings.probes, where.at("probes"))
         probes = [
-            draft_probe(probe, site.at("probes", index), self.calls, self.visible, blind)
+            self._probe(probe, where.at("probes", index), blind)
             for index, probe in enumerate(settings.probes)
         ]
-        return draft_validation(settings, site, probes)
+        return plan.Validation.document_of(settings, attempts=settings.rounds, probes=probes)
+
+    def _probe(
+        self, probe: schema.ProbeSettings, where: SourceLocation, blind: Visibility
+    ) -> Document:
+        """A probe's call may read the steps' results. Its conditions see only what is `blind`."""
+        visible, for_each = self.visible, None
+        if isinstance(probe, TaskProbeSettings) and probe.for_each is not None:
+            text, place = probe.for_each.strip(), where.at("for_each")
+            listing = visible.template(text if "${" in text else f"${{{text}}}", place)
+            if listing and listing.is_whole:
+                for_each = listing.expressions[0].source
+            elif listing:
+                place.report("must be one ${...} that gives a list")
+            visible, blind = visible.seeing(item=None), blind.seeing(item=None)
+        judging = blind.seeing(response=self.calls.response(probe.call))
+        return plan.Probe.document_of(
+            probe,
+            **self.calls.read(probe, where, visible),
+            expect=judging.condition(probe.expect, where.at("expect")),
+            fail_when=judging.condition(probe.fail_when, where.at("fail_when")),
+            for_each=for_each,
+        )
 
 
-def plan_of(document: Document) -> Plan:
-    return Plan.from_document(json.dumps(document, separators=(",", ":")))
-
-
-def draft_before(
-    reads: Sequence[PreReadSettings], site: SourceLocation, calls: CallDrafter, visible: Visibility
-) -> tuple[list[Document], Visibility]:
-    """The pre-reads, and what can be seen after them."""
-    _check_unique(reads, site)
-    documents = []
-    for index, read in enumerate(reads):
-        document = calls.read(read, site.at(index), visible)
-        response = calls.response(read.call)
-        judging = visible.seeing(response=response)
-        require = judging.condition(read.require, site.at(index, "require"), is_evidence=False)
-        visible = visible.adding("before", read.name, response)
-        documents.append({**document, "name": read.name, "require": require})
-    return documents, visible
-
-
-def draft_validation(
-    settings: ValidationSettings, site: SourceLocation, probes: list[Document]
-) -> Document:
-    if settings.hold_for >= settings.within:
-        within = format_duration(settings.within)
-        site.at("hold_for").report(f"must be shorter than `within` ({within})")
-    elif settings.hold_for and settings.attempts == 1:
-        site.at("hold_for").report("needs more than the one round that `attempts` allows")
-    _check_unique(settings.probes, site.at("probes"))
-    return {
-        "within_ms": settings.within,
-        "interval_ms": settings.interval,
-        "attempts": settings.attempts,
-        "hold_for_ms": settings.hold_for,
-        "probes": probes,
-    }
-
-
-def draft_probe(
-    probe: ProbeSettings,
-    site: SourceLocation,
-    calls: CallDrafter,
-    visible: Visibility,
-    blind: Visibility,
-) -> Document:
-    """Its call sees what is `visible`, and its conditions only what is `blind`."""
-    judging = blind.seeing(response=calls.response(probe.call))
-    return {
-        **calls.read(probe, site, visible),
-        "name": probe.name,
-        "expect": judging.condition(probe.expect, site.at("expect")),
-        "fail_when": judging.condition(probe.fail_when, site.at("fail_when")),
-        "scope": probe.scope,
-    }
+def plan_of(document: Document) -> plan.Plan:
+    return plan.Plan.from_document(json.dumps(document, separators=(",", ":")))
 
 
 def _check_unique(
-    entries: Sequence[PreReadSettings | StepSettings | ProbeSettings], site: SourceLocation
+    entries: Sequence[schema.PreReadSettings | schema.StepSettings | schema.ProbeSettings],
+    where: SourceLocation,
 ) -> None:
     for index, entry in enumerate(entries):
         if any(entry.name == earlier.name for earlier in entries[:index]):
-            site.at(index, "name").report(f"`{entry.name}` is already used above")
+            where.at(index, "name").report(f"`{entry.name}` is already used above")

@@ -25,15 +25,15 @@ UNKNOWN_ADDRESS = "unknown"
 
 
 def build_target(
-    name: str, target: TargetSettings, site: SourceLocation, environment: Environment
+    name: str, target: TargetSettings, where: SourceLocation, environment: Environment
 ) -> Target | None:
     """None once its problems are reported."""
-    found = _adapter(target, site)
+    found = _adapter(target, where)
     if found is None:
         return None
     adapter, kind = found
-    place = site.at(adapter)
-    problems_before = len(site.problems)
+    place = where.at(adapter)
+    problems_before = len(where.problems)
     written = (target.model_extra or {})[adapter]
     filled = environment.fill({} if written is None else written, place)
     for location, leaf in leaves(written):
@@ -51,8 +51,8 @@ def build_target(
             "step": names(["key"]),
         }
     )
-    rejected_when = judging.condition(target.rejected_when, site.at("rejected_when"))
-    account = environment.fill(target.account, site.at("account"))
+    rejected_when = judging.condition(target.rejected_when, where.at("rejected_when"))
+    account = environment.fill(target.account, where.at("account"))
     if not isinstance(filled, dict):
         return None
     for key, value in filled.items():
@@ -71,15 +71,15 @@ def build_target(
                 kind, settings, set(), _host_secrets(filled, place, environment.with_all_secret())
             ),
         }
-    elif len(site.problems) == problems_before or not environment.is_filled(place):
+    elif len(where.problems) == problems_before or not environment.is_filled(place):
         # Tools are still checked against it. It is never opened: either the load fails, or
         # it was asked to do without secrets.
         settings, address = kind.settings.model_construct(), UNKNOWN_ADDRESS
         spellings = set()
     else:
         return None
-    line = site.file.line_of(site.location)
-    accounts = [None] if account is None else _accounts(str(account), site, environment)
+    line = where.file.line_of(where.location)
+    accounts = [None] if account is None else _accounts(str(account), where, environment)
     return Target(
         name,
         adapter,
@@ -98,14 +98,14 @@ def build_target(
 
 
 def _embedded_secrets(
-    filled: Json, kind: AdapterKind, site: SourceLocation, environment: Environment
+    filled: Json, kind: AdapterKind, where: SourceLocation, environment: Environment
 ) -> tuple[set[str], set[str]]:
     """The credentials in settings not meant for any: those named as such, and all of them."""
     named: set[str] = set()
     found: set[str] = set()
     before = ""
     for location, leaf in leaves(filled):
-        place, text = site.at(*location), str(leaf)
+        place, text = where.at(*location), str(leaf)
         if location and location[0] not in kind.secret_keys and environment.is_filled(place):
             secrets = partial(environment.secrets_at, place.location, text)
             named |= secrets(named_credentials)
@@ -118,7 +118,7 @@ def _embedded_secrets(
 
 
 def _signs_in(
-    filled: Json, kind: AdapterKind, site: SourceLocation, environment: Environment
+    filled: Json, kind: AdapterKind, where: SourceLocation, environment: Environment
 ) -> bool:
     """Whether a setting that is meant for a credential holds one."""
     for location, leaf in leaves(filled):
@@ -126,29 +126,29 @@ def _signs_in(
             return True
         if location and location[0] in kind.secret_keys:
             find = partial(credentials_in, str(location[-1]), str(leaf))
-            if environment.secrets_at(site.at(*location).location, str(leaf), find):
+            if environment.secrets_at(where.at(*location).location, str(leaf), find):
                 return True
     return False
 
 
-def _host_secrets(filled: Json, site: SourceLocation, environment: Environment) -> set[str]:
+def _host_secrets(filled: Json, where: SourceLocation, environment: Environment) -> set[str]:
     """Where a target asks for no credential, knowing its host is what lets a caller in."""
-    url, place = filled.get("url") if isinstance(filled, dict) else None, site.at("url")
+    url, place = filled.get("url") if isinstance(filled, dict) else None, where.at("url")
     if not (isinstance(url, str) and environment.is_filled(place)):
         return set()
     return environment.secrets_at(place.location, url, lambda _: generated_host_labels(url))
 
 
-def _accounts(account: str, site: SourceLocation, environment: Environment) -> list[str | None]:
+def _accounts(account: str, where: SourceLocation, environment: Environment) -> list[str | None]:
     """The label as it is stored, then as it may have been stored before."""
-    location = site.at("account").location
+    location = where.at("account").location
     named = environment.secrets_at(location, account, named_credentials)
     environment.secrets |= named
     marked = named_credentials(environment.variables_at(location))
     return [stored_account(account, named), stored_account(account, marked), account]
 
 
-def _adapter(target: TargetSettings, site: SourceLocation) -> tuple[str, AdapterKind] | None:
+def _adapter(target: TargetSettings, where: SourceLocation) -> tuple[str, AdapterKind] | None:
     keys = list(target.model_extra or {})
     kinds = {}
     for key in keys:
@@ -156,9 +156,9 @@ def _adapter(target: TargetSettings, site: SourceLocation) -> tuple[str, Adapter
             kinds[key] = adapter_kind(key)
         except KeyError:
             near = suggestion(key, [*adapter_names(), *TargetSettings.model_fields])
-            site.at(key).report(f"unknown key, and no adapter has this name{near}")
+            where.at(key).report(f"unknown key, and no adapter has this name{near}")
     if len(kinds) > 1:
-        site.report(f"has two adapters, {' and '.join(kinds)}; make it two targets")
+        where.report(f"has two adapters, {' and '.join(kinds)}; make it two targets")
     elif not keys:
-        site.report(f"needs a key that names its adapter: {', '.join(adapter_names())}")
+        where.report(f"needs a key that names its adapter: {', '.join(adapter_names())}")
     return next(iter(kinds.items())) if len(kinds) == 1 else None

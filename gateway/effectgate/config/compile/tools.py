@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from effectgate.config.compile.plans import PlanDrafter, plan_of
+from effectgate.config.compile.plans import PlanCompiler, plan_of
 from effectgate.config.errors import suggestion
 from effectgate.config.expressions.cel import InvalidExpression
 from effectgate.config.expressions.origins import reads_arguments, references_of
@@ -25,28 +25,30 @@ FOR_MUTATIONS = {
 
 
 def build_tool(
-    name: str, settings: ToolSettings, site: SourceLocation, targets: Mapping[str, Target | None]
+    name: str, settings: ToolSettings, where: SourceLocation, targets: Mapping[str, Target | None]
 ) -> Tool | None:
     """None once its problems, or those of a target it uses, are reported."""
-    problems_before = len(site.problems)
+    problems_before = len(where.problems)
     if name.startswith(RESERVED_PREFIX):
-        site.report(f"names that start with {RESERVED_PREFIX} are kept for the gateway's own tools")
-    _check_kind(settings, site)
-    arguments = compile_schema(settings.input_schema, site.at("input_schema"))
-    drafter = PlanDrafter(name, settings, site, arguments, targets)
-    document = drafter.document()
+        where.report(
+            f"names that start with {RESERVED_PREFIX} are kept for the gateway's own tools"
+        )
+    _check_kind(settings, where)
+    arguments = compile_schema(settings.input_schema, where.at("input_schema"))
+    compiler = PlanCompiler(name, settings, where, arguments, targets)
+    document = compiler.document()
     undo = settings.compensate
     for location, leaf in leaves(undo.arguments if undo else {}):
         if isinstance(leaf, str):
-            drafter.visible.template(leaf, site.at("compensate", "arguments", *location))
+            compiler.visible.template(leaf, where.at("compensate", "arguments", *location))
     if arguments is not None:
-        _check_redact(settings.redact, document["resource"], arguments, site)
+        _check_redact(settings.redact, document["resource"], arguments, where)
     previous_effect_key = None
     try:
         previous_effect_key = trimmed(settings.effect_key_changed_from or "") or None
     except InvalidExpression as error:
-        site.at("effect_key_changed_from").report(str(error))
-    if arguments is None or len(site.problems) > problems_before or not drafter.calls.is_complete:
+        where.at("effect_key_changed_from").report(str(error))
+    if arguments is None or len(where.problems) > problems_before or not compiler.calls.is_complete:
         return None
     return Tool(
         name=name,
@@ -75,42 +77,42 @@ def _compensation(undo: CompensateSettings) -> Compensation:
 
 
 def check_compensation(
-    settings: ToolSettings, site: SourceLocation, tools: Mapping[str, Tool | None]
+    settings: ToolSettings, where: SourceLocation, tools: Mapping[str, Tool | None]
 ) -> None:
     """A compensation is needed when things have gone wrong, which is too late to find a typo."""
     if settings.compensate is None:
         return
     name, given = settings.compensate.tool, settings.compensate.arguments
-    site = site.at("compensate")
+    where = where.at("compensate")
     if name not in tools:
-        site.at("tool").report(f"no tool is named `{name}`{suggestion(name, tools)}")
+        where.at("tool").report(f"no tool is named `{name}`{suggestion(name, tools)}")
     elif (tool := tools[name]) and (tool.plan.kind == "read" or tool.plan.hinted_read):
-        site.at("tool").report(f"`{name}` is a read, which undoes nothing")
+        where.at("tool").report(f"`{name}` is a read, which undoes nothing")
     elif tool:
         for key in given:
             if fault := tool.argument_schema.undeclared((key,)):
-                site.at("arguments", key).report(f"for `{name}`, {fault}")
+                where.at("arguments", key).report(f"for `{name}`, {fault}")
         if missing := [key for key in tool.input_schema.get("required", ()) if key not in given]:
-            site.at("arguments").report(f"`{name}` also requires {', '.join(missing)}")
+            where.at("arguments").report(f"`{name}` also requires {', '.join(missing)}")
 
 
-def _check_kind(settings: ToolSettings, site: SourceLocation) -> None:
+def _check_kind(settings: ToolSettings, where: SourceLocation) -> None:
     if settings.kind == "mutation":
         if settings.validation is None:
-            site.report("a mutation must declare `validation`: probes, or the word `none`")
+            where.report("a mutation must declare `validation`: probes, or the word `none`")
         return
     given = {key for key in settings.model_fields_set if getattr(settings, key) is not None}
     if settings.validation not in (None, "none"):
-        site.at("validation").report("is for mutations; a read has no effect to verify")
+        where.at("validation").report("is for mutations; a read has no effect to verify")
     for key in given & FOR_MUTATIONS:
-        site.at(key).report(f"is for mutations, and this tool is `kind: {settings.kind}`")
+        where.at(key).report(f"is for mutations, and this tool is `kind: {settings.kind}`")
 
 
 def _check_redact(
-    paths: list[str], resource: str | None, arguments: ArgumentSchema, site: SourceLocation
+    paths: list[str], resource: str | None, arguments: ArgumentSchema, where: SourceLocation
 ) -> None:
     for index, text in enumerate(paths):
-        path, place = tuple(text.split(".")), site.at("redact", index)
+        path, place = tuple(text.split(".")), where.at("redact", index)
         if "" in path or "[" in text or "${" in text:
             place.report("must be keys joined by dots, such as card.number")
         elif fault := arguments.undeclared_key(path):

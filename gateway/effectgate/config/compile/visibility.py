@@ -41,48 +41,48 @@ class Visibility:
     def adding(self, variable: str, name: str, shape: Shape) -> Self:
         return self.seeing(**{variable: {**(self.variables.get(variable) or {}), name: shape}})
 
-    def expression(self, source: str | None, site: SourceLocation) -> str | None:
+    def expression(self, source: str | None, where: SourceLocation) -> str | None:
         """Check a bare expression, and give it back for the plan."""
         if source is not None:
-            self._compiled(source, site)
+            self._compiled(source, where)
         return source and source.strip()
 
     def condition(
-        self, source: str | None, site: SourceLocation, *, is_evidence: bool = True
+        self, source: str | None, where: SourceLocation, *, is_evidence: bool = True
     ) -> str | None:
         """The same, for a condition. One that is taken as evidence must look at the reply."""
-        expression = None if source is None else self._compiled(source, site)
+        expression = None if source is None else self._compiled(source, where)
         if expression is not None:
             variables = {reference[0] for reference in expression.syntax.references}
             if expression.type_name not in ("BOOL", "DYN"):
-                site.report(f"must give true or false, not {expression.type_name.lower()}")
+                where.report(f"must give true or false, not {expression.type_name.lower()}")
             elif is_evidence and "response" not in variables:
-                site.report("must use `response`: without it, nothing about the target is checked")
+                where.report("must use `response`: without it, nothing about the target is checked")
         return source and source.strip()
 
-    def template(self, text: str, site: SourceLocation) -> Template | None:
+    def template(self, text: str, where: SourceLocation) -> Template | None:
         try:
             template = compile_template(text)
         except InvalidExpression as error:
-            site.report(str(error))
+            where.report(str(error))
             return None
         for expression in template.expressions:
-            self._check(expression, site)
+            self._check(expression, where)
         return template
 
-    def _compiled(self, source: str, site: SourceLocation) -> Expression | None:
+    def _compiled(self, source: str, where: SourceLocation) -> Expression | None:
         try:
             expression = compile_expression(source)
         except InvalidExpression as error:
-            site.report(str(error))
+            where.report(str(error))
             return None
-        self._check(expression, site)
+        self._check(expression, where)
         return expression
 
-    def _check(self, expression: Expression, site: SourceLocation) -> None:
+    def _check(self, expression: Expression, where: SourceLocation) -> None:
         for reference in expression.syntax.references:
             if fault := self._fault(reference):
-                site.report(fault)
+                where.report(fault)
 
     def _fault(self, reference: Location) -> str | None:
         variable = str(reference[0])

@@ -38,6 +38,7 @@ from effectgate.config.expressions.values import (
     to_cel,
     with_passed,
 )
+from effectgate.errors import EffectgateError
 from effectgate_adapters import Json
 
 Scope: TypeAlias = Mapping[str, Json]
@@ -85,7 +86,7 @@ _CAUSES = {
 }
 
 
-class InvalidExpression(ValueError):
+class InvalidExpression(EffectgateError, ValueError):
     """Text is not an expression or a template that can be compiled."""
 
 

@@ -18,6 +18,8 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
+from effectgate.errors import EffectgateError
+
 T = TypeVar("T")
 
 SMALL_BYTES = 16 * 2**10
@@ -31,12 +33,12 @@ cpu_limit_s: ContextVar[float] = ContextVar("cpu_limit_s", default=CPU_S)
 """Zero on the event loop, which must not wait for the worker."""
 
 
-class TooCostly(Exception):
+class TooCostly(EffectgateError):
     def __init__(self) -> None:
         super().__init__("it takes more time or memory than the gateway allows")
 
 
-class MustWait(Exception):
+class MustWait(EffectgateError):
     """The work needs the worker, and was asked for where there is no waiting."""
 
 

@@ -2,19 +2,21 @@
 
 import pickle
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, Self
-from urllib.parse import unquote
 
 import jsonschema_rs
 
 from effectgate.config.errors import InvalidArguments, Location, dotted, suggestion
 from effectgate.config.expressions.cel import follow
 from effectgate.config.expressions.confinement import SMALL_BYTES, TooCostly, confined, size_of
-from effectgate.config.plans.schema_keywords import idle_keywords, subschemas
+from effectgate.config.plans.schema_keywords import idle_keywords, pointed_at, subschemas
 from effectgate.config.source.location import SourceLocation
+from effectgate.config.source.yaml_file import YamlFile
 from effectgate_adapters import InvalidCall, Json
 from effectgate_adapters.int64 import DIGITS, NOT_DIGITS, takes_digits, with_integers
 
@@ -168,14 +170,12 @@ class ArgumentSchema:
         for keyword in ("dependentSchemas", "dependencies"):
             others += schema.get(keyword, {}).values()
         if reference := schema.get("$ref") or schema.get("$dynamicRef"):
-            others.append(self._resolve(reference) or {"additionalProperties": True})
+            referred = None
+            with suppress(LookupError):
+                referred = pointed_at(self.schema, reference)
+            others.append(referred or {"additionalProperties": True})
         for other in others:
             yield from self._alternatives(other, seen)
-
-    def _resolve(self, reference: str) -> Any:
-        base, *keys = unquote(reference).split("/")
-        path = tuple(key.replace("~1", "/").replace("~0", "~") for key in keys)
-        return follow(self.schema, path) if base == "#" else None
 
 
 @lru_cache(maxsize=256)
@@ -204,24 +204,31 @@ def _admits(schema: dict[str, Any], key: str) -> bool:
     )
 
 
-def compile_schema(schema: dict[str, Any], site: SourceLocation) -> ArgumentSchema | None:
+def compile_schema(schema: dict[str, Any], where: SourceLocation) -> ArgumentSchema | None:
     """None once the schema's fault is reported. No `$ref` is ever fetched."""
     # A schema that the file does not hold is a server's, which the owner cannot mend.
-    if site.file.value_at(site.location) == schema:
+    if where.file.value_at(where.location) == schema:
         for location, cause in idle_keywords(schema):
-            site.at(*location).report(cause)
+            where.at(*location).report(cause)
     try:
         compiled = ArgumentSchema.of(schema)
     except jsonschema_rs.ValidationError as error:
         cause = error.message.splitlines()[0]
         if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Referencing):
             cause += "; a $ref must point inside this schema, since none is fetched"
-        site.at(*error.instance_path).report(f"not valid JSON Schema: {cause}")
+        where.at(*error.instance_path).report(f"not valid JSON Schema: {cause}")
         return None
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        site.report(f"not valid JSON Schema: {str(error).splitlines()[0]}")
+        where.report(f"not valid JSON Schema: {str(error).splitlines()[0]}")
         return None
     types = schema.get("type", "object")
     if "object" not in (types if isinstance(types, list) else [types]):
-        site.at("type").report("must be `object`: a tool's arguments are named")
+        where.at("type").report("must be `object`: a tool's arguments are named")
     return compiled
+
+
+def schema_fault(schema: dict[str, Any], key: str) -> str | None:
+    """Why a schema that is in no file yet would not load. The message calls it `key`."""
+    where = SourceLocation(YamlFile(Path()), (key,))
+    compile_schema(schema, where)
+    return where.problems[0].cause if where.problems else None

@@ -48,20 +48,6 @@ class Call:
     key_order: str | None
     """The order in which the keys of `fields` are written. None sends every object sorted."""
 
-    @classmethod
-    def from_document(cls, document: Json) -> Self:
-        fields = compile_tree(document["fields"])
-        early = frozenset(
-            expression.source
-            for expression in _expressions_in(fields)
-            if all(map(is_known_at_admission, expression.syntax.references))
-        )
-        target = document["target"]
-        if isinstance(target, str):
-            return cls(document["adapter"], {"": target}, None, fields, early, order_of(fields))
-        by = compile_template(target["by"])
-        return cls(document["adapter"], target["one_of"], by, fields, early, order_of(fields))
-
     @property
     def expressions(self) -> Iterator[Expression]:
         return _expressions_in(self.fields)
@@ -128,6 +114,19 @@ class Call:
         sources = [each.source for each in leaf.expressions] if isinstance(leaf, Template) else []
         origin = f" (from {', '.join(sources)})" if sources else ""
         return dotted(("call", *field)) + origin
+
+
+def compile_call(document: Json) -> Call:
+    fields = compile_tree(document["fields"])
+    early = frozenset(
+        expression.source
+        for expression in _expressions_in(fields)
+        if all(map(is_known_at_admission, expression.syntax.references))
+    )
+    one_of, by = {"": document["target"]}, None
+    if not isinstance(target := document["target"], str):
+        one_of, by = target["one_of"], compile_template(target["by"])
+    return Call(document["adapter"], one_of, by, fields, early, order_of(fields))
 
 
 def _expressions_in(fields: Mapping[str, Any]) -> Iterator[Expression]:

@@ -14,10 +14,12 @@ from effectgate.config.expressions.templates import render_tree
 from effectgate.config.plans.arguments import ArgumentSchema
 from effectgate.config.plans.plan import Plan, TargetPin
 from effectgate.config.schema.notify import Receiver
+from effectgate.config.schema.settings import InputLimitSettings
 from effectgate.config.schema.task_kinds import BudgetSettings
 from effectgate.config.source.credentials import is_made_of, passwords_in
 from effectgate.identity import Directory
 from effectgate_adapters import AdapterKind, InvalidCall, Json, plain
+from effectgate_journal.model.limits import Limits
 from effectgate_policies import Grant, PolicySource
 
 
@@ -36,15 +38,6 @@ class JournalSettings:
     witness_file: Path | None = None
     signing_key_file: Path | None = None
     data_key_file: Path | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class InputLimits:
-    body_bytes: int
-    nesting: int
-    key_length: int
-    reply_bytes: int
-    values: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,30 +72,6 @@ class Target:
         return frozenset(
             each for each in reported if each in passwords or not is_made_of(each, public)
         )
-
-
-@dataclass(frozen=True, slots=True)
-class Window:
-    measure: Literal["count", "resources", "cost"]
-    limit: int | float
-    per_ms: int
-
-
-@dataclass(frozen=True, slots=True)
-class RetryBudget:
-    ratio: float
-    minimum: int
-    per_ms: int
-
-
-@dataclass(frozen=True, slots=True)
-class Service:
-    name: str
-    max_concurrent: int | None
-    max_concurrent_per_tenant: int | None
-    max_queued: int
-    windows: tuple[Window, ...]
-    retry_budget: RetryBudget
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,11 +173,11 @@ class Config:
     policy: PolicySource = field(repr=False)
     shadow: PolicySource | None = field(repr=False)
     targets: Mapping[str, Target]
-    services: Mapping[str, Service]
+    services: Mapping[str, Limits]
     tools: Mapping[str, Tool]
     task_kinds: Mapping[str, TaskKind]
     notify: Mapping[str, Receiver]
-    input_limits: InputLimits
+    input_limits: InputLimitSettings
     secrets: frozenset[str] = field(repr=False)
     """Credentials of targets, the journal and the policy server, so echoes can be removed."""
     sources: tuple[Path, ...]

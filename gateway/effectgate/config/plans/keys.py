@@ -18,6 +18,7 @@ MAX_KEY_BYTES = 1024
 
 @dataclass(frozen=True, slots=True)
 class KeyTemplate:
+    source: str
     pieces: tuple[str | Expression, ...]
     reserved: re.Pattern[str]
 
@@ -47,7 +48,8 @@ def compile_key(text: str) -> KeyTemplate:
             else:
                 pieces.append("|")
                 separators += "|"
-    return KeyTemplate(tuple(pieces), re.compile(rf"[%\x00-\x1f\x7f{re.escape(separators)}]"))
+    reserved = re.compile(rf"[%\x00-\x1f\x7f{re.escape(separators)}]")
+    return KeyTemplate(text, tuple(pieces), reserved)
 
 
 def part_text(expression: Expression, scope: Scope) -> str:

@@ -5,22 +5,14 @@ lost, or read as an older draft.
 """
 
 import re
-from collections.abc import Callable
 from urllib.parse import quote
 
 import jsonschema_rs
 
 from effectgate.config.plans.arguments import ArgumentSchema
+from effectgate.config.plans.schema_keywords import within
 from effectgate_adapters import Json
 
-DEFINITIONS = ("$defs", "definitions")
-BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies", *DEFINITIONS}
-CHOICES = {"allOf", "anyOf", "oneOf"}
-_NESTED = {
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-    *("not", "if", "then", "else", "contentSchema"),
-}
 _OLDER_DRAFTS = (
     "http://json-schema.org/draft-07/schema#",
     "http://json-schema.org/draft-04/schema#",
@@ -50,15 +42,6 @@ def is_valid_schema(schema: Json) -> bool:
     except (ValueError, jsonschema_rs.ReferencingError):
         return False
     return True
-
-
-def within(keyword: str, value: Json, change: Callable[[Json], Json]) -> Json:
-    """A keyword's value with each of its subschemas changed. Data, as in `enum`, is left alone."""
-    if keyword in BY_NAME and isinstance(value, dict):
-        return {name: change(each) for name, each in value.items()}
-    if keyword in _NESTED or keyword in CHOICES:
-        return [change(each) for each in value] if isinstance(value, list) else change(value)
-    return value
 
 
 def _respelt(schema: Json) -> Json:

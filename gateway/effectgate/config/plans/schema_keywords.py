@@ -1,12 +1,13 @@
-"""The keywords of a hand-written JSON Schema that would check nothing.
+"""Walks a JSON Schema, and finds the keywords in it that would check nothing.
 
 JSON Schema ignores what it does not know, so `max: 100` would let any amount through.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from typing import Any
+from urllib.parse import unquote
 
 from effectgate.config.errors import Location, nearest
 
@@ -19,11 +20,11 @@ FORMATS = _words("""
     date date-time duration email hostname idn-email idn-hostname ipv4 ipv6 iri iri-reference
     json-pointer regex relative-json-pointer time uri uri-reference uri-template uuid
 """)
-_NESTED = _words("""
+NESTED = _words("""
     additionalItems additionalProperties allOf anyOf contains contentSchema else if items not
     oneOf prefixItems propertyNames then unevaluatedItems unevaluatedProperties
 """)
-_NAMED = _words("""
+BY_NAME = _words("""
     $defs definitions dependencies dependentSchemas patternProperties properties
 """)
 _CHECKS = _words("""
@@ -36,7 +37,7 @@ _ANNOTATIONS = _words("""
     contentMediaType default deprecated description discriminator enumDescriptions enumNames
     example examples externalDocs markdownDescription nullable readOnly title writeOnly xml
 """)
-KEYWORDS = frozenset((*_NESTED, *_NAMED, *_CHECKS, *_ANNOTATIONS))
+KEYWORDS = frozenset((*NESTED, *BY_NAME, *_CHECKS, *_ANNOTATIONS))
 
 _SINCE = {
     **dict.fromkeys(("const", "contains", "propertyNames"), 6),
@@ -79,15 +80,38 @@ def subschemas(schema: Any, location: Location = ()) -> Iterator[tuple[Location,
     elif isinstance(schema, dict):
         yield location, schema
         for key, value in schema.items():
-            if key in _NESTED:
+            if key in NESTED:
                 yield from subschemas(value, (*location, key))
-            elif key in _NAMED and isinstance(value, dict):
+            elif key in BY_NAME and isinstance(value, dict):
                 for name, each in value.items():
                     yield from subschemas(each, (*location, key, name))
 
 
+def within(keyword: str, value: Any, change: Callable[[Any], Any]) -> Any:
+    """A keyword's value with each of its subschemas changed. Data, as in `enum`, is left alone."""
+    if keyword in BY_NAME and isinstance(value, dict):
+        return {name: change(each) for name, each in value.items()}
+    if keyword in NESTED:
+        return [change(each) for each in value] if isinstance(value, list) else change(value)
+    return value
+
+
+def pointed_at(root: Any, reference: str) -> Any:
+    """What a `$ref` such as `#/$defs/a` points to. Raises `LookupError`."""
+    base, *keys = unquote(reference).split("/")
+    if base != "#":
+        raise LookupError(reference)
+    try:
+        for key in keys:
+            name = key.replace("~1", "/").replace("~0", "~")
+            root = root[int(name) if isinstance(root, list) and name.isdigit() else name]
+    except (TypeError, ValueError):
+        raise LookupError(reference) from None
+    return root
+
+
 def idle_keywords(root: dict[str, Any]) -> Iterator[tuple[Location, str]]:
-    """Where each is, and what to do about it."""
+    """The location of each keyword that checks nothing, and what to do about it."""
     named = re.search(r"draft[-/](\d+)", str(root.get("$schema")))
     draft = int(named[1]) if named else 2020
     for location, schema in subschemas(root):
@@ -103,7 +127,7 @@ def _fault(key: str, schema: dict[str, Any], draft: int) -> str | None:
         return f"unknown keyword, which would check nothing{_advice(key, schema)}"
     if _SINCE.get(key, 0) > draft:
         return "the draft that `$schema` names ignores this keyword; remove `$schema`"
-    is_check = key in (*_CHECKS, *_NESTED, "properties") and key not in ("$ref", "type")
+    is_check = key in (*_CHECKS, *NESTED, "properties") and key not in ("$ref", "type")
     if draft <= 7 and "$ref" in schema and is_check:
         return "the draft that `$schema` names ignores what is beside a `$ref`; remove `$schema`"
     if key == "format" and (meant := misspelt_format(schema[key])):

@@ -5,19 +5,19 @@ defaults spelt out, or with a `$ref` where there was a copy. The forms made here
 definitions. They serve only for comparison: what is enforced, and shown to a model, is the pin.
 """
 
-from urllib.parse import unquote
-
-from effectgate.config.plans.pinned_schemas import BY_NAME, CHOICES, DEFINITIONS, within
 from effectgate.config.plans.revision import canonical
+from effectgate.config.plans.schema_keywords import BY_NAME, pointed_at, within
 from effectgate_adapters import Json
 
+_DEFINITIONS = ("$defs", "definitions")
+_CHOICES = {"allOf", "anyOf", "oneOf"}
 _HINTS = {
     "readOnlyHint": False,
     "destructiveHint": True,
     "idempotentHint": False,
     "openWorldHint": True,
 }
-_SETS = {"required", "enum", "type", *CHOICES}
+_SETS = {"required", "enum", "type", *_CHOICES}
 _PROSE = {"title", "description"}
 _NOTES = {*_PROSE, "default", "examples", "deprecated", "readOnly", "writeOnly"}
 _DEFAULTS = {
@@ -64,20 +64,16 @@ def _bare_types(schema: Json) -> set[str]:
     """Without digits, since some libraries number their definitions."""
     return {
         _letters(name).rstrip("0123456789")
-        for keyword in DEFINITIONS
+        for keyword in _DEFINITIONS
         for name, each in _present(_present(schema).get(keyword)).items()
         if not _present(each).keys() & {*_PROSE, "properties", "enum"}
     }
 
 
-class _CannotExpand(Exception):
-    pass
-
-
 def _schema(schema: Json) -> Json:
     try:
         return _Schema(schema, expands=True).form(schema)
-    except (_CannotExpand, RecursionError):
+    except (LookupError, RecursionError):
         return _Schema(schema, expands=False).form(schema)
 
 
@@ -92,7 +88,7 @@ class _Schema:
         if not isinstance(schema, dict):
             return {} if schema is True else schema
         self._count += 1
-        ignored = {"$schema", "$comment", *(DEFINITIONS if self._expands else ())}
+        ignored = {"$schema", "$comment", *(_DEFINITIONS if self._expands else ())}
         form = {
             keyword: within(keyword, value, self.form)
             for keyword, value in schema.items()
@@ -101,22 +97,13 @@ class _Schema:
         if self._expands:
             rebased = "$id" in form and schema is not self._root
             if rebased or self._count > _MAX_EXPANDED or {"$dynamicRef", "$recursiveRef"} & {*form}:
-                raise _CannotExpand
+                raise LookupError("the references cannot be expanded")
             if "$ref" in form and isinstance(others := form.get("allOf", []), list):
                 form["allOf"] = [*others, self._referred(form.pop("$ref"))]
         return _simplest(form)
 
     def _referred(self, reference: Json) -> Json:
-        base, *keys = unquote(str(reference)).split("/")
-        if base != "#":
-            raise _CannotExpand
-        found = self._root
-        try:
-            for key in keys:
-                name = key.replace("~1", "/").replace("~0", "~")
-                found = found[int(name) if isinstance(found, list) else name]
-        except (LookupError, TypeError, ValueError):
-            raise _CannotExpand from None
+        found = pointed_at(self._root, str(reference))
         if id(found) in self._open:
             return {"$ref": self._open[::-1].index(id(found))}
         self._open.append(id(found))
@@ -148,7 +135,7 @@ def _simplest(form: dict[str, Json]) -> dict[str, Json]:
             and canonical(form[keyword]) == _DEFAULTS[keyword]
         ):
             del form[keyword]
-    for keyword in form.keys() & CHOICES:
+    for keyword in form.keys() & _CHOICES:
         match form[keyword]:
             case [dict(only)] if form.keys() - {keyword} <= _NOTES - only.keys():
                 return {key: note for key, note in form.items() if key != keyword} | only

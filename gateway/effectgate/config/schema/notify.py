@@ -2,17 +2,12 @@
 
 import re
 from base64 import b64decode
-from pathlib import Path
 from typing import Annotated, Literal, Self, TypeAlias, get_args
-from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
 from effectgate.config.schema.section import Name, PositiveDuration, Section, Text, written
-from effectgate.config.source.environment import Environment
-from effectgate.config.source.location import SourceLocation
-from effectgate_adapters import InvalidTarget, Json
-from effectgate_adapters.settings import WebUrl, tls_context
+from effectgate_adapters.settings import WebUrl
 
 Topic: TypeAlias = Literal["approval_needed", "handoff", "validation_failed", "halt", "quarantine"]
 
@@ -56,35 +51,3 @@ class Receiver(Section):
     @property
     def key(self) -> bytes | None:
         return b64decode(f"{self.secret}==") if self.secret else None
-
-
-def read_receivers(
-    section: Json, site: SourceLocation, environment: Environment
-) -> dict[str, Receiver]:
-    """Those that can be used. The faults of the others are reported."""
-    receivers = {}
-    for name, entry in site.named_entries(section).items():
-        place = site.at(name)
-        receiver = environment.parse(Receiver, environment.fill(entry, place), place)
-        if receiver and environment.is_filled(place):
-            _note_secrets(receiver, place.at("url"), environment)
-            if receiver.ca_file and environment.need_secrets:
-                _check_certificates(environment.folder, receiver.ca_file, place)
-            receivers[name] = receiver
-    return receivers
-
-
-def _note_secrets(receiver: Receiver, url: SourceLocation, environment: Environment) -> None:
-    environment.note_url(receiver.url, url, name="webhook")
-    if receiver.secret:
-        environment.secrets.add(receiver.secret)
-    elif len(path := urlsplit(receiver.url).path) > 16:
-        # With no signature, knowing the URL is what lets one post.
-        environment.secrets |= environment.secrets_at(url.location, receiver.url, lambda _: {path})
-
-
-def _check_certificates(folder: Path, ca_file: str, site: SourceLocation) -> None:
-    try:
-        tls_context(folder, Path(ca_file))
-    except InvalidTarget as error:
-        site.at("ca_file").report(str(error))

@@ -28,9 +28,9 @@ class Section(BaseModel):
     )
 
 
-def written(default: str) -> Any:
-    """A default that is read like the owner's own text."""
-    return Field(default=default)
+def written(default: str, key: str | None = None) -> Any:
+    """A default that is parsed like text in the file. `key` is the field's name there."""
+    return Field(default=default, alias=key)
 
 
 def is_name(text: str) -> bool:

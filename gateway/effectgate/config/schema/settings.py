@@ -29,6 +29,7 @@ from effectgate.config.schema.tools import ToolSettings
 from effectgate.durations import Duration
 from effectgate.identity.settings import OidcSettings, PrincipalSettings
 from effectgate.json_shape import MOST_VALUES
+from effectgate_journal.model.limits import Limits, RetryBudget, Window
 from effectgate_policies import Grant
 
 _UNIT_BYTES = {"": 1, "B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "KB": 10**3, "MB": 10**6}
@@ -166,7 +167,7 @@ class PolicySettings(PolicySourceSettings):
 class InputLimitSettings(Section):
     """The most that is read from a caller or a target."""
 
-    body: Size = written("8MiB")
+    body_bytes: Size = written("8MiB", key="body")
     """A request body, in bytes or with a unit."""
     nesting: Annotated[int, Field(ge=2, le=256)] = 64
     """Levels of JSON in a request."""
@@ -174,7 +175,7 @@ class InputLimitSettings(Section):
     """Items of lists and members of objects in a request, all counted together."""
     key_length: Annotated[int, Field(ge=1, le=1024)] = 255
     """Characters in an idempotency key."""
-    reply: Size = written("16MiB")
+    reply_bytes: Size = written("16MiB", key="reply")
     """A target's reply, in bytes or with a unit."""
 
 
@@ -234,7 +235,19 @@ class ServiceSettings(Section):
     limits: list[WindowSettings] = Field(default=[])
     """Sliding windows. An operation that would exceed one is refused."""
     retry_budget: RetryBudgetSettings = RetryBudgetSettings()
-    """The service's allowance of retries."""
+    """How many retries the service may make."""
+
+    def as_limits(self) -> Limits:
+        """The keys that are not converted here keep their names in `Limits`."""
+        plain = dict(self)
+        budget = plain.pop("retry_budget")
+        windows = tuple(
+            Window(measure, limit, window.per)
+            for window in plain.pop("limits")
+            for measure, limit in window.model_dump(exclude={"per"}, exclude_none=True).items()
+        )
+        budgets = (RetryBudget(float(budget.ratio), budget.minimum, budget.per),)
+        return Limits(**plain, windows=windows, retry_budgets=budgets).in_order()
 
 
 class ImportSettings(Section):

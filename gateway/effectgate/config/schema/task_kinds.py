@@ -43,6 +43,10 @@ class AcceptanceSettings(ValidationSettings):
     probes: Annotated[list[TaskProbeSettings], Field(min_length=1, max_length=MAX_CALLS)]  # type: ignore[assignment]
     """All must pass in one round."""
 
+    @property
+    def rounds(self) -> int | None:
+        return self.attempts if self.model_fields_set & {"within", "attempts", "hold_for"} else 1
+
 
 def _none_as_absent(value: object) -> object:
     return None if value == "none" else value

@@ -137,6 +137,10 @@ class ValidationSettings(Section):
     probes: Annotated[list[ProbeSettings], Field(min_length=1, max_length=MAX_CALLS)]
     """All must pass in one round."""
 
+    @property
+    def rounds(self) -> int | None:
+        return self.attempts
+
 
 class ResendSettings(Section):
     """The target deduplicates on `step.key`."""

@@ -19,8 +19,8 @@ from effectgate.config.source.credentials import (
     is_made_of,
     passwords_in,
 )
-from effectgate.config.source.lists import validated
-from effectgate.config.source.location import Model, SourceLocation
+from effectgate.config.source.lists import Model, validated
+from effectgate.config.source.location import SourceLocation
 from effectgate_adapters import InvalidCall, Json, plain
 
 _SHELL_DEFAULT = re.compile(
@@ -52,34 +52,34 @@ class Environment:
         self._used: dict[Location, list[str]] = {}
         self._unfilled: set[Location] = set()
 
-    def fill(self, value: Json, site: SourceLocation) -> Json:
+    def fill(self, value: Json, where: SourceLocation) -> Json:
         """A value with its templates filled. One that cannot be is left as it was written."""
         if isinstance(value, dict):
-            return {key: self.fill(item, site.at(key)) for key, item in value.items()}
+            return {key: self.fill(item, where.at(key)) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.fill(item, site.at(index)) for index, item in enumerate(value)]
+            return [self.fill(item, where.at(index)) for index, item in enumerate(value)]
         if not isinstance(value, str) or "${" not in value:
             return value
         try:
-            filled = self._render(compile_template(_with_defaults_in_cel(value)), site)
+            filled = self._render(compile_template(_with_defaults_in_cel(value)), where)
         except (InvalidExpression, InvalidCall):
             bare = _BARE_NAME.search(value)
             name = shown_name(bare[1], self._variables) if bare else "NAME"
-            site.report(
+            where.report(
                 f"expected ${{env.{name}}} here, or ${{env.{name}:-default}}; "
                 "write $${ for the characters themselves"
             )
             filled = None
         if filled is None:
-            self._unfilled.add(site.location)
+            self._unfilled.add(where.location)
         return value if filled is None else filled
 
-    def _render(self, template: Template, site: SourceLocation) -> Json:
+    def _render(self, template: Template, where: SourceLocation) -> Json:
         references = [each for part in template.expressions for each in part.syntax.references]
         if any(reference[0] != "env" for reference in references):
             raise InvalidExpression
         names = [str(reference[1]) for reference in references if len(reference) > 1]
-        self._used[site.location] = names
+        self._used[where.location] = names
         try:
             return plain(template.render({"env": self._variables}))
         except ExpressionError:
@@ -88,34 +88,36 @@ class Environment:
                 raise InvalidExpression from None
         for name in unset if self.need_secrets else ():
             near = nearest(name, self._variables)
-            site.report(f"the variable {name} is not set{suggestion(name, [near] if near else [])}")
+            where.report(
+                f"the variable {name} is not set{suggestion(name, [near] if near else [])}"
+            )
         return None
 
-    def is_filled(self, site: SourceLocation) -> bool:
+    def is_filled(self, where: SourceLocation) -> bool:
         """Whether every template at or under a place was filled."""
-        size = len(site.location)
-        return not any(location[:size] == site.location for location in self._unfilled)
+        size = len(where.location)
+        return not any(location[:size] == where.location for location in self._unfilled)
 
-    def parse(self, model: type[Model], filled: Json, site: SourceLocation) -> Model | None:
+    def parse(self, model: type[Model], filled: Json, where: SourceLocation) -> Model | None:
         """As `Site.parse`, but silent on faults that follow from an unfilled template."""
         parsed, filled, faults = validated(model, filled)
         for detail in faults:
-            if self.is_filled(site.at(*detail["loc"])):
-                site.report_invalid(model, filled, detail)
+            if self.is_filled(where.at(*detail["loc"])):
+                where.report_invalid(model, filled, detail)
         return parsed
 
     def path(
-        self, text: str | Path | None, site: SourceLocation, *, is_secret: bool = True
+        self, text: str | Path | None, where: SourceLocation, *, is_secret: bool = True
     ) -> Path | None:
         """A path from the file's folder, which must exist unless it is a secret we do without."""
         if text is None:
             return None
         path = self.folder / text
-        if not self.is_filled(site):
+        if not self.is_filled(where):
             if not self.need_secrets and not is_secret:
-                site.report("a variable that it uses is not set")
+                where.report("a variable that it uses is not set")
         elif (self.need_secrets or not is_secret) and not _exists(path):
-            site.report("there is no such file or folder; a relative path starts at this file")
+            where.report("there is no such file or folder; a relative path starts at this file")
         return path
 
     def variables_at(self, location: Location) -> dict[str, str]:
@@ -132,13 +134,13 @@ class Environment:
     def names_used(self) -> set[str]:
         return {name for names in self._used.values() for name in names}
 
-    def public_values(self, site: SourceLocation) -> frozenset[str]:
+    def public_values(self, where: SourceLocation) -> frozenset[str]:
         """The values of the `not_secret` variables that are used at or under a place."""
-        size = len(site.location)
+        size = len(where.location)
         return frozenset(
             text
             for location in self._used
-            if location[:size] == site.location
+            if location[:size] == where.location
             for name, text in self.variables_at(location).items()
             if name in self.not_secret
         )
@@ -154,17 +156,17 @@ class Environment:
         kept = passwords_in(value).difference(public) | {text.strip() for text in private.values()}
         return {each for each in find(variables) if each in kept or not is_made_of(each, public)}
 
-    def note_url(self, url: str, site: SourceLocation, *, name: str = "") -> None:
+    def note_url(self, url: str, where: SourceLocation, *, name: str = "") -> None:
         """Remember the credentials in a URL. `name` says what it is for, such as `webhook`."""
-        if self.is_filled(site):
+        if self.is_filled(where):
             find = partial(credentials_in_url, url, name=name)
-            self.secrets |= self.secrets_at(site.location, url, find)
+            self.secrets |= self.secrets_at(where.location, url, find)
 
-    def note_secrets(self, filled: Json, site: SourceLocation) -> None:
+    def note_secrets(self, filled: Json, where: SourceLocation) -> None:
         """Remember the credentials in a setting that is meant to carry some."""
-        for location, value in leaves(filled, site.location):
+        for location, value in leaves(filled, where.location):
             if isinstance(value, str) and location not in self._unfilled:
-                name = str(location[-1]) if location != site.location else None
+                name = str(location[-1]) if location != where.location else None
                 find = partial(credentials_in, name, value)
                 self.secrets |= self.secrets_at(location, value, find)
 

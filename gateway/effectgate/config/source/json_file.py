@@ -8,16 +8,13 @@ import re
 from pathlib import Path
 
 from effectgate.config.errors import ConfigError, Problem
-from effectgate.config.source.yaml_file import MAX_DEPTH, read_text
+from effectgate.config.source.yaml_file import read_text
 from effectgate_adapters import Json
+from effectgate_policies.yaml_reader import MAX_DEPTH
 
 MAX_JSON_BYTES = 64 * 2**20
 
 _TEXT_OR_NOT_FINITE = re.compile(r'"(?:[^"\\]++|\\.)*+"|(NaN|Infinity)')
-
-
-class _Unusable(ValueError):
-    pass
 
 
 def read_json(path: Path) -> Json:
@@ -28,9 +25,9 @@ def read_json(path: Path) -> Json:
         _check_depth(value)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except json.JSONDecodeError as error:
-        line, cause = error.lineno, f"not valid JSON: {_slip(error)}"
-    except _Unusable as error:
-        line, cause = 1, str(error)
+        line, cause = error.lineno, f"not valid JSON: {_likely_cause(error)}"
+    except KeyError as error:
+        line, cause = 1, f"duplicate key `{error.args[0][:80]}`"
     except RecursionError:
         line, cause = 1, f"nested more than {MAX_DEPTH} levels deep"
     except UnicodeEncodeError:
@@ -44,7 +41,7 @@ def read_json(path: Path) -> Json:
     raise ConfigError([Problem(path, line, cause)])
 
 
-def _slip(error: json.JSONDecodeError) -> str:
+def _likely_cause(error: json.JSONDecodeError) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if not before and not rest:
         return "the file is empty"
@@ -61,7 +58,7 @@ def _without_duplicates(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     mapping: dict[str, Json] = {}
     for key, value in pairs:
         if key in mapping:
-            raise _Unusable(f"duplicate key `{key[:80]}`")
+            raise KeyError(key)
         mapping[key] = value
     return mapping
 

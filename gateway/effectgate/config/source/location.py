@@ -6,17 +6,15 @@ all that is wrong at once.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
 from effectgate.config.errors import Location, Problem, dotted, nearest, suggestion
 from effectgate.config.schema.section import NAME_RULE, is_name
-from effectgate.config.source.lists import NOT_A_LIST, validated
+from effectgate.config.source.lists import NOT_A_LIST, Model, validated
 from effectgate.config.source.yaml_file import YamlFile
-
-Model = TypeVar("Model", bound=BaseModel)
 
 BLANK = "has no value; give one, write null, or remove the key"
 _CAUSES = {
@@ -49,8 +47,10 @@ class SourceLocation:
         )
 
     def problem(self, cause: str) -> Problem:
-        where = f"{dotted(self.location)}: " if self.location else ""
-        return Problem(self.file.path, self.file.line_of(self.location), where + cause + self.about)
+        prefix = f"{dotted(self.location)}: " if self.location else ""
+        return Problem(
+            self.file.path, self.file.line_of(self.location), prefix + cause + self.about
+        )
 
     def report(self, cause: str) -> None:
         self.problems.append(self.problem(cause))
