@@ -1,23 +1,17 @@
-"""The kinds of adapter, by the name a target uses.
+"""Finds a kind of adapter, built in or from a plugin, by the name that a target uses.
 
 A kind is imported when first asked for, so a configuration pays only for the libraries it needs.
 """
 
 from functools import cache
 from importlib.metadata import entry_points
-from pkgutil import resolve_name
+from pkgutil import iter_modules, resolve_name
 
+from effectgate_adapters import kinds
 from effectgate_adapters.contract import AdapterKind
 
 ENTRY_POINT_GROUP = "effectgate.adapters"
-
-_BUILT_IN = {
-    "command": "effectgate_adapters.command:CommandKind",
-    "file": "effectgate_adapters.file:FileKind",
-    "http": "effectgate_adapters.http:HttpKind",
-    "mcp": "effectgate_adapters.mcp:McpKind",
-    "tls": "effectgate_adapters.tls:TlsKind",
-}
+_BUILT_IN = frozenset(module.name for module in iter_modules(kinds.__path__))
 
 
 @cache
@@ -27,7 +21,7 @@ def adapter_kind(name: str) -> AdapterKind:
     Built-in names win, so installing a package cannot redirect an existing target's credentials.
     """
     if name in _BUILT_IN:
-        found = resolve_name(_BUILT_IN[name])
+        found = resolve_name(f"{kinds.__name__}.{name}:{name.title()}Kind")
     else:
         found = entry_points(group=ENTRY_POINT_GROUP)[name].load()
     kind: AdapterKind = found() if isinstance(found, type) else found
@@ -35,4 +29,4 @@ def adapter_kind(name: str) -> AdapterKind:
 
 
 def adapter_names() -> list[str]:
-    return sorted(_BUILT_IN.keys() | entry_points(group=ENTRY_POINT_GROUP).names)
+    return sorted(_BUILT_IN | entry_points(group=ENTRY_POINT_GROUP).names)

@@ -12,8 +12,8 @@ from functools import cached_property
 from urllib.parse import unquote
 
 from effectgate_adapters import Outcome, Reply
-from effectgate_adapters.http.reply import read_reply
-from effectgate_adapters.http.request import HttpRequest
+from effectgate_adapters.kinds.http.reply import read_reply
+from effectgate_adapters.kinds.http.request import HttpRequest
 from tests.simulation.configs import ABSENT_AFTER_MS, DEDUPLICATION_MS, TIMEOUT_MS, TOOLS
 
 _LATEST_MS = int(ABSENT_AFTER_MS * 0.45)

@@ -22,7 +22,7 @@ from effectgate.runtime.permits import SendPermits
 from effectgate.runtime.watches import Watches
 from effectgate.views import statuses, summary
 from effectgate_adapters import Outcome
-from effectgate_adapters.http import request
+from effectgate_adapters.kinds.http import request
 from effectgate_journal import backups
 from effectgate_journal.commands import admission, answers, carry_over, operator_actions, restoring
 from effectgate_journal.commands.admission import Deny

@@ -11,7 +11,7 @@ import subprocess
 _FORKS = multiprocessing.get_context("forkserver")
 _IMPORTED = [
     *("effectgate.cli", "effectgate.serving", "effectgate_policies.loading"),
-    *("effectgate_adapters.http.adapter", "alembic.command", "psycopg"),
+    *("effectgate_adapters.kinds.http.adapter", "alembic.command", "psycopg"),
 ]
 
 

@@ -24,7 +24,7 @@ _PRELOADED = [
     "effectgate.drills.launcher",
     "effectgate.cli",
     "effectgate.serving",
-    "effectgate_adapters.http.adapter",
+    "effectgate_adapters.kinds.http.adapter",
     "effectgate_policies.loading",
     "alembic.command",
     "psycopg",

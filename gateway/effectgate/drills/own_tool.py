@@ -20,7 +20,7 @@ from effectgate.drills.form import Drill, Json
 from effectgate.drills.proxy import Proxy
 from effectgate.key_value_args import InvalidPair, read_pairs
 from effectgate.lab.world import World
-from effectgate_adapters.http.settings import HttpSettings
+from effectgate_adapters.kinds.http.settings import HttpSettings
 
 _RECOVERY_DEADLINE = "15s"
 _APPLIED_AND_UNVERIFIED = ["validation_failed", "applied_unverified"]

@@ -15,7 +15,7 @@ import httpx2
 
 from effectgate.lab.messages import LABEL_HEADER, OPERATION_HEADER, Effect, Reply, Request, refusal
 from effectgate.lab.service import Service
-from effectgate_adapters.http.settings import HttpSettings
+from effectgate_adapters.kinds.http.settings import HttpSettings
 
 _PATIENCE_S = 60
 _NOT_FORWARDED = frozenset(

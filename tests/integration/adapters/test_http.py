@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from effectgate_adapters import Filled, InvalidTarget, Outcome, Supplied
-from effectgate_adapters.http import connections
+from effectgate_adapters.kinds.http import connections
 from tests.integration.adapters.targets import (
     Web,
     answer,

@@ -12,7 +12,7 @@ from effectgate.config.expressions.templates import leaves
 from effectgate.config.plans.compiled import Target
 from effectgate.config.source.location import SourceLocation
 from effectgate.config.source.yaml_file import MAX_FILE_BYTES, read_text
-from effectgate_adapters.mcp.settings import McpSettings
+from effectgate_adapters.kinds.mcp.settings import McpSettings
 
 _ANY_ERROR = re.compile(r"response(?:\.is_error|\[.is_error.\])(?:==true)?")
 _ON_THE_SERVERS_WORD = "# REVIEW: the server says that it changes nothing."

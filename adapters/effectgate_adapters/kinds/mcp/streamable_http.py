@@ -14,9 +14,9 @@ from mcp.client.streamable_http import streamable_http_client
 
 from effectgate_adapters.answers import mended
 from effectgate_adapters.backpressure import reserve
-from effectgate_adapters.http.connections import IDLE_S
-from effectgate_adapters.http.reply import retry_after_s
-from effectgate_adapters.mcp.call import Journey, journey
+from effectgate_adapters.kinds.http.connections import IDLE_S
+from effectgate_adapters.kinds.http.reply import retry_after_s
+from effectgate_adapters.kinds.mcp.call import Journey, journey
 from effectgate_adapters.settings import Endpoint
 
 POST_TO = "effectgate.post_to"

@@ -15,18 +15,18 @@ from pydantic import TypeAdapter
 
 from effectgate_adapters import backpressure
 from effectgate_adapters.contract import Json, Outcome, Reply, ToolsUnavailable
-from effectgate_adapters.mcp.call import Journey, ToolCall, journey, read_result
-from effectgate_adapters.mcp.diagnosis import NoLink, described, diagnosed
-from effectgate_adapters.mcp.failures import (
+from effectgate_adapters.kinds.mcp.call import Journey, ToolCall, journey, read_result
+from effectgate_adapters.kinds.mcp.diagnosis import NoLink, described, diagnosed
+from effectgate_adapters.kinds.mcp.failures import (
     may_be_a_lost_session,
     read_failure,
     session_lost,
     was_about_the_session,
 )
-from effectgate_adapters.mcp.link import CLOSED, Link, is_modern
-from effectgate_adapters.mcp.listing import list_tools
-from effectgate_adapters.mcp.settings import McpSettings
-from effectgate_adapters.mcp.streamable_http import Refused
+from effectgate_adapters.kinds.mcp.link import CLOSED, Link, is_modern
+from effectgate_adapters.kinds.mcp.listing import list_tools
+from effectgate_adapters.kinds.mcp.settings import McpSettings
+from effectgate_adapters.kinds.mcp.streamable_http import Refused
 
 _log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from effectgate_adapters.contract import Adapter, Fields
 from effectgate_adapters.fields import own_text, plain_object
-from effectgate_adapters.mcp.call import ToolCall
-from effectgate_adapters.mcp.settings import McpSettings
+from effectgate_adapters.kinds.mcp.call import ToolCall
+from effectgate_adapters.kinds.mcp.settings import McpSettings
 from effectgate_adapters.settings import Endpoint
 
 
@@ -31,6 +31,6 @@ class McpKind:
 
     def open(self, settings: McpSettings, *, folder: Path, max_reply_bytes: int) -> Adapter:
         # The MCP library is slow to import, and checking a configuration does not need it.
-        from effectgate_adapters.mcp.adapter import McpAdapter
+        from effectgate_adapters.kinds.mcp.adapter import McpAdapter
 
         return McpAdapter(settings, folder, max_reply_bytes)

@@ -12,10 +12,10 @@ from yarl import URL
 from effectgate_adapters import backpressure
 from effectgate_adapters.answers import Unreadable, cause, decoded, excerpt
 from effectgate_adapters.contract import InvalidTarget, Outcome, Reply
-from effectgate_adapters.http.connections import connecting, new_session
-from effectgate_adapters.http.reply import ends_the_request, read_reply
-from effectgate_adapters.http.request import HttpRequest
-from effectgate_adapters.http.settings import HttpSettings
+from effectgate_adapters.kinds.http.connections import connecting, new_session
+from effectgate_adapters.kinds.http.reply import ends_the_request, read_reply
+from effectgate_adapters.kinds.http.request import HttpRequest
+from effectgate_adapters.kinds.http.settings import HttpSettings
 from effectgate_adapters.settings import CONTROL_CHARACTER, Endpoint, tls_context
 
 _REMEMBERED_TOKENS = 8

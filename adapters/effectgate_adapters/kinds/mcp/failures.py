@@ -18,10 +18,10 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, Se
 
 from effectgate_adapters.answers import excerpt
 from effectgate_adapters.contract import Json, Outcome, Reply
-from effectgate_adapters.http.reply import REFUSALS, TRY_AGAIN, ends_the_request
-from effectgate_adapters.mcp.call import Journey, read_result
-from effectgate_adapters.mcp.diagnosis import described
-from effectgate_adapters.mcp.link import Link
+from effectgate_adapters.kinds.http.reply import REFUSALS, TRY_AGAIN, ends_the_request
+from effectgate_adapters.kinds.mcp.call import Journey, read_result
+from effectgate_adapters.kinds.mcp.diagnosis import described
+from effectgate_adapters.kinds.mcp.link import Link
 
 _REFUSALS = REFUSALS - {400, 404}
 """Without 400 and 404, which a server also uses for an error raised inside a tool."""

@@ -16,7 +16,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from effectgate_adapters.answers import decoded, mended
-from effectgate_adapters.mcp.settings import McpSettings, masked
+from effectgate_adapters.kinds.mcp.settings import McpSettings, masked
 from effectgate_adapters.process import Child, started
 
 _EXIT_GRACE_S = 1.0

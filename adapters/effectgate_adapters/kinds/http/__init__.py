@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from effectgate_adapters.contract import Fields
-from effectgate_adapters.http.adapter import HttpAdapter
-from effectgate_adapters.http.request import HttpRequest, encode
-from effectgate_adapters.http.settings import HttpSettings
+from effectgate_adapters.kinds.http.adapter import HttpAdapter
+from effectgate_adapters.kinds.http.request import HttpRequest, encode
+from effectgate_adapters.kinds.http.settings import HttpSettings
 from effectgate_adapters.settings import Endpoint
 
 

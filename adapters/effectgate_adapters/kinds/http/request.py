@@ -25,7 +25,8 @@ from effectgate_adapters.fields import (
     plain_object,
     text,
 )
-from effectgate_adapters.http.styles import (
+from effectgate_adapters.int64 import with_integers
+from effectgate_adapters.kinds.http.styles import (
     HEADER_STYLES,
     PATH_STYLES,
     QUERY_STYLES,
@@ -33,7 +34,6 @@ from effectgate_adapters.http.styles import (
     check_keys,
     scalar_text,
 )
-from effectgate_adapters.int64 import with_integers
 from effectgate_adapters.settings import CONTROL_CHARACTER, FRAMING_HEADERS, HEADER_NAME
 
 _CONTENT_TYPES = {

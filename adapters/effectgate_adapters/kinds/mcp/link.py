@@ -17,12 +17,12 @@ from mcp.types import Implementation, ToolListChangedNotification
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from effectgate_adapters.backpressure import SMALL_REPLY_BYTES, Reservation
-from effectgate_adapters.mcp.diagnosis import NoLink, described, diagnosed
-from effectgate_adapters.mcp.listing import take_pages
-from effectgate_adapters.mcp.settings import McpSettings
-from effectgate_adapters.mcp.sse import NotSse, sse_streams
-from effectgate_adapters.mcp.stdio import StdioServer
-from effectgate_adapters.mcp.streamable_http import HttpTransport
+from effectgate_adapters.kinds.mcp.diagnosis import NoLink, described, diagnosed
+from effectgate_adapters.kinds.mcp.listing import take_pages
+from effectgate_adapters.kinds.mcp.settings import McpSettings
+from effectgate_adapters.kinds.mcp.sse import NotSse, sse_streams
+from effectgate_adapters.kinds.mcp.stdio import StdioServer
+from effectgate_adapters.kinds.mcp.streamable_http import HttpTransport
 
 _log = logging.getLogger(__name__)
 

@@ -18,10 +18,10 @@ from anyio.streams.memory import MemoryObjectSendStream
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCRequest
 
-from effectgate_adapters.mcp.call import journey
-from effectgate_adapters.mcp.diagnosis import cure_for
-from effectgate_adapters.mcp.stdio import Inbound, WaitForMemory, parsed
-from effectgate_adapters.mcp.streamable_http import POST_TO, HttpTransport, Refused
+from effectgate_adapters.kinds.mcp.call import journey
+from effectgate_adapters.kinds.mcp.diagnosis import cure_for
+from effectgate_adapters.kinds.mcp.stdio import Inbound, WaitForMemory, parsed
+from effectgate_adapters.kinds.mcp.streamable_http import POST_TO, HttpTransport, Refused
 
 _ENDPOINT_S = 10.0
 _IN_THE_WAY = frozenset({401, 403, 429, 500, 502, 503, 504})

@@ -9,8 +9,8 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 
 from effectgate_adapters.answers import cause
 from effectgate_adapters.contract import AdapterError
-from effectgate_adapters.mcp.settings import McpSettings
-from effectgate_adapters.mcp.streamable_http import Refused
+from effectgate_adapters.kinds.mcp.settings import McpSettings
+from effectgate_adapters.kinds.mcp.streamable_http import Refused
 from effectgate_adapters.process import NotStarted
 
 _CHECK_PATH = "check the path in `url`, which usually ends in /mcp or /sse"

@@ -8,7 +8,7 @@ from email.utils import mktime_tz, parsedate_tz
 
 from effectgate_adapters.answers import EXCERPT_BYTES, Unreadable, decoded, excerpt, parse_json
 from effectgate_adapters.contract import Json, Outcome, Reply
-from effectgate_adapters.http.content import is_binary, is_utf8, media_type, text_of
+from effectgate_adapters.kinds.http.content import is_binary, is_utf8, media_type, text_of
 
 TRY_AGAIN = frozenset({421, 425, 429})
 """The request was not taken up, for a reason that may pass."""

@@ -1,0 +1,1 @@
+"""The built-in adapters. A module named `sql` here that defines `SqlKind` is the adapter `sql`."""
