@@ -1,4 +1,4 @@
-"""Where the gateway is, who is calling, and how a request looks on the wire."""
+"""Holds the gateway's address and the caller's token, and builds HTTP requests from them."""
 
 import os
 import ssl
@@ -22,7 +22,7 @@ _ANSWER_S = 30  # beyond the time for which the gateway was asked to hold it
 
 
 class Connection:
-    """Raises ValueError for a setting that cannot work, and never quotes the URL or the token."""
+    """Checked settings. A bad one raises ValueError, which never quotes the URL or the token."""
 
     def __init__(self, url: str | None, token: Token | None, ca_file: File | None) -> None:
         self._url = _checked_url(_setting(url, "EFFECTGATE_URL", "the gateway's address"))
@@ -41,7 +41,7 @@ class Connection:
         try:
             headers = {"Authorization": self._bearer()}
         except (OSError, ValueError) as error:
-            # As a try that sent nothing, it cannot wipe out the doubt about an earlier one.
+            # Treat it as a try that sent nothing, so an earlier try's outcome stays unknown.
             raise httpx2.ConnectError(str(error)) from error
         if request.key is not None:
             headers["Idempotency-Key"] = request.key
@@ -80,7 +80,7 @@ class Connection:
 
 
 def _token_in(file: Path) -> str:
-    """Read for each request, since a projected token rotates."""
+    """Read a token file. It is read for each request, since a projected token rotates."""
     try:
         return read_token(file)
     except ValueError as error:

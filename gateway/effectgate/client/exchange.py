@@ -1,17 +1,19 @@
-"""One request and its answer, with the retries that are safe.
+"""Makes one request, and retries it where that is safe.
 
-Nothing here does I/O. A plan is a generator that yields requests and pauses and is sent what came
-of each, so the blocking and the asynchronous client run the very same logic.
+Nothing here does I/O. A plan is a generator that yields requests and pauses and is sent the result
+of each, so the blocking and the asynchronous client share the same logic.
 """
 
 import random
 from collections.abc import Generator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import httpx2
 
 from effectgate.client.errors import NoAnswer, Refused
+from effectgate.wire import Problem
 
 T = TypeVar("T")
 
@@ -29,7 +31,7 @@ class Request:
     query: Mapping[str, Any] = field(default_factory=dict)
     key: str | None = None
     wait_s: int | None = None
-    """How long the gateway may hold its answer back."""
+    """How long the gateway may wait for an outcome before it answers."""
     changes_nothing: bool = False
 
 
@@ -48,22 +50,22 @@ Plan: TypeAlias = Generator[Request | Pause, httpx2.Response | httpx2.RequestErr
 
 
 def exchange(request: Request) -> Plan[Answer]:
-    """Raises `Refused` or `NoAnswer`.
+    """Return the gateway's answer. Raises `Refused` or `NoAnswer`.
 
     A request that may have arrived is sent again only if it has a key or changes nothing.
     """
-    in_doubt, cause = False, ""
+    may_have_arrived, cause = False, ""
     for tried in range(TRIES):
         if tried:
             yield Pause(_FIRST_PAUSE_S * 2 ** (tried - 1) * random.uniform(0.5, 1))
         reply = yield request
         if isinstance(reply, httpx2.Response):
             try:
-                if answer := _answer(reply):
+                if isinstance(answer := _answer(reply), Answer):
                     return answer
-                cause = _not_an_answer(reply)
+                cause = answer
             except Refused as refusal:
-                if not in_doubt:
+                if not may_have_arrived:
                     raise
                 # That a later try was refused says nothing about the earlier one.
                 cause = f"{cause}, and asking again gave {refusal}"
@@ -74,37 +76,24 @@ def exchange(request: Request) -> Plan[Answer]:
             if isinstance(reply, _NEVER_SENT):
                 continue
             worth_retrying = True
-        in_doubt = not request.changes_nothing
-        if not worth_retrying or (in_doubt and request.key is None):
+        may_have_arrived = not request.changes_nothing
+        if not worth_retrying or (may_have_arrived and request.key is None):
             break
-    raise NoAnswer(cause, in_doubt, request.key)
+    raise NoAnswer(cause, may_have_arrived, request.key)
 
 
-def _answer(reply: httpx2.Response) -> Answer | None:
-    body = _json_object(reply)
-    if body is None:
-        return None
-    if reply.is_success or (reply.status_code in _CARRY_AN_OPERATION and "state" in body):
-        return Answer(reply.status_code, body)
-    # The journal may have made a commit whose acknowledgement it then failed to deliver.
-    if _is_problem(body) and reply.status_code != 500 and body["code"] != "journal_unavailable":
-        raise Refused(body)
-    return None
-
-
-def _not_an_answer(reply: httpx2.Response) -> str:
-    if (body := _json_object(reply)) and _is_problem(body):
-        return str(Refused(body))
-    return f"the reply (HTTP {reply.status_code}) is not an effectgate gateway's"
-
-
-def _is_problem(body: Mapping[str, Any]) -> bool:
-    return "code" in body and "detail" in body
-
-
-def _json_object(reply: httpx2.Response) -> Any:
-    try:
+def _answer(reply: httpx2.Response) -> Answer | str:
+    """Return the answer, or the reason why this reply is not one. Raises `Refused`."""
+    body: Any = None
+    with suppress(ValueError, RecursionError):
         body = reply.json()
-    except (ValueError, RecursionError):
-        return None
-    return body if isinstance(body, dict) else None
+    if isinstance(body, dict):
+        if reply.is_success or (reply.status_code in _CARRY_AN_OPERATION and "state" in body):
+            return Answer(reply.status_code, body)
+        if "code" in body and "detail" in body:
+            refusal = Refused(cast(Problem, body))
+            # The journal may have made a commit whose acknowledgement it then failed to deliver.
+            if reply.status_code == 500 or refusal.code == "journal_unavailable":
+                return str(refusal)
+            raise refusal
+    return f"the reply (HTTP {reply.status_code}) is not an effectgate gateway's"

@@ -13,7 +13,7 @@ from effectgate.client.tool_calls import input_schema, perform
 
 
 def gateway_tools(client: Client, *, wait_s: float | None = None) -> list[BaseTool]:
-    """The tools that the client may use. Running a tool node again repeats no effect."""
+    """Return the tools that the client may use. Running a tool node again repeats no effect."""
     return [_tool(client, each, wait_s) for each in client.tools()]
 
 
@@ -24,17 +24,17 @@ class _Tool(StructuredTool):
         # As keywords, arguments named `config` or `run_manager` would be taken for LangChain's.
         arguments = dict(tool_input)
         if "effectgate_runtime" not in arguments:
-            raise TypeError(f"run {self.name} in a ToolNode, which says what call it is")
+            raise TypeError(f"{self.name} must be run by a ToolNode, which identifies the call")
         return (arguments, arguments.pop("effectgate_runtime")), {}
 
 
 def _tool(client: Client, tool: wire.Tool, wait_s: float | None) -> BaseTool:
     def run(arguments: dict[str, Any], effectgate_runtime: ToolRuntime) -> str:
         identity = _identity(effectgate_runtime)
-        told = client._run(perform(client, tool["name"], arguments, identity, wait_s))
-        if not told.ok:
-            raise ToolException(told.text)
-        return told.text
+        result = client._run(perform(client, tool["name"], arguments, identity, wait_s))
+        if not result.ok:
+            raise ToolException(result.text)
+        return result.text
 
     return _Tool(
         name=tool["name"],
@@ -46,7 +46,7 @@ def _tool(client: Client, tool: wire.Tool, wait_s: float | None) -> BaseTool:
 
 
 def _identity(runtime: ToolRuntime) -> list[str | None]:
-    """Some models use one call id again and again in a thread, so the message counts too."""
+    """Identify a tool call. It includes the message, since some models reuse call ids."""
     execution = runtime.execution_info
     # Without a checkpointer there is no thread, and only this task can be run again.
     thread = execution and (execution.thread_id or execution.task_id)
@@ -60,7 +60,7 @@ def _identity(runtime: ToolRuntime) -> list[str | None]:
 
 
 def _messages(state: Any) -> Any:
-    """The three shapes of state that a `ToolNode` takes."""
+    """Return the messages from any of the three shapes of state that a `ToolNode` takes."""
     if isinstance(state, Mapping):
         return state.get("messages", ())
     return state if isinstance(state, list) else getattr(state, "messages", ())

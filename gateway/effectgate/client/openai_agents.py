@@ -9,7 +9,7 @@ from agents.tool_context import ToolContext
 
 from effectgate import wire
 from effectgate.client.clients import AsyncClient
-from effectgate.client.tool_calls import Told, input_schema, perform
+from effectgate.client.tool_calls import ToolResult, input_schema, perform
 
 RunId: TypeAlias = Callable[[ToolContext[Any]], str]
 
@@ -17,7 +17,7 @@ RunId: TypeAlias = Callable[[ToolContext[Any]], str]
 async def gateway_tools(
     client: AsyncClient, *, run_id: RunId, wait_s: float | None = None
 ) -> list[Tool]:
-    """The tools that the client may use.
+    """Return the tools that the client may use.
 
     The SDK gives a run no id that outlasts its process, so `run_id` finds yours in the context.
     It must be the same when a run is resumed, and differ between runs.
@@ -33,10 +33,10 @@ def _tool(client: AsyncClient, tool: wire.Tool, run_id: RunId, wait_s: float | N
             arguments = None
         if not isinstance(arguments, dict):
             summary = "the arguments must be a JSON object"
-            return Told(False, {"refused": "invalid_arguments", "summary": summary}).text
+            return ToolResult(False, {"refused": "invalid_arguments", "summary": summary}).text
         identity = [run_id(context), context.tool_call_id]
-        told = await client._run(perform(client, tool["name"], arguments, identity, wait_s))
-        return told.text
+        result = await client._run(perform(client, tool["name"], arguments, identity, wait_s))
+        return result.text
 
     # Strict mode would rewrite the schema, and make optional arguments required.
     return FunctionTool(

@@ -1,4 +1,4 @@
-"""Reading a list across the gateway's pages."""
+"""Reads a list across the gateway's pages."""
 
 import sys
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _PAGE_ITEMS = 100
 
 
 def pages(path: str, filters: Mapping[str, Any], cursor: str | None, limit: int) -> Plan[Page[Any]]:
-    """Up to `limit` items as one page, whose cursor goes on from the last of them."""
+    """Return up to `limit` items as one page, whose cursor continues after the last of them."""
     items: list[Any] = []
     while len(items) < limit:
         query = {**filters, "limit": min(limit - len(items), _PAGE_ITEMS)}

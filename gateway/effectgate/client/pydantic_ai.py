@@ -11,17 +11,17 @@ from effectgate.client.tool_calls import input_schema, perform
 
 
 async def gateway_tools(client: AsyncClient, *, wait_s: float | None = None) -> list[Tool[Any]]:
-    """The tools that the client may use. Going on from a saved history repeats no effect."""
+    """Return the tools that the client may use. Going on from a saved history repeats no effect."""
     return [_tool(client, each, wait_s) for each in await client.tools()]
 
 
 def _tool(client: AsyncClient, tool: wire.Tool, wait_s: float | None) -> Tool[Any]:
     async def run(context: RunContext[Any], /, **arguments: Any) -> str:
         identity = _identity(context)
-        told = await client._run(perform(client, tool["name"], arguments, identity, wait_s))
-        if not told.ok:
-            raise ToolFailed(told.text)  # ModelRetry would urge the model to call again
-        return told.text
+        result = await client._run(perform(client, tool["name"], arguments, identity, wait_s))
+        if not result.ok:
+            raise ToolFailed(result.text)  # ModelRetry would urge the model to call again
+        return result.text
 
     return Tool.from_schema(
         run, tool["name"], tool["description"], input_schema(tool), takes_ctx=True
@@ -29,7 +29,7 @@ def _tool(client: AsyncClient, tool: wire.Tool, wait_s: float | None) -> Tool[An
 
 
 def _identity(context: RunContext[Any]) -> list[str | int | None]:
-    """The run in which the model asked, which is not this one if it goes on from a history."""
+    """Identify a tool call by the run that asked for it, which may be one in a saved history."""
     runs = [
         message.run_id
         for message in context.messages

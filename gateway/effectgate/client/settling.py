@@ -1,4 +1,4 @@
-"""Following an operation until it is a success, is not one, or the caller's time is up."""
+"""Follows an operation until it succeeds, fails, or the caller's time is up."""
 
 import math
 import re
@@ -18,7 +18,7 @@ _BETWEEN_LOOKS_S = 0.25
 
 
 def path_of(collection: str, name: str) -> str:
-    """Raises ValueError for an id that would lead to some other route."""
+    """Return an item's path. Raises ValueError for an id that would lead to another route."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,200}", name):
         raise ValueError(f"`{name[:200]}` is not an id")
     return f"/v1/{collection}/{name}"
@@ -31,16 +31,16 @@ def look_at(operation_id: str) -> Request:
 def settle(request: Request, wait_s: float | None, on_progress: Progress | None) -> Plan[Operation]:
     """Make a request that answers with an operation, and return that once it is a success.
 
-    With no `wait_s`, gives up after the default, or as soon as it takes a person to go on.
+    With no `wait_s`, it gives up after the default wait, or as soon as a person is needed.
     """
     deadline_s = time.monotonic() + (DEFAULT_WAIT_S if wait_s is None else wait_s)
 
-    def held(each: Request) -> Request:
-        # A held answer shows nothing meanwhile, so a caller that watches gets short holds.
+    def with_wait(each: Request) -> Request:
+        # A long poll reports no progress, so a caller that wants progress gets short ones.
         left_s = max(deadline_s - time.monotonic(), 0)
         return replace(each, wait_s=math.ceil(min(left_s, 1 if on_progress else DEFAULT_WAIT_S)))
 
-    answer = yield from exchange(held(request))
+    answer = yield from exchange(with_wait(request))
     operation: Operation = answer.body
     if "state" not in answer.body:
         cause = "the reply is not an effectgate gateway's"
@@ -52,7 +52,7 @@ def settle(request: Request, wait_s: float | None, on_progress: Progress | None)
             on_progress(operation)
         yield Pause(_BETWEEN_LOOKS_S * (4 if _needs_a_person(operation) else 1))
         try:
-            answer = yield from exchange(held(look_at(operation["id"])))
+            answer = yield from exchange(with_wait(look_at(operation["id"])))
         except NoAnswer:
             continue  # The operation outlives a restart of the gateway, so the wait does too.
         except Refused as refusal:
@@ -65,7 +65,7 @@ def settle(request: Request, wait_s: float | None, on_progress: Progress | None)
 
 
 def _is_success(operation: Operation) -> bool:
-    """Whether a proposal would be answered with 200. Raises where it would be with 403 or 424."""
+    """Whether a call would get 200 for this operation. Raises where it would get 403 or 424."""
     state = operation["state"]
     codes = [reason["code"] for reason in operation["reasons"]]
     if operation["terminal"] and "undone" in codes:

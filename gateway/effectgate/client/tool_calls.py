@@ -1,4 +1,4 @@
-"""What the framework integrations share: a model's tool call as a proposal, and what it is told.
+"""Performs a model's tool call for the framework integrations, and builds the tool result.
 
 Each tool call has a key of its own, so the gateway refuses a model's second, identical call as a
 possible duplicate. What the model is then told depends on the earlier call:
@@ -29,17 +29,17 @@ _REPEAT_OF_SCHEMA = {
 _MOST_AWAITED = 10_000
 _LONGEST_CHAIN = 20
 _NOTHING_APPLIED = ("failed", "denied", "cancelled")
-_TOLD = ("id", "state", "verified", "replayed", "summary", "reasons", "result")
+_SHOWN_FIELDS = ("id", "state", "verified", "replayed", "summary", "reasons", "result")
 
 
 @dataclass(frozen=True, slots=True)
-class Told:
+class ToolResult:
     ok: bool
-    facts: Mapping[str, Any]
+    fields: Mapping[str, Any]
 
     @property
     def text(self) -> str:
-        return json.dumps({"ok": self.ok, **self.facts}, ensure_ascii=False)
+        return json.dumps({"ok": self.ok, **self.fields}, ensure_ascii=False)
 
 
 class _Awaited:
@@ -68,7 +68,7 @@ _awaited = _Awaited()
 
 
 def input_schema(tool: Tool) -> dict[str, Any]:
-    """The tool's own, and for a mutation the optional argument that repeats it."""
+    """Return the tool's input schema. A mutation's gains the optional argument that repeats it."""
     schema = tool["input_schema"]
     if tool["kind"] == "read":
         return schema
@@ -81,10 +81,10 @@ def perform(
     arguments: Mapping[str, Any],
     identity: Sequence[str | int | None],
     wait_s: float | None,
-) -> Plan[Told]:
-    """`identity` is whatever stays the same when the framework runs this tool call again.
+) -> Plan[ToolResult]:
+    """Make the call. `identity` must stay the same if the framework runs this tool call again.
 
-    `NoAnswer` is left to end the run: resuming that sends the same key, and a model would not.
+    `NoAnswer` is raised to end the run. A resumed run sends the same key, and a model would not.
     """
     key = hashlib.sha256(json.dumps([tool, *identity]).encode()).hexdigest()
     own = {name: value for name, value in arguments.items() if name != REPEAT_OF}
@@ -106,21 +106,23 @@ def perform(
                 followed = True
                 operation = yield from Routes.wait(client, earlier["id"], wait_s=wait_s)
             else:
-                return Told(False, _duplicate(refusal.problem, earlier, latest))
+                return ToolResult(False, _duplicate(refusal.problem, earlier, latest))
     except Refused as refusal:
-        return Told(False, {"refused": refusal.code, "summary": refusal.problem["detail"]})
+        return ToolResult(False, {"refused": refusal.code, "summary": refusal.problem["detail"]})
     except OperationError as error:
         ok, operation = False, error.operation
     _awaited.note(operation, key, followed)
-    facts = _facts(operation)
+    fields = _fields(operation)
     if followed:
-        summary = f"This is the outcome of an earlier call; no new one was made. {facts['summary']}"
-        facts |= {"replayed": True, "summary": summary}
-    return Told(ok, facts)
+        summary = (
+            f"This is the outcome of an earlier call; no new one was made. {fields['summary']}"
+        )
+        fields |= {"replayed": True, "summary": summary}
+    return ToolResult(ok, fields)
 
 
 def _latest_repeat(client: Routes, operation: Operation) -> Plan[str]:
-    """An operation is repeated only once, so the next repeat must name the last of the chain."""
+    """Return the last of a chain of repeats, which is the only one that can be repeated."""
     for _ in range(_LONGEST_CHAIN):
         if operation["repeated_by"] is None:
             break
@@ -141,9 +143,9 @@ def _duplicate(problem: Problem, earlier: Operation, to_repeat: str) -> dict[str
             f"{to_repeat}.{changed if problem.get('resource_changed') else ''}"
         ),
         REPEAT_OF: to_repeat,
-        "earlier": _facts(earlier),
+        "earlier": _fields(earlier),
     }
 
 
-def _facts(operation: Operation) -> dict[str, Any]:
-    return {name: value for name, value in operation.items() if name in _TOLD}
+def _fields(operation: Operation) -> dict[str, Any]:
+    return {name: value for name, value in operation.items() if name in _SHOWN_FIELDS}

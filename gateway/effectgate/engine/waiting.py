@@ -1,7 +1,7 @@
-"""Keeping a caller company until an operation ends or needs a person.
+"""Waits on a caller's behalf until an operation ends or needs a person.
 
-The journal is told when a proposer leaves without the final answer, and when it has it at last.
-Between the two, an identical call from it is a retry and gets the same operation.
+The journal records when a proposer leaves without the final answer, and when it finally gets it.
+Between the two, an identical call from that proposer is a retry and gets the same operation.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from effectgate.engine import access
 from effectgate.identity import Principal
-from effectgate.runtime.large_results import Taker
+from effectgate.runtime.large_results import Recipient
 from effectgate.runtime.pacing import give_way
 from effectgate.runtime.runtime import Runtime, Stage
 from effectgate_journal.commands.answers import GiveAnswer, OweAnswer, could_owe_answer
@@ -26,7 +26,7 @@ _MOST_WAITING = 10_000
 
 
 HangUp: TypeAlias = Callable[[], Awaitable[object]]
-"""It returns once the caller has gone."""
+"""A function that returns once the caller has disconnected."""
 
 
 async def answer_to_call(
@@ -36,14 +36,14 @@ async def answer_to_call(
     wait_s: float,
     hang_up: HangUp | None = None,
 ) -> Operation:
-    """As `answer`, for the request that made the call."""
-    with runtime.large_results.awaited(operation) as taker:
+    """Like `answer`, for the request that made the call, which may be handed a large result."""
+    with runtime.large_results.awaited(operation) as recipient:
         operation = await _answer(runtime, caller, operation, wait_s, hang_up)
-    if taker.answer and not operation.ending:  # no later request could be sure to get it
+    if recipient.answer and not operation.ending:  # no later request could be sure to get it
         operation = await until(runtime, operation, _LAST_WAIT_S, partial(_needs_a_person, runtime))
         if not (operation.ending or operation.hinted_read):  # that one may have changed something
             raise JournalUnavailable("the answer could not be recorded in time")
-    return await _whole(runtime, operation, taker)
+    return await _whole(runtime, operation, recipient)
 
 
 async def answer(
@@ -53,18 +53,17 @@ async def answer(
     wait_s: float,
     hang_up: HangUp | None = None,
 ) -> Operation:
-    """The operation as the caller is to be told of it. Raises `JournalUnavailable`."""
+    """Wait up to `wait_s`, and return the operation to show. Raises `JournalUnavailable`."""
     latest = await _answer(runtime, caller, operation, wait_s, hang_up)
-    # One that was read just now has waited for its read. More could be read than could give way.
+    # The journal's reads already pace an unchanged operation. Pacing it again would pile up copies.
     is_as_read = latest is operation and not latest.omitted
     return latest if is_as_read else await _whole(runtime, latest, None)
 
 
-async def _whole(runtime: Runtime, operation: Operation, taker: Taker | None) -> Operation:
-    await give_way(
-        len(operation.manifest) + (operation.omitted.size_bytes if operation.omitted else 0)
-    )
-    return runtime.large_results.whole(operation, taker)
+async def _whole(runtime: Runtime, operation: Operation, recipient: Recipient | None) -> Operation:
+    omitted_bytes = operation.omitted.size_bytes if operation.omitted else 0
+    await give_way(len(operation.manifest) + omitted_bytes)
+    return runtime.large_results.whole(operation, recipient)
 
 
 async def _answer(
@@ -72,7 +71,7 @@ async def _answer(
     caller: Principal,
     operation: Operation,
     wait_s: float,
-    hang_up: HangUp | None = None,
+    hang_up: HangUp | None,
 ) -> Operation:
     is_theirs = operation.known_by_content and access.is_proposer(caller, operation)
     will_wait = wait_s > 0 and not operation.ending
@@ -90,7 +89,7 @@ async def _answer(
         if gone:
             gone.cancel()
     if is_theirs and could_owe_answer(operation):
-        operation = await _owing(runtime, operation)
+        operation = await _owe_answer(runtime, operation)
     if is_theirs and is_listening and operation.ending and operation.answer_owed:
         try:
             return await runtime.commit(GiveAnswer(operation.id))
@@ -104,14 +103,14 @@ async def _answer(
 async def note_as_told(
     runtime: Runtime, caller: Principal, operations: Iterable[Operation]
 ) -> None:
-    """The caller is about to be shown these. Raises `JournalUnavailable`."""
+    """Record that the caller is being shown these outcomes. Raises `JournalUnavailable`."""
     owed = (each for each in operations if each.ending and each.answer_owed)
     theirs = [each for each in owed if access.is_proposer(caller, each)]
     await asyncio.gather(*(runtime.commit(GiveAnswer(each.id)) for each in theirs))
 
 
-async def _owing(runtime: Runtime, operation: Operation) -> Operation:
-    """If it has ended meanwhile, no debt can be recorded, so the caller is told how it ended."""
+async def _owe_answer(runtime: Runtime, operation: Operation) -> Operation:
+    """Record that the final answer is owed, or return the operation if it has ended meanwhile."""
     try:
         latest = await runtime.commit(OweAnswer(operation.id))
     except JournalUnavailable:
@@ -127,7 +126,7 @@ async def until(
     is_enough: Callable[[Operation], Awaitable[bool]],
     gone: asyncio.Future[object] | None = None,
 ) -> Operation:
-    """The operation once it has ended, or is enough, or the wait is over."""
+    """Return the operation once it ends, `is_enough` says so, time is up or the caller has gone."""
     if wait_s <= 0 or operation.ending or runtime.load.callers_waiting >= _MOST_WAITING:
         return operation
     loop = asyncio.get_running_loop()

@@ -1,4 +1,4 @@
-"""A tool call becomes a proposal, judged and performed exactly as one that came over REST."""
+"""Performs an MCP tool call, with the same checks and guarantees as a call over REST."""
 
 import asyncio
 import logging
@@ -15,8 +15,8 @@ from effectgate.identity import Principal
 from effectgate.identity.principal import is_name
 from effectgate.interface import calls
 from effectgate.mcp import results
+from effectgate.mcp.cancellation import Gone
 from effectgate.mcp.catalogue import OWN_TOOLS, REPEAT, STATUS, WAIT_S
-from effectgate.mcp.leaving import Gone
 from effectgate.payloads.manifests import arguments_of
 from effectgate.runtime.aside import aside
 from effectgate.runtime.runtime import Runtime, Stage
@@ -46,10 +46,10 @@ class Calls:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._waiting: dict[str, set[Gone]] = {}
-        """The calls here that wait for each operation."""
+        """The calls in this process that are waiting for each operation."""
 
     async def perform(self, caller: Principal, call: Call, gone: Gone) -> dict[str, Json]:
-        """Whatever happens is a tool result, since a model may never be shown a protocol error."""
+        """Return a tool result even for a refusal, as models may never see protocol errors."""
         try:
             if call.tool == STATUS:
                 return await _status(self._runtime, caller, call, gone)
@@ -57,8 +57,8 @@ class Calls:
         except statuses.REFUSALS as error:
             return results.of_refusal(statuses.as_refusal(error))
         except Exception:
-            log.exception("a fault while answering an MCP call")
-            message = "a fault in the gateway; the call may have been made, so check before another"
+            log.exception("answering an MCP call failed")
+            message = "the gateway had a fault and may have made the call; check before you retry"
             return results.of_refusal(Refused("internal_error", message))
 
     async def _propose(self, caller: Principal, call: Call, gone: Gone) -> dict[str, Json]:
@@ -76,7 +76,7 @@ class Calls:
 
     async def _wait(self, caller: Principal, admission: Admission, gone: Gone) -> Operation:
         runtime, operation = self._runtime, admission.operation
-        left = asyncio.create_task(self._see_off(caller, admission, gone))
+        left = asyncio.create_task(self._cancel_on_leaving(caller, admission, gone))
         waiters = self._waiting.setdefault(operation.id, set())
         waiters.add(gone)
         try:
@@ -92,10 +92,10 @@ class Calls:
             if not waiters:
                 del self._waiting[operation.id]
 
-    async def _see_off(self, caller: Principal, admission: Admission, gone: Gone) -> None:
-        """Return once the client has left, and any cancellation has been carried out.
+    async def _cancel_on_leaving(self, caller: Principal, admission: Admission, gone: Gone) -> None:
+        """Wait until the client leaves, and cancel the operation if the client asked for that.
 
-        That takes an operation that this call began, that nobody else wants, and that is unsent.
+        It is cancelled only if this call started it, no other call wants it, and it is unsent.
         """
         runtime, operation_id = self._runtime, admission.operation.id
         if not await asyncio.shield(gone) or admission.replayed or runtime.stage is Stage.STOPPED:
@@ -114,7 +114,7 @@ class Calls:
 
 
 async def _latest_repeat(runtime: Runtime, caller: Principal, operation: Operation) -> str:
-    """An operation is repeated only once, so the next repeat must name the last of the chain."""
+    """Return the last of a chain of repeats, which is the only one that can be repeated."""
     with suppress(Refused):
         for _ in range(_LONGEST_CHAIN):
             if operation.repeated_by is None:
@@ -138,9 +138,9 @@ async def _proposal(runtime: Runtime, caller: Principal, call: Call) -> Proposal
     if call.tool != REPEAT:
         return Proposal(call.tool, call.arguments, key, task_id)
     earlier = await access.find(runtime, caller, await _operation_id(caller, call))
-    # Seeing an operation is not enough: its redacted arguments would be sent in another's name.
+    # Permission to see it is not enough, since its redacted arguments would be sent again.
     if earlier.tenant != caller.tenant or not earlier.proposed_by(caller.subject):
-        raise Refused("forbidden", "only whoever made a call can repeat it")
+        raise Refused("forbidden", "only the caller that made a call can repeat it")
     arguments = arguments_of(earlier, runtime.data_key)
     return Proposal(earlier.tool, arguments, key, task_id or earlier.task_id, earlier.id)
 
@@ -155,10 +155,10 @@ async def _operation_id(caller: Principal, call: Call) -> str:
 
 
 def _labels(meta: Mapping[str, Json], longest_key: int) -> tuple[str | None, str | None]:
-    """The key and the task. A misspelt name is refused, as it would protect nothing."""
+    """Return the idempotency key and task id. A misspelt name is refused rather than ignored."""
     for name, value in meta.items():
         if name.startswith(_PREFIX) and name not in (_KEY, _TASK):
-            raise malformed(f"_meta has {name[:80]!a}; the known names are {_KEY} and {_TASK}")
+            raise malformed(f"_meta has the unknown name {name[:80]!a}; use {_KEY} or {_TASK}")
         if name in (_KEY, _TASK) and not isinstance(value, str | None):
             raise malformed(f"{name} in _meta must be a string")
     key, task_id = meta.get(_KEY), meta.get(_TASK)

@@ -1,4 +1,4 @@
-"""The tools as an MCP client sees them: the caller's own, and the gateway's two."""
+"""Builds the MCP tool list: the tools that the caller may use, and the gateway's own two."""
 
 import json
 from collections.abc import Iterable
@@ -70,7 +70,7 @@ def _definition(tool: Tool, for_old_client: bool) -> Json:
     shown = {
         **(tool.definition or own),
         "name": tool.name,
-        # MCP insists on the type. Arguments are an object whether or not the schema says so.
+        # MCP requires the type. Arguments are an object whether or not the schema says so.
         "inputSchema": {**_spelt_out(tool.input_schema), "type": "object"},
     }
     if tool.description:
@@ -84,7 +84,7 @@ def _definition(tool: Tool, for_old_client: bool) -> Json:
 
 
 def _spelt_out(schema: dict[str, Json]) -> dict[str, Json]:
-    """Clients refuse a whole list in which one property's schema is `true` or `false`."""
+    """Replace `true` and `false` property schemas, for which clients refuse the whole list."""
     if not isinstance(schema.get("properties"), dict):
         return schema
     properties: dict[str, Json] = {
@@ -95,11 +95,11 @@ def _spelt_out(schema: dict[str, Json]) -> dict[str, Json]:
 
 
 def output_schema(tool: Tool) -> Json:
-    """The server's, if a result is always that server's own answer, as it was given."""
+    """Return the MCP server's output schema, if the tool's result is always that server's own."""
     if not tool.definition or tool.definition.get("outputSchema") is None or tool.redact:
         return None
     if not is_valid_schema(tool.definition["outputSchema"]):
-        return None  # Some clients compile every one as they list, and fail the list.
+        return None  # Some clients compile each schema as they list, and would fail the list.
     last = json.loads(tool.plan.document)["steps"][-1]
     called = last["call"]["target"], last["call"]["fields"].get("tool")
     is_own = called == (tool.imported_from, literal(tool.definition["name"]))

@@ -1,4 +1,4 @@
-"""`/mcp`: every request passes REST's own checks before the MCP library sees it."""
+"""The `/mcp` endpoint. A request passes the REST API's checks before the MCP library sees it."""
 
 import asyncio
 import codecs
@@ -23,7 +23,7 @@ _LOCAL_PAGE = re.compile(rf"https?://{_LOOPBACK} {_LOOPBACK}", re.IGNORECASE)
 
 
 class Endpoint:
-    """An ASGI application. The refusals it raises are answered as REST's are."""
+    """An ASGI application. A refusal that it raises is answered in the same way as over REST."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -60,12 +60,14 @@ class Endpoint:
 
 
 def _refuse_web_pages(request: Request) -> None:
-    """Stops DNS rebinding with no list of the gateway's names.
+    """Refuse requests from web pages other than local ones, which stops DNS rebinding.
 
-    A browser names its page in `Origin` on every POST. Without one the caller is a program, and
-    may know the gateway by any `Host`.
+    A browser names its page in `Origin` on every POST. A request without one comes from a program,
+    which may use any `Host`, so no list of the gateway's names is needed.
     """
     if origins := request.headers.getlist("origin"):
         names = " ".join([*origins, *request.headers.getlist("host")])
         if not _LOCAL_PAGE.fullmatch(names):
-            raise Refused("forbidden", "with an Origin header, both it and Host must be localhost")
+            raise Refused(
+                "forbidden", "if Origin is sent, both it and Host must be localhost"
+            )

@@ -1,7 +1,7 @@
-"""Standard input and output as a channel of lines that nothing else in the process can touch.
+"""Reads and writes lines on standard input and output, and keeps other code away from them.
 
-The library's stdio transport parses each line, which hides the duplicate keys and rounded numbers
-that the gateway refuses. These lines stay bytes.
+The library's stdio transport parses each line, which would hide the duplicate keys and rounded
+numbers that the gateway refuses. Here the lines stay bytes.
 """
 
 import asyncio
@@ -13,39 +13,41 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from effectgate.errors import EffectgateError
+
 T = TypeVar("T")
 
 LONGEST_LINE_BYTES = 64 * 2**20
 
 
-class LineTooLong(Exception):
-    """The line has been skipped."""
+class LineTooLong(EffectgateError):
+    """A line was too long to read, and has been skipped."""
 
 
 class Pipes:
     def __init__(self) -> None:
-        """From here on, whatever else is printed goes to standard error."""
+        """Take over both streams. Anything else that is printed goes to standard error."""
         self._input = os.fdopen(os.dup(0), "rb", closefd=False)
         self._output = os.dup(1)
         os.dup2(2, 1)
         self._writing = asyncio.Lock()
 
     async def read(self) -> bytes:
-        """Empty at the end. Raises `LineTooLong`."""
-        return await _aside(self._read)
+        """Return the next line, or no bytes at the end of the input. Raises `LineTooLong`."""
+        return await _in_daemon_thread(self._read)
 
     async def write(self, line: bytes) -> None:
-        """A client that has gone misses it."""
+        """Write one line. It is dropped if the client has gone."""
         async with self._writing:
             with suppress(OSError):
-                await _aside(partial(self._write, line + b"\n"))
+                await _in_daemon_thread(partial(self._write, line + b"\n"))
 
     def _read(self) -> bytes:
         line = part = self._input.readline(LONGEST_LINE_BYTES)
         while len(part) == LONGEST_LINE_BYTES and not part.endswith(b"\n"):
             part = self._input.readline(LONGEST_LINE_BYTES)
         if part is not line:
-            raise LineTooLong(f"a message is larger than {LONGEST_LINE_BYTES} bytes")
+            raise LineTooLong(f"the message is larger than {LONGEST_LINE_BYTES} bytes")
         return line
 
     def _write(self, data: bytes) -> None:
@@ -54,8 +56,8 @@ class Pipes:
             left = left[os.write(self._output, left) :]
 
 
-async def _aside(blocking: Callable[[], T]) -> T:
-    """Unlike `to_thread`, it lets the process end while a silent client keeps the call blocked."""
+async def _in_daemon_thread(blocking: Callable[[], T]) -> T:
+    """Run a blocking call in a thread that, unlike `to_thread`'s, does not delay the exit."""
     done: Future[T] = Future()
     done.set_running_or_notify_cancel()
 

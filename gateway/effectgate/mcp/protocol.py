@@ -1,13 +1,14 @@
-"""Both generations of MCP over HTTP, spoken by the official library.
+"""Speaks both generations of MCP over HTTP, through the official library.
 
-No session is stored, so any replica answers any request, and a restart strands no client. Answers
-are plain JSON: on an event stream, the library would abandon a call whose client has left.
+No session is stored, so any replica can answer any request, and clients survive a restart. Replies
+are plain JSON, because on an event stream the library abandons a call whose client has left.
 """
 
 import asyncio
 import secrets
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
 from typing import Any, cast
@@ -23,8 +24,8 @@ from starlette.responses import Response
 from starlette.types import Message, Send
 
 from effectgate.api.answers import answer
-from effectgate.mcp import calls, catalogue, skimming
-from effectgate.mcp.leaving import OpenCalls
+from effectgate.mcp import calls, catalogue, jsonrpc
+from effectgate.mcp.cancellation import OpenCalls
 from effectgate.runtime.runtime import Runtime
 from effectgate.views import listing, statuses
 from effectgate_journal.errors import Refused
@@ -32,7 +33,7 @@ from effectgate_journal.model.operation import Json
 
 _Context = ServerRequestContext[Any, Any]
 _GONE = "effectgate.gone"
-"""Where a call's ASGI scope has its `Gone`."""
+"""The key of a call's `Gone` in its ASGI scope."""
 
 
 class Protocol:
@@ -56,29 +57,28 @@ class Protocol:
         self._running = asyncio.create_task(self._run())
 
     async def answer(self, request: Request, raw: bytes, message: Json, send: Send) -> None:
-        """`message` is `raw`, which has been read from the request and found to be strict JSON."""
+        """Answer a request whose body, `raw`, has been read and parsed strictly as `message`."""
         revision = request.headers.get("mcp-protocol-version", "")
-        match message:
-            case {"method": "tools/call", "id": request_id}:
-                is_new = bool(revision) and revision not in HANDSHAKE_PROTOCOL_VERSIONS
-                with self._open.watch(request, request_id, closing_cancels=is_new) as gone:
-                    request.scope[_GONE] = gone
-                    return await self._answer(request, revision, raw, message, send)
-            case {"method": skimming.CANCELLED, "params": {"requestId": request_id}}:
-                self._open.cancel(request, request_id)
-            case {"method": "initialize"}:
-                send = partial(_with_session_label, send)
-        return await self._answer(request, revision, raw, message, send)
-
-    async def _answer(
-        self, request: Request, revision: str, raw: bytes, message: Json, send: Send
-    ) -> None:
-        if revision in HANDSHAKE_PROTOCOL_VERSIONS and (call := _plain_call(request, message)):
-            # For these the library would start a connection, three tasks and their queues.
+        is_old = revision in HANDSHAKE_PROTOCOL_VERSIONS
+        with ExitStack() as stack:
+            match message:
+                case {"method": "tools/call", "id": request_id}:
+                    closing_cancels = bool(revision) and not is_old
+                    watching = self._open.watch(request, request_id, closing_cancels)
+                    request.scope[_GONE] = stack.enter_context(watching)
+                case {"method": jsonrpc.CANCELLED, "params": {"requestId": request_id}}:
+                    self._open.cancel(request, request_id)
+                case {"method": "initialize"}:
+                    send = partial(_with_session_label, send)
+            if not (is_old and (call := _plain_call(request, message))):
+                return await self._through_library(request, raw, send)
+            # For each of these the library would start a connection, three tasks and their queues.
             result = await self._perform(request, call, for_old_client=True)
             result = serialize_server_result("tools/call", revision, result)
             response = answer({"jsonrpc": "2.0", "id": message["id"], "result": result})
             return await response(request.scope, request.receive, send)
+
+    async def _through_library(self, request: Request, raw: bytes, send: Send) -> None:
         unread: Iterator[Message] = iter([{"type": "http.request", "body": raw}])
 
         async def receive() -> Message:
@@ -89,11 +89,11 @@ class Protocol:
 
     @staticmethod
     def unreadable(raw: bytes, refusal: Refused) -> Response:
-        """REST's status and problem, in the envelope that an MCP client can show."""
+        """Answer a refused body with REST's status and problem, inside a JSON-RPC error."""
         problem = statuses.problem(refusal)
         code = types.PARSE_ERROR if raw else types.INVALID_REQUEST
-        error = skimming.error(code, problem["detail"], data=problem)
-        body = skimming.reply_to(skimming.envelope(raw), error)
+        error = jsonrpc.error(code, problem["detail"], data=problem)
+        body = jsonrpc.reply_to(jsonrpc.envelope(raw), error)
         wait_s = statuses.retry_after_s(refusal)
         headers = {"Retry-After": str(wait_s)} if wait_s else None
         return Response(body, problem["status"], headers, "application/json")
@@ -133,7 +133,7 @@ class Protocol:
 
 
 def _plain_call(request: Request, message: Json) -> calls.Call | None:
-    """None for anything that the library might refuse, or read differently."""
+    """Return an ordinary tool call, or None if the library might refuse or reinterpret it."""
     is_json = request.headers.get("content-type") == "application/json"
     is_json = is_json and check_accept_headers(request)[0]
     match message:
@@ -147,7 +147,7 @@ def _plain_call(request: Request, message: Json) -> calls.Call | None:
 
 async def _with_session_label(send: Send, message: Message) -> None:
     if message["type"] == "http.response.start":
-        label = skimming.SESSION_HEADER.encode(), secrets.token_hex(16).encode()
+        label = jsonrpc.SESSION_HEADER.encode(), secrets.token_hex(16).encode()
         message = {**message, "headers": [*message.get("headers", ()), label]}
     await send(message)
 

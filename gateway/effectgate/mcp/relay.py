@@ -1,7 +1,7 @@
-"""MCP over stdio: each request goes to `/mcp` as the bytes that arrived, and its answer comes back.
+"""Serves MCP over stdio by posting each request, byte for byte, to a gateway's `/mcp`.
 
-The relay decides nothing and holds only the agent's token. It never sends a call again that the
-gateway may have seen. It passes a client's cancellation on, and drops the answer to that request.
+The relay makes no decisions and holds only the agent's token. It never resends a call that the
+gateway may have received. It forwards a client's cancellation, and drops that request's reply.
 """
 
 import asyncio
@@ -17,17 +17,9 @@ from mcp.shared import inbound
 from effectgate.client.connection import Connection
 from effectgate.client.exchange import Request
 from effectgate.json_shape import MOST_VALUES
+from effectgate.mcp import jsonrpc
+from effectgate.mcp.jsonrpc import Message, error, part, reply_to
 from effectgate.mcp.pipes import LineTooLong, Pipes
-from effectgate.mcp.skimming import (
-    CANCELLED,
-    SESSION_HEADER,
-    Message,
-    envelope,
-    error,
-    part,
-    reply_to,
-    skimmed,
-)
 
 _MOST_OPEN_REQUESTS = 128
 _MOST_OPEN_BYTES = 16 * 2**20
@@ -40,7 +32,7 @@ _HEADERS = {"Content-Type": "application/json", "Accept": "application/json, tex
 async def relay(
     connection: Connection, pipes: Pipes, transport: httpx2.AsyncBaseTransport | None = None
 ) -> None:
-    """Until the input ends and every request has its answer."""
+    """Relay requests until the input ends and every request has been answered."""
     limits = httpx2.Limits(max_connections=None)
     options = connection.client_options()
     async with httpx2.AsyncClient(**options, limits=limits, transport=transport) as http:
@@ -54,7 +46,7 @@ class _Open:
     line: bytes
     message: Message
     label: str = field(default_factory=lambda: secrets.token_hex(16))
-    """Sent as its session, so that a cancellation fits no other request, even one with its id."""
+    """Sent as the session id, so that a cancellation cannot match another request with its id."""
 
 
 class _Relay:
@@ -66,12 +58,11 @@ class _Relay:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as requests:
             while line := await self._next_line():
-                message = envelope(line, MOST_VALUES)  # the gateway refuses any with more
-                if message.get("method") == CANCELLED:
+                message = jsonrpc.envelope(line, MOST_VALUES)  # the gateway refuses any with more
+                if message.get("method") == jsonrpc.CANCELLED:
                     cancelled = part(message, "params").get("requestId")
-                    for each in [
-                        each for each in self._open if each.message.get("id") == cancelled
-                    ]:
+                    named = [each for each in self._open if each.message.get("id") == cancelled]
+                    for each in named:
                         requests.create_task(self._cancel(each, self._open.pop(each)))
                 elif line.strip() and (not message or {"id", "method"} <= message.keys()):
                     await self._wait_for_room(len(line))
@@ -79,10 +70,10 @@ class _Relay:
                     answering = self._open[request] = requests.create_task(self._answer(request))
                     answering.add_done_callback(lambda _: self._room.release())
                     if message.get("method") == "initialize":
-                        await answering  # it settles the version of what follows
+                        await answering  # later requests need the version that it negotiates
 
     async def _wait_for_room(self, size_bytes: int) -> None:
-        """Nothing more is read meanwhile, so a client that sends much is slowed and not refused."""
+        """Stop reading while too much is open, so that a busy client is slowed and not refused."""
         await self._room.acquire()
         while size_bytes > _SMALL_BYTES and self._open:
             if size_bytes + sum(len(each.line) for each in self._open) <= _MOST_OPEN_BYTES:
@@ -110,16 +101,16 @@ class _Relay:
 
 
 class _Upstream:
-    """Adds the headers that HTTP needs and stdio has no place for."""
+    """Posts messages to the gateway, adding the headers that MCP over HTTP needs."""
 
     def __init__(self, connection: Connection, http: httpx2.AsyncClient) -> None:
         self._connection, self._http = connection, http
         self._negotiated: dict[str, str] = {}
-        self._mirrored: dict[str, dict[tuple[str, ...], str]] = {}
+        self._in_headers: dict[str, dict[tuple[str, ...], str]] = {}
 
     async def cancel(self, request: _Open) -> None:
         params = {"requestId": request.message.get("id")}
-        notice = {"jsonrpc": "2.0", "method": CANCELLED, "params": params}
+        notice = {"jsonrpc": "2.0", "method": jsonrpc.CANCELLED, "params": params}
         with suppress(httpx2.HTTPError):  # a notification has no answer to read
             await self._post(_Open(json.dumps(notice).encode(), notice, request.label))
 
@@ -129,15 +120,15 @@ class _Upstream:
         try:
             reply = await self._post(request)
             if is_call and part(reply, "error").get("code") == types.HEADER_MISMATCH:
-                # Refused before it was looked at, as the tool wants arguments copied to headers.
-                await self._learn_mirrored_arguments(message)
+                # The call was not examined, because the tool wants arguments copied to headers.
+                await self._learn_header_arguments(message)
                 reply = await self._post(request)
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as fault:
             told = f"effectgate cannot be reached ({_cause(fault)}), so nothing was sent."
-            return _trouble(told, is_call)
+            return _failure(told, is_call)
         except httpx2.HTTPError as fault:
-            doubt = " The call may have taken effect: check before making it again." * is_call
-            return _trouble(f"effectgate gave no answer ({_cause(fault)}).{doubt}", is_call)
+            warning = " The call may have taken effect: check before making it again." * is_call
+            return _failure(f"effectgate gave no answer ({_cause(fault)}).{warning}", is_call)
         if message.get("method") == "initialize" and "result" in reply:
             version = reply["result"]["protocolVersion"]
             self._negotiated = {inbound.MCP_PROTOCOL_VERSION_HEADER: version}
@@ -145,11 +136,11 @@ class _Upstream:
 
     async def _post(self, request: _Open) -> Message:
         options = self._connection.request_options(_POST)
-        options["headers"] |= {**_HEADERS, SESSION_HEADER: request.label}
+        options["headers"] |= {**_HEADERS, jsonrpc.SESSION_HEADER: request.label}
         with suppress(UnicodeError):  # a lone surrogate, which the gateway refuses by name
             options["headers"] |= self._routing(request.message)
         response = await self._http.request(**{**options, "content": request.line})
-        match reply := skimmed(response.content):
+        match reply := jsonrpc.parse_leniently(response.content):
             case {"jsonrpc": _}:
                 return reply
             case {"code": str(code), "detail": str(detail)} if response.is_client_error:
@@ -168,14 +159,14 @@ class _Upstream:
             inbound.MCP_PROTOCOL_VERSION_HEADER: encoded(str(version)),
             inbound.MCP_METHOD_HEADER: encoded(str(message["method"])),
             **({inbound.MCP_NAME_HEADER: encoded(name)} if "name" in params else {}),
-            **inbound.mcp_param_headers(self._mirrored.get(name, {}), part(params, "arguments")),
+            **inbound.mcp_param_headers(self._in_headers.get(name, {}), part(params, "arguments")),
         }
 
-    async def _learn_mirrored_arguments(self, call: Message) -> None:
+    async def _learn_header_arguments(self, call: Message) -> None:
         params = {"_meta": part(part(call, "params"), "_meta")}
         request = {"jsonrpc": "2.0", "id": 0, "method": "tools/list", "params": params}
         reply = await self._post(_Open(json.dumps(request).encode(), request))
-        self._mirrored = {
+        self._in_headers = {
             tool["name"]: inbound.x_mcp_header_map(tool["inputSchema"])
             for tool in part(reply, "result").get("tools", ())
             if not inbound.find_invalid_x_mcp_header(tool["inputSchema"])
@@ -183,12 +174,12 @@ class _Upstream:
 
 
 def _cause(fault: httpx2.HTTPError) -> str:
-    """The text of other errors can quote a header."""
+    """Describe an error safely. The text of most errors can quote a header."""
     is_safe = isinstance(fault, httpx2.ConnectError | httpx2.DecodingError)
     return str(fault) if is_safe else type(fault).__name__
 
 
-def _trouble(text: str, is_call: bool) -> Message:
+def _failure(text: str, is_call: bool) -> Message:
     if not is_call:
         return error(types.INTERNAL_ERROR, text)
     content = [{"type": "text", "text": text}]

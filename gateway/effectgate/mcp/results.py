@@ -1,6 +1,6 @@
-"""An operation as a tool result: what the target said, and what a model must be told besides.
+"""Turns an operation into an MCP tool result: the target's answer, and an explanation.
 
-Everything is taken from the operation's view, so what is redacted over REST is redacted here.
+Everything comes from the operation's REST view, so what is redacted there is redacted here.
 """
 
 import re
@@ -43,31 +43,31 @@ _MASKED = (
 async def of_call(
     runtime: Runtime, caller: Principal, op: Operation, by_own_name: bool, replayed: bool
 ) -> dict[str, Json]:
-    """Only a tool called `by_own_name` is held to its output schema by the client."""
+    """Build a call's result. Clients check the output schema only if it is called `by_own_name`."""
     shown = documents.operation(runtime, op, caller, replayed=replayed)
     status, reply = statuses.status_of(op), _mcp_reply(shown)
-    content, account = _content(shown), _account(shown, op, status)
+    content, explanation = _content(shown), _explanation(shown, op, status)
     structured = reply["structured_content"] if reply else None
     is_error = status != 200
-    is_doubtful = is_error or not reply or holds_mask(structured)
-    if by_own_name and is_doubtful and not await _fits(runtime, op, structured):
-        account += "" if is_error else f" {_NO_STRUCTURE}"
+    may_not_fit = is_error or not reply or holds_mask(structured)
+    if by_own_name and may_not_fit and not await _fits(runtime, op, structured):
+        explanation += "" if is_error else f" {_NO_STRUCTURE}"
         structured, is_error = None, True
     if is_error:
-        content.insert(0, _text(account))
+        content.insert(0, _text(explanation))
         # Some clients show a model only the structured content, where there is any.
         structured = structured if reply and reply["is_error"] and op.ending else None
     elif replayed or not (reply or (content and (op.kind == "read" or op.hinted_read))):
-        content.append(_text(account))
+        content.append(_text(explanation))
     content += _mask_notice(runtime, shown, content, structured)
     result = {"content": content, "isError": is_error, "_meta": _meta(_OPERATION, shown)}
     return result if structured is None else {**result, "structuredContent": structured}
 
 
 def of_status(runtime: Runtime, caller: Principal, op: Operation) -> dict[str, Json]:
-    """Like a GET, it is no error in any state, so its text says whether the call succeeded."""
+    """Build the status tool's result. It is never an error, so its text gives the outcome."""
     shown = documents.operation(runtime, op, caller)
-    content = [_text(_account(shown, op, statuses.status_of(op))), *_said(shown)]
+    content = [_text(_explanation(shown, op, statuses.status_of(op))), *_answer_blocks(shown)]
     content += _mask_notice(runtime, shown, content)
     return {"content": content, "isError": False, "_meta": _meta(_OPERATION, shown)}
 
@@ -75,11 +75,11 @@ def of_status(runtime: Runtime, caller: Principal, op: Operation) -> dict[str, J
 def of_duplicate(
     runtime: Runtime, caller: Principal, refusal: PossibleDuplicate, to_repeat: str
 ) -> dict[str, Json]:
-    """It has no structured content, which a client might show in place of the text."""
+    """Build a duplicate's refusal. It omits structured content, which could hide the text."""
     earlier = refusal.earlier
     shown = documents.operation(runtime, earlier, caller)
     # An answer such as "Switched to branch" would read as the present state.
-    said = [] if refusal.resource_changed else _said(shown)
+    said = [] if refusal.resource_changed else _answer_blocks(shown)
     sentences = [
         f"possible_duplicate: this call was not sent, because it is the same as {earlier.id}.",
         f"Of that earlier call: {shown['summary']}",
@@ -97,7 +97,7 @@ def of_duplicate(
 def of_refusal(refusal: Refused) -> dict[str, Json]:
     told = f"{refusal.code}: {str(refusal).rstrip('.')}."
     if refusal.operation_id and refusal.code != "key_expired":
-        told += f" {STATUS} tells what became of {refusal.operation_id}."
+        told += f" To see what became of {refusal.operation_id}, call {STATUS}."
     if wait_s := statuses.retry_after_s(refusal):
         told += f" The same call can be tried again in {wait_s}s."
     meta = {_PROBLEM: statuses.problem(refusal)}
@@ -127,8 +127,8 @@ def _meta(name: str, document: Json) -> Json:
     return {name: document, _OMITTED: omitted} if omitted else {name: document}
 
 
-def _account(shown: wire.Operation, op: Operation, status: int) -> str:
-    """The summary, and what to do next. Models are seldom shown `_meta`, so it names the id."""
+def _explanation(shown: wire.Operation, op: Operation, status: int) -> str:
+    """Return the summary and the next step. It names the id, since models seldom see `_meta`."""
     reply = _mcp_reply(shown)
     if op.hinted_read and shown["state"] == "closed_unverified" and reply and reply["is_error"]:
         return f"{op.tool} answered with an error."  # the server's own words come next
@@ -153,7 +153,7 @@ def _account(shown: wire.Operation, op: Operation, status: int) -> str:
 def _mask_notice(
     runtime: Runtime, shown: wire.Operation, content: list[Json], structured: Json = None
 ) -> list[Json]:
-    """Nothing if the summary is among the content, and says so itself."""
+    """Return a warning that part of the result is masked, unless the summary already gives one."""
     if shown["masked"]:
         is_due = not any(shown["summary"] in each.get("text", "") for each in content)
     else:  # a reply can be masked where the result that was picked from it is not
@@ -161,12 +161,12 @@ def _mask_notice(
     return [_text(_MASKED)] if is_due else []
 
 
-def _said(shown: wire.Operation) -> list[Json]:
+def _answer_blocks(shown: wire.Operation) -> list[Json]:
     return _content(shown) or _result(shown)
 
 
 def _last_reply(shown: wire.Operation) -> Json:
-    """The answer that the result came from or, before there is a result, the latest one."""
+    """Return the reply that gave the result or, if there is no result yet, the latest reply."""
     if not shown["attempts"] or shown["steps"][-1]["applied_by"] in ("lookup", "operator"):
         return None
     return shown["attempts"][-1]["reply"]
@@ -187,7 +187,7 @@ def _content(shown: wire.Operation) -> list[Json]:
     match said := _last_reply(shown):
         case {"status": status, "text": body}:
             said = body and f"HTTP {status}: {body}"
-    return list(map(_text, _words(said)))
+    return list(map(_text, _texts(said)))
 
 
 def _result(shown: wire.Operation) -> list[Json]:
@@ -199,10 +199,10 @@ def _result(shown: wire.Operation) -> list[Json]:
                 return [{"type": kind, "data": data, "mimeType": named}]
             uri = f"effectgate://operations/{shown['id']}/result"
             return [{"type": "resource", "resource": {"uri": uri, "mimeType": named, "blob": data}}]
-    return list(map(_text, _words(shown["result"])))
+    return list(map(_text, _texts(shown["result"])))
 
 
-def _words(said: Json) -> Iterator[str]:
+def _texts(said: Json) -> Iterator[str]:
     match said:
         case None | "":
             pass
@@ -215,7 +215,7 @@ def _words(said: Json) -> Iterator[str]:
 
 
 def _checked(block: Json) -> Json:
-    """Redaction can spoil a block, and the library would then answer with an error of its own."""
+    """Return a content block, as text if redaction has made it invalid for the library."""
     try:
         _BLOCK.validate_python(block, by_name=False)
     except ValidationError:

@@ -27,18 +27,17 @@ class ByteBudget:
         self._most_bytes = most_bytes
         self._held: dict[Hashable, tuple[Hashable, int]] = {}
         self._by_party: Counter[Hashable] = Counter()
-        self._used_bytes = 0
         self._waiting: Counter[Hashable] = Counter()
         self._released = asyncio.Event()
 
     def fits(self, holder: Hashable, party: Hashable, size_bytes: int) -> bool:
         """Whether this size fits in place of what the holder has now."""
-        own_bytes = self._held.get(holder, (party, 0))[1]
-        if size_bytes <= SMALL_BYTES or self._used_bytes == own_bytes:
+        own_bytes, used_bytes = self._held.get(holder, (party, 0))[1], self._by_party.total()
+        if size_bytes <= SMALL_BYTES or used_bytes == own_bytes:
             return True
         more_bytes = size_bytes - own_bytes
         return (
-            self._used_bytes + more_bytes <= self._most_bytes
+            used_bytes + more_bytes <= self._most_bytes
             and self._by_party[party] + more_bytes <= self._most_bytes * _ONE_PARTYS_SHARE
         )
 
@@ -67,15 +66,11 @@ class ByteBudget:
         if size_bytes > SMALL_BYTES:
             self._held[holder] = party, size_bytes
             self._by_party[party] += size_bytes
-            self._used_bytes += size_bytes
 
     def release(self, holder: Hashable) -> None:
         if holder in self._held:
             party, size_bytes = self._held.pop(holder)
-            self._used_bytes -= size_bytes
-            self._by_party[party] -= size_bytes
-            if not self._by_party[party]:
-                del self._by_party[party]
+            self._by_party -= Counter({party: size_bytes})
             self._released.set()  # wakes every waiter, oldest first
             self._released.clear()
 

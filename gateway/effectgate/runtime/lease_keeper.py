@@ -1,4 +1,4 @@
-"""Joining the fleet, renewing this replica's lease, and taking over from replicas that are gone."""
+"""Joins the fleet, renews this replica's lease, and takes over from replicas that have gone."""
 
 import asyncio
 import logging
@@ -35,7 +35,7 @@ class LeaseKeeper:
                 raise
 
     async def _renew_lease(self) -> bool:
-        """Whether more is left to take over."""
+        """Send one heartbeat, and return whether more operations are left to take over."""
         runtime, loop = self._runtime, asyncio.get_running_loop()
         tools = runtime.setup.config.tools if runtime.stage is Stage.RUNNING else {}
         beat = await runtime.journal.submit(

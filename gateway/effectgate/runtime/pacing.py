@@ -1,8 +1,8 @@
-"""Keeping the event loop free for halts.
+"""Spaces out work on large values, so that the event loop stays free for halts.
 
-Work on a large value holds the loop until it is done, and a request needs several turns of the loop
-to be read and answered. So such work goes one piece at a time, with free turns between the pieces,
-and none starts while a halt is being served. Parties take turns.
+Such work blocks the loop until it is done, and a request needs several turns of the loop to be read
+and answered. So it runs one piece at a time, with free turns between the pieces, and no piece
+starts while a halt is being served. Parties take turns.
 """
 
 import asyncio
@@ -38,7 +38,7 @@ def _turns_of(_loop: asyncio.AbstractEventLoop) -> _Turns:
 
 
 async def give_way(size_bytes: int = LARGE_BYTES) -> None:
-    """Call it before work on a value of this size. For a small one it returns without waiting."""
+    """Wait for a turn to work on a value of this size. A small value does not wait."""
     if size_bytes < LARGE_BYTES:
         return
     turns = _turns_of(asyncio.get_running_loop())
@@ -50,7 +50,10 @@ async def give_way(size_bytes: int = LARGE_BYTES) -> None:
 
 
 async def give_way_or_refuse(size_bytes: int = LARGE_BYTES) -> None:
-    """For requests whose number nothing else bounds: they wait on after a hang-up."""
+    """Like `give_way`, but raise `Refused` if too many of this party's requests are waiting.
+
+    Use it where nothing else bounds their number, since a request keeps waiting after a hang-up.
+    """
     if size_bytes < LARGE_BYTES:
         return
     turns, own = _turns_of(asyncio.get_running_loop()), Counter([party.get()])
@@ -65,6 +68,7 @@ async def give_way_or_refuse(size_bytes: int = LARGE_BYTES) -> None:
 
 @contextmanager
 def right_of_way() -> Iterator[None]:
+    """Hold back work on large values while a halt is being served."""
     turns = _turns_of(asyncio.get_running_loop())
     turns.halts += 1
     try:

@@ -1,4 +1,4 @@
-"""The ASGI application: every route, and one shape for every refusal."""
+"""Builds the ASGI application: its routes, and the handlers that turn errors into problems."""
 
 from functools import partial
 
@@ -79,5 +79,5 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
 
 
 async def _fault(request: Request, error: Exception) -> Response:
-    message = "a fault in the gateway; the request may have been recorded, so check before another"
+    message = "the gateway had a fault and may have recorded the request; check before you retry"
     return problem_answer(Refused("internal_error", message))

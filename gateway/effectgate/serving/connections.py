@@ -1,18 +1,20 @@
-"""One HTTP connection, with the bounds that uvicorn leaves to a proxy.
+"""Adds to uvicorn's HTTP connections the limits that it leaves to a proxy.
 
-A gateway often has no proxy in front, and all of this happens before a caller shows a token. So
-nothing that a client sends, or fails to send or read, may hold memory or a descriptor for good.
+A gateway often has no proxy in front of it, and these limits apply before a caller is
+authenticated. No client can hold memory or a descriptor for ever by what it sends, or by failing to
+send or read.
 """
 
 import asyncio
 import resource
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import cache
 from typing import cast
 
 from msgspec.json import encode
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from effectgate.errors import EffectgateError
 from effectgate.views import statuses
 from effectgate_journal.errors import Refused
 
@@ -28,40 +30,40 @@ _MOST_DISCARDED_BYTES = 128 * 2**20
 """How much of a refused body is read and dropped. Many clients send it all before they read."""
 
 
-class _StopParsing(Exception):
-    """The parser has no other way to be stopped from one of its callbacks."""
+class _StopParsing(EffectgateError):
+    """Raised from a parser's callback, which is the only way to stop it."""
 
 
 class Connection(HttpToolsProtocol):
-    _deaf = False
+    _ignores_input = False
     _head_bytes = 0
-    """Read since the last whole head or piece of body, so chunk sizes and trailers count too."""
+    """Bytes since the last complete head or piece of body, including chunk sizes and trailers."""
     _discarded_bytes = 0
     _keep_alive = True
     _unread_bytes = 0
     _read_s = 0.0
     _since_s = 0.0
-    _patience_s = 0.0
+    _timeout_s = 0.0
 
     @property
     def _is_clients_turn(self) -> bool:
         return self.cycle is None or self.cycle.response_complete or self.flow.write_paused
 
-    def _allow(self, patience_s: float) -> None:
-        self._since_s, self._patience_s = self.loop.time(), patience_s
+    def _set_timeout(self, timeout_s: float) -> None:
+        self._since_s, self._timeout_s = self.loop.time(), timeout_s
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._allow(HEAD_TIMEOUT_S)
+        self._set_timeout(HEAD_TIMEOUT_S)
         if len(self.connections) > most_connections():
-            _make_room(self.connections)
+            _make_room(cast(set[Connection], self.connections))
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._unset_keepalive_if_required()  # after a reset, its timer would keep it in memory
 
     def data_received(self, data: bytes) -> None:
-        while data and not self._deaf:
+        while data and not self._ignores_input:
             room = _MOST_HEAD_BYTES - self._head_bytes
             piece, data = data[:room], data[room:]
             self._head_bytes += len(piece)
@@ -72,21 +74,21 @@ class Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         if self.cycle and not self.cycle.response_complete:
             # Pipelined requests would queue without limit. HTTP lets a server answer one and close.
-            self.cycle.keep_alive, self._deaf = False, True
+            self.cycle.keep_alive, self._ignores_input = False, True
             self.flow.pause_reading()
             raise _StopParsing
-        self._allow(HEAD_TIMEOUT_S)
+        self._set_timeout(HEAD_TIMEOUT_S)
         super().on_message_begin()
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if len(self.headers) >= _MOST_HEADERS:
-            self._refuse("too_large", f"there are more than {_MOST_HEADERS} headers")
+            self._refuse("too_large", f"the request has more than {_MOST_HEADERS} headers")
             raise _StopParsing
         super().on_header(name, value)
 
     def on_headers_complete(self) -> None:
         self._head_bytes = self._discarded_bytes = 0
-        self._allow(IDLE_TIMEOUT_S)
+        self._set_timeout(IDLE_TIMEOUT_S)
         super().on_headers_complete()
         # Closing while the body is still arriving would reset the connection and lose a refusal.
         self._keep_alive, self.cycle.keep_alive = self.cycle.keep_alive, True
@@ -108,14 +110,14 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self.cycle.body.clear()
-        self._allow(IDLE_TIMEOUT_S)
+        self._set_timeout(IDLE_TIMEOUT_S)
         super().on_response_complete()
 
     def send_400_response(self, msg: str) -> None:
-        self._refuse("malformed_request", "this is not an HTTP/1.1 request")
+        self._refuse("malformed_request", "the request is not valid HTTP/1.1")
 
     def _refuse(self, code: str, message: str) -> None:
-        if self._deaf:
+        if self._ignores_input:
             return
         problem = statuses.problem(Refused(code, message))
         body = encode(problem)
@@ -123,42 +125,39 @@ class Connection(HttpToolsProtocol):
             b"%bcontent-type: application/problem+json\r\ncontent-length: %d\r\n"
             b"connection: close\r\n\r\n%b" % (STATUS_LINE[problem["status"]], len(body), body)
         )
-        self._deaf = True
+        self._ignores_input = True
         self.transport.close()
 
     def _drop(self) -> None:
-        """Unlike `close`, this does not wait for the client to read what was written."""
-        self._deaf = True
+        """Close at once, without waiting for the client to read what was written."""
+        self._ignores_input = True
         self.connections.discard(self)
         self.transport.abort()
 
 
 @cache
 def most_connections() -> int:
-    """At most half of the process's descriptors. The rest are for the journal and targets."""
+    """Return the connection limit. Half of the descriptors are left for the journal and targets."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     soft = max(soft, min(2 * _MOST_CONNECTIONS, hard))
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     return min(_MOST_CONNECTIONS, soft // 2)
 
 
-def drop_overdue(connections: Iterable[object]) -> None:
+def drop_overdue(connections: Collection[Connection]) -> None:
     now_s = asyncio.get_running_loop().time()
-    for each in cast(list[Connection], list(connections)):
-        if now_s > each._since_s + each._patience_s and each._is_clients_turn:
+    for each in list(connections):
+        if now_s > each._since_s + each._timeout_s and each._is_clients_turn:
             each._drop()
 
 
-def drop_stalled_readers(connections: Iterable[object]) -> None:
-    """Where unread answers hold too much, drop those that no client has read from lately.
+def drop_stalled_readers(connections: Collection[Connection]) -> None:
+    """If unread replies take too much memory, drop the connections that are not being read.
 
-    Lately is within a second, unless they hold half as much again: answers are quick to make.
+    A client has a second to read some, unless the total is half as much again as the limit.
     """
     now_s = asyncio.get_running_loop().time()
-    unread = {
-        each: each.transport.get_write_buffer_size()
-        for each in cast(list[Connection], list(connections))
-    }
+    unread = {each: each.transport.get_write_buffer_size() for each in connections}
     total_bytes = sum(unread.values())
     for each, size_bytes in sorted(unread.items(), key=lambda pair: -pair[1]):
         most_bytes = _MOST_UNREAD_BYTES * (1 if now_s > each._read_s + 1 else 1.5)
@@ -169,9 +168,9 @@ def drop_stalled_readers(connections: Iterable[object]) -> None:
             each._drop()
 
 
-def _make_room(connections: Iterable[object]) -> None:
-    """The newcomer may bring a halt, so it is the oldest that go: idle or busy, as is commoner."""
-    by_age = sorted(cast(Iterable[Connection], connections), key=lambda each: each._since_s)
+def _make_room(connections: Collection[Connection]) -> None:
+    """Drop the oldest idle or busy connections, whichever are more. A new one may bring a halt."""
+    by_age = sorted(connections, key=lambda each: each._since_s)
     idle = [each for each in by_age if each._is_clients_turn]
     busy = [each for each in by_age if not each._is_clients_turn]
     for each in max(idle, busy, key=len)[: len(by_age) // 16]:

@@ -1,4 +1,4 @@
-"""A running engine, from a configuration file: what any door needs behind it."""
+"""Starts and stops everything behind the APIs: the journal, the engine and the reloader."""
 
 import asyncio
 import logging
@@ -26,7 +26,7 @@ from effectgate_policies import InvalidPolicy
 log = logging.getLogger(__name__)
 
 CANNOT_START = (ConfigError, InvalidPolicy, JournalError)
-"""Their text is for the person who started the gateway."""
+"""The errors that stop a start. Their text is written for the person who started the gateway."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ class Gateway:
 
 @asynccontextmanager
 async def running_gateway(config_file: Path) -> AsyncIterator[Gateway]:
-    """Recovery begins at once; leaving drains. Raises one of `CANNOT_START`."""
+    """Run a gateway from a configuration file, and drain it on exit. Raises `CANNOT_START`."""
     seen = fingerprint([config_file])
     config = load_config(config_file)
     for warning in config.warnings:

@@ -1,15 +1,17 @@
-"""The listening socket, its TLS, and the HTTP server on it."""
+"""Opens the listening socket, with TLS if configured, and runs the HTTP server on it."""
 
 import logging
 import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import uvicorn
 from fastapi import FastAPI
 
 from effectgate.config import Config, Listen
+from effectgate.errors import EffectgateError
 from effectgate.serving import connections
 
 log = logging.getLogger(__name__)
@@ -19,8 +21,8 @@ _TICKS_PER_S = 10
 _ACCEPTS_PER_TURN = 32
 
 
-class CannotListen(Exception):
-    """Its text is for the person who started the gateway."""
+class CannotListen(EffectgateError):
+    """The address or certificate is unusable. The text is for whoever started the gateway."""
 
 
 class Listener(uvicorn.Server):
@@ -58,9 +60,10 @@ class Listener(uvicorn.Server):
         await self.serve([self.socket, *copies])
 
     async def on_tick(self, counter: int) -> bool:
+        open_now = cast(set[connections.Connection], self.server_state.connections)
         if counter % _TICKS_PER_S == 0:
-            connections.drop_overdue(self.server_state.connections)
-        connections.drop_stalled_readers(self.server_state.connections)
+            connections.drop_overdue(open_now)
+        connections.drop_stalled_readers(open_now)
         return await super().on_tick(counter)
 
     def reload_certificate(self, config: Config) -> None:
@@ -77,7 +80,7 @@ class Listener(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The process handles them: the engine drains before the server stops."""
+        """Leave signals to `process`, which drains the engine before it stops the server."""
         yield
 
 

@@ -1,7 +1,7 @@
-"""The process's log, on standard error: a JSON object to a line, or plain text on a terminal.
+"""Writes the log to standard error, as one JSON object a line or as plain text on a terminal.
 
-An error's own text often quotes the value that caused it, and a library may log what it was
-handed. So a traceback has only places and types, and a library's line loses its values.
+An error's text often quotes the value that caused it, and a library may log what it was given. So a
+traceback shows only locations and types, and values are cut from a library's messages.
 """
 
 import json
@@ -32,7 +32,7 @@ def start_logging() -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("effectgate").setLevel(logging.INFO)
     logging.captureWarnings(True)
-    # No line shows these, and the logging HOWTO gives them as the way to save finding them out.
+    # No line shows this information. The logging HOWTO gives this way to skip collecting it.
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.raiseExceptions = False  # that report would quote the record's values
@@ -45,7 +45,7 @@ def keep_out_of_logs(secrets: Callable[[], Iterable[str]]) -> None:
 
 
 class _UnlessStalled(logging.Filter):
-    """Drops lines while nobody reads them, since a full pipe would stop the whole gateway."""
+    """Drops log lines while nobody reads them, since a full pipe would block the whole gateway."""
 
     _stalled = False
 
@@ -88,7 +88,7 @@ def _entry(record: logging.LogRecord) -> dict[str, str]:
 
 def _message(record: logging.LogRecord, secrets: list[str]) -> str:
     if not record.name.startswith("effectgate"):
-        # Whatever was formatted in beforehand tends to follow one of these marks.
+        # A value that the library has already put into its message usually follows one of these.
         start = re.split(r"""[\n({\[<'"=]""", str(record.msg), maxsplit=1)[0]
         return masked(start.strip(), secrets)
     # A line's own wording is public, so a word missing from it would show what the secret is.

@@ -1,7 +1,7 @@
-"""A whole gateway as the agent's child, which ends when the agent closes its input.
+"""Runs a whole gateway as the agent's child process, until the agent closes its input.
 
-It is `effectgate serve` with the relay beside it. The relay calls the application directly, and
-the listener is there so that a person can still approve, look and halt.
+This is `effectgate serve` with the relay beside it. The relay calls the application directly. The
+gateway also listens, so that a person can still inspect, approve and halt.
 """
 
 import logging
@@ -32,7 +32,7 @@ def serve_embedded(config_file: Path, connection: Connection, pipes: Pipes) -> i
 
 
 def _on_any_port(app: FastAPI, listen: Listen) -> Listener:
-    """One agent often starts several gateways, each generated with the same port."""
+    """Listen on another port if this one is taken, as when an agent starts several gateways."""
     try:
         return Listener(app, listen)
     except CannotListen as error:

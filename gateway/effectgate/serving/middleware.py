@@ -1,7 +1,7 @@
-"""What every request passes through on its way in and out.
+"""Paces incoming requests, and releases the memory reserved for their bodies afterwards.
 
-A crowd of one party's requests is let in a few to a turn of the event loop, and all who show no
-credential are one party. That keeps the turns short, and a halt needs several.
+Only a few of one party's requests start in each turn of the event loop, and all callers without a
+credential count as one party. That keeps turns short, which matters because a halt takes several.
 """
 
 import asyncio
@@ -41,15 +41,15 @@ class Middleware:
                 caller = await authenticate(self._runtime, request)
         elif offered := _SESSION.search(cookies):
             caller = self._runtime.load.sessions.get(Key(offered[1]).session_id)
-        party.set((caller.tenant, caller.subject) if caller else "strangers")
+        party.set((caller.tenant, caller.subject) if caller else "unauthenticated")
         places = self._places.own()
-        is_slow = len(scope["path"]) + len(scope["query_string"]) + len(cookies) > _LONG_BYTES
-        if not (is_console or is_slow or places.locked()):  # it could be revoked while it waits
+        is_long = len(scope["path"]) + len(scope["query_string"]) + len(cookies) > _LONG_BYTES
+        if not (is_console or is_long or places.locked()):  # it could be revoked while it waits
             scope[CALLER] = caller
         if not (caller and _may_be_a_halt(caller, scope)):
             await places.acquire()
             asyncio.get_running_loop().call_soon(places.release)
-        if is_slow:  # to parse
+        if is_long:
             try:
                 await give_way_or_refuse()
             except Refused as refusal:
@@ -64,5 +64,5 @@ class Middleware:
 
 
 def _may_be_a_halt(caller: Principal, scope: Scope) -> bool:
-    is_order = scope["method"] == "POST" and scope["path"] in ("/v1/halts", "/console")
-    return is_order and "operator" in caller.roles
+    is_halt_route = scope["method"] == "POST" and scope["path"] in ("/v1/halts", "/console")
+    return is_halt_route and "operator" in caller.roles

@@ -1,4 +1,4 @@
-"""`effectgate serve`, from its first line of log to its exit status."""
+"""Runs `effectgate serve`: starts the gateway, handles signals, and returns the exit status."""
 
 import asyncio
 import ctypes
@@ -30,7 +30,7 @@ OpenListener = Callable[[FastAPI, Listen], Listener]
 def serve(
     config: Path, beside: Beside | None = None, open_listener: OpenListener = Listener
 ) -> int:
-    """`beside` runs with the gateway, which stops when it returns."""
+    """Serve until a signal arrives or `beside`, which runs alongside the gateway, returns."""
     start_logging()
     try:
         uvloop.run(_serve(config, beside, open_listener))
@@ -50,7 +50,7 @@ async def _serve(config_file: Path, beside: Beside | None, open_listener: OpenLi
         app = create_app(gateway.runtime)
         listener = open_listener(app, gateway.runtime.setup.config.listen)
         gateway.reloader.after_reload.append(listener.reload_certificate)
-        _settle_memory()
+        _tune_memory()
         serving = asyncio.create_task(listener.listen())
         serving.add_done_callback(lambda _: stopping.set())
         log.info("listening on %s", listener.url)
@@ -58,7 +58,7 @@ async def _serve(config_file: Path, beside: Beside | None, open_listener: OpenLi
             companion = asyncio.create_task(beside(app))
             companion.add_done_callback(lambda _: stopping.set())
         await stopping.wait()
-        # The door stays open meanwhile, so that callers get their answers and a halt gets in.
+        # It keeps listening while it drains, so that callers get their answers and halts arrive.
         log.info("stopping")
         await gateway.drain()
         listener.should_exit = True
@@ -66,7 +66,7 @@ async def _serve(config_file: Path, beside: Beside | None, open_listener: OpenLi
     log.info("stopped")
 
 
-def _settle_memory() -> None:
+def _tune_memory() -> None:
     gc.freeze()  # what was loaded at the start stays for good, so collections may skip it
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):

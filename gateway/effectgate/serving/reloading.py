@@ -1,4 +1,4 @@
-"""Reloading on request or when a file changes: all of the new configuration, or none of it."""
+"""Reloads the configuration on request or when a file changes. A reload applies all or nothing."""
 
 import asyncio
 import logging
@@ -24,7 +24,10 @@ Fingerprint = dict[Path, tuple[int, ...]]
 
 
 def fingerprint(sources: Iterable[Path]) -> Fingerprint:
-    """Links are followed each time, since a mounted ConfigMap changes by swapping one."""
+    """Return what changes when any of these files does.
+
+    Links are followed each time, since a mounted ConfigMap is updated by replacing a link.
+    """
     marks: Fingerprint = {}
     for source in sources:
         for path in islice(_files(source.absolute()), _MAX_FILES):
@@ -60,7 +63,7 @@ class Reloader:
                 async with asyncio.timeout(_POLL_S):
                     await self._requested.wait()
             now = fingerprint(self._sources)
-            # A file is read only once it has stood still, so that half a save is not.
+            # Wait until a file has stopped changing, so that a partial save is not read.
             if self._requested.is_set() or self._loaded != now == previous:
                 self._requested.clear()
                 self._loaded = now
@@ -86,7 +89,7 @@ class Reloader:
         log.info("configuration reloaded")
 
     def _watch(self, sources: list[Path]) -> None:
-        """A file that was already watched keeps its mark, so that an edit since is not missed."""
+        """Watch these sources. A file keeps its old fingerprint, so that no edit is missed."""
         self._sources = list(dict.fromkeys(sources))
         self._loaded = {
             path: self._loaded.get(path, mark) for path, mark in fingerprint(self._sources).items()
@@ -95,7 +98,7 @@ class Reloader:
     async def _adopt(self) -> Config:
         former = self._runtime.setup
         config = await asyncio.to_thread(load_config, former.config.path)
-        # Should this one fail, the cause may be in a file that only it names.
+        # If this reload fails, the cause may be in a file that only the new configuration names.
         self._watch([*_sources(former.config), *_sources(config)])
         if config.deployment != former.config.deployment:
             cause = "`deployment` cannot change: the journal belongs to it"

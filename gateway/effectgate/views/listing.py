@@ -1,4 +1,4 @@
-"""Lists of what a caller may see: operations, tasks, events and tools."""
+"""Lists the operations, tasks, events and tools that a caller may see."""
 
 import asyncio
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ _ENOUGH_SHOWN_BYTES = 256 * 2**10
 async def operations(
     runtime: Runtime, caller: Principal, wanted: reads.Filter, cursor: int | None, limit: int
 ) -> wire.Page[wire.Operation]:
-    """Newest first."""
+    """List operations, newest first. An agent sees only its own."""
     wanted = replace(wanted, tenant=access.tenant_meant(caller, wanted.tenant))
     if not access.oversees(caller):
         if wanted.subject not in (None, caller.subject):
@@ -46,7 +46,7 @@ async def tasks(
     cursor: int | None,
     limit: int,
 ) -> wire.Page[wire.Task]:
-    """Newest first. An agent's page may be short, since it holds only the tasks it works on."""
+    """List tasks, newest first. An agent sees only those it works on, so its page may be short."""
     wanted = {**wanted, "tenant": access.tenant_meant(caller, wanted["tenant"])}
     page = await runtime.journal.read.tasks(wanted, cursor, limit)
     shown = [each for each in page.items if access.may_see_task(caller, each)]
@@ -59,7 +59,7 @@ async def tasks(
 async def events_of(
     runtime: Runtime, caller: Principal, operation_id: str, cursor: int | None, limit: int
 ) -> wire.Page[wire.Event]:
-    """Oldest first."""
+    """List one operation's events, oldest first."""
     operation = await access.find(runtime, caller, operation_id)
     page = await runtime.journal.read.events_of(operation.number, cursor or 0, limit)
     await waiting.note_as_told(runtime, caller, [operation])
@@ -73,7 +73,7 @@ async def events_of(
 async def feed(
     runtime: Runtime, caller: Principal, tenant: str | None, cursor: int | None, limit: int
 ) -> wire.Page[wire.Event]:
-    """Every event in commit order. The cursor always says where to ask next."""
+    """List all events in commit order. The cursor is never null, so that a reader can poll."""
     access.require_role(caller, "operator", "auditor")
     tenant, after = access.tenant_meant(caller, tenant), cursor or 0
     last, items, shown_bytes = await runtime.journal.read.last_seq(), list[wire.Event](), 0
@@ -94,7 +94,7 @@ async def feed(
 
 
 async def tools(runtime: Runtime, caller: Principal) -> list[Tool]:
-    """Those the policy would let the caller use, less any that has drifted from its lock."""
+    """List the tools that the policy lets the caller use, except any that has drifted."""
     setup, allowed = runtime.setup, []
     for tool in setup.config.tools.values():
         with policy_required():

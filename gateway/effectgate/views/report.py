@@ -1,4 +1,4 @@
-"""Outcome measures. Work that was late, escalated or ran out stays in every denominator."""
+"""Computes the outcome report. Late, handed-off and exhausted work counts in every rate."""
 
 from array import array
 from collections import Counter
@@ -23,6 +23,7 @@ from effectgate_journal.reads import Page
 T = TypeVar("T", Operation, Task)
 
 _PAGE = 200
+_UNREADABLE = ("malformed_request", "too_large")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,7 @@ class Period:
 @dataclass(slots=True)
 class _Tally:
     states: Counter[str] = field(default_factory=Counter)
-    turned_away: Counter[str] = field(default_factory=Counter)
+    refused: Counter[str] = field(default_factory=Counter)
     handed_off: int = 0
     with_effect: int = 0
     evidenced: int = 0
@@ -45,7 +46,7 @@ class _Tally:
 
     def add(self, runtime: Runtime, op: Operation, course: reads.Course) -> None:
         if op.state is State.DENIED and op.owner is None:
-            self.turned_away["denied"] += 1
+            self.refused["denied"] += 1
         elif op.kind == "mutation" and not op.hinted_read:
             self.states[op.state.value] += 1
             self.handed_off += course.handed_off
@@ -70,9 +71,10 @@ async def report(
         courses = await runtime.journal.read.courses(numbers)
         for each in page:
             tally.add(runtime, each, courses[each.number])
-    tally.turned_away += await _refusals(runtime, period, tenant, service)
+    tally.refused += await _refusals(runtime, period, tenant, service)
     tasks, used = await _tasks(runtime, period, tenant)
     verified, accepted = tally.states[State.OUTCOME_VERIFIED], tasks["accepted"]
+    cost_per_verified = _per(tally.cost_micros, verified * MICROS)
     return {
         "since": documents.timestamp(period.since_ms),
         "until": documents.timestamp(period.until_ms),
@@ -91,7 +93,7 @@ async def report(
             "rate": _per(accepted, tasks.total()),
             "by_state": dict(tasks),
         },
-        "intake_failures": {"count": tally.turned_away.total(), "by_code": dict(tally.turned_away)},
+        "intake_failures": {"count": tally.refused.total(), "by_code": dict(tally.refused)},
         "unresolved_age": _spread(await _ages_ms(runtime, replace(wanted, unresolved=True))),
         "evidence": {
             "operations": tally.with_effect,
@@ -102,9 +104,7 @@ async def report(
         "time_to_verdict_without_approval_waits": _spread(tally.working_ms),
         "cost": {
             "total": None if tally.hides_cost else from_micros(tally.cost_micros),
-            "per_verified": None
-            if tally.hides_cost
-            else _per(tally.cost_micros, verified * MICROS),
+            "per_verified": None if tally.hides_cost else cost_per_verified,
             "tokens": used.tokens,
             "tokens_per_accepted_task": _per(used.tokens, accepted),
             "spend": from_micros(used.spend_micros),
@@ -132,9 +132,8 @@ async def _ages_ms(runtime: Runtime, wanted: reads.Filter) -> list[int]:
 
 async def _tasks(runtime: Runtime, period: Period, tenant: str | None) -> tuple[Counter[str], Use]:
     states, used = Counter[str](), Use()
-    async for page in _begun_in(
-        runtime, period, partial(runtime.journal.read.tasks, {"tenant": tenant})
-    ):
+    newest = partial(runtime.journal.read.tasks, {"tenant": tenant})
+    async for page in _begun_in(runtime, period, newest):
         for each in page:
             states[each.state] += 1
             used = used.plus(each.used)
@@ -152,11 +151,8 @@ async def _refusals(
         )
         for each in found:
             tool = tools.get(each.tool or "")
-            # With no tool it was some other request, unless it could not be read at all.
-            is_call = each.tool is not None or each.reason.code in (
-                "malformed_request",
-                "too_large",
-            )
+            # A refusal that names no tool was not of a call, unless the body was unreadable.
+            is_call = each.tool is not None or each.reason.code in _UNREADABLE
             if is_call and (service is None or (tool and tool.plan.service == service)):
                 codes[each.reason.code] += 1
     return codes

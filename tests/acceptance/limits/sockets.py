@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from tests.support.configs import token_of
 from tests.support.waiting import PATIENCE_S
 
-DOORS = ("/v1/operations", "/mcp")
+APIS = ("/v1/operations", "/mcp")
 
 
 def head(path, *headers, method="POST", subject="agent"):
@@ -49,7 +49,7 @@ def answered(connections):
 
 
 def refusal(connection):
-    """The status and problem code of the next reply, from either door."""
+    """The status and problem code of the next reply, from either API."""
     with http.client.HTTPResponse(connection) as reply:
         reply.begin()
         body = json.load(reply)

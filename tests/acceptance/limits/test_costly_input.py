@@ -79,8 +79,8 @@ def test_an_expression_past_its_limit_is_neither_true_nor_false(capped, target):
         " && response.status == 200"
     )
     probed["input_schema"] = {"type": "object"}
-    doubted = resource_tool(step={"reconcile": None, "rejected_when": endless}, validation="none")
-    gateway = capped(base_config(tools={"probed": probed, "doubted": doubted}))
+    unsure = resource_tool(step={"reconcile": None, "rejected_when": endless}, validation="none")
+    gateway = capped(base_config(tools={"probed": probed, "unsure": unsure}))
     costly = {"text": "a" * 100_000}
 
     made = gateway.agent.propose("probed", {"name": "a", "value": "v", **costly})
@@ -88,7 +88,7 @@ def test_an_expression_past_its_limit_is_neither_true_nor_false(capped, target):
     assert "could not tell" in str(reason) and TOO_COSTLY in str(reason)
 
     target.answer(200, costly, commit=True)
-    made = gateway.agent.propose("doubted", {"name": "b", "value": "v"})
+    made = gateway.agent.propose("unsure", {"name": "b", "value": "v"})
     assert gateway.agent.wait_for_handoff(made)["state"] == "outcome_unknown"
 
 

@@ -56,7 +56,7 @@ def events(gateway):
     return found
 
 
-def test_flood_of_refusals_is_journaled_up_to_an_allowance_and_then_counted(capped, target):
+def test_flood_of_refusals_is_journaled_up_to_an_quota_and_then_counted(capped, target):
     gateway = capped()
     assert gist(gateway.agent.propose("refund", refund(7))) == VERIFIED
     post(gateway.operator, b"{}")  # loads the MCP library
@@ -84,7 +84,7 @@ def test_flood_of_refusals_is_journaled_up_to_an_allowance_and_then_counted(capp
         sent[0] += 1
         return "refusal_id" in gateway.agent.propose("unknown", {}).json()
 
-    eventually(journaled_again, "the allowance to earn a refusal")
+    eventually(journaled_again, "the quota to earn a refusal")
     refusals = [each["data"] for each in events(gateway) if each["type"] == "refused"]
     kept = len(refusals) + len(gateway.agent.operations(state="denied", limit=500))
     assert BURST <= kept <= BURST + SENDERS + monotonic() - started_s
@@ -136,13 +136,13 @@ def test_large_refusals_and_strangers_leave_little_on_disk(capped):
     assert (len(events(gateway)), gateway.log) == before
 
 
-def test_allowance_is_earned_back_and_never_saved_beyond_a_burst():
-    allowance, caller = RefusalQuota(), Principal("agent", "acme", frozenset({"agent"}))
+def test_quota_is_earned_back_and_never_saved_beyond_a_burst():
+    quota, caller = RefusalQuota(), Principal("agent", "acme", frozenset({"agent"}))
 
     def spent_at(now_ms):
         count = 0
-        while allowance.has_quota(caller, now_ms):
-            allowance.charge(caller, now_ms)
+        while quota.has_quota(caller, now_ms):
+            quota.charge(caller, now_ms)
             count += 1
         return count
 

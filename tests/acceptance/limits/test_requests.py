@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 
 from tests.acceptance.limits.measuring import memory_mib
-from tests.acceptance.limits.sockets import DOORS, Sockets, answered, head, pour, refusal, rest_of
+from tests.acceptance.limits.sockets import APIS, Sockets, answered, head, pour, refusal, rest_of
 from tests.acceptance.mcp.clients import call_message, post
 from tests.acceptance.operations.replies import gist
 from tests.support.configs import base_config, refund, resource_tool, token_of
@@ -32,14 +32,14 @@ def test_endless_and_deep_requests_are_cut_short(capped):
     post(gateway.agent, b"{}")  # loads the MCP library
     before = memory_mib(gateway)
     with Sockets(gateway) as sockets:
-        for path in DOORS:
+        for path in APIS:
             for subject, expected in ("agent", TOO_LARGE), (None, (401, "unauthenticated")):
                 for framing in (CHUNKED, f"Content-Length: {2**30}"):
                     connection = sockets.open(head(path, framing, subject=subject) + CHUNK * 17)
                     assert refusal(connection) == expected
                     assert pour(connection, CHUNK) < 64 * MIB
 
-        chunked = head(DOORS[0], CHUNKED)
+        chunked = head(APIS[0], CHUNKED)
         for start, piece in [
             (b"GET /", b"a"),
             (b"GET / HTTP/1.1\r\nName: ", b"a"),
@@ -59,7 +59,7 @@ def test_endless_and_deep_requests_are_cut_short(capped):
 
     for start, end in (b"[", b"]"), (b'{"a":', b"}"):
         deep = start * 100_000 + b"1" + end * 100_000
-        for path, body in zip(DOORS, (deep, call_message("refund", deep)), strict=True):
+        for path, body in zip(APIS, (deep, call_message("refund", deep)), strict=True):
             reply = gateway.agent.request("POST", path, content=body)
             assert reply.status_code == 400
             assert "nesting" in reply.text
@@ -88,10 +88,10 @@ def test_slow_clients_are_hung_up_on(capped):
     post(gateway.agent, b"{}")
     with Sockets(gateway) as sockets:
         silent, idle = sockets.open(), sockets.open(HEALTH)
-        bodies = [sockets.open(head(path, "Content-Length: 900000")) for path in DOORS]
+        bodies = [sockets.open(head(path, "Content-Length: 900000")) for path in APIS]
         dripping = [
             sockets.open(b"GET /healthz HTTP/1.1\r\nName: "),
-            sockets.open(head(DOORS[0], "Content-Length: 900000", subject=None)),
+            sockets.open(head(APIS[0], "Content-Length: 900000", subject=None)),
             *bodies,
         ]
 
@@ -148,7 +148,7 @@ def test_unfinished_bodies_of_one_caller_take_bounded_memory_and_stop_nobody_els
     post(gateway.agent, b"{}")
     before = memory_mib(gateway)
     with Sockets(gateway) as sockets:
-        nearly = [head(path, f"Content-Length: {MIB}") + b" " * (MIB - 1) for path in DOORS]
+        nearly = [head(path, f"Content-Length: {MIB}") + b" " * (MIB - 1) for path in APIS]
         uploads = [sockets.open(nearly[number % 2]) for number in range(400)]
         eventually(lambda: len(answered(uploads)) >= 400 - 32 - 32, "all but a few to be refused")
         assert {refusal(each) for each in answered(uploads)} == {(429, "queue_full")}

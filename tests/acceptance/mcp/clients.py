@@ -61,7 +61,7 @@ def wire(model):
     return model.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
 
-async def insisting(client, tool, arguments):
+async def call_or_repeat(client, tool, arguments):
     """A call by a model that means it, and so does what a refusal as a duplicate tells it to."""
     result = await client.call_tool(tool, arguments)
     if not result.is_error or "possible_duplicate" not in result.content[0].text:

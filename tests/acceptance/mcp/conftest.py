@@ -62,7 +62,7 @@ def _shared(tmp_path_factory):
 
 
 @pytest.fixture
-def door(_shared):
+def shared(_shared):
     """The shared gateway."""
     return _shared[0]
 

@@ -10,8 +10,8 @@ from tests.acceptance.mcp.clients import (
     KEY,
     NEW,
     OLD,
+    call_or_repeat,
     code,
-    insisting,
     is_owed,
     listed,
     operation,
@@ -30,34 +30,36 @@ def about(result):
 
 
 @both
-async def test_a_caller_is_listed_its_own_tools_with_their_schemas(door, version):
-    async with over_http(door, version=version) as client:
+async def test_a_caller_is_listed_its_own_tools_with_their_schemas(shared, version):
+    async with over_http(shared, version=version) as client:
         tools = await listed(client)
-    assert tools.keys() == door.config["tools"].keys() - {"forbidden"} | {
+    assert tools.keys() == shared.config["tools"].keys() - {"forbidden"} | {
         "effectgate_status",
         "effectgate_repeat",
     }
-    assert tools["refund"]["inputSchema"] == door.config["tools"]["refund"]["input_schema"]
-    assert tools["refund"]["description"] == door.config["tools"]["refund"]["description"]
+    assert tools["refund"]["inputSchema"] == shared.config["tools"]["refund"]["input_schema"]
+    assert tools["refund"]["description"] == shared.config["tools"]["refund"]["description"]
     assert tools["anything"]["inputSchema"] == {"type": "object"}
     assert [tools[each]["annotations"]["readOnlyHint"] for each in ("look", "change")] == [1, 0]
-    async with over_http(door, "auditor", version) as client:
+    async with over_http(shared, "auditor", version) as client:
         assert list(await listed(client)) == ["effectgate_status", "effectgate_repeat"]
 
 
 @both
-async def test_a_verified_call_gives_the_result_and_the_operation(door, effects, number, version):
-    async with over_http(door, version=version) as client:
+async def test_a_verified_call_gives_the_result_and_the_operation(shared, effects, number, version):
+    async with over_http(shared, version=version) as client:
         result = await client.call_tool("refund", refund(number))
     assert not result.is_error
-    assert operation(result) == door.agent.get(operation(result))
+    assert operation(result) == shared.agent.get(operation(result))
     assert json.loads(result.content[0].text) == operation(result)["result"]
     assert "verified by refund_settled" in result.content[1].text
     assert len(effects()) == 1
 
 
-async def test_three_keyless_calls_have_one_effect_and_a_repeat_has_another(door, effects, number):
-    async with over_http(door) as client:
+async def test_three_keyless_calls_have_one_effect_and_a_repeat_has_another(
+    shared, effects, number
+):
+    async with over_http(shared) as client:
         first, *refused = [await client.call_tool("plain_refund", refund(number)) for _ in "123"]
         for each in refused:
             assert code(each) == "possible_duplicate"
@@ -72,8 +74,8 @@ async def test_three_keyless_calls_have_one_effect_and_a_repeat_has_another(door
     assert len(effects()) == 2
 
 
-async def test_a_repeat_with_a_key_is_replayed_only_under_that_key(door, effects, number):
-    async with over_http(door) as client:
+async def test_a_repeat_with_a_key_is_replayed_only_under_that_key(shared, effects, number):
+    async with over_http(shared) as client:
         first = about(await client.call_tool("plain_refund", refund(number)))
         made, replay, other = [
             await client.call_tool("effectgate_repeat", first, meta={KEY: f"{key}{number}"})
@@ -84,18 +86,20 @@ async def test_a_repeat_with_a_key_is_replayed_only_under_that_key(door, effects
 
 
 @both
-async def test_a_model_that_follows_the_advice_has_every_effect(door, effects, number, version):
+async def test_a_model_that_follows_the_advice_has_every_effect(shared, effects, number, version):
     amounts = [1, 2, 1, 2, 1, 1]
-    async with over_http(door, version=version) as client:
+    async with over_http(shared, version=version) as client:
         for amount in amounts:
-            assert not (await insisting(client, "plain_refund", refund(number, amount))).is_error
+            assert not (
+                await call_or_repeat(client, "plain_refund", refund(number, amount))
+            ).is_error
     assert [each.data["amount"] for each in effects()] == amounts
 
 
-async def test_a_key_is_the_same_key_as_over_rest(door, effects, number):
+async def test_a_key_is_the_same_key_as_over_rest(shared, effects, number):
     key, call = f"k{number}", refund(number)
-    first = door.agent.propose("plain_refund", call, key=key).json()
-    async with over_http(door) as client:
+    first = shared.agent.propose("plain_refund", call, key=key).json()
+    async with over_http(shared) as client:
         replay = await client.call_tool("plain_refund", call, meta={KEY: key})
         reworded = await client.call_tool("plain_refund", refund(number, 7), meta={KEY: key})
         rekeyed = await client.call_tool("plain_refund", call, meta={KEY: f"new-{key}"})
@@ -107,9 +111,9 @@ async def test_a_key_is_the_same_key_as_over_rest(door, effects, number):
 
 
 @both
-async def test_what_rest_refuses_is_an_error_result_that_says_why(door, effects, number, version):
+async def test_what_rest_refuses_is_an_error_result_that_says_why(shared, effects, number, version):
     call = refund(number)
-    async with over_http(door, version=version) as client:
+    async with over_http(shared, version=version) as client:
         for tool, arguments, meta, expected, words in [
             ("absent", {}, None, "unknown_tool", "absent"),
             ("refund", {**call, "amount": "5"}, None, "invalid_arguments", "arguments.amount"),
@@ -124,18 +128,18 @@ async def test_what_rest_refuses_is_an_error_result_that_says_why(door, effects,
             assert code(result) == expected
             assert words in text(result)
         denied = await client.call_tool("refund", refund(number, APPROVED_LIMIT + 1))
-        halt = door.operator.halt(tool="refund")
+        halt = shared.operator.halt(tool="refund")
         halted = await client.call_tool("refund", call)
-        door.operator.unhalt(halt)
+        shared.operator.unhalt(halt)
     assert denied.is_error
     assert text(denied).startswith(operation(denied)["summary"])
     assert (operation(denied)["state"], code(halted)) == ("denied", "halted")
     assert effects() == []
 
 
-async def test_a_failure_gives_the_summary_and_then_what_the_target_said(door, service, number):
+async def test_a_failure_gives_the_summary_and_then_what_the_target_said(shared, service, number):
     service.answer(402, {"error": "card_declined"})
-    async with over_http(door) as client:
+    async with over_http(shared) as client:
         result = await client.call_tool("refund", refund(number))
         complaint = await client.call_tool("complain", {"text": f"disk {number} is full"})
         silent = await client.call_tool("anything")
@@ -149,9 +153,9 @@ async def test_a_failure_gives_the_summary_and_then_what_the_target_said(door, s
     assert text(silent).startswith("anything answered")
 
 
-async def test_a_result_found_by_lookup_replaces_the_failed_reply(door, service, effects, number):
+async def test_a_result_found_by_lookup_replaces_the_failed_reply(shared, service, effects, number):
     service.answer(502, {"error": "bad_gateway"}, commit=True)
-    async with over_http(door) as client:
+    async with over_http(shared) as client:
         result = await client.call_tool("refund", refund(number))
     assert not result.is_error
     assert json.loads(result.content[0].text)["charge"] == f"ch_{number}"
@@ -159,9 +163,11 @@ async def test_a_result_found_by_lookup_replaces_the_failed_reply(door, service,
 
 
 @both
-async def test_a_call_that_needs_approval_returns_and_is_picked_up(door, effects, number, version):
+async def test_a_call_that_needs_approval_returns_and_is_picked_up(
+    shared, effects, number, version
+):
     call = {"name": f"r{number}", "value": "v"}
-    async with over_http(door, version=version) as client:
+    async with over_http(shared, version=version) as client:
         first, second = [await client.call_tool("guarded_change", call) for _ in "12"]
         status = await client.call_tool("effectgate_status", about(first))
         assert first.is_error
@@ -172,8 +178,8 @@ async def test_a_call_that_needs_approval_returns_and_is_picked_up(door, effects
 
         assert "is not done" in text(status)
 
-        door.approver.approve(operation(first))
-        door.operator.wait_for_state(operation(first), "outcome_verified")
+        shared.approver.approve(operation(first))
+        shared.operator.wait_for_state(operation(first), "outcome_verified")
         third, fourth = [await client.call_tool("guarded_change", call) for _ in "34"]
         status = await client.call_tool("effectgate_status", {**about(first), "wait_seconds": 25})
     assert operation(status)["verified"]
@@ -185,31 +191,31 @@ async def test_a_call_that_needs_approval_returns_and_is_picked_up(door, effects
 
 @both
 async def test_a_client_that_gives_up_on_a_sent_call_can_pick_it_up(
-    door, service, effects, number, version
+    shared, service, effects, number, version
 ):
     held = service.hold_request()
-    async with over_http(door, version=version) as client:
+    async with over_http(shared, version=version) as client:
         call = asyncio.create_task(client.call_tool("plain_refund", refund(number)))
         await asyncio.to_thread(service.wait_for_fault, held)
         call.cancel()
         await asyncio.wait([call])
-    running = door.agent.operations(state="in_flight")[0]
-    eventually(lambda: is_owed(door, running), "the gateway to notice that the client has left")
+    running = shared.agent.operations(state="in_flight")[0]
+    eventually(lambda: is_owed(shared, running), "the gateway to notice that the client has left")
     held.release()
-    door.operator.wait_for_state(running, "outcome_verified")
-    async with over_http(door, version=version) as client:
+    shared.operator.wait_for_state(running, "outcome_verified")
+    async with over_http(shared, version=version) as client:
         result = await client.call_tool("plain_refund", refund(number))
     assert (operation(result)["id"], operation(result)["verified"]) == (running["id"], True)
     assert len(effects()) == 1
 
 
-async def test_others_can_neither_see_nor_repeat_an_operation(door, effects, number):
-    async with over_http(door) as client:
+async def test_others_can_neither_see_nor_repeat_an_operation(shared, effects, number):
+    async with over_http(shared) as client:
         made = await client.call_tool("secret_change", {"name": f"r{number}", "value": "v"})
-    async with over_http(door, "globex-agent") as client:
+    async with over_http(shared, "globex-agent") as client:
         for tool in ("effectgate_status", "effectgate_repeat"):
             assert code(await client.call_tool(tool, about(made))) == "not_found"
-    async with over_http(door, "agent-2") as also_an_auditor:
+    async with over_http(shared, "agent-2") as also_an_auditor:
         assert not (await also_an_auditor.call_tool("effectgate_status", about(made))).is_error
         assert (
             code(await also_an_auditor.call_tool("effectgate_repeat", about(made))) == "forbidden"
@@ -217,9 +223,9 @@ async def test_others_can_neither_see_nor_repeat_an_operation(door, effects, num
     assert len(effects()) == 1
 
 
-async def test_a_redacted_argument_reaches_the_target_and_no_result(door, effects, number):
+async def test_a_redacted_argument_reaches_the_target_and_no_result(shared, effects, number):
     call = {"name": f"r{number}", "value": "correct horse battery"}
-    async with over_http(door) as client:
+    async with over_http(shared) as client:
         results = [await client.call_tool("secret_change", call) for _ in "12"]
         for tool in ("effectgate_status", "effectgate_repeat"):
             results.append(await client.call_tool(tool, about(results[0])))
@@ -227,13 +233,13 @@ async def test_a_redacted_argument_reaches_the_target_and_no_result(door, effect
         assert "[redacted]" in text(result)
         assert text(result).count("never write it back") == 1
         assert "horse" not in result.model_dump_json()
-    assert "horse" not in door.log
+    assert "horse" not in shared.log
     assert [each.data["value"] for each in effects()] == [{"value": call["value"]}] * 2
 
 
-async def test_awkward_arguments_stay_data(door, service, effects):
+async def test_awkward_arguments_stay_data(shared, service, effects):
     awkward = ["a/b?x=1", "--force", "$(id)", "one\r\ntwo", "${args.name}", "é😀\u2028", "%2e%2e"]
-    async with over_http(door) as client:
+    async with over_http(shared) as client:
         for value in [*awkward, ".."]:
             assert text(await client.call_tool("say", {"text": value})) == value
         for value in awkward:
@@ -244,12 +250,12 @@ async def test_awkward_arguments_stay_data(door, service, effects):
     assert [each.data["name"] for each in effects()] == awkward
 
 
-async def test_a_duplicate_says_when_its_resource_has_been_changed_since(door, number):
+async def test_a_duplicate_says_when_its_resource_has_been_changed_since(shared, number):
     first, second = ({"name": f"light{number}", "value": value} for value in ("on", "off"))
-    async with over_http(door) as client:
+    async with over_http(shared) as client:
         calls = (first, first, second, first)
         done, unchanged, _, changed = [await client.call_tool("change", each) for each in calls]
     assert code(unchanged) == code(changed) == "possible_duplicate"
     assert "later call" not in text(unchanged) and done.content[0] in unchanged.content
     assert "later call may have changed" in text(changed) and done.content[0] not in changed.content
-    assert door.agent.propose("change", first).json()["resource_changed"]
+    assert shared.agent.propose("change", first).json()["resource_changed"]

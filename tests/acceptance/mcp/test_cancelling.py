@@ -54,8 +54,8 @@ class Queue:
 
 
 @pytest.fixture
-def queue(door, service, number):
-    return Queue(door, service, f"r{number}")
+def queue(shared, service, number):
+    return Queue(shared, service, f"r{number}")
 
 
 @contextmanager
@@ -88,12 +88,12 @@ def cancel(caller, session, request_id=1):
 @pytest.mark.anyio
 @pytest.mark.parametrize("version", [NEW, OLD])
 @pytest.mark.parametrize("relayed", [False, True])
-async def test_a_queued_call_that_is_cancelled_never_runs(door, queue, version, relayed):
-    env = {"EFFECTGATE_URL": door.url, "EFFECTGATE_TOKEN": token_of("agent")}
+async def test_a_queued_call_that_is_cancelled_never_runs(shared, queue, version, relayed):
+    env = {"EFFECTGATE_URL": shared.url, "EFFECTGATE_TOKEN": token_of("agent")}
     connected = (
         over_stdio([*EFFECTGATE, "mcp"], version, env=env)
         if relayed
-        else over_http(door, version=version)
+        else over_http(shared, version=version)
     )
     async with connected as client:
         call = asyncio.create_task(client.call_tool("change", queue.call("unwanted")))
@@ -115,31 +115,31 @@ def test_the_agents_own_gateway_cancels_too(gateways, target, tmp_path):
         assert (queue.drained(), child.finish()) == ([], [])
 
 
-def test_an_old_client_that_loses_its_connection_cancels_nothing(door, queue):
-    with open_call(door, queue.call("wanted"), new_session(door)):
+def test_an_old_client_that_loses_its_connection_cancels_nothing(shared, queue):
+    with open_call(shared, queue.call("wanted"), new_session(shared)):
         waiting = queue.waiting("wanted")
-    eventually(lambda: is_owed(door, waiting))
+    eventually(lambda: is_owed(shared, waiting))
     assert queue.drained() == ["wanted"]
-    assert door.agent.propose("change", queue.call("wanted")).json()["id"] == waiting["id"]
+    assert shared.agent.propose("change", queue.call("wanted")).json()["id"] == waiting["id"]
 
 
-def test_a_cancellation_fits_only_its_own_clients_request(door, queue):
-    mine, theirs = new_session(door), new_session(door)
-    with open_call(door, queue.call("theirs"), theirs):
+def test_a_cancellation_fits_only_its_own_clients_request(shared, queue):
+    mine, theirs = new_session(shared), new_session(shared)
+    with open_call(shared, queue.call("theirs"), theirs):
         queue.waiting("theirs")
-        cancel(door.agent, None)
-        cancel(door.agent, theirs, "1")
-        cancel(door.caller("agent-2"), theirs)
-        cancel(door.agent, mine)  # it overtakes its call
-        with open_call(door, queue.call("mine"), mine):
+        cancel(shared.agent, None)
+        cancel(shared.agent, theirs, "1")
+        cancel(shared.caller("agent-2"), theirs)
+        cancel(shared.agent, mine)  # it overtakes its call
+        with open_call(shared, queue.call("mine"), mine):
             queue.cancelled("mine")
         assert queue.drained() == ["theirs"]
 
 
-def test_a_call_that_joined_an_operation_does_not_cancel_it(door, queue):
-    door.agent.propose("change", queue.call("wanted"), wait=0)
-    session = new_session(door)
-    with open_call(door, queue.call("wanted"), session) as connection:
-        cancel(door.agent, session)
+def test_a_call_that_joined_an_operation_does_not_cancel_it(shared, queue):
+    shared.agent.propose("change", queue.call("wanted"), wait=0)
+    session = new_session(shared)
+    with open_call(shared, queue.call("wanted"), session) as connection:
+        cancel(shared.agent, session)
         assert connection.recv(12) == b"HTTP/1.1 200"
     assert queue.drained() == ["wanted"]

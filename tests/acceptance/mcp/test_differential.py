@@ -13,7 +13,7 @@ from collections import Counter
 
 import pytest
 
-from tests.acceptance.mcp.clients import NEW, OLD, insisting, operation, over_stdio, text
+from tests.acceptance.mcp.clients import NEW, OLD, call_or_repeat, operation, over_stdio, text
 from tests.acceptance.mcp.test_real_servers import protected
 from tests.support.programs import program
 from tests.support.repository import Repository
@@ -132,7 +132,7 @@ async def session(world, client, seed):
     choose, made = random.Random(seed).choice, []
     for _ in range(CALLS):
         tool, arguments = world.call(choose)
-        made.append((tool, await insisting(client, tool, arguments)))
+        made.append((tool, await call_or_repeat(client, tool, arguments)))
     return made, world.state()
 
 

@@ -18,8 +18,8 @@ def nested(depth):
 
 @pytest.mark.parametrize("method", ["POST", "GET", "DELETE"])
 @pytest.mark.parametrize("token", [None, "not-a-token-of-anyone"])
-def test_every_request_needs_a_token_and_is_refused_as_over_rest(door, method, token):
-    stranger = door.caller(token=token)
+def test_every_request_needs_a_token_and_is_refused_as_over_rest(shared, method, token):
+    stranger = shared.caller(token=token)
     mcp, rest = stranger.request(method, "/mcp"), stranger.request("GET", "/v1/tools")
     assert (mcp.status_code, mcp.json()) == (401, rest.json())
     assert mcp.headers["www-authenticate"] == "Bearer"
@@ -37,8 +37,8 @@ def test_every_request_needs_a_token_and_is_refused_as_over_rest(door, method, t
         ({"Origin": "http://localhost", "Host": "page.example"}, 403),
     ],
 )
-def test_a_program_may_use_any_name_and_a_web_page_only_localhost(door, headers, status):
-    assert post(door.agent, PING, headers).status_code == status
+def test_a_program_may_use_any_name_and_a_web_page_only_localhost(shared, headers, status):
+    assert post(shared.agent, PING, headers).status_code == status
 
 
 @pytest.mark.parametrize(
@@ -55,23 +55,23 @@ def test_a_program_may_use_any_name_and_a_web_page_only_localhost(door, headers,
     ],
     ids=lambda raw: ascii(raw[:24]),
 )
-def test_json_that_rest_refuses_is_refused_alike(door, arguments):
-    before = door.agent.operations(tool="anything")
+def test_json_that_rest_refuses_is_refused_alike(shared, arguments):
+    before = shared.agent.operations(tool="anything")
     body = b'{"tool": "anything", "arguments": %s}' % arguments
-    rest = door.agent.request("POST", "/v1/operations", content=body)
-    mcp = post(door.agent, call_message("anything", arguments))
+    rest = shared.agent.request("POST", "/v1/operations", content=body)
+    mcp = post(shared.agent, call_message("anything", arguments))
     problem = mcp.json()["error"]["data"]
     assert mcp.status_code == rest.status_code >= 400
     assert problem["code"] == rest.json()["code"]
     assert problem["detail"].replace("65 levels", "64 levels") == rest.json()["detail"]
     assert problem["refusal_id"]
-    assert door.agent.operations(tool="anything") == before
+    assert shared.agent.operations(tool="anything") == before
 
 
-def test_json_that_rest_takes_is_taken(door):
+def test_json_that_rest_takes_is_taken(shared):
     deepest = json.loads(nested(63))
-    assert door.agent.propose("anything", deepest).status_code == 200
-    reply = post(door.agent, b"\xef\xbb\xbf" + call_message("anything", nested(63)))
+    assert shared.agent.propose("anything", deepest).status_code == 200
+    reply = post(shared.agent, b"\xef\xbb\xbf" + call_message("anything", nested(63)))
     shown = reply.json()["result"]["_meta"]["dev.effectgate/operation"]
     assert (shown["state"], shown["manifest"]["arguments"]) == ("answered", deepest)
 
@@ -91,17 +91,17 @@ def test_json_that_rest_takes_is_taken(door):
     ],
 )
 @pytest.mark.parametrize("version", [NEW, OLD])
-def test_a_message_that_is_not_a_call_gets_a_protocol_error(door, body, version):
-    reply = post(door.agent, body, {"MCP-Protocol-Version": version})
+def test_a_message_that_is_not_a_call_gets_a_protocol_error(shared, body, version):
+    reply = post(shared.agent, body, {"MCP-Protocol-Version": version})
     assert reply.status_code < 500
     assert reply.json()["error"]["code"] in (-32700, -32600, -32601, -32602)
-    assert "private-words" not in door.log
+    assert "private-words" not in shared.log
 
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("version", [NEW, OLD])
-async def test_the_official_client_shows_why_and_carries_on(door, version):
-    async with over_http(door, version=version) as client:
+async def test_the_official_client_shows_why_and_carries_on(shared, version):
+    async with over_http(shared, version=version) as client:
         for value, words in [(2**60, "send it as a string"), ("x" * 2**16, "larger than")]:
             with pytest.raises(MCPError, match=words):
                 await client.call_tool("anything", {"a": value})

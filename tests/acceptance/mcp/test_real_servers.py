@@ -1,4 +1,4 @@
-"""The five-minute setup, as `init --mcp` writes it, in front of servers that people really use."""
+"""The five-minute setup, as `init --mcp` writes it, in front of widely used servers."""
 
 import json
 import subprocess
@@ -9,8 +9,8 @@ import pytest
 from tests.acceptance.mcp.clients import (
     NEW,
     OLD,
+    call_or_repeat,
     code,
-    insisting,
     listed,
     operation,
     over_stdio,
@@ -68,14 +68,14 @@ async def test_an_ordinary_git_session_needs_no_operator(tmp_path):
             assert not (await client.call_tool("git_add", add)).is_error
             staged = await assert_same_result(client, direct, "git_diff_staged", where)
             assert f"+{words}" in text(staged)
-        made = await insisting(client, "git_commit", commit)
+        made = await call_or_repeat(client, "git_commit", commit)
         refused = await client.call_tool("git_commit", commit)
         assert (made.is_error, code(refused)) == (False, "possible_duplicate")
         assert refused.content[1] == made.content[0]
 
         (repository / "notes.txt").write_text("three")
         await client.call_tool("git_add", add)
-        assert not operation(await insisting(client, "git_commit", commit))["replayed"]
+        assert not operation(await call_or_repeat(client, "git_commit", commit))["replayed"]
         await assert_same_result(client, direct, "git_log", where)
     assert git("log", "--format=%s").splitlines() == ["--amend $(id)"] * 2 + ["Start"]
     assert (git("show", "HEAD~:notes.txt"), git("show", "HEAD:notes.txt")) == ("two", "three")

@@ -87,11 +87,11 @@ def shown(result):
 
 
 @pytest.mark.anyio
-async def test_the_relay_gives_a_new_client_what_http_does(door, service, number):
-    env = {"EFFECTGATE_URL": door.url, "EFFECTGATE_TOKEN": token_of("agent")}
+async def test_the_relay_gives_a_new_client_what_http_does(shared, service, number):
+    env = {"EFFECTGATE_URL": shared.url, "EFFECTGATE_TOKEN": token_of("agent")}
     name = f"région {number}"
-    door.agent.propose("change", {"name": name, "value": "found"})
-    async with over_stdio([*EFFECTGATE, "mcp"], env=env) as relayed, over_http(door) as direct:
+    shared.agent.propose("change", {"name": name, "value": "found"})
+    async with over_stdio([*EFFECTGATE, "mcp"], env=env) as relayed, over_http(shared) as direct:
         assert relayed.session.protocol_version == NEW
         # Over HTTP this tool's argument must also travel in a header.
         assert "found" in text(await relayed.call_tool("regional", {"name": name}))
@@ -99,10 +99,10 @@ async def test_the_relay_gives_a_new_client_what_http_does(door, service, number
 
 
 def test_the_relay_is_thin_strict_and_lets_a_sent_call_finish(
-    door, service, effects, number, tmp_path
+    shared, service, effects, number, tmp_path
 ):
     command = (sys.executable, "-X", "importtime", "-m", "effectgate")
-    with started(door, tmp_path, command, EFFECTGATE_URL=door.url) as child:
+    with started(shared, tmp_path, command, EFFECTGATE_URL=shared.url) as child:
         for arguments, words in [
             (b'{"a": 1, "a": 2}', "duplicate key"),
             (b'{"a": 9007199254740993}', "integer"),
@@ -186,6 +186,6 @@ def test_a_person_can_approve_and_halt_the_agents_own_gateway(gateways, target, 
         ({"EFFECTGATE_URL": ""}, "EFFECTGATE_URL"),
     ],
 )
-def test_a_missing_setting_is_named_on_standard_error(door, env, words):
-    ended = door.run("mcp", subject="agent", env=env)
+def test_a_missing_setting_is_named_on_standard_error(shared, env, words):
+    ended = shared.run("mcp", subject="agent", env=env)
     assert (ended.returncode, ended.stdout, words in ended.stderr) == (2, "", True)

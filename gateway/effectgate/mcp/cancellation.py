@@ -1,7 +1,7 @@
-"""How a client leaves a call: by cancelling it, or by merely losing its connection.
+"""Tells whether a client cancelled a call or only lost its connection.
 
-    2026-07-28 over HTTP    closing the connection is the cancellation
-    earlier, and stdio      `notifications/cancelled` is, and a closed connection is not
+    2026-07-28 over HTTP    closing the connection cancels
+    earlier, and stdio      only `notifications/cancelled` cancels
 
 A notification names a request by an id that is unique only within one client. So each client that
 sends `initialize` is given a random `Mcp-Session-Id`, and the relay makes up its own. It is only a
@@ -18,10 +18,10 @@ from typing import TypeAlias
 from starlette.requests import Request
 
 from effectgate.api.context import hang_up
-from effectgate.mcp.skimming import SESSION_HEADER
+from effectgate.mcp.jsonrpc import SESSION_HEADER
 
 Gone: TypeAlias = asyncio.Future[bool]
-"""Done once the client has left, and true if it cancelled."""
+"""Completes when the client leaves. Its result is true if the client cancelled."""
 
 _MOST_EARLY = 4096
 _EARLY_FOR_S = 30
@@ -33,7 +33,7 @@ class OpenCalls:
     def __init__(self) -> None:
         self._open: dict[bytes, Gone] = {}
         self._early: OrderedDict[bytes, float] = OrderedDict()
-        """When each cancellation came that found no call. It may have overtaken its call."""
+        """The arrival time of each cancellation that matched no call, and may have overtaken it."""
 
     @contextmanager
     def watch(self, request: Request, request_id: object, closing_cancels: bool) -> Iterator[Gone]:
@@ -73,7 +73,7 @@ def _leave(gone: Gone, cancelled: bool) -> None:
 
 
 def _name(request: Request, request_id: object) -> bytes | None:
-    """None if the request could not be told from another client's."""
+    """Return a unique name for the request, or None if another client's could have the same."""
     session = request.headers.get(SESSION_HEADER)
     if not session or type(request_id) not in (int, str):
         return None

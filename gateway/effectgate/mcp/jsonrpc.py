@@ -1,4 +1,4 @@
-"""Reading just enough of a JSON-RPC message to route or answer it, however malformed it is."""
+"""Reads just enough of a JSON-RPC message to route or answer it, however malformed it is."""
 
 import json
 from contextlib import suppress
@@ -14,8 +14,8 @@ SESSION_HEADER = "mcp-session-id"
 CANCELLED = "notifications/cancelled"
 
 
-def skimmed(raw: bytes) -> Message:
-    """Empty if it is not an object. Nothing read this leniently may be acted on."""
+def parse_leniently(raw: bytes) -> Message:
+    """Return the JSON object, or an empty one. Use it only for routing, never to make a call."""
     with suppress(ValueError, RecursionError):
         if isinstance(message := json.loads(raw.decode("utf-8-sig", "replace")), dict):
             return message
@@ -28,9 +28,9 @@ class _Envelope(msgspec.Struct):
 
 
 def envelope(raw: bytes, most_values: int = 10_000) -> Message:
-    """As `skimmed`, but of a message with very many values only its id and method."""
+    """Parse a message leniently. If it has very many values, read only its id and method."""
     if count_values(raw, most_values) <= most_values:
-        return skimmed(raw)
+        return parse_leniently(raw)
     with suppress(ValueError, RecursionError):
         return msgspec.structs.asdict(msgspec.json.decode(raw, type=_Envelope))
     return {}
