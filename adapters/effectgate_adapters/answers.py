@@ -29,6 +29,11 @@ class Unreadable(AdapterError):
     """An answer cannot be used. The message says why, and quotes none of it."""
 
 
+class TooLarge(Unreadable):
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(f"the reply is over {max_bytes} bytes, the limit in `input_limits.reply`")
+
+
 def decoded(raw: bytes | bytearray) -> str:
     return raw.decode("utf-8-sig", "replace")
 

@@ -113,6 +113,11 @@ class Child:
             self.exited.set()
 
 
+async def chunks(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
+    while chunk := await stream.read(2**16):
+        yield chunk
+
+
 @asynccontextmanager
 async def started(
     argv: Sequence[str],
@@ -121,7 +126,6 @@ async def started(
     env: Mapping[str, str],
     account: Account | None = None,
     deadline: float | None = None,
-    max_line_bytes: int = 2**16,
 ) -> AsyncIterator[Child]:
     """Run `argv`, with no shell, for the length of the block. Raises `NotStarted`.
 
@@ -134,7 +138,7 @@ async def started(
     with ExitStack() as ours:
         try:
             async with asyncio.timeout_at(deadline):
-                child, reports = await _supervised(ours, max_line_bytes)
+                child, reports = await _supervised(ours)
         except (OSError, EOFError) as error:
             why = "its supervisor could not be run" if isinstance(error, EOFError) else cause(error)
             raise NotStarted(f"{argv[0]} did not start: {why}") from None
@@ -161,7 +165,7 @@ async def started(
             await asyncio.wait([following], timeout=_LAST_REPORT_S)
 
 
-async def _supervised(ours: ExitStack, max_line_bytes: int) -> tuple[Child, asyncio.StreamReader]:
+async def _supervised(ours: ExitStack) -> tuple[Child, asyncio.StreamReader]:
     """A supervisor that is ready for its order, and its reports. Raises `OSError`, `EOFError`."""
     loop = asyncio.get_running_loop()
     passed: list[int] = []
@@ -180,8 +184,8 @@ async def _supervised(ours: ExitStack, max_line_bytes: int) -> tuple[Child, asyn
             ours.callback(_abort, transport)
             return transport
 
-        async def reader(limit: int) -> asyncio.StreamReader:
-            stream = asyncio.StreamReader(limit)
+        async def reader() -> asyncio.StreamReader:
+            stream = asyncio.StreamReader()
             protocol = asyncio.StreamReaderProtocol(stream)
             transport = await _joined(
                 loop.connect_read_pipe(lambda: protocol, pipe(we_write=False))
@@ -189,8 +193,8 @@ async def _supervised(ours: ExitStack, max_line_bytes: int) -> tuple[Child, asyn
             ours.callback(transport.close)
             return stream
 
-        orders, reports, stdin = await writer(), await reader(2**16), await writer()
-        child = Child(orders, stdin, await reader(max_line_bytes), await reader(max_line_bytes))
+        orders, reports, stdin = await writer(), await reader(), await writer()
+        child = Child(orders, stdin, await reader(), await reader())
         while not _fork_server.request(passed):
             await asyncio.sleep(_BUSY_PAUSE_S)
     await reports.readuntil(b"\n")

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
-from effectgate_adapters.answers import Unreadable, decoded, excerpt
+from effectgate_adapters.answers import TooLarge, decoded, excerpt
 from effectgate_adapters.backpressure import reserve
 from effectgate_adapters.contract import (
     Fields,
@@ -19,7 +19,7 @@ from effectgate_adapters.contract import (
     Reply,
 )
 from effectgate_adapters.fields import as_text, own_text, plain, text
-from effectgate_adapters.process import Account, Child, NotStarted, started
+from effectgate_adapters.process import Account, Child, NotStarted, chunks, started
 from effectgate_adapters.settings import Environment, Settings
 
 
@@ -74,8 +74,8 @@ class CommandAdapter:
             return Reply(Outcome.NOT_SENT, str(error))
         except TimeoutError:
             detail = "timed out, and was ended"
-        except Unreadable as error:
-            detail = str(error)
+        except TooLarge as error:
+            detail = f"{error}, so the program was ended"
         record = {"exit_code": code, "stdout": excerpt(stdout), "stderr": excerpt(stderr)}
         # A program that was killed gave no answer, and no `rejected_when` may read one into it.
         if code is None or code < 0:
@@ -96,10 +96,10 @@ class CommandAdapter:
         self, child: Child, stdin: bytes, stdout: bytearray, stderr: bytearray
     ) -> None:
         async def collect(stream: asyncio.StreamReader, output: bytearray) -> None:
-            while chunk := await stream.read(2**16):
+            async for chunk in chunks(stream):
                 output += chunk
                 if len(stdout) + len(stderr) > self._max_reply_bytes:
-                    raise Unreadable(f"wrote over {self._max_reply_bytes} bytes, and was ended")
+                    raise TooLarge(self._max_reply_bytes)
                 await reserve(len(stdout) + len(stderr))
 
         if not child.stdin.is_closing():

@@ -42,6 +42,8 @@ async def post(receiver: Receiver, folder: Path, message: Message, now_ms: int) 
         reply = await adapter.send(request, timeout_s=TIMEOUT_S)
     finally:
         await adapter.close()
-    if reply.record and 200 <= reply.record["status"] < 300:  # whatever its body was
+    status = reply.record["status"] if reply.record else 0  # The body does not matter.
+    if 200 <= status < 300:
         return None
-    return Failure(reply.detail, int(min(reply.retry_after_s or 0, _LONGEST_RETRY_AFTER_S) * 1000))
+    pause_ms = int(min(reply.retry_after_s or 0, _LONGEST_RETRY_AFTER_S) * 1000)
+    return Failure(f"HTTP {status}" if status else reply.detail, pause_ms)

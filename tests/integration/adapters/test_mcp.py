@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from effectgate_adapters import Outcome, ToolSource, ToolsUnavailable, adapter_kind
+from effectgate_adapters.kinds.mcp import framing
 from tests.integration.adapters import mcp_server
 from tests.integration.adapters.targets import (
     MCP_SERVER,
@@ -250,19 +251,26 @@ async def test_a_program_that_fails_to_start_names_the_cause_and_the_cure(target
 
 
 @on("old")
-async def test_an_endless_message_ends_the_server(server):
+async def test_an_endless_message_ends_the_server(server, monkeypatch):
+    monkeypatch.setattr(framing, "_MAX_SKIPPED_BYTES", 2**22)
     reply = await server.send(tool="endless")
     assert reply.outcome is Outcome.UNKNOWN
-    assert "over 1048576 bytes" in reply.detail
+    assert "input_limits.reply" in reply.detail
     assert (await server.send(tool="echo")).outcome is Outcome.APPLIED
 
 
-@on("/old", "/new")
-async def test_a_result_over_the_limit_fails_only_its_call(server):
+@on("new", "/old", "/new", "/sse")
+async def test_a_result_over_the_limit_fails_only_its_call(server, bell):
+    other = asyncio.create_task(server.send(tool="wait", arguments={"port": bell.port}))
+    await bell.rang.wait()
     reply = await server.send(tool="large", arguments={"size": 2**21})
+    bell.release()
+
     assert (reply.outcome, reply.response, reply.is_error) == (Outcome.UNKNOWN, None, False)
-    assert "timed out" not in reply.detail
+    assert "over 1048576 bytes, the limit in `input_limits.reply`" in reply.detail
+    assert (await other).outcome is Outcome.APPLIED
     assert (await server.send(tool="echo")).outcome is Outcome.APPLIED
+    assert server.adapter.tools_version == 0  # It rises when the server is lost.
 
 
 def test_an_address_follows_a_commands_arguments_but_not_its_passwords():

@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from effectgate_adapters import backpressure
-from effectgate_adapters.answers import Unreadable, cause, decoded, excerpt
+from effectgate_adapters.answers import TooLarge, cause, decoded, excerpt
 from effectgate_adapters.contract import InvalidTarget, Outcome, Reply
 from effectgate_adapters.kinds.http.connections import connecting, new_session
 from effectgate_adapters.kinds.http.reply import ends_the_request, read_reply
@@ -117,7 +117,7 @@ class HttpAdapter:
         while chunk := await answer.content.readany():
             raw += chunk
             if len(raw) > self._max_reply_bytes:
-                raise Unreadable(f"the reply is over {self._max_reply_bytes} bytes")
+                raise TooLarge(self._max_reply_bytes)
             await backpressure.reserve(len(raw))
 
     def _read_token(self, path: Path) -> str:
@@ -134,7 +134,7 @@ class HttpAdapter:
 
 def _why(error: Exception) -> str:
     match error:
-        case Unreadable():
+        case TooLarge():
             return str(error)
         case aiohttp.ServerDisconnectedError():
             return "the connection was closed"

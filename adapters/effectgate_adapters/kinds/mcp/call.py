@@ -31,6 +31,8 @@ class Journey:
     """The request named a session, which the server may have forgotten."""
     answered_apart: bool = False
     """The request was accepted, and its answer comes on a stream that all calls share."""
+    too_large: str | None = None
+    """Set if the answer passed the reply limit. The library does not pass that cause on."""
 
 
 journey: ContextVar[Journey | None] = ContextVar("journey", default=None)

@@ -7,8 +7,9 @@ import httpx2
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 
-from effectgate_adapters.answers import cause
+from effectgate_adapters.answers import TooLarge, cause
 from effectgate_adapters.contract import AdapterError
+from effectgate_adapters.kinds.mcp.framing import TOO_LARGE
 from effectgate_adapters.kinds.mcp.settings import McpSettings
 from effectgate_adapters.kinds.mcp.streamable_http import Refused
 from effectgate_adapters.process import NotStarted
@@ -43,6 +44,8 @@ def described(error: BaseException) -> str:
         return str(error)
     if isinstance(error, ConnectionClosedError):
         return "the connection was closed"
+    if why := too_large(error):
+        return why
     if isinstance(error, MCPError):
         return f"MCP error {error.code}"
     if isinstance(error, ValueError):
@@ -50,6 +53,13 @@ def described(error: BaseException) -> str:
     if isinstance(error, httpx2.RemoteProtocolError):
         return "the server hung up, or did not speak HTTP"
     return cause(error)
+
+
+def too_large(error: BaseException) -> str | None:
+    """The cause, if this error took the place of an oversized message."""
+    if isinstance(error, MCPError) and error.code == TOO_LARGE and isinstance(error.data, int):
+        return str(TooLarge(error.data))
+    return None
 
 
 def diagnosed(

@@ -20,7 +20,7 @@ from effectgate_adapters.answers import excerpt
 from effectgate_adapters.contract import Json, Outcome, Reply
 from effectgate_adapters.kinds.http.reply import REFUSALS, TRY_AGAIN, ends_the_request
 from effectgate_adapters.kinds.mcp.call import Journey, read_result
-from effectgate_adapters.kinds.mcp.diagnosis import described
+from effectgate_adapters.kinds.mcp.diagnosis import described, too_large
 from effectgate_adapters.kinds.mcp.link import Link
 
 _REFUSALS = REFUSALS - {400, 404}
@@ -69,6 +69,8 @@ def read_failure(error: Exception, link: Link, trip: Journey, is_modern: bool) -
         # It may have restarted as another version, or be saying that the session is gone.
         link.end(f"HTTP {status}")
 
+    if status == 200 and (why := trip.too_large or too_large(error)):
+        return Reply(Outcome.UNKNOWN, why)
     said = _servers_own(error, trip)
     if said is not None and (why := _turned_away(error, trip, is_modern)):
         link.end(why)
@@ -95,7 +97,7 @@ def read_failure(error: Exception, link: Link, trip: Journey, is_modern: bool) -
     if isinstance(error, ConnectionClosedError):
         return Reply(Outcome.UNKNOWN, f"no reply: {link.ended or described(error)}")
     if isinstance(error, MCPError):
-        return Reply(Outcome.UNKNOWN, "no reply: the answer was not valid MCP, or was too large")
+        return Reply(Outcome.UNKNOWN, "no reply: the answer was not valid MCP")
     return Reply(Outcome.UNKNOWN, f"no reply: {described(error)}")
 
 

@@ -18,8 +18,10 @@ from anyio.streams.memory import MemoryObjectSendStream
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCRequest
 
+from effectgate_adapters.answers import TooLarge
 from effectgate_adapters.kinds.mcp.call import journey
 from effectgate_adapters.kinds.mcp.diagnosis import cure_for
+from effectgate_adapters.kinds.mcp.framing import ENDLESS
 from effectgate_adapters.kinds.mcp.stdio import Inbound, WaitForMemory, parsed
 from effectgate_adapters.kinds.mcp.streamable_http import POST_TO, HttpTransport, Refused
 
@@ -41,7 +43,8 @@ async def sse_streams(
         httpx2.AsyncClient(transport=http, trust_env=False) as client,
         client.stream("GET", http.address, headers={"Accept": "text/event-stream"}) as response,
     ):
-        events = aiter(httpx2.EventSource(response, max_event_size=http.max_reply_bytes))
+        # `HttpTransport` has already bounded each event.
+        events = aiter(httpx2.EventSource(response, max_event_size=None))
         poster = _Poster(client, http.address, await _endpoint(response, events, http.url))
         deliver, inbound = anyio.create_memory_object_stream[Inbound]()
         with deliver, inbound:
@@ -87,8 +90,8 @@ async def _read(
             await wait_for_memory(len(event.data))
             if event.event == "message" and (message := parsed(event.data.encode())):
                 await deliver.send(message)
-    except (Refused, httpx2.SSEError):
-        reason = "the server sent a message over the reply limit"
+    except TooLarge:
+        reason = ENDLESS
     finally:
         on_end(reason)
         deliver.close()

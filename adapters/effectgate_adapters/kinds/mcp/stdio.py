@@ -15,9 +15,10 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from effectgate_adapters.answers import decoded, mended
+from effectgate_adapters.answers import TooLarge, decoded, mended
+from effectgate_adapters.kinds.mcp.framing import ENDLESS, messages
 from effectgate_adapters.kinds.mcp.settings import McpSettings, masked
-from effectgate_adapters.process import Child, started
+from effectgate_adapters.process import Child, chunks, started
 
 _EXIT_GRACE_S = 1.0
 _MAX_UNREAD_BYTES = 64 * 2**20
@@ -60,10 +61,7 @@ class StdioServer:
     async def streams(self) -> AsyncIterator[Streams]:
         """Raises `NotStarted`."""
         async with started(
-            self._settings.command,
-            cwd=self._folder,
-            env=self._settings.env,
-            max_line_bytes=self._max_reply_bytes,
+            self._settings.command, cwd=self._folder, env=self._settings.env
         ) as child:
             deliver, inbound = anyio.create_memory_object_stream[Inbound]()
             outbound, to_write = anyio.create_memory_object_stream[SessionMessage]()
@@ -88,12 +86,12 @@ class StdioServer:
     async def _read(self, child: Child, deliver: MemoryObjectSendStream[Inbound]) -> None:
         reason = "the server exited"
         try:
-            while line := await child.stdout.readline():
+            async for line in messages(chunks(child.stdout), self._max_reply_bytes):
                 await self._wait_for_memory(len(line))
                 if (message := parsed(line)) is not None:
                     await deliver.send(message)
-        except ValueError:
-            reason = f"the server wrote a message of over {self._max_reply_bytes} bytes"
+        except TooLarge:
+            reason = ENDLESS
             child.kill()
         finally:
             self._on_end(reason)
@@ -110,7 +108,7 @@ class StdioServer:
                 child.stdin.write(f"{line}\n".encode())
 
     async def _keep_stderr(self, child: Child) -> None:
-        while chunk := await child.stderr.read(2**16):
+        async for chunk in chunks(child.stderr):
             self._stderr = (self._stderr + chunk)[-_STDERR_TAIL_BYTES:]
 
     async def _outlive(self, child: Child) -> None:

@@ -12,11 +12,12 @@ from typing import Any
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-from effectgate_adapters.answers import mended
+from effectgate_adapters.answers import TooLarge, mended
 from effectgate_adapters.backpressure import reserve
 from effectgate_adapters.kinds.http.connections import IDLE_S
 from effectgate_adapters.kinds.http.reply import retry_after_s
 from effectgate_adapters.kinds.mcp.call import Journey, journey
+from effectgate_adapters.kinds.mcp.framing import messages
 from effectgate_adapters.settings import Endpoint
 
 POST_TO = "effectgate.post_to"
@@ -31,37 +32,40 @@ class Refused(httpx2.RequestError):
     """This transport stopped a request or a reply. The message is fit to show."""
 
 
-class _BoundedStream(httpx2.AsyncByteStream):
-    """Passes on whole lines, since neither a character nor an escape spans two."""
+class _Body(httpx2.AsyncByteStream):
+    """A response's body, bounded and mended."""
 
-    def __init__(
-        self, response: httpx2.Response, max_bytes: int, copy: list[bytes] | None, is_endless: bool
-    ) -> None:
-        """A stream that `is_endless` is bounded by the line. Its reader bounds each event."""
-        self._response = response
-        self._copy = copy
-        self._max_bytes = max_bytes
-        self._is_endless = is_endless
+    def __init__(self, response: httpx2.Response, max_bytes: int, copy: list[bytes] | None) -> None:
+        self._response, self._max_bytes, self._copy = response, max_bytes, copy
+        self._call = journey.get()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        if self._call is None and self._response.request.method == "GET":
+            # This stream belongs to no call and has no end, so the limit is on each event.
+            pieces = messages(self._response.aiter_bytes(), self._max_bytes, as_events=True)
+        else:
+            pieces = self._lines()
+        async for piece in pieces:
+            whole = mended(piece)
+            if self._copy is not None:
+                self._copy.append(whole)
+            yield whole
+
+    async def _lines(self) -> AsyncIterator[bytes]:
+        """Whole lines, since neither a character nor an escape spans two."""
         size, held = 0, bytearray()
         async for chunk in self._response.aiter_bytes():
-            size = len(chunk) + (len(held) if self._is_endless else size)
-            if size > self._max_bytes:
-                raise Refused(f"the reply is over {self._max_bytes} bytes")
-            if not self._is_endless:
-                await reserve(size)
+            if (size := size + len(chunk)) > self._max_bytes:
+                why = str(TooLarge(self._max_bytes))
+                if self._call:
+                    self._call.too_large = why
+                raise Refused(why)
+            await reserve(size)
             if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
-                yield self._passed(bytes(held) + chunk[:end])
+                yield bytes(held) + chunk[:end]
                 held.clear()
             held += chunk[end:]
-        yield self._passed(bytes(held))
-
-    def _passed(self, lines: bytes) -> bytes:
-        lines = mended(lines)
-        if self._copy is not None:
-            self._copy.append(lines)
-        return lines
+        yield bytes(held)
 
     async def aclose(self) -> None:
         await self._response.aclose()
@@ -76,7 +80,7 @@ class HttpTransport(httpx2.AsyncBaseTransport):
         self.url = httpx2.URL(str(endpoint.url))
         self._headers = httpx2.Headers(endpoint.headers, encoding="utf-8")
         self._headers.update(httpx2.Headers(headers, encoding="utf-8"))
-        self.max_reply_bytes = max_reply_bytes
+        self._max_reply_bytes = max_reply_bytes
         self._pool = httpx2.AsyncHTTPTransport(
             verify=ssl.create_default_context() if endpoint.url.scheme == "https" else True,
             trust_env=False,
@@ -90,7 +94,7 @@ class HttpTransport(httpx2.AsyncBaseTransport):
             streamable_http_client(
                 self.address,
                 http_client=client,
-                max_sse_event_size=self.max_reply_bytes,
+                max_sse_event_size=None,  # `_Body` applies the limit.
                 keep_open_on_network_error=True,
             ) as streams,
         ):
@@ -131,11 +135,10 @@ class HttpTransport(httpx2.AsyncBaseTransport):
             copy = call.body = []
         # The body is inflated here, to be measured. Without `Location`, no redirect is followed.
         dropped = (b"content-encoding", b"content-length", b"location", b"set-cookie")
-        is_endless = call is None and request.method == "GET"
         answer = httpx2.Response(
             response.status_code,
             headers=[pair for pair in response.headers.raw if pair[0].lower() not in dropped],
-            stream=_BoundedStream(response, self.max_reply_bytes, copy, is_endless),
+            stream=_Body(response, self._max_reply_bytes, copy),
         )
         if first and answer.is_client_error:
             # The library would skip a body that is not JSON, and it holds the server's words.
