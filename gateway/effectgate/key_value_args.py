@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from effectgate.errors import EffectgateError
+
 _JSON_TYPES = {
     type(None): {"null"},
     bool: {"boolean"},
@@ -15,7 +17,7 @@ _JSON_TYPES = {
 }
 
 
-class InvalidPair(ValueError):
+class InvalidPair(EffectgateError, ValueError):
     """Its text names the argument, and never quotes the value."""
 
 

@@ -243,7 +243,7 @@ class People:
                 operator_actions.approve,
                 manifest_digest=f"sha256:{'0' * 64}" if careless else operation.manifest_digest,
                 decision=action,
-                lifetime_ms=random.choice([150, 1000, 60_000]) if self._careless else 60_000,
+                expires_in=random.choice([150, 1000, 60_000]) if self._careless else 60_000,
             )
         if action in ("resolve", "close"):
             return self.operators.finding(operation, close=action == "close")
@@ -252,7 +252,7 @@ class People:
                 operator_actions.compensate, reason=None, force=careless and random.random() < 0.5
             )
         if action in ("view", "withdraw"):
-            return access.find if action == "view" else operator_actions.withdraw
+            return access.find if action == "view" else operator_actions.withdraw_approval
         return partial(
             getattr(operator_actions, action.replace("accept", "accept_handoff")), reason=None
         )

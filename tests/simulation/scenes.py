@@ -441,7 +441,7 @@ async def clock_goes_back_to_before_an_approval_expired(stage):
     halt = await stage.people.ask(ROOT, "halt", {}, partial(controls.halt, reason="a test"))
     verdict = {"manifest_digest": operation.manifest_digest, "decision": "approve"}
     approval = partial(
-        operator_actions.approve, operation_id=operation.id, lifetime_ms=500, **verdict
+        operator_actions.approve, operation_id=operation.id, expires_in=500, **verdict
     )
     await stage.people.ask(VAL, "approve", operation, approval)
     await asyncio.sleep(0.6)

@@ -1,1 +1,1 @@
-"""The REST door. Routes read a request, call the engine and answer; they decide nothing."""
+"""The REST API. A route reads its request, asks `interface.Gateway` and writes the answer."""

@@ -1,14 +1,13 @@
 """Writing replies: plain JSON, an operation under its outcome's status, or a problem."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from fastapi import Response
 from msgspec.json import encode
 
 from effectgate.api.context import RequestContext, hang_up
-from effectgate.engine import waiting
-from effectgate.views import documents, statuses
+from effectgate.views import statuses
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.operation import Operation
 
@@ -19,11 +18,14 @@ def answer(value: object, status: int = 200, headers: Mapping[str, str] | None =
     return Response(encode(value), status, headers, "application/json")
 
 
+def whole_page(items: Sequence[object]) -> Response:
+    return answer({"items": items, "next_cursor": None})
+
+
 async def operation_answer(context: RequestContext, operation: Operation) -> Response:
     """200 in any state."""
     wait_s, gone = context.wait_s(0), partial(hang_up, context.request)
-    operation = await waiting.answer(context.runtime, context.caller, operation, wait_s, gone)
-    return answer(documents.operation(context.runtime, operation, context.caller))
+    return answer(context.shown(await context.wait(operation, wait_s, gone)))
 
 
 async def outcome_answer(
@@ -31,11 +33,11 @@ async def outcome_answer(
 ) -> Response:
     """200 only if the call worked."""
     wait_s, gone = context.wait_s(DEFAULT_WAIT_S), partial(hang_up, context.request)
-    wait = waiting.answer_to_call if is_call else waiting.answer
-    operation = await wait(context.runtime, context.caller, operation, wait_s, gone)
+    wait = context.wait_for_call if is_call else context.wait
+    operation = await wait(operation, wait_s, gone)
     status = statuses.status_of(operation)
     pending = {"Location": f"/v1/operations/{operation.id}", "Retry-After": "1"}
-    shown = documents.operation(context.runtime, operation, context.caller, replayed=replayed)
+    shown = context.shown(operation, replayed=replayed)
     return answer(shown, status, pending if status == 202 else None)
 
 

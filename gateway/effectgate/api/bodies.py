@@ -1,12 +1,15 @@
 """What callers send. The OpenAPI document is generated from these models and their docstrings."""
 
-from typing import Annotated, Any, Literal, Self
+from functools import cache
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
+from effectgate.actions import BODIES, Kind
+from effectgate.config.schema.section import Count
 from effectgate.durations import Duration
 from effectgate.identity.principal import is_name
-from effectgate_journal.commands.operator_actions import LONGEST_APPROVAL_MS
+from effectgate.interface.gateway import LONGEST_APPROVAL_MS
 
 
 def _name(text: str) -> str:
@@ -17,7 +20,7 @@ def _name(text: str) -> str:
 
 def _not_blank(text: str) -> str:
     if not text.strip():
-        raise ValueError("must say something")
+        raise ValueError("must not be blank")
     return text
 
 
@@ -42,50 +45,47 @@ class Proposal(Body):
     """They must fit the tool's `input_schema`."""
     task_id: Name | None = None
     repeat_of: Name | None = None
-    """The operation that this call deliberately repeats. Asking twice gives the same successor."""
+    """The operation that this call deliberately repeats. Asking twice makes only one repeat."""
     manifest_digest: Name | None = None
-    """From a dry run. The call is refused if its manifest is no longer that one."""
+    """The digest from a dry run. The call is refused if its manifest has changed since."""
 
 
-class Verdict(Body):
-    manifest_digest: Name
-    """The digest of the manifest that was reviewed."""
-    decision: Literal["approve", "reject"]
-    expires_in: Annotated[Duration, AfterValidator(_lifetime)] | None = None
-    """How long the approval stands. Default 1h, at most 7d."""
-    comment: Remark | None = None
+_TYPES: dict[Kind, Any] = {
+    "remark": Remark,
+    "statement": Statement,
+    "name": Name,
+    "count": Count,
+    "lifetime": Annotated[Duration, AfterValidator(_lifetime)],
+    "flag": bool,
+    "json": Any,
+}
 
 
-class Note(Body):
-    reason: Remark | None = None
-    """Kept in the journal."""
+@cache
+def action_body(name: str) -> type[Body]:
+    """The model of one of the bodies in the table of operator actions."""
+    fields: dict[str, Any] = {}
+    for each in BODIES[name]:
+        kind = Literal[each.kind] if isinstance(each.kind, tuple) else _TYPES[each.kind]
+        default = ... if each.required else False if kind is bool else None
+        nullable = default is None and kind is not Any
+        fields[each.name] = kind | None if nullable else kind, Field(default, description=each.help)
+    return create_model(name, __base__=Body, **fields)
 
 
-class Undoing(Note):
-    force: bool = False
-    """For operators: undo it though its request may still land, its resource has been changed
-    since, or its target has moved. That is recorded."""
+Note = action_body("Note")
 
 
-class Resolution(Body):
-    finding: Literal["applied", "not_applied", "close"]
-    """What became of the open step, or `close` to end the operation unverified."""
+class ReleaseOrder(Body):
     evidence: Statement
-    """How you know. Kept in the journal."""
-    result: Any = None
-    """With `applied`: the step's result, for later steps and probes."""
-    attempt_id: Name | None = None
-    """The open step's last attempt that you saw. The finding is refused if the step has been sent
-    since, or is no longer open. It is needed once more than one request has been in doubt."""
+    """What you checked about the period that the journal forgot. It is kept in the journal."""
+    caution: Duration | None = None
+    """For how long a new operation is looked up at its target before it is sent. Default: 24h."""
 
-    force: bool = False
-    """Do not wait until the request can no longer land. That is recorded."""
 
-    @model_validator(mode="after")
-    def _result_needs_an_effect(self) -> Self:
-        if self.result is not None and self.finding != "applied":
-            raise ValueError("a result goes only with the finding `applied`")
-        return self
+class PruneOrder(Body):
+    older_than: Duration
+    """Work that settled longer ago than this is removed."""
 
 
 class HaltOrder(Body):

@@ -13,8 +13,9 @@ from starlette.requests import ClientDisconnect
 from effectgate.api.bodies import Body
 from effectgate.config.errors import dotted
 from effectgate.config.schema.settings import InputLimitSettings
-from effectgate.engine import access
-from effectgate.identity import Principal, Unauthenticated
+from effectgate.identity import Principal
+from effectgate.interface import sessions
+from effectgate.interface.gateway import Gateway
 from effectgate.json_shape import count_values
 from effectgate.runtime.byte_budget import SMALL_BYTES, ByteBudget
 from effectgate.runtime.pacing import give_way
@@ -25,9 +26,9 @@ from effectgate_journal.errors import Refused
 B = TypeVar("B", bound=Body)
 
 HOLDER = "effectgate.holder"
-"""Where a request's scope has the name under which its body is reserved, until it is answered."""
+"""The key, in a request's scope, of the name under which memory is reserved for its body."""
 CALLER = "effectgate.caller"
-"""Where it has the caller, if that was authenticated in this same turn of the event loop."""
+"""The key of the caller, if it was authenticated in this same turn of the event loop."""
 
 BODY_TIMEOUT_S = 30
 MEMORY_WAIT_S = 20
@@ -48,14 +49,11 @@ async def authenticate(runtime: Runtime, request: Request) -> Principal:
     scheme, _, token = (offered[0] if len(offered) == 1 else "").partition(" ")
     if scheme.lower() != "bearer":
         raise Refused("unauthenticated", "send one header `Authorization: Bearer TOKEN`")
-    try:
-        return await runtime.setup.config.directory.authenticate(token.strip())
-    except Unauthenticated as error:
-        raise Refused("unauthenticated", str(error)) from None
+    return await sessions.authenticate(runtime, token.strip())
 
 
 async def read_body(request: Request, most_bytes: int, caller: Principal | None = None) -> bytes:
-    """Stops reading as soon as it is too large, too slow or one too many. Raises `Refused`."""
+    """Raises `Refused` as soon as the body is too large or too slow, or finds no memory."""
     load = request.app.state.runtime.load
     budget = load.bodies if caller else load.forms
     if (reserved_bytes := int(request.headers.get("content-length", 0))) > most_bytes:
@@ -125,35 +123,25 @@ async def hang_up(request: Request) -> None:
 
 
 @dataclass(slots=True)
-class RequestContext:
-    runtime: Runtime
-    caller: Principal
+class RequestContext(Gateway):
     request: Request
 
     async def body(self, model: type[B]) -> B:
         """An empty body is an empty object."""
-        setup = self.runtime.setup
-        limits = setup.config.input_limits
-        try:
+        setup, limits = self._runtime.setup, self.config.input_limits
+        async with self.refusals_journaled():
             raw = await read_body(self.request, limits.body_bytes, self.caller)
             value = await parse_body(self.request, self.caller, raw or b"{}", limits)
-            parsed = _validated(model, value)
-        except Refused as refusal:
-            await access.journal_refusal(self.runtime, self.caller, refusal)
-            raise
-        if setup is not self.runtime.setup or self.caller.expires_ms:  # a body can take a while
-            self.caller = await authenticate(self.runtime, self.request)
+            parsed = validated(model, value)
+        if setup is not self._runtime.setup or self.caller.expires_ms:  # a body can take a while
+            self.caller = await authenticate(self._runtime, self.request)
         return parsed
 
     async def idempotency_key(self) -> str | None:
-        offered = self.request.headers.getlist("idempotency-key")
-        if not offered:
+        if not (offered := self.request.headers.getlist("idempotency-key")):
             return None
-        try:
-            return checked_key(_key(offered), self.runtime.setup.config.input_limits.key_length)
-        except Refused as refusal:
-            await access.journal_refusal(self.runtime, self.caller, refusal)
-            raise
+        async with self.refusals_journaled():
+            return checked_key(_key(offered), self.config.input_limits.key_length)
 
     def wait_s(self, default: float) -> float:
         """A preference that cannot be read is ignored, as RFC 7240 asks."""
@@ -172,7 +160,7 @@ def _key(offered: list[str]) -> str:
     return re.sub(r"\\(.)", r"\1", quoted[1]) if quoted else key
 
 
-def _validated(model: type[B], value: object) -> B:
+def validated(model: type[B], value: object) -> B:
     if not isinstance(value, dict):
         raise malformed("the body must be a JSON object")
     try:
@@ -194,4 +182,4 @@ async def context_of(request: Request) -> RequestContext:
     return RequestContext(runtime, caller, request)
 
 
-Visiting = Annotated[RequestContext, Depends(context_of)]
+Context = Annotated[RequestContext, Depends(context_of)]

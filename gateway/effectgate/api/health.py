@@ -1,12 +1,13 @@
-"""What a supervisor asks. These need no credential, and tell nothing about any operation."""
+"""The routes for monitoring. The health checks need no token, and show no operation."""
 
 from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from effectgate.api.answers import answer
-from effectgate.runtime.runtime import Runtime, Stage
+from effectgate.api.context import Context
+from effectgate.interface.controls import readiness
+from effectgate.runtime.runtime import Runtime
 from effectgate.wire import Health
-from effectgate_journal.commands.command import Ping
-from effectgate_journal.errors import JournalUnavailable
 
 router = APIRouter(tags=["health"])
 
@@ -26,10 +27,9 @@ async def alive(request: Request) -> Response:
 async def ready(request: Request) -> Response:
     """It can write to the journal. The policy is left out, so that a halt can always get in."""
     runtime: Runtime = request.app.state.runtime
-    if runtime.stage is not Stage.RUNNING:
-        return _health(runtime, "stopping")
-    try:
-        await runtime.commit(Ping())
-    except JournalUnavailable:
-        return _health(runtime, "journal_unavailable")
-    return _health(runtime, "ok" if runtime.lease.held(runtime.now()) else "journal_unavailable")
+    return _health(runtime, await readiness(runtime))
+
+
+@router.get("/metrics", include_in_schema=False)
+async def metrics(context: Context) -> Response:
+    return Response(await context.metrics(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

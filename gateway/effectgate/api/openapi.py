@@ -1,4 +1,4 @@
-"""The OpenAPI document. Bodies and headers are read by `visit`, so they are declared here."""
+"""The OpenAPI document. Bodies and headers are read by `context`, so they are declared here."""
 
 import asyncio
 from collections.abc import Iterable
@@ -12,11 +12,12 @@ from pydantic import TypeAdapter
 
 from effectgate import wire
 from effectgate.api.bodies import Body
-from effectgate.engine.waiting import LONGEST_WAIT_S
+from effectgate.interface.gateway import LONGEST_WAIT_S
 from effectgate.views.statuses import PROBLEMS
 
 _REFERENCE = "#/components/schemas/{model}"
 _ANY_ROUTE = ("malformed_request", "unauthenticated", "journal_unavailable")
+REFUSALS_OF_AN_ACTION = ("forbidden", "not_found", "wrong_state", "halted")
 _OUTCOMES = {
     200: "It worked: `outcome_verified`, `answered`, or applied under `validation: none`.",
     202: "Not settled. Follow `Location`, and do not report it as done.",

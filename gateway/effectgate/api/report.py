@@ -1,4 +1,4 @@
-"""Outcome measures over a period."""
+"""The route for the report of how a period's work has gone."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from effectgate import wire
 from effectgate.api.answers import answer
 from effectgate.api.bodies import Name
-from effectgate.api.context import Visiting
+from effectgate.api.context import Context
 from effectgate.api.openapi import described
 from effectgate.api.paging import Tenant
 from effectgate.api.task_bodies import unix_ms
@@ -23,18 +23,18 @@ Moment = Annotated[str, Query(description="A time with its zone, or a duration a
 
 @router.get("/report", **described(wire.Report, "forbidden"))
 async def get_report(
-    context: Visiting,
+    context: Context,
     since: Moment = "7d",
     until: Moment = "0s",
     service: Name | None = None,
     tenant: Tenant = None,
 ) -> Response:
     """For approvers, operators and auditors: how the work that began in a period has gone."""
-    now_ms = context.runtime.now_ms() + 1
+    now_ms = context.now_ms() + 1
     period = report.Period(_moment_ms("since", since, now_ms), _moment_ms("until", until, now_ms))
     if period.since_ms > period.until_ms:
         raise malformed("since: must not be after `until`")
-    return answer(await report.report(context.runtime, context.caller, period, tenant, service))
+    return answer(await context.report(period, tenant, service))
 
 
 def _moment_ms(name: str, text: str, now_ms: int) -> int:

@@ -82,9 +82,3 @@ class QuestionAnswer(Body):
 class CompletionClaim(Body):
     statement: Remark | None = None
     """Kept in the journal. It has no bearing on the verdict."""
-
-
-class Review(Body):
-    evidence_revision: Count
-    """The revision of the task's evidence that was read. It must be the latest."""
-    comment: Remark | None = None

@@ -3,29 +3,24 @@
 A command imports what it needs when it runs, so that --help and its neighbours start at once.
 """
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from effectgate.cli import (
+    actions,
     calling,
     controls,
-    deciding,
-    demo,
     drill,
     journal,
     looking,
-    mcp,
     policy,
     report,
-    reviewing,
-    serve,
+    running,
     starting,
     tokens,
 )
-
-STARTING, CALLING, OPERATING = "Starting", "Calling", "Operating"
-POLICY, JOURNAL, PROVING = "Policy", "Journal", "Proving"
 
 app = typer.Typer(
     help="A gateway that performs an AI agent's tool calls: authorised now, sent once, verified.",
@@ -55,38 +50,24 @@ def _options(
     pass
 
 
-app.command(rich_help_panel=STARTING)(demo.demo)
-app.command(rich_help_panel=STARTING)(starting.init)
-app.command(rich_help_panel=STARTING)(starting.check)
-app.command(rich_help_panel=STARTING)(serve.serve)
-app.command(rich_help_panel=STARTING)(mcp.mcp)
-app.command(rich_help_panel=STARTING)(starting.lock)
-app.add_typer(tokens.app, name="token", rich_help_panel=STARTING)
+def _add(
+    panel: str, *commands: Callable[..., None], **named: Callable[..., None] | typer.Typer
+) -> None:
+    for name, command in ({each.__name__: each for each in commands} | named).items():
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panel)
+        else:
+            app.command(name, rich_help_panel=panel)(command)
 
-app.command(rich_help_panel=CALLING)(calling.call)
 
-app.command(rich_help_panel=OPERATING)(looking.ops)
-app.command(rich_help_panel=OPERATING)(looking.explain)
-app.command(rich_help_panel=OPERATING)(looking.status)
-app.command(rich_help_panel=OPERATING)(report.report)
-app.command(rich_help_panel=OPERATING)(deciding.approve)
-app.command(rich_help_panel=OPERATING)(deciding.reject)
-app.command(rich_help_panel=OPERATING)(reviewing.review)
-app.command(rich_help_panel=OPERATING)(calling.resume)
-app.command(rich_help_panel=OPERATING)(deciding.cancel)
-app.command(rich_help_panel=OPERATING)(deciding.resolve)
-app.command(rich_help_panel=OPERATING)(deciding.revalidate)
-app.command(rich_help_panel=OPERATING)(calling.compensate)
-app.command(rich_help_panel=OPERATING)(deciding.accept)
-app.command(rich_help_panel=OPERATING)(controls.halt)
-app.command(rich_help_panel=OPERATING)(controls.unhalt)
-app.add_typer(controls.limits, name="limits", rich_help_panel=OPERATING)
-
-app.add_typer(policy.app, name="policy", rich_help_panel=POLICY)
-app.add_typer(journal.app, name="journal", rich_help_panel=JOURNAL)
-
-app.add_typer(drill.app, name="drill", rich_help_panel=PROVING)
-app.command(rich_help_panel=PROVING)(drill.lab)
+_add("Starting", running.demo, starting.init, starting.check, running.serve, running.mcp)
+_add("Starting", starting.lock, token=tokens.app)
+_add("Calling", calling.call)
+_add("Operating", looking.ops, looking.explain, looking.status, report.report, **actions.commands())
+_add("Operating", controls.halt, controls.unhalt, limits=controls.limits)
+_add("Policy", policy=policy.app)
+_add("Journal", journal=journal.app)
+_add("Proving", drill.lab, drill=drill.app)
 
 
 def main() -> None:

@@ -1,11 +1,11 @@
-"""The commands that start an operation or set one going, and exit 0 only if it then succeeds."""
+"""`effectgate call`, which exits 0 only if the operation succeeds."""
 
 from typing import Annotated
 
 import typer
 
 from effectgate.cli.operation_text import outcome
-from effectgate.cli.options import AsJson, OperationId, Reason, WaitSeconds
+from effectgate.cli.options import AsJson, WaitSeconds, option
 from effectgate.cli.remote import gateway, progress
 from effectgate.cli.terminal import show
 from effectgate.key_value_args import read_pairs
@@ -21,9 +21,9 @@ def call(
         str | None, typer.Option("--key", metavar="KEY", help="An idempotency key.")
     ] = None,
     repeat_of: Annotated[
-        str | None, typer.Option(metavar="ID", help="Have that operation's effect a second time.")
+        str | None, option("ID", "Have that operation's effect a second time.")
     ] = None,
-    task: Annotated[str | None, typer.Option(metavar="ID", help="The task it is part of.")] = None,
+    task: Annotated[str | None, option("ID", "The task it is part of.")] = None,
     wait_s: WaitSeconds = None,
     as_json: AsJson = False,
 ) -> None:
@@ -40,35 +40,5 @@ def call(
             task_id=task,
             wait_s=wait_s,
             on_progress=on_progress,
-        )
-    show(operation, outcome(operation), as_json)
-
-
-def resume(
-    operation_id: OperationId,
-    reason: Reason = None,
-    wait_s: WaitSeconds = None,
-    as_json: AsJson = False,
-) -> None:
-    """Take an operation up again, and wait for its outcome."""
-    with gateway(as_json) as client, progress() as shown:
-        operation = client.resume(operation_id, reason=reason, wait_s=wait_s, on_progress=shown)
-    show(operation, outcome(operation), as_json)
-
-
-def compensate(
-    operation_id: OperationId,
-    reason: Reason = None,
-    force: Annotated[
-        bool,
-        typer.Option("--force", help="Even if its request may still land, or later work is lost."),
-    ] = False,
-    wait_s: WaitSeconds = None,
-    as_json: AsJson = False,
-) -> None:
-    """Propose the call that undoes an operation, and wait for its outcome."""
-    with gateway(as_json) as client, progress() as shown:
-        operation = client.compensate(
-            operation_id, reason=reason, force=force, wait_s=wait_s, on_progress=shown
         )
     show(operation, outcome(operation), as_json)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from effectgate.cli.options import AsJson
+from effectgate.cli.options import AsJson, option
 from effectgate.cli.remote import gateway
 from effectgate.cli.status_text import new_halt
 from effectgate.cli.terminal import show
@@ -16,11 +16,11 @@ limits = typer.Typer(help="Change the limits that a fleet shares.", no_args_is_h
 
 
 def _only(what: str) -> Any:
-    return typer.Option(metavar="NAME", help=f"Only this {what}. Repeat it for a halt on each.")
+    return option("NAME", f"Only this {what}. Repeat it for a halt on each.")
 
 
 def halt(
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. Refused callers see it.")],
+    reason: Annotated[str, option("TEXT", "Why. Refused callers see it.")],
     tenant: Annotated[list[str] | None, _only("tenant")] = None,
     service: Annotated[list[str] | None, _only("service")] = None,
     tool: Annotated[list[str] | None, _only("tool")] = None,

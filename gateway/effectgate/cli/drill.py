@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from effectgate.cli.options import AsJson
+from effectgate.cli.options import AsJson, option
 from effectgate.cli.terminal import Line, Styled, columns, indented, say, show
 
 app = typer.Typer(help="Break the gateway on purpose, and count the effects.", no_args_is_help=True)
@@ -73,33 +73,25 @@ def run(
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="For reports and evidence. By default, drills-TIME."),
+        option("DIR", "For reports and evidence. By default, drills-TIME."),
     ] = None,
     repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Run each N times.")] = 1,
-    agent: Annotated[
-        str | None, typer.Option(metavar="CMD", help="careful, careless, or your own command.")
-    ] = None,
+    agent: Annotated[str | None, option("CMD", "careful, careless, or your own command.")] = None,
     without_gateway: Annotated[
         bool, typer.Option("--without-gateway", help="The control, which should fail.")
     ] = False,
     config: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Its configuration.", rich_help_panel=_OWN_TOOL),
+        option("FILE", "Its configuration.", rich_help_panel=_OWN_TOOL),
     ] = None,
-    tool: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The tool.", rich_help_panel=_OWN_TOOL)
-    ] = None,
+    tool: Annotated[str | None, option("NAME", "The tool.", rich_help_panel=_OWN_TOOL)] = None,
     argument: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME=VALUE", help="${run} differs in each run.", rich_help_panel=_OWN_TOOL
-        ),
+        option("NAME=VALUE", "${run} differs in each run.", rich_help_panel=_OWN_TOOL),
     ] = None,
     disposable: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="TARGET", help="A target that may really be changed.", rich_help_panel=_OWN_TOOL
-        ),
+        option("TARGET", "A target that may really be changed.", rich_help_panel=_OWN_TOOL),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from effectgate.cli import journal_text
-from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, OperationId, milliseconds
+from effectgate.cli.options import (
+    DEFAULT_CONFIG,
+    AsJson,
+    ConfigFile,
+    OperationId,
+    milliseconds,
+    option,
+)
 from effectgate.cli.progress_bar import ProgressBar
 from effectgate.cli.remote import REFUSED, fail, gateway
 from effectgate.cli.terminal import say, show
@@ -33,13 +40,13 @@ app = typer.Typer(
     help="Check, export, back up, restore and prune the journal.", no_args_is_help=True
 )
 
-EitherDoor = Annotated[
+DirectConfig = Annotated[
     Path | None,
     typer.Option(
         "--config",
         metavar="FILE",
-        help="Work on this configuration's journal directly. With a token and without this, "
-        "the gateway is asked.",
+        help="Work on this configuration's journal directly. Without this option, the running "
+        "gateway does it if you have a token.",
     ),
 ]
 
@@ -54,7 +61,7 @@ def verify(
         Path | None, typer.Argument(help="An export, backup or receipt. Default: the journal.")
     ] = None,
     public_key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Trusted keys. Default: the configured.")
+        Path | None, option("FILE", "Trusted keys. Default: the configured.")
     ] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: AsJson = False,
@@ -122,7 +129,7 @@ def restore(
     file: Annotated[Path, typer.Argument(help="A backup.")],
     lost_data_key: Annotated[
         bool,
-        typer.Option("--lost-data-key", help="Go on although the backup's data key is lost."),
+        typer.Option("--lost-data-key", help="Continue although the backup's data key is lost."),
     ] = False,
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: AsJson = False,
@@ -167,7 +174,7 @@ def replace_key(
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: AsJson = False,
 ) -> None:
-    """Go on without a key that is lost for good. Losing the data key imposes the quarantine."""
+    """Continue without a key that is lost for good. Losing the data key starts a quarantine."""
     from effectgate.admin import archive
 
     with _working():
@@ -189,11 +196,14 @@ def _as_json(found: "Keys") -> dict[str, Any]:
 
 @app.command()
 def release(
-    evidence: Annotated[str, typer.Option(metavar="TEXT", help="What you checked.")],
+    evidence: Annotated[str, option("TEXT", "What you checked.")],
     caution_ms: Annotated[
-        int | None, _duration("--caution", "How long to look before each send. Default: 24h.")
+        int | None,
+        _duration(
+            "--caution", "For how long to look up each call before sending it. Default: 24h."
+        ),
     ] = None,
-    config: EitherDoor = None,
+    config: DirectConfig = None,
     as_json: AsJson = False,
 ) -> None:
     """End the quarantine. It resolves no operation."""
@@ -201,14 +211,14 @@ def release(
     from effectgate.payloads.masking import Masker
 
     if not evidence.strip():
-        raise typer.BadParameter("must say something", param_hint="--evidence")
+        raise typer.BadParameter("must not be blank", param_hint="--evidence")
     period_ms = upkeep.DEFAULT_CAUTION_MS if caution_ms is None else caution_ms
 
     def directly(loaded: "Config", _: ProgressBar, journal: "Journal") -> Awaitable[JournalStatus]:
         credentials = Masker(loaded.secrets | loaded.directory.secrets())
         return upkeep.release(journal, credentials, _local_user(), evidence, period_ms)
 
-    status = _by_either_door(
+    status = _directly_or_remotely(
         config,
         as_json,
         lambda client: client.release_journal(evidence, caution=format_duration(period_ms)),
@@ -226,7 +236,7 @@ def prune(
             "--sign-earlier", help="Vouch for pruning done before this key. Needs --config."
         ),
     ] = False,
-    config: EitherDoor = None,
+    config: DirectConfig = None,
     as_json: AsJson = False,
 ) -> None:
     """Remove old settled work. Its keys are refused from then on, never run as new."""
@@ -240,7 +250,7 @@ def prune(
         user = _local_user()
         return upkeep.prune(journal, loaded, user, age_ms, bar.advance, sign_earlier=sign_earlier)
 
-    pruned = _by_either_door(
+    pruned = _directly_or_remotely(
         config, as_json, lambda client: client.prune_journal(format_duration(age_ms)), directly
     )
     line = "Pruned {operations} operations, {tasks} tasks and {events} events from before {before}."
@@ -268,7 +278,7 @@ def receipt(
         show(client.receipt(operation_id), [], as_json)
 
 
-def _by_either_door(
+def _directly_or_remotely(
     config: Path | None,
     as_json: bool,
     remotely: Callable[["Client"], T],

@@ -53,7 +53,7 @@ def quarantine(status: wire.Journal) -> Iterator[Line]:
         since = latest["forgotten_from"] or "its beginning"
         yield f"It may have forgotten what happened from {since} to {latest['forgotten_until']}."
         yield "Limits and budgets do not count what it forgot."
-    yield "`effectgate ops --unresolved` lists what is in doubt."
+    yield "`effectgate ops --unresolved` lists the operations that have not ended."
     if status["quarantined"]:
         yield _RELEASE
 
@@ -107,7 +107,7 @@ def keys_of_backup(found: "Keys") -> Iterator[Line]:
 def data_key_replaced() -> Iterator[Line]:
     yield from _LOST_WITH_DATA_KEY
     yield Styled("The journal is in quarantine.", "yellow")
-    yield "`effectgate ops --unresolved` lists what is in doubt."
+    yield "`effectgate ops --unresolved` lists the operations that have not ended."
     yield f"{_RELEASE} --caution DURATION, for as long as an earlier call might come again."
 
 

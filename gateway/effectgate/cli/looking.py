@@ -5,23 +5,22 @@ from typing import Annotated
 
 import typer
 
+from effectgate.actions import next_commands
 from effectgate.cli import operation_text, status_text
-from effectgate.cli.options import AsJson, OperationId
+from effectgate.cli.options import AsJson, OperationId, option
 from effectgate.cli.remote import gateway
 from effectgate.cli.terminal import show
-from effectgate.views.timeline import next_commands, sentence
+from effectgate.views.timeline import sentence
 
 
 def ops(
     unresolved: Annotated[
         bool, typer.Option("--unresolved", help="Only those that have not ended.")
     ] = False,
-    state: Annotated[str | None, typer.Option(metavar="NAME", help="Only in this state.")] = None,
-    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only of this tool.")] = None,
-    service: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only of this service.")
-    ] = None,
-    task: Annotated[str | None, typer.Option(metavar="ID", help="Only of this task.")] = None,
+    state: Annotated[str | None, option("NAME", "Only in this state.")] = None,
+    tool: Annotated[str | None, option("NAME", "Only of this tool.")] = None,
+    service: Annotated[str | None, option("NAME", "Only of this service.")] = None,
+    task: Annotated[str | None, option("ID", "Only of this task.")] = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 50,
     as_json: AsJson = False,
 ) -> None:
@@ -39,7 +38,7 @@ def ops(
 
 
 def explain(operation_id: OperationId, as_json: AsJson = False) -> None:
-    """Tell an operation's story, and what can be done next."""
+    """Show what happened to an operation, and what can be done next."""
     with gateway(as_json) as client:
         operation, events = client.operation(operation_id), client.events(operation_id)
     told = [{**each, "sentence": sentence(each)} for each in events]

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
+from effectgate.actions import next_commands
 from effectgate.cli.terminal import Line, Styled, columns, indented, json_lines
-from effectgate.views.timeline import entries, next_commands
-from effectgate.wire import Event, Handoff, Operation, Page
+from effectgate.views.timeline import sentence
+from effectgate.wire import Event, Handoff, Observation, Operation, Page, Task
 
 # Green is for what has been checked. Any other state is yellow.
 _COLOURS = {"outcome_verified": "green", "answered": "green"} | dict.fromkeys(
@@ -26,13 +28,7 @@ def explanation(operation: Operation, events: Iterable[Event]) -> Iterator[Line]
     yield ""
     yield from columns(_particulars(operation))
     yield from ("", Styled("What happened (UTC)"))
-    day = None
-    for line in entries(events):
-        if line.at[:10] != day:
-            day = line.at[:10]
-            yield f"  {day}"
-        times = f" ({line.times} times)" if line.times > 1 else ""
-        yield f"  {line.at[11:23]}  {line.sentence}{times}"
+    yield from timeline(events)
     yield from _result(operation)
     if operation["handoff"]:
         yield from ("", Styled("Handed off"))
@@ -42,12 +38,40 @@ def explanation(operation: Operation, events: Iterable[Event]) -> Iterator[Line]
         yield from ("", "It has ended, and needs nothing more.")
 
 
+def timeline(events: Iterable[Event]) -> Iterator[str]:
+    day = None
+    for text, same in groupby(events, sentence):
+        at, *later = (each["at"] for each in same)
+        if at[:10] != day:
+            day = at[:10]
+            yield f"  {day}"
+        yield f"  {at[11:23]}  {text}" + (f" ({len(later) + 1} times)" if later else "")
+
+
 def manifest(operation: Operation) -> Iterator[Line]:
     yield Styled(f"{operation['id']}, proposed by {operation['subject']}, has this manifest:")
     yield from json_lines(operation["manifest"])
     yield f"Its digest is {operation['manifest_digest']}"
     yield from _links(operation)
     yield ""
+
+
+def evidence(operation: Operation, task: Task) -> Iterator[str]:
+    manifest, revision = operation["manifest"], task["evidence_revision"]
+    yield f"{operation['tool']} was proposed at evidence revision {manifest['evidence_revision']}:"
+    yield from json_lines(manifest["arguments"])
+    yield f"Task {task['id']} is at revision {revision}."
+    yield from columns(
+        (each["observed_at"], each["source"], _bearing(each), each["statement"])
+        for each in task["observations"]
+    )
+    yield f"To let it continue: effectgate review {operation['id']} --revision {revision}"
+
+
+def _bearing(observation: Observation) -> str:
+    words = [f"against {name}" for name in observation["contradicts"]]
+    words += [f"for {name}" for name in observation["supports"]]
+    return ", ".join(["material"] * observation["material"] + words)
 
 
 def listing(page: Page[Operation]) -> Iterator[Line]:

@@ -1,7 +1,7 @@
 """The options that many commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,10 +9,15 @@ from effectgate.durations import parse_duration_ms
 
 DEFAULT_CONFIG = Path("effectgate.yaml")
 
+
+def option(metavar: str, help: str, **settings: Any) -> Any:
+    """An option that takes a value, and is named after its parameter."""
+    return typer.Option(metavar=metavar, help=help, **settings)
+
+
 ConfigFile = Annotated[Path, typer.Option("--config", metavar="FILE", help="The configuration.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 OperationId = Annotated[str, typer.Argument(metavar="ID", help="The operation.")]
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the journal.")]
 
 
 def milliseconds(text: str) -> int:
@@ -32,6 +37,6 @@ WaitSeconds = Annotated[
         "--wait",
         metavar="DURATION",
         parser=_seconds,
-        help="Wait this long, for people too. By default 25s, or until a person is needed.",
+        help="Wait this long, even for a person. Default: 25s, or until a person is needed.",
     ),
 ]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile
+from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, option
 from effectgate.cli.terminal import say, show
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def replay(
     policy: Candidate = None,
     as_json: AsJson = False,
 ) -> None:
-    """Ask the journal's recorded questions again, and show which answers would change."""
+    """Decide the journal's recorded requests again, and show which decisions would change."""
     from effectgate.admin.workbench.commands import try_journal
 
     _finish(try_journal(config, policy, since, limit), as_json)
@@ -97,20 +97,18 @@ def replay(
 
 @app.command()
 def build(
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")] = Path(
-        "policy.tar.gz"
-    ),
+    out: Annotated[Path, option("FILE", "Where to write it.")] = Path("policy.tar.gz"),
     revision: Annotated[
         str | None, typer.Option(help="Its name in decisions. By default, a digest of its sources.")
     ] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     policy: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="A Rego folder, in place of the configured one."),
+        option("DIR", "A Rego folder, in place of the configured one."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Bundle the built-in pack and your Rego, for `policy.bundle` or an OPA server."""
+    """Bundle the built-in policy and your Rego, for `policy.bundle` or an OPA server."""
     from effectgate.admin.workbench.commands import build
 
     # The owner of an OPA server may have no gateway configuration at all.

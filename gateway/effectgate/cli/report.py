@@ -3,23 +3,21 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
-import typer
-
 from effectgate import wire
-from effectgate.cli.options import AsJson
+from effectgate.cli.options import AsJson, option
 from effectgate.cli.remote import gateway
 from effectgate.cli.terminal import columns, show
 
 
 def _moment(default: str) -> Any:
-    return typer.Option(metavar="WHEN", help=f"A time, or a duration ago. Default: {default}.")
+    return option("WHEN", f"A time, or a duration ago. Default: {default}.")
 
 
 def report(
     since: Annotated[str | None, _moment("7d")] = None,
     until: Annotated[str | None, _moment("now")] = None,
-    service: Annotated[str | None, typer.Option(metavar="NAME", help="Only this service.")] = None,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant.")] = None,
+    service: Annotated[str | None, option("NAME", "Only this service.")] = None,
+    tenant: Annotated[str | None, option("NAME", "Only this tenant.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure how the work that began in a period has gone."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile
+from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, option
 from effectgate.cli.terminal import say, show
 
 if TYPE_CHECKING:
@@ -27,12 +27,8 @@ def init(
         list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Starts the MCP server.")
     ] = None,
     mcp: Annotated[bool, typer.Option("--mcp", help="Offer an MCP server's tools.")] = False,
-    env: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A variable the MCP server needs.")
-    ] = None,
-    openapi: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Offer an API's operations.")
-    ] = None,
+    env: Annotated[list[str] | None, option("NAME", "A variable the MCP server needs.")] = None,
+    openapi: Annotated[Path | None, option("FILE", "Offer an API's operations.")] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: AsJson = False,
 ) -> None:
@@ -158,18 +154,18 @@ def _promises(tool: "Guarantee") -> Iterator[str]:
 def _next_steps(made: "Generated", config: Path) -> Iterator[str]:
     import shlex
 
-    option = "" if config == DEFAULT_CONFIG else f" --config {shlex.quote(str(config))}"
+    where = "" if config == DEFAULT_CONFIG else f" --config {shlex.quote(str(config))}"
     yield f"Wrote {' and '.join(made.files)}, with {_count(len(made.tools), 'tool')}."
     yield from made.notes
     yield from (f"Left out {each}" for each in made.left_out)
-    yield f"{made.to_review} choices are marked REVIEW. See their effect: effectgate check{option}"
+    yield f"{made.to_review} choices are marked REVIEW. See their effect: effectgate check{where}"
     if made.variables:
         yield f"The gateway needs these variables: {', '.join(made.variables)}"
     yield from ("", "Keep these tokens. The file has only their hashes.")
     yield from (f"  {subject:9} {token}" for subject, token in made.tokens.items())
     yield from ("", "For an MCP client that starts the gateway itself:")
     yield from json.dumps(made.client, indent=2).split("\n")
-    yield from ("", f"To keep credentials from the agent, run it apart: effectgate serve{option}")
+    yield from ("", f"To keep credentials from the agent, run it apart: effectgate serve{where}")
     yield f"Then add EFFECTGATE_URL={made.url} to that `env`, or point the client at {made.url}/mcp"
     yield "with the header `Authorization: Bearer` and the agent's token."
 

@@ -33,8 +33,8 @@ def status(halts: Sequence[Halt], services: Iterable[Service]) -> Iterator[Line]
         yield from indented(columns(_limits(service)))
         if service["differs_from_file"]:
             yield "  This gateway's file says otherwise. To use it: effectgate limits apply"
-        yield from indented(_seats("Holding a slot or a resource", service["holding"]))
-        yield from indented(_seats("Waiting, next in line first", service["waiting"]))
+        yield from indented(_operations("Holding a slot or a resource", service["holding"]))
+        yield from indented(_operations("Waiting, next in line first", service["waiting"]))
 
 
 def new_halt(halt: NewHalt) -> Iterator[Line]:
@@ -42,7 +42,9 @@ def new_halt(halt: NewHalt) -> Iterator[Line]:
     yield from (f"  Warning: {each}" for each in halt["warnings"])
     if not halt["in_flight"]:
         yield "  Nothing was in flight."
-    yield from indented(_seats("Already in flight, and may still land", halt["in_flight"]))
+    yield from indented(
+        _operations("Already in flight, and may still take effect", halt["in_flight"])
+    )
 
 
 def _halt(halt: Halt) -> Iterator[Line]:
@@ -72,12 +74,12 @@ def _use(used: float | None, limit: float | None) -> str:
     return f"{used:.15g} of {limit:.15g}{', FULL' if used >= limit else ''}"
 
 
-def _seats(title: str, seats: Sequence[Seat]) -> Iterator[str]:
-    if seats:
+def _operations(title: str, operations: Sequence[Seat]) -> Iterator[str]:
+    if operations:
         yield f"{title}:"
     yield from indented(
         columns(
             (each["id"], each["state"], each["tool"], f"{each['tenant']}/{each['subject']}")
-            for each in seats
+            for each in operations
         )
     )

@@ -2,15 +2,20 @@
 
 import functools
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from effectgate.client.exchange import Plan
 
-if TYPE_CHECKING:
-    from effectgate.client.clients import AsyncClient, Client
-
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class _Blocking(Protocol):
+    def __enter__(self) -> object: ...
+
+
+class _Awaited(Protocol):
+    async def __aenter__(self) -> object: ...
 
 
 class planned(Generic[P, T]):
@@ -20,11 +25,9 @@ class planned(Generic[P, T]):
         self._plan = plan
 
     @overload
-    def __get__(self, client: "Client", owner: type) -> Callable[P, T]: ...
+    def __get__(self, client: _Blocking, owner: type) -> Callable[P, T]: ...
     @overload
-    def __get__(
-        self, client: "AsyncClient", owner: type
-    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, client: _Awaited, owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
     @overload
     def __get__(self, client: None, owner: type) -> Callable[Concatenate[Any, P], Plan[T]]: ...
 

@@ -1,9 +1,10 @@
 """Every way in which a request ends other than with the gateway's 200."""
 
+from effectgate.errors import EffectgateError
 from effectgate.wire import Operation, Problem
 
 
-class GatewayError(Exception):
+class GatewayError(EffectgateError):
     """The root of the client's errors. Its text is fit to show to a person or a model."""
 
 
@@ -33,8 +34,8 @@ class NoAnswer(GatewayError):
         self.key = key
 
     def __str__(self) -> str:
-        doubt = "; the request may have been carried out" if self.may_have_arrived else ""
-        return f"{self.args[0]}{doubt}"
+        warning = "; the request may have been carried out" if self.may_have_arrived else ""
+        return f"{self.args[0]}{warning}"
 
 
 class OperationError(GatewayError):

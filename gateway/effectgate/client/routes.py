@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from effectgate import wire
+from effectgate.actions import ACTIONS
 from effectgate.client.binding import planned
 from effectgate.client.exchange import Plan, Request, exchange
 from effectgate.client.paging import every_item, pages
@@ -96,6 +97,20 @@ class Routes:
         return pages("/v1/events", {}, cursor, limit)
 
     @planned
+    def perform(
+        self,
+        action: str,
+        operation_id: str,
+        fields: Mapping[str, Any] | None = None,
+        *,
+        wait_s: float | None = None,
+        on_progress: Progress | None = None,
+    ) -> Plan[wire.Operation]:
+        """Take an operator action by its command's name. `fields` are its REST body."""
+        request = _action(action, operation_id, **fields or {})
+        return _body(request) if ACTIONS[action].done else settle(request, wait_s, on_progress)
+
+    @planned
     def approve(
         self,
         operation_id: str,
@@ -106,20 +121,20 @@ class Routes:
     ) -> Plan[wire.Operation]:
         """Approve the manifest with this digest. `expires_in` is a duration, such as `30m`."""
         given = {"manifest_digest": manifest_digest, "expires_in": expires_in, "comment": comment}
-        return _body(_act(operation_id, "approvals", decision="approve", **given))
+        return _body(_action("approve", operation_id, **given))
 
     @planned
     def reject(
         self, operation_id: str, manifest_digest: str, *, comment: str | None = None
     ) -> Plan[wire.Operation]:
-        """Refuse the manifest with this digest."""
+        """Reject the manifest with this digest."""
         given = {"manifest_digest": manifest_digest, "comment": comment}
-        return _body(_act(operation_id, "approvals", decision="reject", **given))
+        return _body(_action("reject", operation_id, **given))
 
     @planned
     def withdraw(self, operation_id: str) -> Plan[wire.Operation]:
         """Take back this caller's approval."""
-        return _body(Request("DELETE", f"{path_of('operations', operation_id)}/approvals"))
+        return _body(_action("withdraw", operation_id))
 
     @planned
     def resume(
@@ -131,7 +146,7 @@ class Routes:
         on_progress: Progress | None = None,
     ) -> Plan[wire.Operation]:
         """Have the gateway take an operation up again. Returns and raises as `call` does."""
-        return settle(_act(operation_id, "resume", reason=reason), wait_s, on_progress)
+        return settle(_action("resume", operation_id, reason=reason), wait_s, on_progress)
 
     @planned
     def compensate(
@@ -144,23 +159,23 @@ class Routes:
         on_progress: Progress | None = None,
     ) -> Plan[wire.Operation]:
         """Propose the call that undoes this one. Returns and raises as `call` does for that."""
-        request = _act(operation_id, "compensate", reason=reason, force=force or None)
+        request = _action("compensate", operation_id, reason=reason, force=force)
         return settle(request, wait_s, on_progress)
 
     @planned
     def cancel(self, operation_id: str, *, reason: str | None = None) -> Plan[wire.Operation]:
         """Stop further sends. Nothing is undone."""
-        return _body(_act(operation_id, "cancel", reason=reason))
+        return _body(_action("cancel", operation_id, reason=reason))
 
     @planned
     def revalidate(self, operation_id: str, *, reason: str | None = None) -> Plan[wire.Operation]:
         """Start the probes again."""
-        return _body(_act(operation_id, "revalidate", reason=reason))
+        return _body(_action("revalidate", operation_id, reason=reason))
 
     @planned
     def accept(self, operation_id: str, *, reason: str | None = None) -> Plan[wire.Operation]:
-        """Put this caller's name to a handoff."""
-        return _body(_act(operation_id, "handoff/accept", reason=reason))
+        """Record that this caller is dealing with a handoff."""
+        return _body(_action("accept", operation_id, reason=reason))
 
     @planned
     def resolve(
@@ -178,7 +193,7 @@ class Routes:
         With `attempt_id`, the last one they saw, it is refused if the step has been sent since.
         """
         given = {"evidence": evidence, "result": result, "attempt_id": attempt_id}
-        return _body(_act(operation_id, "resolve", finding=finding, force=force or None, **given))
+        return _body(_action("resolve", operation_id, finding=finding, force=force, **given))
 
     @planned
     def halt(
@@ -291,7 +306,7 @@ class Routes:
     ) -> Plan[wire.Operation]:
         """Let a proposal go on, having read its task's evidence at this revision."""
         given = {"evidence_revision": evidence_revision, "comment": comment}
-        return _body(_act(operation_id, "review", **given))
+        return _body(_action("review", operation_id, **given))
 
     @planned
     def receipt(self, operation_id: str) -> Plan[wire.Receipt]:
@@ -351,8 +366,11 @@ def _key(key: str | Literal[False] | None) -> str | None:
     return key
 
 
-def _act(operation_id: str, action: str, **fields: Any) -> Request:
-    return Request("POST", f"{path_of('operations', operation_id)}/{action}", _given(**fields))
+def _action(name: str, operation_id: str, /, **fields: Any) -> Request:
+    if (action := ACTIONS.get(name)) is None:
+        raise ValueError(f"`{name}` is not an action; the actions are {', '.join(ACTIONS)}")
+    path = f"{path_of('operations', operation_id)}/{action.path}"
+    return Request(action.method, path, _given(**fields, **action.fixed) if action.body else None)
 
 
 def _of_task(task_id: str, action: str, **fields: Any) -> Request:

@@ -1,4 +1,4 @@
-"""The operator's pages at `/console`: one more door onto the engine, with no powers of its own."""
+"""The web pages at `/console`. They can do only what the signed-in token could do over REST."""
 
 from fastapi import APIRouter
 

@@ -4,6 +4,7 @@ import asyncio
 import hmac
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
@@ -11,15 +12,13 @@ from fastapi import Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
-from pydantic import ValidationError
 
 from effectgate.api.bodies import Body
-from effectgate.api.context import read_body
-from effectgate.console import sessions
+from effectgate.api.context import read_body, validated
+from effectgate.console import choices
 from effectgate.console.rendering import page
-from effectgate.engine import access
-from effectgate.identity import Principal
-from effectgate.interface import controls
+from effectgate.interface import sessions
+from effectgate.interface.gateway import Gateway
 from effectgate.runtime.pacing import give_way_or_refuse
 from effectgate.runtime.runtime import Runtime
 from effectgate.strict_json import malformed
@@ -71,7 +70,7 @@ def _refused(request: Request, refusal: Refused) -> Response:
         return page("refused", refusal=refusal)
     query = {"next": request.url.path}
     if request.method == "POST":
-        query["after"] = "act"
+        query["after"] = "action"
     elif COOKIE in request.cookies:
         query["after"] = "session"
     return go_to(f"/console/sign-in?{urlencode(query)}")
@@ -100,43 +99,36 @@ async def read_form(request: Request) -> Form:
 def filled(model: type[B], form: Form, **given: object) -> B:
     """The form as a body of the REST API, under the same checks. Raises `Refused`."""
     typed = {name: value for name, value in form.items() if name in model.model_fields}
-    try:
-        return model.model_validate(typed | given)
-    except ValidationError as error:
-        fault = error.errors(include_input=False)[0]
-        cause = fault["msg"].removeprefix("Value error, ")
-        raise malformed(": ".join((*map(str, fault["loc"]), cause))) from None
+    return validated(model, typed | given)
 
 
 @dataclass(slots=True)
-class RequestContext:
-    runtime: Runtime
-    caller: Principal
+class RequestContext(Gateway):
     key: sessions.Key
     form: Form
     _needs: list[reads.Need] | None = None
 
-    async def needs(self) -> list[reads.Need]:
+    async def waiting(self) -> list[reads.Need]:
+        """What waits for a person. It is read once for each page."""
         if self._needs is None:
-            tenant = access.tenant_meant(self.caller, None)
-            self._needs = await self.runtime.journal.read.needs(tenant)
+            self._needs = await self.needs()
         return self._needs
 
     async def page(self, name: str, refusal: Refused | None = None, **shown: object) -> Response:
-        """With what every page carries: what is stopped, and how many need a person."""
-        quarantine = await self.runtime.journal.read.quarantine()
+        """Render a page, with the halts, the quarantine and the counts that every page shows."""
         return await asyncio.to_thread(  # a large page must not hold up operations
             page,
             name,
             refusal,
             me=self.caller,
-            deployment=self.runtime.setup.config.deployment,
+            deployment=self.config.deployment,
+            choices=partial(choices.offered, self.config, self.caller),
             form_token=self.key.form_token,
             typed=self.form,
-            now_ms=self.runtime.now_ms(),
-            halts=await controls.halts(self.runtime, self.caller),
-            quarantined=quarantine is not None and quarantine.release is None,
-            needs=await self.needs(),
+            now_ms=self.now_ms(),
+            halts=await self.halts(),
+            quarantined=await self.is_quarantined(),
+            needs=await self.waiting(),
             **shown,
         )
 
@@ -158,4 +150,4 @@ async def _context(request: Request) -> RequestContext:
     return RequestContext(runtime, await sessions.signed_in(runtime, key), key, form)
 
 
-Visiting = Annotated[RequestContext, Depends(_context)]
+Context = Annotated[RequestContext, Depends(_context)]

@@ -5,10 +5,8 @@ from collections import Counter
 from fastapi import APIRouter, Response
 
 from effectgate.api.bodies import HaltOrder
-from effectgate.console.context import ConsoleRoute, RequestContext, Visiting, filled, go_to
+from effectgate.console.context import ConsoleRoute, Context, RequestContext, filled, go_to
 from effectgate.console.operations import listed
-from effectgate.interface import controls
-from effectgate.views import listing
 from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.reads import Filter, Need
 
@@ -23,25 +21,24 @@ _SERVICES_SHOWN = 12
 
 @router.get("")
 @router.get("/")
-async def overview(context: Visiting) -> Response:
+async def overview(context: Context) -> Response:
     return await _overview(context)
 
 
 async def _overview(context: RequestContext, refusal: Refused | None = None) -> Response:
-    runtime, caller = context.runtime, context.caller
     try:
-        services = await controls.services(runtime, caller)
+        services = await context.services()
     except JournalUnavailable:  # this read waits behind any backlog, and a halt does not
         services = None
     busiest = sorted(services or (), key=lambda each: -len(each["holding"]) - len(each["waiting"]))
-    recent = await listing.operations(runtime, caller, Filter(), None, _RECENT_SHOWN)
-    oldest = _oldest_of_each_kind(await context.needs())
+    recent = await context.operations(Filter(), None, _RECENT_SHOWN)
+    oldest = _oldest_of_each_kind(await context.waiting())
     exhausted = {"tenant": None, "state": "exhausted"}
     return await context.page(
         "overview",
         refusal,
         stuck=[(need, await listed(context, need)) for need in oldest],
-        spent_tasks=await listing.tasks(runtime, caller, exhausted, None, _TASKS_SHOWN),
+        spent_tasks=await context.tasks_page(exhausted, None, _TASKS_SHOWN),
         limits_known=services is not None,
         services=busiest[:_SERVICES_SHOWN],
         service_names=[each["name"] for each in busiest],
@@ -59,16 +56,15 @@ def _oldest_of_each_kind(needs: list[Need]) -> list[Need]:
 
 
 @router.post("")
-async def halt(context: Visiting) -> Response:
+async def halt(context: Context) -> Response:
     try:
-        order = filled(HaltOrder, context.form)
-        made = await controls.halt(context.runtime, context.caller, **order.model_dump())
+        made = await context.halt(**dict(filled(HaltOrder, context.form)))
     except Refused as refusal:
         return await _overview(context, refusal)
     return await context.page("halted", halt=made)
 
 
 @router.post("/halts/{id}/lift")
-async def lift_halt(context: Visiting, id: str) -> Response:
-    await controls.unhalt(context.runtime, context.caller, id)
+async def lift_halt(context: Context, id: str) -> Response:
+    await context.unhalt(id)
     return go_to("/console")

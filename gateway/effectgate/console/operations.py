@@ -1,4 +1,4 @@
-"""The approval inbox, the list of operations, one operation's story, and acting on it."""
+"""The approval inbox, the list of operations, and one operation's page with its actions."""
 
 from itertools import groupby
 
@@ -6,15 +6,13 @@ from fastapi import APIRouter, Response
 from msgspec.json import encode
 
 from effectgate import wire
-from effectgate.api.bodies import Note, Resolution, Verdict
+from effectgate.actions import ACTIONS
+from effectgate.api.bodies import action_body
 from effectgate.api.paging import Cursor
-from effectgate.api.task_bodies import Review
 from effectgate.console import choices
-from effectgate.console.context import ConsoleRoute, RequestContext, Visiting, filled, go_to
-from effectgate.engine import access, operator_actions
+from effectgate.console.context import ConsoleRoute, Context, RequestContext, filled, go_to
 from effectgate.strict_json import malformed, parse_json
-from effectgate.views import documents, listing, task_documents, timeline
-from effectgate_journal.commands.operator_actions import last_unknown_attempt
+from effectgate.views import timeline
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.states import State
@@ -25,39 +23,25 @@ router = APIRouter(route_class=ConsoleRoute)
 _PAGE = 50
 _EVENTS_ON_A_PAGE = 500
 _LARGEST_ROW_BYTES = 128 * 2**10
-_ONLY_AS_SEEN = ("resolve", "resume", "compensate")
-"""An approval names its digest and a review its revision. These name nothing by themselves."""
-_WITH_A_NOTE = {
-    "accept": operator_actions.accept_handoff,
-    "resume": operator_actions.resume,
-    "cancel": operator_actions.cancel,
-    "revalidate": operator_actions.revalidate,
-}
-
-
-async def shown(context: RequestContext, operation_id: str) -> wire.Operation:
-    operation = await access.find(context.runtime, context.caller, operation_id)
-    return documents.operation(context.runtime, operation, context.caller)
 
 
 async def listed(context: RequestContext, need: Need) -> wire.Operation | None:
     """None for a large one. It gets only a link, so it neither swells a list nor hides others."""
-    return (
-        await shown(context, need.operation_id) if need.size_bytes <= _LARGEST_ROW_BYTES else None
-    )
+    if need.size_bytes > _LARGEST_ROW_BYTES:
+        return None
+    return context.shown(await context.find(need.operation_id))
 
 
 async def _open_task(context: RequestContext, operation: wire.Operation) -> wire.Task | None:
     """The task whose evidence bears on what is still to be decided."""
     if operation["task_id"] is None or operation["terminal"]:
         return None
-    task = await access.find_task(context.runtime, context.caller, operation["task_id"])
-    return await task_documents.task(context.runtime, task, context.caller)
+    return await context.task(operation["task_id"])
 
 
 @router.get("/approvals")
-async def inbox(context: Visiting) -> Response:
-    waiting = [need for need in await context.needs() if need.kind == "approval"]
+async def inbox(context: Context) -> Response:
+    waiting = [need for need in await context.waiting() if need.kind == "approval"]
     calls = []
     for need in waiting[:_PAGE]:
         operation = await listed(context, need)
@@ -69,28 +53,27 @@ async def inbox(context: Visiting) -> Response:
 
 @router.get("/operations")
 async def list_operations(
-    context: Visiting, state: str = "", service: str = "", cursor: Cursor = None
+    context: Context, state: str = "", service: str = "", cursor: Cursor = None
 ) -> Response:
     wanted = Filter(
         state=next((each for each in State if each == state), None),
         unresolved=state == "unresolved" or None,
         service=service.strip() or None,
     )
-    found = await listing.operations(context.runtime, context.caller, wanted, cursor, _PAGE)
+    found = await context.operations(wanted, cursor, _PAGE)
     return await context.page("operations", found=found, state=state, service=service)
 
 
 @router.get("/operations/{id}")
-async def show_operation(context: Visiting, id: str, cursor: Cursor = None) -> Response:
-    return await _story(context, id, cursor)
+async def show_operation(context: Context, id: str, cursor: Cursor = None) -> Response:
+    return await _operation_page(context, id, cursor)
 
 
-async def _story(
+async def _operation_page(
     context: RequestContext, operation_id: str, cursor: int | None, refusal: Refused | None = None
 ) -> Response:
-    runtime, caller = context.runtime, context.caller
-    events = await listing.events_of(runtime, caller, operation_id, cursor, _EVENTS_ON_A_PAGE)
-    operation = await shown(context, operation_id)
+    events = await context.events_of(operation_id, cursor, _EVENTS_ON_A_PAGE)
+    operation = context.shown(await context.find(operation_id))
     return await context.page(
         "operation",
         refusal,
@@ -102,41 +85,25 @@ async def _story(
 
 
 @router.post("/operations/{id}")
-async def act(context: Visiting, id: str) -> Response:
+async def take_action(context: Context, id: str) -> Response:
     """A refusal comes back on the operation's page, with what was typed still in the form."""
     try:
-        operation = await _act(context, id)
+        operation = await _perform(context, id)
     except Refused as refusal:
-        return await _story(context, id, None, refusal)
+        return await _operation_page(context, id, None, refusal)
     return go_to(f"/console/operations/{operation.id}")
 
 
-async def _act(context: RequestContext, operation_id: str) -> Operation:
-    on, form = (context.runtime, context.caller, operation_id), context.form
-    name = form.get("act", "")
-    operation = await access.find(*on)
-    standing = choices.standing(documents.operation(context.runtime, operation, context.caller))
-    if name in _ONLY_AS_SEEN and form.get("standing") != standing:
+async def _perform(context: RequestContext, operation_id: str) -> Operation:
+    form, operation = context.form, await context.find(operation_id)
+    if (action := ACTIONS.get(form.get("action", ""))) is None:
+        raise malformed("the form names no action")
+    if action.only_as_seen and form.get("standing") != choices.standing(context.shown(operation)):
         raise Refused("wrong_state", "it has changed since that page was shown: read it again")
-    match name:
-        case "approve" | "reject":
-            verdict = filled(Verdict, form, decision=name, expires_in=None)
-            return await operator_actions.approve(*on, **verdict.model_dump(exclude={"expires_in"}))
-        case "withdraw":
-            return await operator_actions.withdraw(*on)
-        case "resolve":
-            nesting = context.runtime.setup.config.input_limits.nesting
-            result = parse_json(form.get("result", "null").encode(), nesting)
-            found = filled(Resolution, form, result=result).model_dump()
-            return await operator_actions.resolve(
-                *on, **{**found, "attempt_id": last_unknown_attempt(operation)}
-            )
-        case "review":
-            read = parse_json(form.get("evidence_revision", "null").encode(), 1)
-            review = filled(Review, form, evidence_revision=read)
-            return await operator_actions.review(*on, review.evidence_revision, review.comment)
-        case "compensate":
-            return (await operator_actions.compensate(*on, filled(Note, form).reason)).operation
-    if name not in _WITH_A_NOTE:
-        raise malformed("the form names no act")
-    return await _WITH_A_NOTE[name](*on, filled(Note, form).reason)
+    parsed = {
+        each.name: parse_json(form[each.name].encode(), context.config.input_limits.nesting)
+        for each in action.fields
+        if each.kind in ("json", "count") and each.name in form
+    }
+    body = filled(action_body(action.body), form, **parsed, **action.fixed) if action.body else ()
+    return (await context.perform(action, operation_id, dict(body))).operation

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from msgspec import json
 
+from effectgate.actions import ACTIONS
 from effectgate.console import choices
 from effectgate.durations import format_duration
 from effectgate.printable import printable
@@ -19,19 +20,19 @@ from effectgate_journal.model.states import State
 _STATES = {
     State.AWAITING_APPROVAL: ("Awaiting approval", "waiting"),
     State.DISPATCH_PENDING: ("Waiting to send", "waiting"),
-    State.BLOCKED: ("Blocked", "doubt"),
+    State.BLOCKED: ("Blocked", "warning"),
     State.IN_FLIGHT: ("In flight", "waiting"),
-    State.OUTCOME_UNKNOWN: ("Outcome unknown", "doubt"),
-    State.APPLIED_UNVERIFIED: ("Not verified yet", "doubt"),
+    State.OUTCOME_UNKNOWN: ("Outcome unknown", "warning"),
+    State.APPLIED_UNVERIFIED: ("Not verified yet", "warning"),
     State.VALIDATION_FAILED: ("Validation failed", "bad"),
     State.OUTCOME_VERIFIED: ("Verified", "good"),
     State.ANSWERED: ("Read answered", "plain"),
-    State.CLOSED_UNVERIFIED: ("Closed, not verified", "doubt"),
+    State.CLOSED_UNVERIFIED: ("Closed, not verified", "warning"),
     State.FAILED: ("Failed", "bad"),
     State.DENIED: ("Denied", "plain"),
     State.CANCELLED: ("Cancelled", "plain"),
 }
-_TASK_STATES = {"open": "waiting", "accepted": "good", "exhausted": "doubt", "cancelled": "plain"}
+_TASK_STATES = {"open": "waiting", "accepted": "good", "exhausted": "warning", "cancelled": "plain"}
 _UNITS_S = {"d": 86_400, "h": 3600, "min": 60}
 _LONGEST_LAID_OUT = 20_000
 
@@ -55,7 +56,7 @@ def _templates() -> Environment:
     templates.globals |= {
         "states": _STATES,
         "task_states": _TASK_STATES,
-        "choices": choices.offered,
+        "actions": ACTIONS,
         "standing": choices.standing,
     }
     templates.filters |= {

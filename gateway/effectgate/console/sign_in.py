@@ -6,9 +6,9 @@ from importlib.resources import files
 
 from fastapi import APIRouter, Request, Response
 
-from effectgate.console import sessions
 from effectgate.console.context import COOKIE, ConsoleRoute, go_to, key_and_form, read_form
 from effectgate.console.rendering import page
+from effectgate.interface import sessions
 from effectgate_journal.errors import JournalUnavailable, Refused
 
 router = APIRouter(route_class=ConsoleRoute)

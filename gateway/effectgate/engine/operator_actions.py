@@ -1,13 +1,14 @@
-"""What people do to an operation. Whatever can lead to a send or a verdict asks the policy first.
+"""Carries out the operator actions that `effectgate.actions` lists.
 
-Each raises `Refused`, which is journaled, or `JournalUnavailable`.
+An action that can lead to a send or to a verdict asks the policy first. The others need only a
+role, so they work while the policy is down. Each raises `Refused`, which is journaled, or
+`JournalUnavailable`.
 """
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal, TypedDict
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast
 
 from effectgate.config import ExpressionError
 from effectgate.config.plans.compiled import Compensation
@@ -23,189 +24,160 @@ from effectgate.payloads.masking import REDACTED, holds_mask
 from effectgate.payloads.redaction import Kept, redacted_paths, redaction, took_whole_answer
 from effectgate.runtime.aside import aside
 from effectgate.runtime.runtime import Runtime
-from effectgate_journal.commands import operator_actions
+from effectgate.strict_json import malformed
+from effectgate_journal.commands import operator_actions as commands
 from effectgate_journal.commands.admission import Admission
+from effectgate_journal.commands.command import Command
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import events
-from effectgate_journal.model.operation import Actor, Json, Operation
+from effectgate_journal.model.operation import Json, Operation
 from effectgate_journal.model.states import State
 from effectgate_policies import Phase
 
-DEFAULT_APPROVAL_MS = 3_600_000
+P = ParamSpec("P")
+T = TypeVar("T")
 
+_DEFAULT_APPROVAL_MS = 3_600_000
 _FINDING_PATIENCE_S = 25
 
 
-class _Heading(TypedDict):
-    operation_id: str
-    actor: Actor
-    notes: tuple[events.Note, ...]
-
-
 @dataclass(slots=True)
-class _Act:
+class _Request:
+    """One caller's request about one operation, with the policy's decisions about it so far."""
+
     runtime: Runtime
     caller: Principal
     operation: Operation
     notes: list[events.Note] = field(default_factory=list)
 
     async def authorise(self, phase: Phase) -> None:
-        asked = policy_input(
-            phase, self.caller, self.operation, self.runtime.now_ms(), self.runtime.data_key
-        )
+        runtime, operation = self.runtime, self.operation
+        asked = policy_input(phase, self.caller, operation, runtime.now_ms(), runtime.data_key)
         with policy_required():
-            decision = await decide(self.runtime.setup, asked, self.notes)
+            decision = await decide(runtime.setup, asked, self.notes)
         if not decision.allow:
-            unseen = () if access.oversees(self.caller) else self.operation.fetched
-            _, hide = redaction(
-                self.runtime.setup.config, self.operation, self.runtime.data_key, unseen
-            )
+            unseen = () if access.oversees(self.caller) else operation.fetched
+            _, hide = redaction(runtime.setup.config, operation, runtime.data_key, unseen)
             raise Refused("forbidden", hide("; ".join(each.message for each in decision.reasons)))
 
     def require_proposer_or_operator(self) -> None:
         if not access.is_proposer(self.caller, self.operation):
             access.require_role(self.caller, "operator")
 
-    def heading(self) -> _Heading:
-        """What every command begins with. The decisions made so far are journaled by it."""
-        notes = tuple(self.notes)
-        self.notes.clear()
-        return {"operation_id": self.operation.id, "actor": actor_of(self.caller), "notes": notes}
+    def masked(self, text: str | None) -> Json:
+        """The caller's words, without any credential that was pasted into them."""
+        return self.runtime.setup.credentials()(text)
+
+    async def commit(self, command: Callable[..., Command[Operation]], **fields: Any) -> Operation:
+        """Run a command in the caller's name. It journals the policy's decisions too."""
+        notes, self.notes = tuple(self.notes), []
+        actor = actor_of(self.caller)
+        return await self.runtime.commit(
+            command(operation_id=self.operation.id, actor=actor, notes=notes, **fields)
+        )
 
 
-@asynccontextmanager
-async def _acting(runtime: Runtime, caller: Principal, operation_id: str) -> AsyncIterator[_Act]:
-    act = _Act(runtime, caller, await access.find(runtime, caller, operation_id))
-    try:
-        yield act
-    except Refused as refusal:
-        await access.journal_refusal(runtime, caller, refusal, about=act.operation, notes=act.notes)
-        raise
+def _action(
+    handler: Callable[Concatenate[_Request, P], Awaitable[T]],
+) -> Callable[Concatenate[Runtime, Principal, str, P], Awaitable[T]]:
+    """Find the operation, if the caller may see it, and journal any refusal of the handler's."""
+
+    async def perform(
+        runtime: Runtime, caller: Principal, operation_id: str, *args: Any, **fields: Any
+    ) -> T:
+        operation = await access.find(runtime, caller, operation_id)
+        request = _Request(runtime, caller, operation)
+        try:
+            return await handler(request, *args, **fields)
+        except Refused as refusal:
+            await access.journal_refusal(
+                runtime, caller, refusal, about=operation, notes=request.notes
+            )
+            raise
+
+    return cast("Callable[Concatenate[Runtime, Principal, str, P], Awaitable[T]]", perform)
 
 
-def _said(runtime: Runtime, text: str | None) -> Json:
-    """Somebody's words, less any credential that was pasted into them."""
-    return runtime.setup.credentials()(text)
-
-
+@_action
 async def approve(
-    runtime: Runtime,
-    caller: Principal,
-    operation_id: str,
-    *,
+    request: _Request,
     manifest_digest: str,
     decision: Literal["approve", "reject"],
-    lifetime_ms: int = DEFAULT_APPROVAL_MS,
+    expires_in: int | None = None,
     comment: str | None = None,
 ) -> Operation:
-    async with _acting(runtime, caller, operation_id) as act:
-        await act.authorise("approve")
-        if fetched := act.operation.fetched:  # its agent knows it by the digest of what it is shown
-            shown, _ = redaction(runtime.setup.config, act.operation, also=fetched)
-            if manifest_digest == digest_of(shown):
-                manifest_digest = act.operation.manifest_digest
-        return await runtime.commit(
-            operator_actions.Approve(
-                **act.heading(),
-                manifest_digest=manifest_digest,
-                decision=decision,
-                lifetime_ms=lifetime_ms,
-                comment=_said(runtime, comment),
-            )
-        )
+    """`expires_in` is in milliseconds."""
+    await request.authorise("approve")
+    operation = request.operation
+    if operation.fetched:  # its agent knows it only by the digest of the redacted manifest
+        shown, _ = redaction(request.runtime.setup.config, operation, also=operation.fetched)
+        if manifest_digest == digest_of(shown):
+            manifest_digest = operation.manifest_digest
+    return await request.commit(
+        commands.Approve,
+        manifest_digest=manifest_digest,
+        decision=decision,
+        lifetime_ms=expires_in or _DEFAULT_APPROVAL_MS,
+        comment=request.masked(comment),
+    )
 
 
-async def withdraw(runtime: Runtime, caller: Principal, operation_id: str) -> Operation:
+@_action
+async def withdraw_approval(request: _Request) -> Operation:
     """Whoever gave an approval may take it back, whatever their roles are by now."""
-    async with _acting(runtime, caller, operation_id) as act:
-        if all(each.approver.subject != caller.subject for each in act.operation.approvals):
-            access.require_role(caller, "approver")
-        return await runtime.commit(operator_actions.Withdraw(operation_id, caller.subject))
+    operation, subject = request.operation, request.caller.subject
+    if all(each.approver.subject != subject for each in operation.approvals):
+        access.require_role(request.caller, "approver")
+    return await request.runtime.commit(commands.Withdraw(operation.id, subject))
 
 
-async def review(
-    runtime: Runtime,
-    caller: Principal,
-    operation_id: str,
-    evidence_revision: int,
-    comment: str | None,
-) -> Operation:
-    async with _acting(runtime, caller, operation_id) as act:
-        await act.authorise("resume" if "operator" in caller.roles else "approve")
-        return await runtime.commit(
-            operator_actions.Review(
-                **act.heading(),
-                evidence_revision=evidence_revision,
-                comment=_said(runtime, comment),
-            )
-        )
+@_action
+async def review(request: _Request, evidence_revision: int, comment: str | None) -> Operation:
+    await request.authorise("resume" if "operator" in request.caller.roles else "approve")
+    return await request.commit(
+        commands.Review, evidence_revision=evidence_revision, comment=request.masked(comment)
+    )
 
 
-async def resume(
-    runtime: Runtime, caller: Principal, operation_id: str, reason: str | None
-) -> Operation:
-    async with _acting(runtime, caller, operation_id) as act:
-        if act.operation.state is State.DENIED:
-            return act.operation
-        await act.authorise("resume")
-        return await runtime.commit(
-            operator_actions.Resume(
-                **act.heading(),
-                as_operator="operator" in caller.roles,
-                seen_stop=act.operation.stop,
-                reason=_said(runtime, reason),
-            )
-        )
+@_action
+async def resume(request: _Request, reason: str | None) -> Operation:
+    if request.operation.state is State.DENIED:
+        return request.operation
+    await request.authorise("resume")
+    return await request.commit(
+        commands.Resume,
+        as_operator="operator" in request.caller.roles,
+        seen_stop=request.operation.stop,
+        reason=request.masked(reason),
+    )
 
 
-async def cancel(
-    runtime: Runtime,
-    caller: Principal,
-    operation_id: str,
-    reason: str | None,
-    *,
-    only_if_unsent: bool = False,
-) -> Operation:
-    async with _acting(runtime, caller, operation_id) as act:
-        act.require_proposer_or_operator()
-        return await runtime.commit(
-            operator_actions.Cancel(
-                **act.heading(), reason=_said(runtime, reason), only_if_unsent=only_if_unsent
-            )
-        )
+@_action
+async def cancel(request: _Request, reason: str | None, only_if_unsent: bool = False) -> Operation:
+    request.require_proposer_or_operator()
+    reason = request.masked(reason)
+    return await request.commit(commands.Cancel, reason=reason, only_if_unsent=only_if_unsent)
 
 
-async def revalidate(
-    runtime: Runtime, caller: Principal, operation_id: str, reason: str | None
-) -> Operation:
-    async with _acting(runtime, caller, operation_id) as act:
-        await act.authorise("revalidate")
-        if act.operation.state is State.OUTCOME_VERIFIED and not act.operation.undone:
-            results = await probe_again(runtime, act.operation)
-            replica = runtime.lease.replica
-            return await runtime.commit(
-                operator_actions.Reverify(**act.heading(), results=results, replica=replica)
-            )
-        return await runtime.commit(
-            operator_actions.Revalidate(**act.heading(), reason=_said(runtime, reason))
-        )
+@_action
+async def revalidate(request: _Request, reason: str | None) -> Operation:
+    await request.authorise("revalidate")
+    runtime, operation = request.runtime, request.operation
+    if operation.state is not State.OUTCOME_VERIFIED or operation.undone:
+        return await request.commit(commands.Revalidate, reason=request.masked(reason))
+    results = await probe_again(runtime, operation)
+    return await request.commit(commands.Reverify, results=results, replica=runtime.lease.replica)
 
 
-async def accept_handoff(
-    runtime: Runtime, caller: Principal, operation_id: str, reason: str | None
-) -> Operation:
-    async with _acting(runtime, caller, operation_id) as act:
-        access.require_role(caller, "operator")
-        return await runtime.commit(
-            operator_actions.AcceptHandoff(**act.heading(), reason=_said(runtime, reason))
-        )
+@_action
+async def accept_handoff(request: _Request, reason: str | None) -> Operation:
+    access.require_role(request.caller, "operator")
+    return await request.commit(commands.AcceptHandoff, reason=request.masked(reason))
 
 
+@_action
 async def resolve(
-    runtime: Runtime,
-    caller: Principal,
-    operation_id: str,
-    *,
+    request: _Request,
     finding: Literal["applied", "not_applied", "close"],
     evidence: str,
     result: Json = None,
@@ -213,41 +185,37 @@ async def resolve(
     force: bool = False,
 ) -> Operation:
     """`not_applied` waits for one more lookup, and is refused if that finds the effect."""
-    async with _acting(runtime, caller, operation_id) as act:
-        access.require_role(caller, "operator")
-        seen, has_lookup, stored = act.operation, False, Kept(None, masked=False, encrypted=None)
-        if finding != "close":
-            await act.authorise("resolve")
-            plan = await runtime.plan_of(seen)
-            has_lookup = bool(seen.open_step and plan.steps[seen.open_index].reconcile)
-            if (
-                (plan.uses_results or seen.undoable)
-                and holds_mask(result)
-                and runtime.setup.masks()
-            ):
-                message = f"the result holds {REDACTED}, and a request may be built from it"
-                raise Refused("invalid_arguments", f"{message}: give the true value")
-            stored = kept_result(runtime, seen, plan, runtime.setup.credentials(), result)
-        operation = await runtime.commit(
-            operator_actions.Resolve(
-                **act.heading(),
-                finding=finding,
-                evidence=_said(runtime, evidence),
-                step_index=seen.open_index,
-                attempt_id=attempt_id,
-                result=stored.shown,
-                encrypted_result=stored.encrypted,
-                force=force,
-                has_lookup=has_lookup,
-            )
-        )
-        if operation.finding is None:
-            return operation
-        operation = await waiting.until(runtime, operation, _FINDING_PATIENCE_S, _has_no_finding)
-        if (step := operation.steps[seen.open_index]).applied_by:
-            message = f"a lookup has found that step {step.name} applied, so the finding is dropped"
-            raise Refused("wrong_state", message, operation_id=operation.id)
+    if result is not None and finding != "applied":
+        raise malformed("result: a result goes only with the finding `applied`")
+    access.require_role(request.caller, "operator")
+    runtime, seen = request.runtime, request.operation
+    has_lookup, stored = False, Kept(None, masked=False, encrypted=None)
+    if finding != "close":
+        await request.authorise("resolve")
+        plan = await runtime.plan_of(seen)
+        has_lookup = bool(seen.open_step and plan.steps[seen.open_index].reconcile)
+        if (plan.uses_results or seen.undoable) and holds_mask(result) and runtime.setup.masks():
+            message = f"the result contains {REDACTED}, and a request may be built from it"
+            raise Refused("invalid_arguments", f"{message}: give the true value")
+        stored = kept_result(runtime, seen, plan, runtime.setup.credentials(), result)
+    operation = await request.commit(
+        commands.Resolve,
+        finding=finding,
+        evidence=request.masked(evidence),
+        step_index=seen.open_index,
+        attempt_id=attempt_id,
+        result=stored.shown,
+        encrypted_result=stored.encrypted,
+        force=force,
+        has_lookup=has_lookup,
+    )
+    if operation.finding is None:
         return operation
+    operation = await waiting.until(runtime, operation, _FINDING_PATIENCE_S, _has_no_finding)
+    if (step := operation.steps[seen.open_index]).applied_by:
+        message = f"a lookup has found that step {step.name} applied, so your finding is dropped"
+        raise Refused("wrong_state", message, operation_id=operation.id)
+    return operation
 
 
 async def _has_no_finding(operation: Operation) -> bool:
@@ -257,44 +225,43 @@ async def _has_no_finding(operation: Operation) -> bool:
 async def compensate(
     runtime: Runtime, caller: Principal, operation_id: str, reason: str | None, force: bool = False
 ) -> Admission:
-    """Propose, in the caller's own name, the call that the tool declares as its undoing."""
-    async with _acting(runtime, caller, operation_id) as act:
-        act.require_proposer_or_operator()
-        if force:
-            access.require_role(caller, "operator")
-        original = act.operation
-        tool = runtime.setup.config.tools.get(original.tool)
-        if tool is None or tool.compensate is None:
-            raise _cannot_compensate(original, f"tool {original.tool} declares no compensation")
-        if not original.may_have_effect:
-            raise _cannot_compensate(original, "it has no effect on record")
-        if not force and runtime.setup.goes_elsewhere(
-            tool.plan, (await runtime.plan_of(original)).document
-        ):
-            cause = (
-                "its target has moved, so the undoing would go elsewhere. An operator can force it"
-            )
-            raise _cannot_compensate(original, cause)
-        undo = tool.compensate
-        try:
-            scope = scope_of(original, runtime.data_key)
-            arguments = await aside(("step", original.tool), partial(undo.arguments, scope))
-        except ExpressionError as error:
-            raise _cannot_compensate(original, str(error)) from None
-    fetched, hidden = (
-        _fetched(runtime, original, undo),
-        redacted_paths(runtime.setup.config, original),
-    )
-    proposal = Proposal(
+    """Propose, in the caller's own name, the call that the tool declares for undoing this one."""
+    proposal = await _compensation(runtime, caller, operation_id, reason, force)
+    return await admit.propose(runtime, caller, proposal)  # which journals its own refusals
+
+
+@_action
+async def _compensation(request: _Request, reason: str | None, force: bool) -> Proposal:
+    request.require_proposer_or_operator()
+    if force:
+        access.require_role(request.caller, "operator")
+    runtime, original = request.runtime, request.operation
+    tool = runtime.setup.config.tools.get(original.tool)
+    if tool is None or (undo := tool.compensate) is None:
+        raise _cannot_compensate(original, f"tool {original.tool} declares no compensation")
+    if not original.may_have_effect:
+        raise _cannot_compensate(original, "it has no effect on record")
+    if not force and runtime.setup.goes_elsewhere(
+        tool.plan, (await runtime.plan_of(original)).document
+    ):
+        cause = "its target has moved, so the undoing would go elsewhere. An operator can force it"
+        raise _cannot_compensate(original, cause)
+    try:
+        scope = scope_of(original, runtime.data_key)
+        arguments = await aside(("step", original.tool), partial(undo.arguments, scope))
+    except ExpressionError as error:
+        raise _cannot_compensate(original, str(error)) from None
+    fetched = _fetched(runtime, original, undo)
+    hidden = redacted_paths(runtime.setup.config, original)
+    return Proposal(
         undo.tool,
         arguments,
         compensates=original,
-        reason=_said(runtime, reason),
+        reason=request.masked(reason),
         forced=force,
         fetched=fetched,
         secret=(*fetched, *undo.made_from(arguments=hidden)) if hidden else (),
     )
-    return await admit.propose(runtime, caller, proposal)
 
 
 def _fetched(runtime: Runtime, original: Operation, undo: Compensation) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
-"""Halts and limits. They need a credential and the journal, and never the policy."""
+"""Halts, limits and the journal's quarantine. They work while the policy is down."""
 
 from effectgate import wire
+from effectgate.admin import upkeep
 from effectgate.config.errors import suggestion
 from effectgate.durations import format_duration
 from effectgate.engine import access
@@ -8,10 +9,13 @@ from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.payloads.manifests import actor_of
 from effectgate.runtime.pacing import right_of_way
-from effectgate.runtime.runtime import Runtime
+from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.views import documents
+from effectgate_journal import reads
+from effectgate_journal.commands.command import Ping
 from effectgate_journal.commands.controls import ApplyLimits, LiftHalt, SetHalt
 from effectgate_journal.commands.status import ServiceUse, TakeSurvey
+from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation, as_active
 from effectgate_journal.model.limits import Limits
@@ -40,7 +44,7 @@ async def halt(
         # A replica that stalls while it has the journal's lock loses that within a lease.
         patience_s = config.journal.lease_ms / 1000 + 1
         made, in_flight = await runtime.journal.submit(SetHalt(wanted), timeout_s=patience_s)
-    # Another replica may know the name, so a doubtful one is pointed out and not refused.
+    # Another replica may know the name, so an unknown one gets a warning and not a refusal.
     warnings = [
         f"this gateway has no {kind} `{name}`{suggestion(name, known)}"
         for kind, name, known in (
@@ -82,6 +86,52 @@ async def apply_limits(runtime: Runtime, caller: Principal) -> wire.LimitsApplie
         return {
             "changed": await runtime.commit(ApplyLimits(runtime.setup.limits(), actor_of(caller)))
         }
+
+
+async def needs(runtime: Runtime, caller: Principal) -> list[reads.Need]:
+    """What waits for a person in the caller's tenant."""
+    access.require_role(caller, "approver", "operator", "auditor")
+    tenant = access.tenant_meant(caller, None)
+    return await runtime.journal.read.needs(tenant)
+
+
+async def is_quarantined(runtime: Runtime) -> bool:
+    latest = await runtime.journal.read.quarantine()
+    return latest is not None and latest.release is None
+
+
+async def journal(runtime: Runtime, caller: Principal) -> wire.Journal:
+    shown = await upkeep.status(runtime.journal)
+    if shown["quarantine"] and not access.oversees_fleet(caller):
+        shown["quarantine"]["evidence"] = None  # it may be about any tenant
+    return shown
+
+
+async def release_journal(
+    runtime: Runtime, caller: Principal, evidence: str, caution_ms: int | None
+) -> wire.Journal:
+    async with access.refusals_journaled(runtime, caller):
+        access.require_fleet_operator(caller, "the journal spans tenants")
+        period_ms = upkeep.DEFAULT_CAUTION_MS if caution_ms is None else caution_ms
+        hide = runtime.setup.credentials()
+        return await upkeep.release(runtime.journal, hide, actor_of(caller), evidence, period_ms)
+
+
+async def prune_journal(runtime: Runtime, caller: Principal, age_ms: int) -> wire.Pruned:
+    async with access.refusals_journaled(runtime, caller):
+        access.require_fleet_operator(caller, "the journal spans tenants")
+        return await upkeep.prune(runtime.journal, runtime.setup.config, actor_of(caller), age_ms)
+
+
+async def readiness(runtime: Runtime) -> str:
+    """`ok` if this replica can write to the journal, or else why it cannot."""
+    if runtime.stage is not Stage.RUNNING:
+        return "stopping"
+    try:
+        await runtime.commit(Ping())
+    except JournalUnavailable:
+        return "journal_unavailable"
+    return "ok" if runtime.lease.held(runtime.now()) else "journal_unavailable"
 
 
 async def services(runtime: Runtime, caller: Principal) -> list[wire.Service]:

@@ -13,7 +13,6 @@ from effectgate.api import (
     controls,
     health,
     journal,
-    metrics,
     openapi,
     operations,
     report,
@@ -50,7 +49,7 @@ def create_app(runtime: Runtime) -> FastAPI:
     for route in app.router.routes:
         if isinstance(route, Route):
             route.app = WithoutParameters(route.app)
-    for module in (operations, actions, controls, tasks, report, journal, health, metrics, console):
+    for module in (operations, actions, controls, tasks, report, journal, health, console):
         app.include_router(module.router)
     app.openapi = partial(openapi.document, app)  # type: ignore[method-assign]
     for kind in statuses.REFUSALS:

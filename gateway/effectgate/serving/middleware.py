@@ -14,8 +14,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from effectgate.api.answers import problem_answer
 from effectgate.api.context import CALLER, HOLDER, authenticate
 from effectgate.console.context import COOKIE
-from effectgate.console.sessions import Key
 from effectgate.identity import Principal
+from effectgate.interface.sessions import Key
 from effectgate.runtime.pacing import give_way_or_refuse
 from effectgate.runtime.runtime import Runtime
 from effectgate_journal.errors import Refused

@@ -10,6 +10,7 @@ from msgspec.json import Decoder, decode, encode
 from msgspec.structs import replace
 
 from effectgate import wire
+from effectgate.actions import action_commands
 from effectgate.config import Config, Tool
 from effectgate.engine import access
 from effectgate.identity import Principal
@@ -90,7 +91,7 @@ def operation(
     if op.fetched and not oversees:
         digest, hide = digest_of(manifest), hide.with_also(digest)
     observed = hide if sees_reads else _unobserved
-    return {
+    shown: wire.Operation = {
         "id": op.id,
         "state": state.value,
         "verified": state is State.OUTCOME_VERIFIED and not op.undone,
@@ -138,7 +139,7 @@ def operation(
             }
             for each in op.approvals
         ],
-        "handoff": _handoff(op, op.handoff, config, hide) if op.handoff else None,
+        "handoff": _handoff(op, op.handoff, hide) if op.handoff else None,
         "holds": handoff.holds(op),
         "cost": _cost(op, hide),
         "task_id": op.task_id,
@@ -151,6 +152,10 @@ def operation(
         "updated_at": timestamp(op.updated_ms),
         "settled_at": timestamp_if(op.settled_ms),
     }
+    if shown["handoff"]:
+        tool = config.tools.get(op.tool)
+        shown["handoff"]["next"] = action_commands(shown, bool(tool and tool.compensate))
+    return shown
 
 
 def _unobserved(observed: Json) -> Json:
@@ -205,7 +210,7 @@ def _step(step: Step, hide: Masker, observed: _Showing | None) -> wire.Step:
     return shown
 
 
-def _handoff(op: Operation, made: Handoff, config: Config, hide: Masker) -> wire.Handoff:
+def _handoff(op: Operation, made: Handoff, hide: Masker) -> wire.Handoff:
     return {
         "reason": _reasons([made.reason], hide)[0],
         "at": timestamp(made.at_ms),
@@ -213,7 +218,7 @@ def _handoff(op: Operation, made: Handoff, config: Config, hide: Masker) -> wire
         "open_effects": handoff.open_effects(op),
         "held": hide(handoff.held(op)),
         "missing": handoff.missing(op),
-        "next": handoff.next_commands(op, made, config.tools.get(op.tool)),
+        "next": [],
         "accepted_by": made.accepted_by,
         "accepted_at": timestamp_if(made.accepted_ms),
     }

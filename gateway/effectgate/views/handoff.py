@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from effectgate.config import Tool
-from effectgate_journal.model.operation import Handoff, Operation
+from effectgate_journal.model.operation import Operation
 
 
 def holds(operation: Operation) -> list[Literal["slot", "resource"]]:
@@ -47,19 +46,3 @@ def missing(operation: Operation) -> str:
     if step.unknown_attempts:
         return f"evidence of whether step {step.name} took effect"
     return f"a decision to send step {step.name} after all, or to undo the steps before it"
-
-
-def next_commands(operation: Operation, handoff: Handoff, tool: Tool | None) -> list[str]:
-    step = operation.open_step
-    commands = [] if handoff.accepted_by else ["accept {}"]
-    if step is None:
-        commands.append("revalidate {}")
-    else:
-        about = f" --attempt {step.attempts[-1].id}" if step.attempts else ""
-        findings = ["applied", "not_applied"] if step.unknown_attempts else ["applied"]
-        commands.append("resume {}")
-        commands += [f"resolve {{}} --finding {each}{about} --evidence TEXT" for each in findings]
-    if tool and tool.compensate:
-        commands.append("compensate {}")
-    commands.append("resolve {} --finding close --evidence TEXT")
-    return [f"effectgate {each.format(operation.id)}" for each in commands]

@@ -1,35 +1,20 @@
-"""Describes an operation's events in plain sentences, and lists the commands that apply to it.
+"""Describes an operation's events in plain sentences.
 
 The sentences quote what callers, operators and targets wrote, so whoever shows them must escape
 them.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import groupby
 from typing import Any, TypeAlias
 
-from effectgate.wire import Event, Halt, Operation
+from effectgate.actions import ACTIONS
+from effectgate.wire import Event, Halt
 
 Data: TypeAlias = Mapping[str, Any]
 
 _LONGEST_QUOTE = 200
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    at: str
-    sentence: str
-    times: int
-    """How many events in a row had this sentence. `at` is the time of the first."""
-
-
-def entries(events: Iterable[Event]) -> Iterator[Entry]:
-    for text, same in groupby(events, sentence):
-        first, *others = same
-        yield Entry(first["at"], text, 1 + len(others))
 
 
 def sentence(event: Event) -> str:
@@ -39,28 +24,6 @@ def sentence(event: Event) -> str:
     except (KeyError, TypeError):
         return f"{event['type']}: {_quoted(event['data'])}"
     return text if text.endswith(".") else f"{text}."
-
-
-def next_commands(operation: Operation) -> list[str]:
-    """What is worth doing now. Empty once it has ended."""
-    if operation["handoff"]:
-        return operation["handoff"]["next"]
-    if operation["terminal"]:
-        return []
-    causes = {reason["code"] for reason in operation["reasons"]}
-    commands = {
-        "awaiting_approval": ["approve {}", "reject {}", "cancel {}"],
-        "blocked": ["status", "resume {}", "cancel {}"],
-        "dispatch_pending": ["explain {}", "status", "cancel {}"],
-    }.get(operation["state"], ["explain {}"])
-    if operation["approvals_required"] > sum(each["valid"] for each in operation["approvals"]):
-        # A resend or a later step can need an approval in a state that does not say so.
-        commands = list(dict.fromkeys(["approve {}", *commands]))
-    if "stale_evidence" in causes:
-        commands = ["review {}", "cancel {}"]
-    if "quarantined" in causes:
-        commands = ["journal release --evidence TEXT", "cancel {}"]
-    return [f"effectgate {each.format(operation['id'])}" for each in commands]
 
 
 def halt_scope(halt: Halt | Data) -> str:
@@ -223,11 +186,8 @@ _SENTENCES: Mapping[str, Callable[[Data], str]] = {
     "validation_failed": lambda _: "The probes showed that the result is wrong",
     "stopped": lambda data: _with("Sending was stopped", _messages(data["stop"]["reasons"])),
     "handed_off": "The gateway handed it to an operator: {reason[message]}".format_map,
-    "handoff_accepted": _operator_action("accepted the handoff"),
+    **{each.event[0]: _operator_action(each.event[1]) for each in ACTIONS.values() if each.event},
     "approval_given": _approval_given,
-    "approval_withdrawn": _operator_action("withdrew their approval"),
-    "resumed": _operator_action("resumed it"),
-    "revalidating": _operator_action("asked for the probes to run again"),
     "resolved": _resolved,
     "successor_admitted": lambda data: _with(
         f"{data['successor']} was {'forced in' if data.get('forced') else 'admitted'} "

@@ -5,7 +5,8 @@ from typing import get_args
 import pytest
 from msgspec import inspect
 
-from effectgate.views.timeline import entries, sentence
+from effectgate.cli.operation_text import timeline
+from effectgate.views.timeline import sentence
 from effectgate_journal.model import events
 
 
@@ -54,9 +55,10 @@ def test_an_event_from_a_later_release_is_still_shown():
 
 
 def test_a_run_of_the_same_sentence_is_told_once():
-    events = [
-        event("turn_given", {}, "1"),
-        event("turn_given", {}, "2"),
-        event("verified", {}, "3"),
+    kinds = ["turn_given", "turn_given", "verified"]
+    events = [event(kind, {}, f"2027-01-04T09:30:0{n}.000Z") for n, kind in enumerate(kinds)]
+    assert list(timeline(events)) == [
+        "  2027-01-04",
+        "  09:30:00.000  It reached the front of the queue. (2 times)",
+        "  09:30:02.000  Every probe passed, so the operation is verified.",
     ]
-    assert [(line.at, line.times) for line in entries(events)] == [("1", 2), ("3", 1)]

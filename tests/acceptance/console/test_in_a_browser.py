@@ -125,15 +125,15 @@ def test_counterevidence_is_read_before_a_stale_proposal_goes_on(gateways, targe
     page.get_by_role("button", name="Answer").click()
     expect(page.get_by_text("Answered by operator")).to_be_visible()
     page.locator("#operations").get_by_role("link").click()
-    expect(page.locator("#acts")).to_contain_text("It was refunded by hand.")
-    expect(page.locator("#acts")).not_to_contain_text("alert(2)")
+    expect(page.locator("#actions")).to_contain_text("It was refunded by hand.")
+    expect(page.locator("#actions")).not_to_contain_text("alert(2)")
     assert target.mutations == []
     page.get_by_role("button", name="Let it go on").click()
 
     target.wait_for_effects(1)
 
 
-def test_the_acts_on_a_failed_validation_reach_the_engine(gateways, target, sign_in):
+def test_the_actions_on_a_failed_validation_reach_the_engine(gateways, target, sign_in):
     undo = {"tool": "deploy", "arguments": {"name": "${args.name}", "value": "before"}}
     config = base_config(
         tools={"deploy": resource_tool(compensate=undo, validation={"attempts": 1})}
@@ -144,7 +144,7 @@ def test_the_acts_on_a_failed_validation_reach_the_engine(gateways, target, sign
     wrong = gateway.agent.propose("deploy", {"name": "shop", "value": "after"}).json()
     page = sign_in(gateway, "operator", f"/console/operations/{wrong['id']}")
 
-    for button, sentence in ("Accept", "accepted the handoff"), ("Revalidate", "probes run again"):
+    for button, sentence in ("Accept", "accepted the handoff"), ("Revalidate", "to run again"):
         page.get_by_role("button", name=button).click()
         expect(page.locator("#timeline")).to_contain_text(sentence)
     page.get_by_role("button", name="Compensate").click()

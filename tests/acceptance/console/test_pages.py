@@ -1,4 +1,4 @@
-"""What the pages show, to whom, and what an act from an outdated page does."""
+"""What the pages show, to whom, and what an action from an outdated page does."""
 
 import re
 
@@ -22,11 +22,11 @@ def test_no_page_shows_anything_of_another_tenant(gateways, target):
             assert of_acme.findall(seen.text.replace(own_id, "")) == [], name
     assert "<progress" not in outsider.get("/console").text
     assert "0 of 0 admitted" in outsider.get("/console/report").text
-    assert outsider.post(pages["task"], act="cancel").status_code == 404
+    assert outsider.post(pages["task"], action="cancel").status_code == 404
     assert outsider.post(f"/console/halts/{halt['id']}/lift").status_code == 404
 
 
-def test_the_overview_loses_no_handoff_among_approvals_and_offers_only_ones_own_acts(
+def test_the_overview_loses_no_handoff_among_approvals_and_offers_only_ones_own_actions(
     gateways, target
 ):
     gateway = gateways(scenes.config())
@@ -48,7 +48,7 @@ def test_the_overview_loses_no_handoff_among_approvals_and_offers_only_ones_own_
     }
 
 
-def test_an_act_from_an_outdated_page_is_not_applied_to_what_came_after(gateways, target):
+def test_an_action_from_an_outdated_page_is_not_applied_to_what_came_after(gateways, target):
     step = resource_tool(step={"reconcile": None})["steps"][0]
     steps = [{**step, "name": name} for name in ("first", "second")]
     gateway = gateways(merged(scenes.config(), {"tools": {"deploy": {"steps": steps}}}))
@@ -59,10 +59,10 @@ def test_an_act_from_an_outdated_page_is_not_applied_to_what_came_after(gateways
     first = gateway.fleet_operator.act(stuck, "resolve", finding="applied", evidence="saw it")
     assert first.is_success, first.text
     gateway.agent.wait_until(stuck, lambda op: op["handoff"] and len(op["attempts"]) == 2)
-    finding = {"act": "resolve", "finding": "applied", "evidence": "I saw the first too"}
+    finding = {"action": "resolve", "finding": "applied", "evidence": "I saw the first too"}
 
-    for act in finding, {"act": "resume"}, {"act": "compensate"}:
-        refused = operator.post(path, **outdated, **act)
+    for action in finding, {"action": "resume"}, {"action": "compensate"}:
+        refused = operator.post(path, **outdated, **action)
         assert (refused.status_code, "has changed since" in refused.text) == (409, True)
 
     assert [each["status"] for each in gateway.agent.get(stuck)["steps"]] == ["applied", "unknown"]

@@ -12,7 +12,7 @@ def test_a_session_has_its_principals_powers_and_no_more(gateways, target):
     gateway = gateways(scenes.config())
     waiting = scenes.awaiting_approval(gateway)
     page = f"/console/operations/{waiting['id']}"
-    approval = {"act": "approve", "manifest_digest": waiting["manifest_digest"]}
+    approval = {"action": "approve", "manifest_digest": waiting["manifest_digest"]}
     approver, auditor, outsider = (
         Visitor(gateway, subject) for subject in ("approver", "auditor", "globex-approver")
     )
@@ -42,7 +42,7 @@ def test_a_session_has_its_principals_powers_and_no_more(gateways, target):
         gateway.agent.get(waiting)["approvals"] == gateway.operator.read("/v1/halts")["items"] == []
     )
 
-    assert approver.post(page, **{**approval, "act": "reject"}).status_code == 303
+    assert approver.post(page, **{**approval, "action": "reject"}).status_code == 303
     assert gateway.agent.get(waiting)["state"] == "denied"
     assert target.mutations == []
 

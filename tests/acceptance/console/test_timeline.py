@@ -1,6 +1,7 @@
 """What is said of tasks, reviews and a quarantine, from the events of a real journal."""
 
-from effectgate.views.timeline import next_commands, sentence
+from effectgate.actions import next_commands
+from effectgate.views.timeline import sentence
 from tests.acceptance.console import scenes
 from tests.support.configs import refund
 

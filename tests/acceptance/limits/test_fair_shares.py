@@ -8,7 +8,7 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from effectgate.config import load_config
-from effectgate.console.sessions import Key
+from effectgate.interface.sessions import Key
 from effectgate.runtime.byte_budget import ByteBudget
 from effectgate.runtime.lease_keeper import LeaseKeeper
 from effectgate.runtime.pacing import give_way

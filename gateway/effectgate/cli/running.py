@@ -1,4 +1,4 @@
-"""`effectgate mcp`. Standard output is the protocol's, so all else goes to standard error."""
+"""The commands that run a gateway: `demo`, `serve` and `mcp`."""
 
 import os
 
@@ -8,8 +8,23 @@ from effectgate.cli.options import DEFAULT_CONFIG, ConfigFile
 from effectgate.cli.remote import MISUSED, fail
 
 
+def demo() -> None:
+    """Watch a real gateway guard a small payments service."""
+    from effectgate.demo import run
+
+    raise typer.Exit(run())
+
+
+def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Run the gateway."""
+    from effectgate import serving
+
+    raise typer.Exit(serving.serve(config))
+
+
 def mcp(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Speak MCP on stdio as EFFECTGATE_TOKEN: to EFFECTGATE_URL, or to a gateway run here."""
+    # Standard output belongs to the protocol, so everything else goes to standard error.
     import asyncio
 
     from effectgate.client.connection import Connection

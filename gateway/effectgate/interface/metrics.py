@@ -1,6 +1,6 @@
 """`/metrics`: this process's counters, and gauges read from the journal at each scrape.
 
-It answers while the journal is down, and says so: that tells a lost journal from a lost gateway.
+It answers while the journal is down, so a monitor can tell a lost journal from a lost gateway.
 """
 
 import asyncio
@@ -8,22 +8,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from fastapi import APIRouter, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from effectgate.api.context import Visiting
 from effectgate.durations import format_duration
 from effectgate.engine import access
+from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
+from effectgate.interface.controls import is_quarantined
 from effectgate.runtime.runtime import Runtime
 from effectgate.telemetry.instruments import REGISTRY
 from effectgate_journal import reads
 from effectgate_journal.commands import outbox
 from effectgate_journal.commands.status import ServiceUse, TakeSurvey
 from effectgate_journal.errors import JournalUnavailable, Refused
-
-router = APIRouter(include_in_schema=False)
 
 _GAUGES = {
     "journal_up": ("1 if this replica could write to the journal during this scrape.",),
@@ -45,19 +43,16 @@ _GAUGES = {
 _Sample = tuple[str, tuple[str, ...], float]
 
 
-@router.get("/metrics")
-async def metrics(context: Visiting) -> Response:
-    access.require_role(context.caller, "auditor", "operator")
-    if context.caller.tenant != EVERY_TENANT:
+async def scrape(runtime: Runtime, caller: Principal) -> bytes:
+    access.require_role(caller, "auditor", "operator")
+    if caller.tenant != EVERY_TENANT:
         raise Refused("forbidden", 'metrics span tenants, so this takes a principal of tenant "*"')
-    runtime = context.runtime
     samples: list[_Sample] = [("reload_failed", (), runtime.reload_failed)]
     try:
         samples += [*await _of_the_fleet(runtime), ("journal_up", (), 1)]
     except JournalUnavailable:
         samples.append(("journal_up", (), 0))
-    text = await asyncio.to_thread(generate_latest, _Scrape(samples))
-    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return await asyncio.to_thread(generate_latest, _Scrape(samples))
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,15 +73,14 @@ async def _of_the_fleet(runtime: Runtime) -> list[_Sample]:
     survey = await runtime.commit(TakeSurvey())
     needs = await runtime.journal.read.needs(None)
     cursors = await runtime.journal.read.cursors()
-    quarantine = await runtime.journal.read.quarantine()
     now_ms, config = runtime.now_ms(), runtime.setup.config
     in_use = [use for use in survey.services if use.name in config.services or use.unsettled]
     return [
         ("replicas", (), len(survey.replicas)),
-        ("quarantined", (), quarantine is not None and quarantine.release is None),
+        ("quarantined", (), await is_quarantined(runtime)),
         ("halts", (), len(survey.halts)),
         *(sample for use in in_use for sample in _of_a_service(use)),
-        *_of_people(needs, now_ms),
+        *_of_needs(needs, now_ms),
         *_of_receivers({name: cursors[name] for name in cursors if name in config.notify}, now_ms),
     ]
 
@@ -104,7 +98,7 @@ def _of_a_service(use: ServiceUse) -> Iterator[_Sample]:
         yield "window_limit", labels, window.limit
 
 
-def _of_people(needs: list[reads.Need], now_ms: int) -> Iterator[_Sample]:
+def _of_needs(needs: list[reads.Need], now_ms: int) -> Iterator[_Sample]:
     since_ms: dict[tuple[str, str], list[int]] = {}
     for need in needs:
         since_ms.setdefault((need.service, need.kind), []).append(need.since_ms)

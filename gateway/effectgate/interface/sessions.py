@@ -1,6 +1,6 @@
-"""A session is a person's token, sealed under a key that only their browser has.
+"""The console's sessions. Each is a token, encrypted under a key that only the browser has.
 
-Each request unseals the token and authenticates it afresh. So a session never outlasts its token,
+Every request decrypts the token and authenticates it again. So a session never outlasts its token,
 and has the roles that the token has now.
 """
 
@@ -22,7 +22,7 @@ from effectgate_journal.parties import party
 LIFETIME_S = 8 * 3600
 
 _MOST_REMEMBERED = 1000
-_NONCE = bytes(12)  # each key seals one message
+_NONCE = bytes(12)  # each key encrypts one message
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +54,9 @@ class Key:
 async def sign_in(runtime: Runtime, token: str) -> Key:
     """Raises `Refused`, `JournalUnavailable`."""
     person, key = await _holder(runtime, token), Key(secrets.token_hex(32))
-    sealed = key.cipher.encrypt(_NONCE, token.encode(), None)
+    encrypted = key.cipher.encrypt(_NONCE, token.encode(), None)
     expires_ms = runtime.now_ms() + LIFETIME_S * 1000
-    session = sessions.Session(person.tenant, person.subject, sealed, expires_ms)
+    session = sessions.Session(person.tenant, person.subject, encrypted, expires_ms)
     await runtime.commit(sessions.OpenSession(key.session_id, session))
     _remember(runtime, key, person)
     return key
@@ -84,11 +84,15 @@ async def sign_out(runtime: Runtime, key: Key) -> None:
     await runtime.commit(sessions.CloseSession(key.session_id))
 
 
-async def _holder(runtime: Runtime, token: str) -> Principal:
+async def authenticate(runtime: Runtime, token: str) -> Principal:
     try:
-        person = await runtime.setup.config.directory.authenticate(token)
+        return await runtime.setup.config.directory.authenticate(token)
     except Unauthenticated as error:
         raise Refused("unauthenticated", str(error)) from None
+
+
+async def _holder(runtime: Runtime, token: str) -> Principal:
+    person = await authenticate(runtime, token)
     if not access.oversees(person):
         raise Refused("unauthenticated", "the console is for approvers, operators and auditors")
     return person

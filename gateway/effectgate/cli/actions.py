@@ -1,0 +1,133 @@
+"""The commands of the operator actions.
+
+Most are made from the table in `effectgate.actions`. Those that first read the operation, to show
+it or to learn its digest, are written out.
+"""
+
+import sys
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Annotated, Any, Literal
+
+import typer
+
+from effectgate.actions import ACTIONS, Action, Field
+from effectgate.cli.operation_text import evidence, manifest, outcome
+from effectgate.cli.options import AsJson, OperationId, WaitSeconds, option
+from effectgate.cli.remote import MISUSED, fail, gateway, progress
+from effectgate.cli.terminal import say, show
+from effectgate.key_value_args import read_value
+
+Comment = Annotated[str | None, option("TEXT", "A comment, which is kept in the journal.")]
+
+_METAVARS = {"name": "ID", "json": "JSON", "lifetime": "DURATION", "count": "N"}
+
+
+def approve(
+    operation_id: OperationId,
+    digest: Annotated[
+        str | None, typer.Option("--digest", metavar="DIGEST", help="Approve only this digest.")
+    ] = None,
+    expires_in: Annotated[str | None, option("DURATION", "How long it lasts. Default: 1h.")] = None,
+    comment: Comment = None,
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Take your approval back.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show an operation's manifest, and approve exactly that."""
+    if withdraw:
+        if (digest, expires_in, comment) != (None, None, None):
+            raise typer.BadParameter("--withdraw takes no --digest, --expires-in or --comment")
+        return _perform("withdraw", operation_id, as_json)
+    with gateway(as_json) as client:
+        seen = client.operation(operation_id)
+    if not as_json:
+        say(manifest(seen))
+        if digest is None and sys.stdin.isatty() and sys.stdout.isatty():
+            typer.confirm("Approve it?", abort=True)
+    digest = seen["manifest_digest"] if digest is None else digest
+    fields = {"manifest_digest": digest, "expires_in": expires_in, "comment": comment}
+    return _perform("approve", operation_id, as_json, None, **fields)
+
+
+def reject(operation_id: OperationId, comment: Comment = None, as_json: AsJson = False) -> None:
+    """Reject an operation that is waiting for approval."""
+    with gateway(as_json) as client:
+        digest = client.operation(operation_id)["manifest_digest"]
+    _perform("reject", operation_id, as_json, manifest_digest=digest, comment=comment)
+
+
+def review(
+    operation_id: OperationId,
+    revision: Annotated[
+        int | None, option("N", "Let it continue, having read this evidence revision.", min=0)
+    ] = None,
+    comment: Comment = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a task's evidence that is newer than a call. With --revision, let the call continue."""
+    if revision is not None:
+        return _perform(
+            "review", operation_id, as_json, evidence_revision=revision, comment=comment
+        )
+    with gateway(as_json) as client:
+        operation = client.operation(operation_id)
+        if operation["task_id"] is None:
+            fail(f"{operation_id} belongs to no task", MISUSED)
+        task = client.task(operation["task_id"])
+    return show({"operation": operation, "task": task}, evidence(operation, task), as_json)
+
+
+def commands() -> dict[str, Callable[..., None]]:
+    """By name. Withdrawing is an option of `approve`."""
+    made = {name: _command(action) for name, action in ACTIONS.items() if name != "withdraw"}
+    return made | {"approve": approve, "reject": reject, "review": review}
+
+
+def _command(action: Action) -> Callable[..., None]:
+    """A function with the signature and docstring from which Typer makes the action's command."""
+
+    def command(**given: Any) -> None:
+        _perform(action.name, **given)
+
+    parameters = [
+        ("operation_id", OperationId, Parameter.empty),
+        *map(_parameter, action.fields),
+        *([] if action.done else [("wait_s", WaitSeconds, None)]),
+        ("as_json", AsJson, False),
+    ]
+    signature = Signature(
+        [
+            Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=default)
+            for name, kind, default in parameters
+        ]
+    )
+    vars(command)["__signature__"], command.__doc__ = signature, action.help
+    return command
+
+
+def _parameter(field: Field) -> tuple[str, Any, Any]:
+    """A parameter's name, annotation and default."""
+    kind: Any = {"flag": bool, "count": int}.get(str(field.kind), str)
+    metavar = None if kind is bool else _METAVARS.get(str(field.kind), "TEXT")
+    if isinstance(field.kind, tuple):
+        kind, metavar = Literal[field.kind], None
+    annotation = Annotated[kind, typer.Option(field.option, metavar=metavar, help=field.help)]
+    return (
+        field.name,
+        annotation,
+        Parameter.empty if field.required else False if kind is bool else None,
+    )
+
+
+def _perform(
+    name: str, operation_id: str, as_json: bool, wait_s: float | None = None, **fields: Any
+) -> None:
+    action = ACTIONS[name]
+    with gateway(as_json) as client, progress() as shown:
+        for each in action.fields:
+            if each.kind == "json" and (text := fields[each.name]) is not None:
+                fields[each.name] = read_value(each.option, text, set())
+                if fields[each.name] == text:
+                    raise ValueError(f"{each.option} is not JSON; text needs its double quotes")
+        operation = client.perform(name, operation_id, fields, wait_s=wait_s, on_progress=shown)
+    show(operation, [*filter(None, [action.done]), *outcome(operation)], as_json)

@@ -1,0 +1,92 @@
+"""`Gateway`: everything that one authenticated caller can do or see."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from effectgate import wire
+from effectgate.actions import Action
+from effectgate.config import Config
+from effectgate.engine import access, operator_actions, waiting
+from effectgate.engine.proposals import Proposal as Proposal
+from effectgate.engine.waiting import LONGEST_WAIT_S as LONGEST_WAIT_S
+from effectgate.identity import Principal
+from effectgate.interface import calls, controls, metrics, tasks
+from effectgate.runtime.runtime import Runtime
+from effectgate.views import documents, listing, receipts, report
+from effectgate_journal.commands.admission import Admission as Admission
+from effectgate_journal.commands.operator_actions import LONGEST_APPROVAL_MS as LONGEST_APPROVAL_MS
+from effectgate_journal.model.operation import Operation
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _bound(
+    function: Callable[Concatenate[Runtime, Principal, P], T],
+) -> Callable[Concatenate["Gateway", P], T]:
+    return lambda self, /, *args, **kwargs: function(self._runtime, self.caller, *args, **kwargs)
+
+
+@dataclass(slots=True)
+class Gateway:
+    """Any method may raise `Refused` or `JournalUnavailable`."""
+
+    _runtime: Runtime
+    caller: Principal
+
+    tools = _bound(listing.tools)
+    propose = _bound(calls.propose)
+    dry_run = _bound(calls.dry_run)
+    find = _bound(access.find)
+    wait = _bound(waiting.answer)
+    wait_for_call = _bound(waiting.answer_to_call)
+    operations = _bound(listing.operations)
+    events_of = _bound(listing.events_of)
+    feed = _bound(listing.feed)
+    receipt = _bound(receipts.receipt)
+    refusals_journaled = _bound(access.refusals_journaled)
+    journal_refusal = _bound(access.journal_refusal)
+
+    tasks_page = _bound(listing.tasks)
+    task = _bound(tasks.find)
+    open_task = _bound(tasks.open_task)
+    report_usage = _bound(tasks.report_usage)
+    observe = _bound(tasks.observe)
+    answer_question = _bound(tasks.answer)
+    claim = _bound(tasks.claim)
+    cancel_task = _bound(tasks.cancel)
+
+    halt = _bound(controls.halt)
+    unhalt = _bound(controls.unhalt)
+    halts = _bound(controls.halts)
+    services = _bound(controls.services)
+    apply_limits = _bound(controls.apply_limits)
+    needs = _bound(controls.needs)
+    journal = _bound(controls.journal)
+    release_journal = _bound(controls.release_journal)
+    prune_journal = _bound(controls.prune_journal)
+    report = _bound(report.report)
+    metrics = _bound(metrics.scrape)
+
+    @property
+    def config(self) -> Config:
+        return self._runtime.setup.config
+
+    def now_ms(self) -> int:
+        return self._runtime.now_ms()
+
+    async def is_quarantined(self) -> bool:
+        return await controls.is_quarantined(self._runtime)
+
+    def shown(self, operation: Operation, *, replayed: bool = False) -> wire.Operation:
+        """The operation as this caller may see it."""
+        return documents.operation(self._runtime, operation, self.caller, replayed=replayed)
+
+    async def perform(
+        self, action: Action, operation_id: str, fields: Mapping[str, Any]
+    ) -> Admission:
+        """Carry out an operator action. A compensation answers with the new operation."""
+        handler = getattr(operator_actions, action.handler)
+        result = await handler(self._runtime, self.caller, operation_id, **fields)
+        return result if isinstance(result, Admission) else Admission(result)
