@@ -1,8 +1,7 @@
-"""Durations as people write them (`200ms`, `5 min`, `1h 30m`), kept as whole milliseconds.
+"""Reads and writes durations such as `200ms`, `5 min` and `1h 30m`, as whole milliseconds.
 
-A unit is always required: a bare `5` could mean seconds or milliseconds, and a wrong guess about
-a timeout or a resend window is a safety fault.
-Months and years have no one length, and are refused.
+A unit is required, because a wrong guess about a timeout or a resend window would be unsafe.
+Months and years are refused, because their lengths vary.
 """
 
 import re

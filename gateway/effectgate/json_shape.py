@@ -1,4 +1,4 @@
-"""Keeps JSON cheap: measures a text's depth and values without parsing it, and encodes it small."""
+"""Measures the depth and size of a JSON text, without the cost of parsing it."""
 
 import json
 from itertools import accumulate
@@ -13,7 +13,7 @@ _DEPTH_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
 def count_values(raw: bytes, most: int) -> int:
-    """Items and members, without parsing. It is exact between 100 and `most`."""
+    """Count list items and object members. The count is exact between 100 and `most`."""
     if (at_most := sum(map(raw.count, b",[{"))) <= min(most, _FEW_VALUES):
         return at_most
     text = _unescaped(raw).translate(None, b" \t\r\n")
@@ -28,7 +28,7 @@ def is_deeper_than(raw: bytes, nesting: int) -> bool:
 
 
 def _unescaped(raw: bytes) -> bytes:
-    """Without the quotes that are part of a string."""
+    """Remove escaped quotes, so that each quote that is left starts or ends a string."""
     return raw.replace(b"\\\\", b"").replace(b'\\"', b"")
 
 

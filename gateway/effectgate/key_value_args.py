@@ -1,4 +1,4 @@
-"""Arguments written on a command line as `name=value`, typed by the tool's schema."""
+"""Reads command-line arguments of the form `name=value`, with types from the tool's schema."""
 
 import json
 from collections.abc import Sequence
@@ -18,23 +18,23 @@ _JSON_TYPES = {
 
 
 class InvalidPair(EffectgateError, ValueError):
-    """Its text names the argument, and never quotes the value."""
+    """An argument is badly written. The message names it, and never quotes its value."""
 
 
 def read_pairs(pairs: Sequence[str], schema: Any = None) -> dict[str, Any]:
-    """A value is JSON if it reads as JSON, unless the schema wants text and not that."""
+    """Read each value as JSON if it parses, unless the schema wants a string there instead."""
     values: dict[str, Any] = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
         if not name or not equals or name in values:
-            raise InvalidPair(f"write each value once, as name=value; `{name}` is not")
+            raise InvalidPair(f"`{name}` must be given only once, in the form name=value")
         wanted = [_part(each, "properties", name) for each in _branches([schema], schema)]
         values[name] = _quoted(read_value(name, text, _types(wanted, schema)), wanted, schema)
     return values
 
 
 def _quoted(value: Any, schemas: list[Any], root: Any) -> Any:
-    """An integer that JSON would round goes as its digits, where the schema takes a string."""
+    """Turn integers that JSON would round into strings, wherever the schema allows a string."""
     if not any(schemas):
         return value
     branches = _branches(schemas, root)
@@ -54,7 +54,7 @@ def _member(schema: dict[str, Any], key: str) -> Any:
 
 
 def read_value(name: str, text: str, types: set[str]) -> Any:
-    """`types` are the JSON types that the value may have, as far as they are known."""
+    """Read one value. `types` are the JSON types that it may have, if they are known."""
 
     def once_each(members: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(dict(members)) < len(members):
@@ -87,7 +87,7 @@ def _types(schemas: list[Any], root: Any) -> set[str]:
 
 
 def _branches(schemas: list[Any], root: Any) -> list[dict[str, Any]]:
-    """These schemas, and all that they refer to or choose among."""
+    """Return these schemas, and all those reached through `$ref`, `anyOf`, `oneOf` or `allOf`."""
     found: dict[int, dict[str, Any]] = {}
     left = list(schemas)
     while left:

@@ -1,4 +1,4 @@
-"""Anyone's text, made fit for a terminal or a one-line message."""
+"""Makes untrusted text safe to print in a terminal or a one-line message."""
 
 import re
 
@@ -10,7 +10,7 @@ _BLANK = re.compile(
 
 
 def printable(text: str) -> str:
-    """Keep text on one line and harmless to a terminal, and spell out what would not be seen."""
+    """Replace line breaks, control characters and invisible characters with their escapes."""
     if not text.isprintable():
         text = "".join(char if char.isprintable() else _spelled(char) for char in text)
     return _BLANK.sub(lambda found: _spelled(found[0]), text)

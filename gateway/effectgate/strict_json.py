@@ -1,7 +1,8 @@
-"""Reading a caller's JSON strictly: anything that two parsers could read differently is refused."""
+"""Parses a caller's JSON strictly, refusing anything that two parsers could read differently."""
 
 import json
 import math
+from collections import Counter
 from decimal import Decimal
 from typing import Any, NoReturn
 
@@ -21,7 +22,7 @@ def check_nesting(raw: bytes, nesting: int) -> None:
 
 
 def parse_json(raw: bytes, nesting: int) -> Any:
-    """Raises `Refused`, naming the fault."""
+    """Parse a request body. Raises `Refused`, with a message that names the mistake."""
     check_nesting(raw, nesting)
     try:
         value = _decode(raw.decode("utf-8-sig"))
@@ -40,19 +41,16 @@ def parse_json(raw: bytes, nesting: int) -> Any:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     if len(value) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise malformed(f"an object has the duplicate key {key[:80]!a}")
-            seen.add(key)
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise malformed(f"an object has the duplicate key {key[:80]!a}")
     return value
 
 
 def _integer(digits: str) -> int:
     if len(digits) > 17 or abs(number := int(digits)) > _LARGEST_INTEGER:
         raise malformed(
-            "an integer is beyond ±(2^53-1); send it as a string, its digits in quotes, "
-            "which the tool's schema must allow"
+            "an integer is beyond ±(2^53-1); send it as a string, with its digits in quotes. "
+            "The tool's schema must allow a string there"
         )
     return number
 
@@ -61,7 +59,7 @@ def _fraction(digits: str) -> float:
     number = float(digits)
     if not math.isfinite(number):
         raise malformed("a number is too large to be represented")
-    # Out here every number is an integer, however it is written, and 1e30 is one that survives.
+    # A number this large is accepted only if a float prints it back unchanged, as it does 1e30.
     if abs(number) > _LARGEST_INTEGER and Decimal(digits) != Decimal(repr(number)):
         raise malformed("a number beyond ±(2^53-1) would be rounded; send it as a string")
     return number
@@ -77,9 +75,9 @@ _decode = json.JSONDecoder(
 
 
 def checked_key(key: str, longest: int) -> str:
-    """An idempotency key, through any door. Raises `Refused`."""
+    """Check an idempotency key's length and characters. Raises `Refused`."""
     if not 0 < len(key) <= longest:
-        raise malformed(f"an idempotency key has from 1 to {longest} characters")
+        raise malformed(f"an idempotency key must have from 1 to {longest} characters")
     if not key.isprintable():
-        raise malformed("an idempotency key holds only printable characters")
+        raise malformed("an idempotency key may contain only printable characters")
     return key

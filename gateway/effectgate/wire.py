@@ -80,7 +80,7 @@ class Step(_Documented):
     name: str
     status: Literal["pending", "in_flight", "unknown", "applied"]
     applied_by: Literal["reply", "lookup", "operator"] | None
-    """Whose word it is that the step applied."""
+    """Who reported that the step was applied."""
     last_lookup: Lookup | None
 
 
@@ -106,7 +106,7 @@ class Approval(_Documented):
 
 
 class Handoff(_Documented):
-    """Automation has given up, and this is what a person needs to go on."""
+    """The gateway has stopped, and an operator must decide. This is what they need to know."""
 
     reason: Reason
     at: str
@@ -129,7 +129,7 @@ class Operation(_Documented):
     replayed: bool
     """This request was recognised as an earlier one, and started nothing new."""
     summary: str
-    """What is confirmed and what is not, in words fit for a model to repeat."""
+    """What is confirmed and what is not, in words that a model can repeat to its user."""
     reasons: list[Reason]
     tenant: str
     subject: str
@@ -140,8 +140,7 @@ class Operation(_Documented):
     manifest: Manifest
     manifest_digest: str
     result: Any
-    """The last step's result, once it has applied. It is the target's word, not a verification."""
-
+    """The last step's result, as the target reported it. A result is not a verification."""
     result_omitted: bool
     """A large answer to a read was not kept, so `result` is null here."""
     masked: bool
@@ -155,7 +154,7 @@ class Operation(_Documented):
     handoff: Handoff | None
     holds: list[Literal["slot", "resource"]]
     cost: float | None
-    """Null where it would give a redacted argument away."""
+    """Null if it would reveal a redacted argument."""
     task_id: str | None
     repeat_of: str | None
     repeated_by: str | None
@@ -185,7 +184,7 @@ class Event(_Documented):
 class Page(_Documented, Generic[T]):
     items: list[T]
     next_cursor: str | None
-    """Pass it as `cursor` to go on. Null at the end, except in the event feed, which has none."""
+    """The `cursor` for the next page. Null after the last page, except in the event feed."""
 
 
 class Decision(_Documented):
@@ -216,7 +215,7 @@ class Seat(_Documented):
 
 
 class Halt(_Documented):
-    """Each of tenant, service, tool and subject that is set narrows what it stops."""
+    """A halt stops operations that match all of its tenant, service, tool and subject, if set."""
 
     id: str
     reason: str
@@ -232,7 +231,7 @@ class NewHalt(Halt):
     in_flight: list[Seat]
     """Attempts committed before the halt. They may still reach their targets."""
     warnings: list[str]
-    """Names in the halt that this gateway does not know. It is in force all the same."""
+    """Names in the halt that this gateway does not know. The halt still applies."""
 
 
 class Window(_Documented):
@@ -251,7 +250,7 @@ class RetryBudget(_Documented):
 
 
 class Service(_Documented):
-    """Limits in force. Figures of use span tenants, so are null unless the caller's is "*"."""
+    """A service's limits. Usage covers all tenants, so only a caller of tenant "*" sees it."""
 
     name: str
     version: int
@@ -262,11 +261,11 @@ class Service(_Documented):
     limits: list[Window]
     retry_budgets: list[RetryBudget]
     differs_from_file: bool
-    """These are not the limits in this gateway's configuration."""
+    """The limits in force differ from those in this gateway's configuration."""
     holding: list[Seat]
-    """The oldest hundred that hold a slot or a resource, of those the caller may see."""
+    """The oldest 100 operations that hold a slot or a resource, among those the caller may see."""
     waiting: list[Seat]
-    """Likewise, those queued for one, next in line first."""
+    """Likewise for the operations that wait for one, with the next in line first."""
 
 
 class LimitsApplied(_Documented):
@@ -285,7 +284,7 @@ class Tool(_Documented):
 
 
 class Budget(_Documented):
-    """Null is no limit."""
+    """A task's limits. Null means no limit."""
 
     operations: int | None
     attempts: int | None
@@ -299,7 +298,7 @@ class Used(_Documented):
     operations: int
     attempts: int
     cost: float | None
-    """Null where it could give a redacted argument away."""
+    """Null if it could reveal a redacted argument."""
     tokens: int
     spend: float
 
@@ -310,7 +309,7 @@ class Observation(_Documented):
     observed_at: str
     recorded_at: str
     by: str
-    """Who passed it on. The source is their word."""
+    """Who reported it. The gateway does not check the source that they name."""
     statement: str
     supports: list[str]
     contradicts: list[str]
@@ -321,12 +320,12 @@ class Observation(_Documented):
 
 class NewObservation(Observation):
     duplicate: bool
-    """It was known already, and changed nothing."""
+    """The observation was already recorded, so nothing changed."""
     evidence_revision: int
 
 
 class Evidence(_Documented):
-    """How many independent sources stand for and against one thing."""
+    """How many independent sources support and contradict one thing."""
 
     about: str
     supporting: int
@@ -350,7 +349,7 @@ class Claim(_Documented):
     confirmed: list[str]
     unconfirmed: list[str]
     open_questions: list[str]
-    """Only a person's answer settles one. They do not stand against a claim."""
+    """Questions that no person has answered yet. They do not count against a claim."""
     probes: list[Probe]
     statement: str | None
     by: str
@@ -367,13 +366,13 @@ class Task(_Documented):
     id: str
     state: Literal["open", "accepted", "exhausted", "cancelled"]
     accepted: bool
-    """Its latest claim is supported, and its evidence has not moved since."""
+    """Its latest claim is supported, and its evidence has not changed since."""
     summary: str
     tenant: str
     subject: str
     """Who opened it."""
     agents: list[str] | None
-    """Who may work on it. Null is any agent of its tenant."""
+    """Who may work on it. Null means any agent of its tenant."""
     kind: str
     objective: str | None
     input: dict[str, Any]
@@ -384,7 +383,7 @@ class Task(_Documented):
     evidence: list[Evidence]
     questions: list[Question]
     claim: Claim | None
-    """The latest."""
+    """The latest claim."""
     handoff: TaskHandoff | None
     created_at: str
     updated_at: str
@@ -401,7 +400,7 @@ class Quarantine(_Documented):
     evidence: str | None
     caution_until: str | None
     only_lost_key: bool
-    """The data key was lost, and no event is known to be. Earlier calls may go unrecognised."""
+    """The data key was lost, but no event is known to be missing. Duplicates may go unnoticed."""
 
 
 class Health(_Documented):
@@ -412,7 +411,7 @@ class Health(_Documented):
 class Journal(_Documented):
     quarantined: bool
     quarantine: Quarantine | None
-    """The latest, even once it is released."""
+    """The latest quarantine, even if it has been released."""
     public_key: str | None
     """PEM. It checks this gateway's checkpoints and receipts."""
 
@@ -428,18 +427,18 @@ class Receipt(_Documented):
     receipt: dict[str, Any]
     """The manifest, decisions, approvals, attempts with their executors, probes and events."""
     public_key: str
-    """Base64. It says who signed, and is no reason to trust them."""
+    """Base64. It identifies the signer, so compare it with a key that you already trust."""
     signature: str
     """Base64 Ed25519, over `effectgate receipt`, a newline, and the receipt in RFC 8785 form."""
 
 
 class Completion(_Documented):
     registered: int
-    """Every mutation admitted, however it went."""
+    """Every admitted mutation, whatever its outcome."""
     verified: int
     rate: float | None
     handed_off: int
-    """Those that a person was needed for, at any time."""
+    """Those that were handed to an operator at any time."""
     by_state: dict[str, int]
 
 
@@ -458,7 +457,7 @@ class IntakeFailures(_Documented):
 
 
 class Spread(_Documented):
-    """Seconds. Null when there are none."""
+    """A distribution of durations in seconds. The figures are null if the count is zero."""
 
     count: int
     p50_s: float | None
@@ -478,7 +477,7 @@ class Costs(_Documented):
     """Each figure per outcome is null when there is no such outcome."""
 
     total: float | None
-    """Of all that had, or may have had, an effect. Null if it could give a redaction away."""
+    """The cost of all that may have had an effect. Null if it could reveal a redacted argument."""
     per_verified: float | None
     tokens: int
     tokens_per_accepted_task: float | None
@@ -487,7 +486,7 @@ class Costs(_Documented):
 
 
 class Report(_Documented):
-    """Measures of the work that began in a period, as it stands now. None is blended."""
+    """Separate measures of the work that began in a period, as it stands now."""
 
     since: str
     until: str
@@ -497,7 +496,7 @@ class Report(_Documented):
     tasks: TaskCompletion
     intake_failures: IntakeFailures
     unresolved_age: Spread
-    """Of every mutation that is unsettled now, whenever it began."""
+    """The age of every mutation that is unsettled now, whenever it began."""
     evidence: EvidenceCompleteness
     time_to_verdict: Spread
     time_to_verdict_without_approval_waits: Spread
@@ -515,12 +514,9 @@ class Problem(_Documented):
     operation_id: NotRequired[str]
     """The operation that the request conflicts with or concerns."""
     refusal_id: NotRequired[str]
-    """What the journal recorded this refusal under."""
-
+    """The id under which the journal recorded this refusal."""
     summary: NotRequired[str]
-    """With `possible_duplicate`: that of the earlier operation, as is `result`."""
-
+    """With `possible_duplicate`: the earlier operation's summary. `result` is its result."""
     result: NotRequired[Any]
-
     resource_changed: NotRequired[bool]
     """With `possible_duplicate`: true if a later call may have changed the same resource."""

@@ -24,7 +24,7 @@ from effectgate.config.plans.plan import revision_of
 from effectgate.runtime import open_journal
 from effectgate.runtime.state_folder import StateFolder
 from effectgate.strict_json import parse_json
-from effectgate.views import documents
+from effectgate.views import event_documents
 from effectgate_journal import backups, migrations
 from effectgate_journal.audit import database as audit
 from effectgate_journal.audit import exports
@@ -273,7 +273,7 @@ def export(config: Config, out: BinaryIO, progress: Progress) -> None:
         if (mark := strictest(marks, source)) and audit.contradicts(mark, source):
             raise CannotOpen(f"the journal lacks event {mark.seq}, which its witness saw")
         progress.begin("Exporting", queries.event_count(source))
-        redact = partial(documents.exported, config)
+        redact = partial(event_documents.exported, config)
         for line in exports.lines(source, signer, trusted, redact):
             out.write(line)
             progress.advance()

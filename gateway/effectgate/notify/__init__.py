@@ -1,4 +1,4 @@
-"""Telling people when they are needed: webhooks, delivered from the journal at least once."""
+"""Webhooks that say when a person is needed. Each is delivered from the journal at least once."""
 
 from effectgate.notify.notifier import Notifier, notifying
 

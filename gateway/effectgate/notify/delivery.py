@@ -1,4 +1,4 @@
-"""Delivering to one receiver. A courier remembers nothing: the journal says what is still owed."""
+"""The delivery worker of one receiver. It keeps no state, since the journal lists what is due."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ _HOLD_MS = int(webhook.TIMEOUT_S * 1000) + 10_000
 _FIRST_PAUSE_MS = 1000
 _LONGEST_PAUSE_MS = 300_000
 _MOST_EVENTS_REREAD = 1000
-"""Past this many of no interest, moving the cursor costs less than scanning them again."""
+"""After this many irrelevant events, moving the cursor costs less than reading them again."""
 
 
 class DeliveryWorker:
@@ -33,7 +33,7 @@ class DeliveryWorker:
             NOTIFICATIONS.labels(name, result)  # an alert can only see a rise from a zero
 
     async def run(self) -> None:
-        """Until the receiver is gone from the configuration."""
+        """Deliver notifications until the receiver is removed from the configuration."""
         subscribed = False
         while receiver := self._runtime.setup.config.notify.get(self._name):
             self.news.clear()
@@ -46,13 +46,13 @@ class DeliveryWorker:
             except JournalUnavailable:
                 subscribed = False  # it may come back as an older copy
             except Exception:
-                log.exception("a fault in notifying %s", self._name)
+                log.exception("unexpected error while notifying %s", self._name)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_S):
                     await self.news.wait()
 
     async def _round(self, receiver: Receiver) -> bool:
-        """Deliver one notification, if one is due and no other replica is at it."""
+        """Deliver one notification, if one is due and no other replica is delivering it."""
         runtime, replica = self._runtime, self._runtime.lease.replica
         unread = await runtime.journal.read.unread(self._name, messages.EVENT_TYPES)
         if unread is None:
@@ -78,7 +78,7 @@ class DeliveryWorker:
         return True
 
     async def _deliver(self, receiver: Receiver, pending: outbox.Pending) -> int | None:
-        """How soon to try again, if at all."""
+        """Try one delivery. Return the milliseconds until the next try, if there is one."""
         runtime, config = self._runtime, self._runtime.setup.config
         found = await runtime.journal.read.feed(None, pending.seq - 1, 1)
         if not found or found[0][0].seq != pending.seq:
@@ -89,9 +89,9 @@ class DeliveryWorker:
         try:
             message = messages.compose(config, receiver, *found[0])
             failure = await webhook.post(receiver, config.folder, message, runtime.now_ms())
-        except Exception:  # it must count as a try, or it would stay first in line for good
-            log.exception("a fault in notifying %s", self._name)
-            failure = webhook.Failure("a fault in the gateway")
+        except Exception:  # it must count as a try, or it would stay first in line forever
+            log.exception("unexpected error while notifying %s", self._name)
+            failure = webhook.Failure("an internal error in the gateway")
         if failure is None:
             NOTIFICATIONS.labels(self._name, "delivered").inc()
             return None

@@ -1,4 +1,4 @@
-"""Which events call for a person, and what is said of each. Arguments are never part of it."""
+"""Chooses the events that need a person, and writes their messages. These never hold arguments."""
 
 import html
 import json
@@ -11,7 +11,7 @@ from effectgate.config import Config
 from effectgate.config.schema.notify import Receiver, Topic
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.printable import printable
-from effectgate.views import documents, timeline
+from effectgate.views import documents, event_documents, timeline
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation
 
@@ -33,7 +33,7 @@ _HEADLINES: dict[Topic, str] = {
     "quarantine": "Journal quarantined",
 }
 _LONGEST_TEXT = 2000
-_CROWDS = re.compile(r"@(?=all|channel|everyone|here)", re.IGNORECASE)
+_GROUP_MENTIONS = re.compile(r"@(?=all|channel|everyone|here)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +58,7 @@ def _needs_review(event: events.Event) -> bool:
 def compose(
     config: Config, receiver: Receiver, stored: events.StoredEvent, operation: Operation | None
 ) -> Message:
-    entry = documents.event(config, stored, operation, oversees=False)
+    entry = event_documents.event(config, stored, operation, oversees=False)
     if entry["type"] == "halted" and entry["tenant"] is None and receiver.tenant != EVERY_TENANT:
         entry["data"]["halt"]["reason"] = documents.FLEET_HALT
     topic = _TOPICS.get(entry["type"], "approval_needed")
@@ -76,7 +76,7 @@ def compose(
         about = {"deployment": config.deployment, "text": text, "url": link}
         names = {key: operation and getattr(operation, key) for key in ("tool", "service")}
         body = {"type": topic, "timestamp": entry["at"], "data": {**about, **names, "event": entry}}
-    # A number could be used again after a restore. The hash covers the whole history before it.
+    # The id uses the event's hash, because a sequence number can be used again after a restore.
     return Message(f"evt_{stored.hash[-32:]}", json.dumps(body))
 
 
@@ -89,11 +89,13 @@ def _about(event: wire.Event, operation: Operation | None) -> str:
 
 
 def _for_slack(text: str, link: str | None) -> dict[str, Any]:
-    """Someone's words become no link, mention or emphasis.
+    """Format a message for Slack, so that quoted text cannot become a link, mention or emphasis.
 
     Slack shows `blocks`. Services that imitate it may read only `text`, and ping on a bare @here.
     """
-    said = _CROWDS.sub("@\N{ZERO WIDTH SPACE}", html.escape(text, quote=False))[:_LONGEST_TEXT]
+    said = _GROUP_MENTIONS.sub("@\N{ZERO WIDTH SPACE}", html.escape(text, quote=False))[
+        :_LONGEST_TEXT
+    ]
     parts: list[dict[str, Any]] = [{"type": "plain_text", "text": said, "emoji": False}]
     if link:
         parts.append({"type": "mrkdwn", "text": f"<{link}|Open>"})

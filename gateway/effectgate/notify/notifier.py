@@ -1,4 +1,4 @@
-"""Keeping a courier at work for each receiver in the configuration."""
+"""Runs one delivery worker for each receiver in the configuration."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -20,7 +20,7 @@ class Notifier:
         self._workers: dict[str, tuple[DeliveryWorker, asyncio.Task[None]]] = {}
 
     def follow(self, config: Config) -> None:
-        """Call it with each configuration that comes into force."""
+        """Start workers for any new receivers. Call it whenever the configuration is loaded."""
         self._workers = {name: each for name, each in self._workers.items() if not each[1].done()}
         for name in config.notify.keys() - self._workers.keys():
             worker = DeliveryWorker(self._runtime, name)
@@ -33,7 +33,7 @@ class Notifier:
 
     async def close(self) -> None:
         tasks = {task for _, task in self._workers.values()}
-        while tasks:  # a library can lose a cancellation, and a courier never ends by itself
+        while tasks:  # a library can lose a cancellation, and a worker never ends by itself
             for task in tasks:
                 task.cancel()
             _, tasks = await asyncio.wait(tasks, timeout=_CANCEL_AGAIN_S)

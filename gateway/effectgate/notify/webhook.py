@@ -1,4 +1,4 @@
-"""One try at posting a message, signed as Standard Webhooks specifies."""
+"""Posts one message to a receiver, signed as the Standard Webhooks specification describes."""
 
 import hmac
 from base64 import b64encode

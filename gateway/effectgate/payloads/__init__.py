@@ -1,0 +1,1 @@
+"""A call's data: its manifest and digests, and the masking of the secrets in it."""

@@ -1,6 +1,6 @@
-"""From a caller's arguments to the draft of an operation: its manifest, digests and keys.
+"""Builds a draft operation from a caller's arguments: its manifest, digests and keys.
 
-Ids, step keys and digests are stored and sent to targets, so these formulas never change.
+Ids, step keys and digests are stored and sent to targets, so their formulas must never change.
 """
 
 import json
@@ -28,7 +28,7 @@ LARGEST_INTEGER = 2**53 - 1
 
 
 def _number(digits: str) -> int | float:
-    # RFC 8785 writes the float 1e16 as digits, and no integer that large is ever let in.
+    # RFC 8785 writes the float 1e16 as digits, and no integer that large is ever admitted.
     number = int(digits)
     return number if abs(number) <= LARGEST_INTEGER else float(number)
 
@@ -37,13 +37,13 @@ _read_canonical = json.JSONDecoder(parse_int=_number).decode
 
 
 def manifest_of(operation: Operation) -> ManifestFacts:
-    """As it is stored, which may be with keyed digests in place of redacted arguments."""
+    """Return the stored manifest, in which keyed digests may replace redacted arguments."""
     manifest: ManifestFacts = _read_canonical(operation.manifest)
     return manifest
 
 
 def arguments_of(operation: Operation, key: DataKey | None) -> Json:
-    """As the caller gave them. Raises `Undecryptable`."""
+    """Return the arguments as the caller gave them. Raises `Undecryptable`."""
     if operation.encrypted_arguments:
         return _read_canonical(_decrypted(operation.encrypted_arguments, key))
     if operation.ordered_arguments:
@@ -52,7 +52,7 @@ def arguments_of(operation: Operation, key: DataKey | None) -> Json:
 
 
 def true_manifest(operation: Operation, key: DataKey | None) -> ManifestFacts:
-    """What is judged. Raises `Undecryptable`."""
+    """Return the unmasked manifest, which the policy judges. Raises `Undecryptable`."""
     manifest = manifest_of(operation)
     if operation.encrypted_arguments:
         encrypted = operation.encrypted_resource
@@ -63,12 +63,12 @@ def true_manifest(operation: Operation, key: DataKey | None) -> ManifestFacts:
 
 def _decrypted(encrypted: str, key: DataKey | None) -> Json:
     if key is None:
-        raise Undecryptable("it needs the data key")
+        raise Undecryptable("the value is encrypted, and needs the data key")
     return key.decrypt(encrypted)
 
 
 class TrueValues:
-    """Recovers what targets said from the journal, and notes where only a mask is left of it."""
+    """Decrypts stored replies, and notes the places where only a masked value is left."""
 
     def __init__(self, key: DataKey | None) -> None:
         self._key = key
@@ -83,7 +83,7 @@ class TrueValues:
         return shown
 
     def scope(self, variables: Scope) -> Scope:
-        """In it, an expression fails if it reads one of those masks."""
+        """Return a scope in which an expression fails if it reads one of those places."""
         return {**variables, MASKED: self._masked} if self._masked else variables
 
 
@@ -99,8 +99,9 @@ def digest_of(manifest: Json) -> str:
     return _digest(rfc8785.dumps(manifest))
 
 
-def with_manifest(draft: Operation, manifest: bytes) -> Operation:
-    return replace(draft, manifest=manifest.decode(), manifest_digest=_digest(manifest))
+def with_manifest(draft: Operation, manifest: Json) -> Operation:
+    canonical = rfc8785.dumps(manifest)
+    return replace(draft, manifest=canonical.decode(), manifest_digest=_digest(canonical))
 
 
 def _digest(manifest: bytes) -> str:
@@ -135,19 +136,22 @@ def draft_operation(
     *,
     for_admission: bool = False,
 ) -> Operation:
-    """Raises `InvalidArguments`. `for_admission` leaves out what building the request checks."""
+    """Check the arguments and build an operation from them. Raises `InvalidArguments`.
+
+    `for_admission` skips the checks that building the first request will make anyway.
+    """
     try:
         canonical = rfc8785.dumps(arguments)
     except rfc8785.CanonicalizationError:
-        raise InvalidArguments("the arguments hold a value that JSON cannot carry") from None
+        raise InvalidArguments("the arguments contain a value that is not valid JSON") from None
     # From here on only the canonical values are used, so what is checked is what will run.
     in_canonical_order = _read_canonical(canonical.decode())
     arguments = _in_order_of(arguments, in_canonical_order)
     ordered = encode(arguments)
     tool.check_arguments(arguments)
     plan = tool.plan
-    facts = {"id": operation_id, "tenant": tenant, "subject": proposer.subject}
-    binding = plan.bind({"args": arguments, "operation": facts}, but_first=for_admission)
+    about = {"id": operation_id, "tenant": tenant, "subject": proposer.subject}
+    binding = plan.bind({"args": arguments, "operation": about}, but_first=for_admission)
     evidence_revision = task.evidence_revision if task else None
     rest = {
         "evidence_revision": evidence_revision,
@@ -197,22 +201,19 @@ def draft_operation(
 
 
 def keyed_id(deployment: str, draft: Operation, key: str) -> str:
-    """The same request gets the same id, and so the same step keys, even from an empty journal."""
+    """Give the same request the same id, and so the same step keys, even in an empty journal."""
     parts = (deployment, draft.tenant, draft.proposer.subject, key, draft.call_digest)
     return f"op_{sha256(encode(parts)).hexdigest()[:32]}"
 
 
 @lru_cache(maxsize=1024)
 def step_key(operation_id: str, step: str) -> str:
-    """Shaped as a UUID, which is what some targets insist on."""
+    """Return the step's idempotency key. It is a UUID, because some targets require one."""
     return str(uuid.UUID(bytes=sha256(encode((operation_id, step))).digest()[:16], version=4))
 
 
 def scope_of(operation: Operation, key: DataKey | None) -> Scope:
-    """What its templates and expressions see, as of its open step. They never see a mask.
-
-    Raises `Undecryptable`.
-    """
+    """Return the unmasked variables of the open step's expressions. Raises `Undecryptable`."""
     step, true = operation.open_step or operation.steps[-1], TrueValues(key)
     variables = {
         "args": arguments_of(operation, key),

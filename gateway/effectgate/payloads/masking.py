@@ -1,4 +1,4 @@
-"""Removing known values from text and JSON: credentials a target echoes, and redacted arguments."""
+"""Replaces known secrets in text and JSON: redacted arguments, and credentials a target echoes."""
 
 import json
 import re
@@ -14,16 +14,16 @@ REDACTED = "[redacted]"
 
 _MARKUP_ESCAPES = {ord(mark): f"\\u{ord(mark):04x}" for mark in "<>&"}
 _DISTINCTIVE = 8
-"""This much of a value is recognised where an excerpt has cut the rest off."""
+"""An excerpt that ends in this many characters of a value is masked too."""
 
 _UNLIKELY = 6
-"""From this length a value is taken out wherever it stands."""
+"""A value of at least this length is masked wherever it appears."""
 
 _SHORTEST_INSIDE_A_WORD = 3
-"""Masking a shorter value inside other words would spoil them, and so give it away."""
+"""Masking a shorter value inside other words would garble them, and so reveal it."""
 
 _GENERATED = r"[A-Za-z0-9+/]{64,}|(?<![0-9a-f])(?:[0-9a-f]{40}|[0-9a-f]{32})(?![0-9a-f])"
-"""Ids, digests and base64, in which a short value turns up by chance."""
+"""Ids, digests and base64, in which a short value can appear by chance."""
 
 _WORD_START = r"(?:(?<![^\W_])|(?<=\\[bfnrt])|(?<=\\u[0-9a-fA-F]{4})|(?<=%[0-9a-fA-F]{2}))"
 _SEPARATOR = "[-+(). \xa0]"
@@ -33,6 +33,8 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/]{4,}={0,2}")
 
 
 class Masker:
+    """Call it on a JSON value to mask its secrets, even if they are escaped or in base64."""
+
     def __init__(self, values: Iterable[str]) -> None:
         self._values = frozenset(values)
         spellings = {each for value in self._values if value for each in _spellings(value)}
@@ -94,7 +96,7 @@ class Masker:
 
 
 def _in_any_groups(values: Iterable[str]) -> re.Pattern[str] | None:
-    """Card, account and phone numbers come back with other spaces and hyphens than they had."""
+    """Match card, account and phone numbers however spaces and hyphens group their digits."""
     bare = (re.sub(_SEPARATOR, "", each) for each in values if len(each) <= _LONGEST_GROUPED)
     numbers = sorted(filter(_GROUPED.fullmatch, bare), key=lambda each: (-len(each), each))
     patterns = (f"{_SEPARATOR}{{0,2}}".join(each) for each in numbers[:_MOST_GROUPED])
@@ -116,13 +118,13 @@ def _without_short(text: str, spelling: str) -> str:
 
 
 def _traces_in_base64(raw: bytes) -> Iterator[str]:
-    """The characters that these bytes alone decide, at each offset in a group of three."""
+    """Yield the base64 characters that these bytes alone decide, at each of the three offsets."""
     for shift, first in enumerate((0, 2, 3)):
         yield b64encode(bytes(shift) + raw).decode()[first : (shift + len(raw)) * 8 // 6]
 
 
 def _encodes(run: str, values: Iterable[bytes]) -> bool:
-    """The run may begin with other text, and may have been cut off."""
+    """Whether a run of base64 contains a value. It may begin with other text, or be cut off."""
     parts = (run.rstrip("=")[start:] for start in range(4))
     decoded = [b64decode(each + "A" * (-len(each) % 4)) for each in parts]
     return any(value in each for value in values for each in decoded)
@@ -151,14 +153,14 @@ def _spellings(value: str) -> set[str]:
 
 
 def _in_json(text: str) -> set[str]:
-    """As most encoders write it, as PHP does, and as Go does."""
+    """Return a text's JSON spellings: that of most encoders, that of PHP and that of Go."""
     escaped, plain = (json.dumps(text, ensure_ascii=each)[1:-1] for each in (True, False))
     slashes_escaped = (each.replace("/", "\\/") for each in (escaped, plain))
     return {escaped, plain, *slashes_escaped, plain.translate(_MARKUP_ESCAPES)}
 
 
 def _without_cut_off(text: str, spelling: str) -> str:
-    """An excerpt may end in the middle of a value."""
+    """Mask the start of a value, if the text ends in the middle of it."""
     start = text.find(spelling[:_DISTINCTIVE], max(len(text) - len(spelling), 0))
     while start >= 0 and not spelling.startswith(text[start:]):
         start = text.find(spelling[:_DISTINCTIVE], start + 1)
@@ -170,11 +172,11 @@ def _is_number(value: Json) -> bool:
 
 
 def redacted(arguments: Json, paths: Iterable[str], mask: str = REDACTED) -> tuple[Json, Masker]:
-    """The arguments without what the paths name, and a masker for echoes of that elsewhere."""
+    """Mask the arguments at these paths. Also return a masker for the same values elsewhere."""
     hidden: list[Json] = []
     for path in paths:
         arguments = _without(arguments, path.split("."), hidden, mask)
-    return arguments, Masker(text for text in _leaves(hidden) if text != mask)
+    return arguments, _masker_of(hidden, mask)
 
 
 def redacted_anywhere(value: Json, paths: Iterable[str]) -> tuple[Json, Masker]:
@@ -192,16 +194,14 @@ def redacted_anywhere(value: Json, paths: Iterable[str]) -> tuple[Json, Masker]:
         return {key: without(item) for key, item in part.items()}
 
     shown = without(value) if steps else value
-    return shown, Masker(text for text in _leaves(hidden) if text != REDACTED)
+    return shown, _masker_of(hidden, REDACTED)
 
 
-def paths_to_hidden(value: Json, hide: Masker, path: tuple[str, ...] = ()) -> Iterator[str]:
-    """The paths that would redact every part of a value in which the masker finds something."""
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from paths_to_hidden(item, hide, (*path, "*" if "." in str(key) else str(key)))
-    elif hide(value) != value:
-        yield ".".join(path)
+def paths_to_hidden(value: Json, hide: Masker) -> Iterator[str]:
+    """Yield a `redact` path for each part of a value in which the masker finds something."""
+    for path, leaf in _leaves(value):
+        if hide(leaf) != leaf:
+            yield ".".join("*" if "." in key else key for key in path)
 
 
 def _without(value: Json, path: list[str], hidden: list[Json], mask: str) -> Json:
@@ -222,9 +222,14 @@ def _without(value: Json, path: list[str], hidden: list[Json], mask: str) -> Jso
     return value
 
 
-def _leaves(value: Json) -> Iterator[str]:
+def _leaves(value: Json, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Json]]:
     if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif isinstance(value, str) or _is_number(value):
-        yield str(value)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(item, (*path, str(key)))
+    else:
+        yield path, value
+
+
+def _masker_of(hidden: list[Json], mask: str) -> Masker:
+    found = (str(each) for _, each in _leaves(hidden) if isinstance(each, str) or _is_number(each))
+    return Masker(text for text in found if text != mask)

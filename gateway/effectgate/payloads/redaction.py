@@ -1,19 +1,18 @@
-"""Keeping redacted arguments and echoed credentials out of what is stored and shown.
+"""Keeps redacted arguments and echoed credentials out of what is stored and shown.
 
-Masking never changes what is sent or judged. The journal holds the masked form of everything, so
-that it can be shown, copied and exported as it is. Beside that it holds, encrypted under the data
-key, the true values that are still needed: the arguments, pre-reads and steps' results. Digests
-of redacted values are keyed, so they cannot confirm a guess.
+Masking never changes what is sent or judged. The journal stores everything in masked form, so it
+is safe to show, copy and export. The true values that are still needed (arguments, pre-reads and
+the results of steps) are stored encrypted under the data key. Digests of redacted values are
+keyed, so nobody can use them to confirm a guess.
 
-Views mask once more, since a tool may have gained a `redact` path after an operation was stored.
+The views mask again, because a tool may gain a `redact` path after an operation was stored.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass
 from typing import Any, cast
 from urllib.parse import unquote
 
-import rfc8785
 from msgspec import convert, to_builtins
 from msgspec.json import encode
 from msgspec.structs import replace
@@ -29,12 +28,12 @@ from effectgate_journal.model.operation import Json, Lookup, Operation
 
 NOTHING_HIDDEN = Masker(())
 NO_ARGUMENT = "(none)"
-"""A `redact` path for an operation that has secrets to keep, though its arguments hold none."""
+"""A `redact` path for an operation that must mask some values, though none is an argument."""
 OVERSEERS = frozenset({"approver", "operator", "auditor"})
 """The roles that see other subjects' operations."""
 
-# In an event, the keys under which a target's, a policy's or a person's words can stand.
-FREE_TEXT = frozenset(
+# The fields of an event that can hold text written by a target, a policy or a person.
+_FREE_TEXT = frozenset(
     {"record", "result", "observed", "responses", "detail", "message", "evidence", "comment"}
 )
 
@@ -47,9 +46,9 @@ def redacted_paths(config: Config | None, op: Operation) -> tuple[str, ...]:
 def redaction(
     config: Config | None, op: Operation, key: DataKey | None = None, also: Collection[str] = ()
 ) -> tuple[wire.Manifest, Masker]:
-    """The manifest as it may be shown, and what hides its secrets in any other text.
+    """Return the manifest with its secrets masked, and a masker for them in any other text.
 
-    Text that is not stored yet needs the `key`, and may then raise `Undecryptable`.
+    Pass `key` to mask text that has not been stored yet. It may then raise `Undecryptable`.
     """
     manifest = cast(wire.Manifest, true_manifest(op, key) if key else manifest_of(op))
     paths = (*redacted_paths(config, op), *also)
@@ -59,8 +58,8 @@ def redaction(
     if key and op.encrypted_echoes:
         hide = hide.with_all([Masker(key.decrypt(op.encrypted_echoes))])
     tool, resource = config and config.tools.get(op.tool), manifest["resource"]
-    # A resource is escaped in its own way, and a cost is computed, so neither is a plain echo.
-    # A keyed one is the same for every caller, so a dry run of a guess could be compared with it.
+    # A resource is escaped and a cost is computed, so masking the arguments may miss them. A keyed
+    # resource is the same for every caller, who could compare it with a dry run of a guess.
     if op.resource and (resource != op.resource or op.resource.startswith(KEYED)):
         hide = hide.with_also(op.resource)
     if resource and (
@@ -81,9 +80,12 @@ def _is_echo(resource: str, hide: Masker) -> bool:
 def protected(
     draft: Operation, tool: Tool, key: DataKey, predecessor: Operation | None = None
 ) -> tuple[Operation, Operation]:
-    """A draft as it may be stored, and the same with its digests in the other form."""
+    """Return the draft as it may be stored, and a twin for matching earlier operations.
+
+    Where the first has a keyed digest the twin has the plain value, and the other way round.
+    """
     resource, inherited = draft.resource, set(draft.redact).difference(tool.redact)
-    # Its predecessor's resource is no secret if that is stored as it is, and they must share it.
+    # If its predecessor stores this resource unmasked, it is no secret, and the two must match.
     is_secret = tool.makes("resource", inherited) and not (
         predecessor and predecessor.resource == resource
     )
@@ -92,8 +94,7 @@ def protected(
         draft, other_resource = replace(draft, resource=other_resource), resource
     if resource and tool.hides_resource:
         resource = draft.resource
-        manifest = {**manifest_of(draft), "resource": resource}
-        draft = with_manifest(draft, rfc8785.dumps(cast(Json, manifest)))
+        draft = with_manifest(draft, {**manifest_of(draft), "resource": resource})
     keyed = replace(
         draft,
         call_digest=key.digest(draft.call_digest.encode()),
@@ -107,14 +108,14 @@ def protected(
         shown["resource"] = REDACTED
     # Whoever sees others' manifest digests must not be able to make one from a guess.
     only_for = "" if OVERSEERS.isdisjoint(draft.proposer.roles) else draft.proposer.subject
-    stand_in = _keyed(key, draft.tenant, draft.call_digest + only_for)
-    arguments = redacted(manifest_of(draft)["arguments"], draft.redact, stand_in)[0]
+    placeholder = _keyed(key, draft.tenant, draft.call_digest + only_for)
+    arguments = redacted(manifest_of(draft)["arguments"], draft.redact, placeholder)[0]
     # A plain effect key is recognised by a replica that lacks the data key, too.
     own, other = keyed, draft
     if not (tool.redact or tool.makes("effect_key", inherited)):
         own, other = draft, keyed
     stored = replace(
-        with_manifest(keyed, rfc8785.dumps(cast(Json, {**shown, "arguments": arguments}))),
+        with_manifest(keyed, {**shown, "arguments": arguments}),
         effect_key=own.effect_key,
         ordered_arguments=None,
         encrypted_arguments=key.encrypt(encode(arguments_of(draft, None)).decode()),
@@ -132,7 +133,7 @@ def _keyed(key: DataKey, tenant: str, text: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Kept:
-    """A value as the journal keeps it."""
+    """A value as the journal stores it: masked, and encrypted too if the true value is needed."""
 
     shown: Json
     masked: bool
@@ -140,10 +141,9 @@ class Kept:
 
 
 def kept(value: Json, shown: Json, key: DataKey, *, needed: bool) -> Kept:
-    """`needed` says whether a request may yet be built from the value.
+    """Prepare a value for storage. `needed` means that a request may still be built from it.
 
-    A mask with nothing encrypted beside it is never sent, so a true value that only looks like one
-    is encrypted too.
+    The gateway never sends a mask, so a true value that only looks like one is encrypted too.
     """
     masked = shown is not value and shown != value
     must_encrypt = needed and (masked or holds_mask(value))
@@ -151,14 +151,14 @@ def kept(value: Json, shown: Json, key: DataKey, *, needed: bool) -> Kept:
 
 
 def carries_mask(op: Operation, fetched: Iterable[str]) -> bool:
-    """Whether it would write a mask. What the gateway has `fetched` for it is true as it stands."""
+    """Whether a mutation's arguments contain a mask, ignoring those that the gateway `fetched`."""
     if op.kind == "read" or op.hinted_read or REDACTED not in op.manifest:
         return False
     return holds_mask(redacted(manifest_of(op)["arguments"], fetched, "")[0])
 
 
 def took_whole_answer(config: Config | None, op: Operation, step: str, last: Lookup | None) -> bool:
-    """Whether a lookup made its whole answer the step's result. No grant lets an agent see that."""
+    """Whether a step's result is a lookup's whole answer, which an agent is not allowed to see."""
     if last is None or last.finding != "applied" or last.picked_result:
         return False
     tool = config and config.tools.get(op.tool)
@@ -170,12 +170,12 @@ def took_whole_answer(config: Config | None, op: Operation, step: str, last: Loo
 
 
 def unreadable(responses: Json) -> Json:
-    """Pre-reads by their names alone."""
+    """Keep the names of pre-reads, and mask their responses."""
     return dict.fromkeys(responses, REDACTED)
 
 
 def redacted_event(key: DataKey, op: Operation, event: events.Event) -> events.Event:
-    """What the journal stores of a fact about an operation that has redacted arguments."""
+    """Mask an event for storage, when its operation has redacted arguments."""
     try:
         hide = redaction(None, op, key)[1]
     except Undecryptable:
@@ -185,31 +185,34 @@ def redacted_event(key: DataKey, op: Operation, event: events.Event) -> events.E
     return event if shown == data else convert(shown, type(event))
 
 
-def without_observations(data: Any) -> Json:
-    """An event's data, less what its probes or its lookup saw.
+def rewrite_fields(
+    data: Any, change: Callable[[str, Json], Json], drop: Container[str] = ()
+) -> Json:
+    """Pass each field of an event's data through `change`, at any depth, or `drop` it.
 
-    Until the change shows at the target, they see the secret that is being replaced.
+    Free text is passed whole, because the keys inside it are not the gateway's.
     """
     if isinstance(data, list | tuple):
-        return type(data)(map(without_observations, data))
-    if not isinstance(data, dict):
-        return data
-    shown = {
-        key: value if key in FREE_TEXT else without_observations(value)
-        for key, value in data.items()
-    }
-    return shown if shown.get("observed") is None else {**shown, "observed": REDACTED}
-
-
-def masked_event(data: Any, hide: Masker, also: Iterable[str] = ()) -> Json:
-    """An event's data, with the masker run over its free text and over the keys in `also`."""
-    if isinstance(data, list | tuple):
-        return type(data)(masked_event(each, hide, also) for each in data)
+        return type(data)(rewrite_fields(each, change, drop) for each in data)
     if not isinstance(data, dict):
         return data
     return {
-        key: hide(value)
-        if key in FREE_TEXT or key in also or (key == "reason" and isinstance(value, str))
-        else masked_event(value, hide, also)
+        key: change(key, value if key in _FREE_TEXT else rewrite_fields(value, change, drop))
         for key, value in data.items()
+        if key not in drop
     }
+
+
+def without_observations(data: Any) -> Json:
+    """Mask what probes and lookups saw. It may be the old secret that the call is replacing."""
+    return rewrite_fields(data, lambda k, v: REDACTED if k == "observed" and v is not None else v)
+
+
+def masked_event(data: Any, hide: Masker, also: Iterable[str] = ()) -> Json:
+    """Run the masker over an event's free text, and over the fields named in `also`."""
+
+    def masked(key: str, value: Json) -> Json:
+        is_text = key in _FREE_TEXT or (key == "reason" and isinstance(value, str))
+        return hide(value) if is_text or key in also else value
+
+    return rewrite_fields(data, masked)

@@ -1,7 +1,7 @@
-"""Opening a task, and what its agents and overseers add to it.
+"""Opens and cancels tasks, and records their usage, observations and answers.
 
-A task permits nothing by itself: each of its calls still goes before the policy. Each function
-raises `Refused`, which is journaled, or `JournalUnavailable`.
+A task permits nothing by itself, and the policy still judges each of its calls. These functions
+raise `Refused`, which is journaled, or `JournalUnavailable`.
 """
 
 import re
@@ -47,7 +47,7 @@ class Opening:
 
 
 async def open_task(runtime: Runtime, caller: Principal, opening: Opening) -> tuple[Task, bool]:
-    """The task, and whether its key had opened it already."""
+    """Open a task. Also return whether its idempotency key had opened it already."""
     async with access.refusals_journaled(runtime, caller):
         access.require_role(caller, "agent", "operator")
         kind = _kind(runtime, caller, opening.kind)
@@ -79,15 +79,15 @@ async def _as_stored(runtime: Runtime, draft: Task, before: PreReads) -> Task:
 
 
 def scope_of_task(task: Task, key: DataKey) -> Scope:
-    """What its kind's expressions see, with nothing masked. Raises `Undecryptable`."""
-    facts = {"id": task.id, "tenant": task.tenant, "subject": task.subject}
+    """Return the unmasked variables of the task kind's expressions. Raises `Undecryptable`."""
+    about = {"id": task.id, "tenant": task.tenant, "subject": task.subject}
     arguments, true = task_text.decrypted(task, key).input, TrueValues(None)
     before = task_text.true_pre_reads(task, key) or true.at(("before",), task.before, None)
-    return true.scope({"args": arguments, "task": facts, "before": before})
+    return true.scope({"args": arguments, "task": about, "before": before})
 
 
 async def refuse_if_halted(runtime: Runtime, caller: Principal, task: Task) -> None:
-    """Before any target is read on the caller's word. The commit checks again."""
+    """Refuse a halted caller before any target is read. The commit checks for halts again."""
     for halt in await runtime.journal.read.halts():
         if halt.silences(caller.subject, task.tenant):
             raise Refused("halted", halt.as_reason.message)
@@ -103,7 +103,7 @@ def _kind(runtime: Runtime, caller: Principal, name: str) -> TaskKind:
     }
     if name not in kinds:
         known = ", ".join(kinds) or "none"
-        raise Refused("invalid_arguments", f"there is no task kind {name!r}; there are: {known}")
+        raise Refused("invalid_arguments", f"there is no task kind {name!r}. The kinds: {known}")
     return kinds[name]
 
 
@@ -130,7 +130,7 @@ def _check_input(runtime: Runtime, kind: TaskKind, draft: Task) -> None:
         kind.input_schema.check(draft.input)
         kind.plan.bind(scope_of_task(draft, runtime.data_key))
     except InvalidArguments as error:
-        raise Refused("invalid_arguments", f"the task's input does not fit: {error}") from None
+        raise Refused("invalid_arguments", f"the task's input is invalid: {error}") from None
 
 
 def _tightest(*budgets: BudgetSettings) -> Budget:
@@ -150,12 +150,12 @@ async def _opened_by(runtime: Runtime, draft: Task, key: str) -> Task | None:
 
 
 def _same_task(runtime: Runtime, earlier: Task, draft: Task) -> Task:
-    """What a request gets whose key has opened a task before. Raises `Refused`."""
+    """Return the task that this key opened earlier. Raises `Refused` if the request differs."""
     asked = task_text.decrypted(earlier, runtime.data_key)
     if (asked.kind, asked.input, asked.objective) != (draft.kind, draft.input, draft.objective):
         raise Refused(
             "idempotency_key_reused",
-            f"this key belongs to task {earlier.id}, which has another kind, input or objective",
+            f"this key belongs to task {earlier.id}, whose kind, input or objective is different",
         )
     return earlier
 
@@ -170,17 +170,19 @@ async def taking_part(
         yield task
 
 
-class _Heading(TypedDict):
+class _CommonFields(TypedDict):
     task_id: str
     actor: Actor
     key: DataKey
     encrypts: bool
 
 
-async def heading(runtime: Runtime, caller: Principal, task: Task, text: object) -> _Heading:
-    """What a command that adds this text to a task begins with."""
+async def common_fields(
+    runtime: Runtime, caller: Principal, task: Task, text: object
+) -> _CommonFields:
+    """Return the fields shared by every command that adds this text to a task."""
     encrypts = await must_encrypt(runtime, task, text)
-    return _Heading(
+    return _CommonFields(
         task_id=task.id, actor=actor_of(caller), key=runtime.data_key, encrypts=encrypts
     )
 
@@ -201,33 +203,33 @@ async def observe(
     async with taking_part(runtime, caller, task_id, "approver", "operator") as task:
         if new.material:
             access.require_role(caller, "approver", "operator")
-        # Else anyone who can foresee a contradiction could take its id, and have it refused.
+        # Otherwise an agent could take the id of a contradiction that it expects, and block it.
         own_ids = evidence.plain_id(new), evidence.keyed_id(new, task.id, runtime.data_key)
         if _DIGEST_ID.fullmatch(new.id) and new.id not in own_ids:
-            message = "id: one of this form must be the digest of its observation"
+            message = "id: an id of this form must be the observation's digest. Choose another"
             raise Refused("malformed_request", message)
-        begun = await heading(runtime, caller, task, new)
-        return await runtime.commit(commands.Observe(**begun, observation=new))
+        common = await common_fields(runtime, caller, task, new)
+        return await runtime.commit(commands.Observe(**common, observation=new))
 
 
 async def answer(
     runtime: Runtime, caller: Principal, task_id: str, question: str, text: str
 ) -> Task:
-    """The question is named as it was asked, or as it is shown."""
+    """Answer a question, which may be named by its true name or by its masked one."""
     async with taking_part(runtime, caller, task_id, "approver", "operator") as task:
         access.require_role(caller, "approver", "operator")
         masking = await masking_of(runtime, task)
         names = dict(zip(masking.task.questions, task.questions, strict=True))
         names = {masking.question(each): each for each in task.questions} | names
         if question not in names:
-            raise Refused("not_found", f"task {task.id} has no question of that name")
-        begun = await heading(runtime, caller, task, text)
+            raise Refused("not_found", f"task {task.id} has no question with that name")
+        common = await common_fields(runtime, caller, task, text)
         return await runtime.commit(
-            commands.AnswerQuestion(**begun, question=names[question], answer=text)
+            commands.AnswerQuestion(**common, question=names[question], answer=text)
         )
 
 
 async def cancel(runtime: Runtime, caller: Principal, task_id: str, reason: str | None) -> Task:
     async with taking_part(runtime, caller, task_id, "operator") as task:
-        begun = await heading(runtime, caller, task, reason)
-        return await runtime.commit(commands.CancelTask(**begun, reason=reason))
+        common = await common_fields(runtime, caller, task, reason)
+        return await runtime.commit(commands.CancelTask(**common, reason=reason))

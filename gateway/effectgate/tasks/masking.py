@@ -1,14 +1,14 @@
-"""What is hidden when a task is shown, and when its text is stored encrypted.
+"""Masks a task's secrets when it is shown, and decides when its text is stored encrypted.
 
-A task's secrets are the redacted arguments of its operations, the parts of its input that have the
-path of some tool's redacted argument, and the gateway's credentials. They are masked when the task
-is shown, because most of them become known only after the text that quotes them was written.
+A task's secrets are the redacted arguments of its operations, the parts of its input at some tool's
+`redact` path, and the gateway's credentials. They are masked on the way out, because most of them
+become known only after the text that quotes them was stored.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec.json import decode, encode
 from msgspec.structs import replace
@@ -20,22 +20,28 @@ from effectgate.runtime.runtime import Runtime
 from effectgate_journal.errors import Undecryptable
 from effectgate_journal.model import events, evidence, task_events, task_text
 from effectgate_journal.model.encryption import DataKey
-from effectgate_journal.model.operation import Json, Operation, Reason
+from effectgate_journal.model.operation import Json, Operation, ProbeResult, Reason
 from effectgate_journal.model.tasks import Answer, Claim, Observation, Task
 
 _Part = TypeVar("_Part", Observation, Answer, Claim)
+_TEXT_FIELDS: dict[type, tuple[str, ...]] = {
+    Answer: ("text",),
+    Claim: ("statement", "confirmed", "unconfirmed", "probes"),
+    ProbeResult: ("name", "detail", "observed"),
+    Observation: ("id", "source", "statement", "supports", "contradicts", "derived_from"),
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Masking:
-    """One task, and how to show it and its events."""
+    """A task, with what is needed to show it and its events safely."""
 
     stored: Task
     task: Task
-    """With its text decrypted, and not yet masked."""
+    """The task with its text decrypted, but not yet masked."""
 
     input: dict[str, Json]
-    """As it may be shown."""
+    """The task's input, masked."""
 
     hide: Masker
     key: DataKey
@@ -63,13 +69,13 @@ class Masking:
         return replace(reason, message=self.hide(reason.message))
 
     def question(self, stored_name: str) -> str:
-        """A name that is masked gets its number, so that it can still be told from the others."""
+        """Show a question's name. A masked name gets a number, so that it stays distinct."""
         index = self.stored.questions.index(stored_name)
         name = self.task.questions[index]
         return name if self.hide(name) == name else f"{self.hide(name)} (question {index + 1})"
 
     def event(self, event: events.Event) -> events.Event:
-        """One of the task's events, as an overseer may see it."""
+        """Mask one of the task's events for an overseer."""
         match event:
             case task_events.Opened(task=first):
                 opened = replace(
@@ -96,27 +102,14 @@ class Masking:
 
 
 def _masked(value: _Part, hide: Masker) -> _Part:
-    def each_of(*names: str) -> dict[str, Json]:
-        return {name: tuple(map(hide, getattr(value, name))) for name in names}
+    def masked(part: Json) -> Json:
+        if isinstance(part, tuple):
+            return tuple(map(masked, part))
+        if fields := _TEXT_FIELDS.get(type(part)):
+            return replace(part, **{name: masked(getattr(part, name)) for name in fields})
+        return hide(part)
 
-    if isinstance(value, Answer):
-        return replace(value, text=hide(value.text))
-    if isinstance(value, Claim):
-        probes = tuple(
-            replace(
-                each, name=hide(each.name), detail=hide(each.detail), observed=hide(each.observed)
-            )
-            for each in value.probes
-        )
-        findings = each_of("confirmed", "unconfirmed")
-        return replace(value, statement=hide(value.statement), probes=probes, **findings)
-    return replace(
-        value,
-        id=hide(value.id),
-        source=hide(value.source),
-        statement=hide(value.statement),
-        **each_of("supports", "contradicts", "derived_from"),
-    )
+    return cast(_Part, masked(value))
 
 
 async def masking_of(runtime: Runtime, stored: Task) -> Masking:
@@ -126,19 +119,17 @@ async def masking_of(runtime: Runtime, stored: Task) -> Masking:
 async def maskings(
     runtime: Runtime, tasks: Sequence[Task], to_work_on: Collection[str] = ()
 ) -> list[Masking]:
-    """`to_work_on` holds the ids of those that an agent is reading in order to make their calls.
+    """Prepare to show tasks. `to_work_on` has the ids of those whose own agent is reading them.
 
-    It is shown each value until a call that carries it is pending, or may have had its effect.
+    That agent sees each value until a call that carries it is pending or may have had an effect.
     """
     by_task: defaultdict[str | None, list[Operation]] = defaultdict(list)
     for op in await _redacting_operations(runtime, [each.id for each in tasks]):
         if not (op.task_id in to_work_on and op.ended_with_nothing):
             by_task[op.task_id].append(op)
-    credentials, paths = runtime.setup.credentials(), input_paths(runtime.setup.config)
+    hide, paths = runtime.setup.credentials(), input_paths(runtime.setup.config)
     return [
-        _masking(
-            runtime, each, by_task[each.id], () if each.id in to_work_on else paths, credentials
-        )
+        _masking(runtime, each, by_task[each.id], () if each.id in to_work_on else paths, hide)
         for each in tasks
     ]
 
@@ -146,7 +137,7 @@ async def maskings(
 async def shown_events(
     runtime: Runtime, recorded: Sequence[events.StoredEvent]
 ) -> list[events.StoredEvent]:
-    """The same events, with the text of those about tasks as an overseer may see it."""
+    """Mask the text of those events that are about tasks, for an overseer."""
     ids = {each.event.task_id for each in recorded if isinstance(each.event, task_events.WithText)}
     if not ids:
         return list(recorded)
@@ -182,11 +173,7 @@ async def _redacting_operations(runtime: Runtime, task_ids: Sequence[str]) -> li
 
 
 def _masking(
-    runtime: Runtime,
-    stored: Task,
-    operations: Sequence[Operation],
-    paths: Iterable[str],
-    credentials: Masker,
+    runtime: Runtime, stored: Task, operations: list[Operation], paths: Iterable[str], hide: Masker
 ) -> Masking:
     key, is_readable = runtime.data_key, True
     task = task_text.readable_task(stored, key)
@@ -196,14 +183,14 @@ def _masking(
         of_calls, is_readable = [], False
         task = task_text.task_without_text(stored)
     shown_input, of_input = redacted_anywhere(task.input, paths)
-    hide = credentials.with_all([of_input, *of_calls])
+    hide = hide.with_all([of_input, *of_calls])
     # An id that is a plain digest of masked text would confirm a guess of what was masked.
-    telling_ids = [
+    revealing_ids = [
         each.id
         for each in task.observations
         if _masked(each, hide) != each and each.id == evidence.plain_id(each)
     ]
-    hide = hide.with_all([Masker(telling_ids)])
+    hide = hide.with_all([Masker(revealing_ids)])
     hides_pre_reads = bool(operations) or runtime.setup.redacts()
     return Masking(
         stored, task, hide(shown_input), hide, key, is_readable, hides_pre_reads, bool(operations)

@@ -1,6 +1,6 @@
-"""Counting and logging what this replica commits. The plain path costs one line, at its end.
+"""Counts and logs the events that this replica commits. An ordinary call logs only one line.
 
-A line holds ids, names and codes. Whatever a caller or a target wrote stays in the journal.
+A line holds only ids, names and codes, and never text that a caller or a target wrote.
 """
 
 import logging
@@ -38,7 +38,7 @@ def observe(changes: Changes) -> None:
 
 
 def _noted(event: events.Event, operation: Operation | None) -> dict[str, str] | None:
-    """Count the fact, and give what its log line adds. None if it deserves no line."""
+    """Count an event, and return the extra fields of its log line, or None if it gets no line."""
     service = operation.service if operation else ""
     match event:
         case events.Proposed(operation=first):

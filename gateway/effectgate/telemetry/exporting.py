@@ -1,7 +1,7 @@
-"""Sending spans to a collector, with nothing in them that a caller or a target wrote.
+"""Sends spans to an OpenTelemetry collector, without any text that a caller or a target wrote.
 
-The provider is not made global, so libraries that trace by themselves, quoting their input, stay
-silent. The framework's spans pass through a list of what may leave.
+The provider is not made global, so libraries that would trace their own input stay silent. The
+web framework's spans keep only the attributes in `_MAY_LEAVE`.
 """
 
 import logging
@@ -46,7 +46,7 @@ class Export:
         )
 
     def close(self) -> None:
-        """A dead collector does not hold up the exit."""
+        """Send the last spans, but do not let a dead collector delay the exit."""
         spans.use(None)
         last_export = threading.Thread(target=self.provider.shutdown, daemon=True)
         last_export.start()
@@ -54,7 +54,7 @@ class Export:
 
 
 def start_export(deployment: str) -> Export | None:
-    """A mistake in the variables costs the traces, and never the start."""
+    """Start exporting. If an `OTEL_*` variable is wrong, log that and run without traces."""
     protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get(
         "OTEL_EXPORTER_OTLP_PROTOCOL"
     )
@@ -83,7 +83,7 @@ class _Exporter(OTLPSpanExporter):
 
 
 def _stripped(span: ReadableSpan) -> ReadableSpan:
-    """Without its URL, headers, trace state, events and the text of its error."""
+    """Copy a span without its URL, headers, trace state, events and error text."""
     own, attributes = span.context, span.attributes or {}
     return ReadableSpan(
         name=span.name,

@@ -1,4 +1,4 @@
-"""What this process counts. A label's values come from the configuration or from a fixed list."""
+"""The Prometheus metrics. Label values come only from the configuration or from fixed lists."""
 
 from prometheus_client import (
     CollectorRegistry,
@@ -22,16 +22,16 @@ OPERATIONS = _counter("operations", "Operations that ended.", "service", "tool",
 ATTEMPTS = _counter("attempts", "Requests to targets, once finished.", "service", "outcome")
 LOOKUPS = _counter("lookups", "Reads to find out whether a step applied.", "service", "finding")
 PROBES = _counter("probes", "Probe results.", "service", "verdict")
-HANDOFFS = _counter("handoffs", "Times that automation gave up.", "service", "reason")
+HANDOFFS = _counter("handoffs", "Handoffs to an operator.", "service", "reason")
 REPLAYS = _counter("replays", "Calls recognised as an earlier one.", "service")
-REFUSALS = _counter("refusals", "Requests of known callers that were turned away.", "code")
-POLICY_OUTAGES = _counter("policy_outages", "Requests and sends that got no decision.")
-NOTIFICATIONS = _counter("notifications", "Tries at delivering one.", "receiver", "result")
+REFUSALS = _counter("refusals", "Refused requests from authenticated callers.", "code")
+POLICY_OUTAGES = _counter("policy_outages", "Times that the policy gave no decision.")
+NOTIFICATIONS = _counter("notifications", "Webhook deliveries tried.", "receiver", "result")
 SPANS_DROPPED = _counter("spans_dropped", "Spans that the collector did not take.")
-LOG_LINES_DROPPED = _counter("log_lines_dropped", "Log lines that nothing was reading.")
+LOG_LINES_DROPPED = _counter("log_lines_dropped", "Log lines dropped as nothing read them.")
 DURATION = Histogram(
     "effectgate_operation_duration_seconds",
-    "From proposal to ending, waits for people included.",
+    "Time from proposal to settlement, including waits for approvals and operators.",
     ["service"],
     buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600, 86_400),
     registry=REGISTRY,

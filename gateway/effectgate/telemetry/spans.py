@@ -32,7 +32,7 @@ def current_trace() -> str | None:
 
 
 def span(name: str, operation: Operation | str, **labels: str) -> AbstractContextManager[object]:
-    """Part of the operation's trace; given only an id, a child of the current span."""
+    """Start a span in the operation's trace or, given only an id, under the current span."""
     if _tracer is None:
         return _NO_SPAN
     parent = None

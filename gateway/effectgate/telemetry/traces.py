@@ -1,4 +1,4 @@
-"""Turning traces on, as the standard `OTEL_*` variables ask. Off, they import nothing."""
+"""Turns tracing on if the standard `OTEL_*` variables ask for it, and only then imports the SDK."""
 
 import os
 from collections.abc import Iterator

@@ -1,0 +1,1 @@
+"""What callers are shown: JSON documents, summaries, timelines, reports and receipts."""

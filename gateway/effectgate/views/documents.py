@@ -1,12 +1,10 @@
-"""The journal's values as callers see them, with redacted arguments taken out."""
+"""Builds the JSON that shows operations, halts and tools, with their secrets masked."""
 
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import TypeAlias, cast, get_args
+from typing import TypeAlias
 
-from msgspec import convert, to_builtins
-from msgspec.json import Decoder, decode, encode
 from msgspec.structs import replace
 
 from effectgate import wire
@@ -17,34 +15,16 @@ from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.payloads.manifests import digest_of
 from effectgate.payloads.masking import REDACTED, Masker
-from effectgate.payloads.redaction import (
-    FREE_TEXT,
-    NOTHING_HIDDEN,
-    masked_event,
-    redacted_paths,
-    redaction,
-    took_whole_answer,
-    unreadable,
-    without_observations,
-)
+from effectgate.payloads.redaction import redacted_paths, redaction, took_whole_answer
 from effectgate.runtime.runtime import Runtime
 from effectgate.views import handoff
 from effectgate.views.summary import reasons, summary
-from effectgate_journal.model import events, task_events, task_text
+from effectgate_journal.model import events
 from effectgate_journal.model.encryption import DataKey
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation
-from effectgate_journal.model.operation import (
-    Handoff,
-    Json,
-    Lookup,
-    Operation,
-    ProbeResult,
-    Reason,
-    Step,
-)
+from effectgate_journal.model.operation import Handoff, Json, Operation, ProbeResult, Reason, Step
 from effectgate_journal.model.states import State
-from effectgate_journal.reads import Entry
 
 FLEET_HALT = "an operator of the whole fleet set this halt"
 """What a tenant is shown in place of the reason, which may be about another tenant."""
@@ -52,12 +32,6 @@ FLEET_HALT = "an operator of the whole fleet set this halt"
 _WITHHELD = " Its result is not shown, because it came from a lookup that you may not see."
 
 _Showing: TypeAlias = Callable[[Json], Json]
-
-_CHANGED_BY_REDACTION = ("resource", "cost")
-"""Stored as they are, since holds and limits are counted by them."""
-
-_TASK_TEXT: Decoder[task_events.WithText] = Decoder(task_events.WithText)
-_WITH_TASK_TEXT = {each.__struct_config__.tag for each in get_args(task_events.WithText)}
 
 
 @lru_cache(maxsize=64)
@@ -76,7 +50,7 @@ def timestamp_if(unix_ms: int | None) -> str | None:
 def operation(
     runtime: Runtime, op: Operation, viewer: Principal, *, replayed: bool = False
 ) -> wire.Operation:
-    """An agent is shown the verdicts of the gateway's own reads, and not what they fetched."""
+    """Show an operation. An agent sees the verdicts of lookups and probes, but not their data."""
     config, state, oversees = runtime.setup.config, op.state, access.oversees(viewer)
     manifest, hide = redaction(config, op, also=() if oversees else op.fetched)
     if op.objection and not oversees and op.objection.subject != viewer.subject:
@@ -90,7 +64,7 @@ def operation(
     digest = op.manifest_digest
     if op.fetched and not oversees:
         digest, hide = digest_of(manifest), hide.with_also(digest)
-    observed = hide if sees_reads else _unobserved
+    observed: _Showing | None = hide if sees_reads else _unobserved if oversees else None
     shown: wire.Operation = {
         "id": op.id,
         "state": state.value,
@@ -109,7 +83,7 @@ def operation(
         "result": result,
         "result_omitted": op.omitted is not None,
         "masked": masked,
-        "steps": [_step(each, hide, observed if oversees else None) for each in op.steps],
+        "steps": [_step(each, hide, observed) for each in op.steps],
         "attempts": [
             {
                 "id": each.id,
@@ -124,7 +98,7 @@ def operation(
             for step in op.steps
             for each in step.attempts
         ],
-        "probes": [_probe(each, hide, observed if oversees else None) for each in op.probes],
+        "probes": [probe(each, hide, observed) for each in op.probes],
         "approvals_required": op.approvals_required,
         "approvals": [
             {
@@ -162,11 +136,7 @@ def _unobserved(observed: Json) -> Json:
     return None if observed is None else REDACTED
 
 
-def probe(result: ProbeResult, oversees: bool) -> wire.Probe:
-    return _probe(result, NOTHING_HIDDEN, NOTHING_HIDDEN if oversees else None)
-
-
-def _probe(result: ProbeResult, hide: Masker, observed: _Showing | None) -> wire.Probe:
+def probe(result: ProbeResult, hide: _Showing, observed: _Showing | None) -> wire.Probe:
     return {
         "name": result.name,
         "verdict": result.verdict,
@@ -221,107 +191,6 @@ def _handoff(op: Operation, made: Handoff, hide: Masker) -> wire.Handoff:
         "next": [],
         "accepted_by": made.accepted_by,
         "accepted_at": timestamp_if(made.accepted_ms),
-    }
-
-
-def event(
-    config: Config | None, stored: events.StoredEvent, op: Operation | None, oversees: bool
-) -> wire.Event:
-    """Only overseers are shown callers' claims, and what the gateway's own reads fetched.
-
-    An event that holds a task's text must have been through `task_masking.shown_events`.
-    """
-    data = to_builtins(stored.event)
-    event_type = data.pop("type")
-    if isinstance(stored.event, events.Proposed):
-        first = stored.event.operation
-        who = first.proposer.subject
-        data = {"tool": first.tool, "subject": who, "manifest_digest": first.manifest_digest}
-    elif isinstance(stored.event, task_events.Charged) and stored.event.hidden:
-        data["use"]["cost_micros"] = REDACTED
-    hide = NOTHING_HIDDEN
-    if op:
-        if redacted_paths(config, op) or not oversees:  # parsing large arguments is slow
-            manifest, hide = redaction(config, op, also=() if oversees else op.fetched)
-            data = without_observations(data)
-            if isinstance(stored.event, events.PreRead):
-                data["responses"] = unreadable(data["responses"])
-            elif isinstance(stored.event, events.LookedUp):
-                data = _without_whole_answer(config, op, data)
-        unseen = () if oversees else ("claims", "observed")
-        data = _without(data, ("encrypted", *unseen))
-        if op.fetched and not oversees:
-            data, hide = _with_digest(data, digest_of(manifest)), hide.with_also(op.manifest_digest)
-    return {
-        "seq": stored.seq,
-        "at": timestamp(stored.at_ms),
-        "type": event_type,
-        "tenant": stored.tenant,
-        "operation_id": stored.operation_id,
-        "state": cast(wire.State | None, stored.state),
-        "data": masked_event(data, hide, _CHANGED_BY_REDACTION),
-        "hash": stored.hash,
-    }
-
-
-def _without_whole_answer(config: Config | None, op: Operation, looked_up: Json) -> Json:
-    if took_whole_answer(config, op, looked_up["step"], convert(looked_up["lookup"], Lookup)):
-        return {**looked_up, "result": REDACTED}
-    return looked_up
-
-
-def exported(config: Config, entry: Entry, op: Operation | None) -> bytes | None:
-    """An event's whole data less what is redacted, or None if that takes nothing out."""
-    if op is None:
-        return _exported_of_task(config, entry)
-    if not redacted_paths(config, op):
-        return None
-    manifest, hide = redaction(config, op)
-    data = decode(entry.data)
-    shown = masked_event(without_observations(data), hide, _CHANGED_BY_REDACTION)
-    if entry.type == "pre_read":
-        shown["responses"] = unreadable(data["responses"])
-    elif entry.type == "looked_up":
-        shown = _without_whole_answer(config, op, shown)
-    elif entry.type == "proposed":
-        # An effect key is escaped, so a secret in it might not be recognised.
-        shown["operation"] |= {"manifest": encode(manifest).decode(), "effect_key": REDACTED}
-        shown["operation"].pop("ordered_arguments", None)
-    return None if shown == data else encode(shown)
-
-
-def _exported_of_task(config: Config, entry: Entry) -> bytes | None:
-    """An export outlives the moment at which a call shows which words of a task were secret."""
-    if entry.type == "task_charged" and (data := decode(entry.data)).get("hidden"):
-        return encode({**data, "use": {**data["use"], "cost_micros": REDACTED}})
-    if entry.type not in _WITH_TASK_TEXT or not any(each.redact for each in config.tools.values()):
-        return None
-    event = _TASK_TEXT.decode(entry.data)
-    shown = task_text.event_without_text(event)
-    return None if shown == event else encode(shown)
-
-
-def _without(data: Json, names: tuple[str, ...]) -> Json:
-    """A target's own words are left whole."""
-    if isinstance(data, list | tuple):
-        return [_without(each, names) for each in data]
-    if not isinstance(data, dict):
-        return data
-    return {
-        key: value if key in FREE_TEXT else _without(value, names)
-        for key, value in data.items()
-        if key not in names
-    }
-
-
-def _with_digest(data: Json, digest: str) -> Json:
-    if isinstance(data, list | tuple):
-        return [_with_digest(each, digest) for each in data]
-    if not isinstance(data, dict):
-        return data
-    return {
-        key: digest if key == "manifest_digest" else _with_digest(value, digest)
-        for key, value in data.items()
     }
 
 

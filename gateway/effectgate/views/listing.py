@@ -14,7 +14,7 @@ from effectgate.engine.policy_input import listing_input
 from effectgate.identity import Principal
 from effectgate.runtime.runtime import Runtime
 from effectgate.tasks.masking import shown_events
-from effectgate.views import documents, task_documents
+from effectgate.views import documents, event_documents, task_documents
 from effectgate_adapters import ToolsUnavailable
 from effectgate_journal import reads
 
@@ -65,7 +65,7 @@ async def events_of(
     await waiting.note_as_told(runtime, caller, [operation])
     config, oversees = runtime.setup.config, access.oversees(caller)
     return {
-        "items": [documents.event(config, each, operation, oversees) for each in page.items],
+        "items": [event_documents.event(config, each, operation, oversees) for each in page.items],
         "next_cursor": str(page.items[-1].seq) if page.has_more else None,
     }
 
@@ -88,7 +88,7 @@ async def feed(
         after = found[-1][0].seq
         stored = await shown_events(runtime, [each for each, _ in found])
         for each, (_, about) in zip(stored, found, strict=True):
-            items.append(documents.event(runtime.setup.config, each, about, True))
+            items.append(event_documents.event(runtime.setup.config, each, about, True))
             shown_bytes += len(encode(items[-1]))
     return {"items": items, "next_cursor": str(after)}
 

@@ -1,6 +1,6 @@
-"""A receipt: the signed account of one settled operation, which can be checked with nothing else.
+"""Builds a receipt: a signed record of one settled operation, which can be checked offline.
 
-It holds no reply and nothing redacted. It lists its events' hashes, to be found in an export.
+It holds no reply and no redacted value. Its event hashes can be looked up in an export.
 """
 
 from collections.abc import Mapping
@@ -28,11 +28,11 @@ _COPIED = frozenset(
 async def receipt(runtime: Runtime, caller: Principal, operation_id: str) -> wire.Receipt:
     op, signer = await access.find(runtime, caller, operation_id), runtime.journal.signer
     if not op.ending or signer is None:
-        why = "it is not settled" if signer else "`journal.signing_key_file` is not set"
+        why = "it has not settled yet" if signer else "`journal.signing_key_file` is not set"
         message = f"operation {op.id} has no receipt: {why}"
         raise Refused("wrong_state", message, operation_id=op.id)
     await waiting.note_as_told(runtime, caller, [op])
-    op, recorded = await _retold(runtime, op)
+    op, recorded = await _rebuilt(runtime, op)
     shown, plan = documents.operation(runtime, op, caller), await runtime.plan_of(op)
     attempts = [each for step in op.steps for each in step.attempts]
     account: dict[str, Json] = {
@@ -61,10 +61,10 @@ async def receipt(runtime: Runtime, caller: Principal, operation_id: str) -> wir
     return {"receipt": account, "public_key": signature.public_key, "signature": signature.value}
 
 
-async def _retold(
+async def _rebuilt(
     runtime: Runtime, stored: Operation
 ) -> tuple[Operation, list[events.StoredEvent]]:
-    """What is signed comes from the events, since no hash covers the stored operation."""
+    """Rebuild the operation from its events, because no hash covers its stored state."""
     recorded: list[events.StoredEvent] = []
     while page := await runtime.journal.read.linked_events(
         stored.number, recorded[-1].seq if recorded else 0, _PAGE
@@ -74,7 +74,7 @@ async def _retold(
         op = reducer.rebuild(recorded)
         if op and op.id == stored.id and op.ending and op.version >= stored.version:
             return op, recorded
-    message = f"its events do not explain operation {stored.id}: run `effectgate journal verify`"
+    message = f"operation {stored.id} does not match its events. Run `effectgate journal verify`"
     raise Refused("wrong_state", message)
 
 
@@ -97,7 +97,7 @@ def _decision(event: events.StoredEvent, decided: events.Decided) -> Json:
 
 
 async def _executor(runtime: Runtime, plan: Plan, attempt: Attempt) -> Json:
-    """Which gateway sent it, and in whose account at the target."""
+    """Say which gateway sent an attempt, and as which account at the target."""
     pin = plan.targets.get(attempt.target)
     name = await runtime.journal.read.replica_name(attempt.replica)
     return {"replica": attempt.replica, "name": name, "account": pin.account if pin else None}

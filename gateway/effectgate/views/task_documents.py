@@ -6,10 +6,10 @@ from effectgate import wire
 from effectgate.engine import access
 from effectgate.identity import Principal
 from effectgate.payloads.masking import REDACTED
+from effectgate.payloads.redaction import NOTHING_HIDDEN
 from effectgate.runtime.runtime import Runtime
 from effectgate.tasks.masking import Masking, masking_of, maskings
-from effectgate.views import documents
-from effectgate.views.documents import timestamp, timestamp_if
+from effectgate.views.documents import probe, timestamp, timestamp_if
 from effectgate_journal.model import evidence
 from effectgate_journal.model.limits import from_micros
 from effectgate_journal.model.tasks import Claim, Observation, Task
@@ -103,7 +103,7 @@ def observation(masking: Masking, seen: Observation) -> wire.Observation:
 
 def claim(masking: Masking, made: Claim, caller: Principal) -> wire.Claim:
     made = masking.shown(made)
-    probes = [documents.probe(each, access.oversees(caller)) for each in made.probes]
+    observed = NOTHING_HIDDEN if access.oversees(caller) else None
     return {
         "verdict": "supported" if made.supported else "unsupported",
         "supported": made.supported,
@@ -111,7 +111,7 @@ def claim(masking: Masking, made: Claim, caller: Principal) -> wire.Claim:
         "confirmed": list(made.confirmed),
         "unconfirmed": list(made.unconfirmed),
         "open_questions": _open_questions(masking),
-        "probes": probes,
+        "probes": [probe(each, NOTHING_HIDDEN, observed) for each in made.probes],
         "statement": made.statement,
         "by": made.by,
         "at": timestamp(made.at_ms),

@@ -20,7 +20,8 @@ _LONGEST_QUOTE = 200
 def sentence(event: Event) -> str:
     """Describe one event. One of a type or shape that this release does not know is quoted."""
     try:
-        text = _SENTENCES[event["type"]](event["data"])
+        form, data = _SENTENCES[event["type"]], event["data"]
+        text = form.format_map(data) if isinstance(form, str) else form(data)
     except (KeyError, TypeError):
         return f"{event['type']}: {_quoted(event['data'])}"
     return text if text.endswith(".") else f"{text}."
@@ -167,25 +168,25 @@ def _operator_action(did: str) -> Callable[[Data], str]:
     return lambda data: _with(f"{data['by']} {did}", data.get("reason"))
 
 
-_SENTENCES: Mapping[str, Callable[[Data], str]] = {
-    "proposed": "{subject} proposed {tool}".format_map,
-    "joined": "{subject} proposed the same effect, and joined this operation".format_map,
-    "proposer_renewed": "{proposer[subject]} presented a newer token".format_map,
+_SENTENCES: Mapping[str, str | Callable[[Data], str]] = {
+    "proposed": "{subject} proposed {tool}",
+    "joined": "{subject} proposed the same effect, and joined this operation",
+    "proposer_renewed": "{proposer[subject]} presented a newer token",
     "decided": _decided,
     "shadow_disagreed": lambda data: (
         f"At {data['phase']}, the shadow policy would have said {_verdict(data['shadow'])}"
     ),
     "waiting": lambda data: _with("It had to wait", _messages(data["wait"]["reasons"])),
-    "turn_given": lambda _: "It reached the front of the queue",
+    "turn_given": "It reached the front of the queue",
     "pre_read": lambda data: f"Before sending, the gateway read {', '.join(data['responses'])}",
     "attempt_started": _attempt_started,
     "attempt_finished": _attempt_finished,
     "looked_up": _looked_up,
     "probed": _probed,
-    "verified": lambda _: "Every probe passed, so the operation is verified",
-    "validation_failed": lambda _: "The probes showed that the result is wrong",
+    "verified": "Every probe passed, so the operation is verified",
+    "validation_failed": "The probes showed that the result is wrong",
     "stopped": lambda data: _with("Sending was stopped", _messages(data["stop"]["reasons"])),
-    "handed_off": "The gateway handed it to an operator: {reason[message]}".format_map,
+    "handed_off": "The gateway handed it to an operator: {reason[message]}",
     **{each.event[0]: _operator_action(each.event[1]) for each in ACTIONS.values() if each.event},
     "approval_given": _approval_given,
     "resolved": _resolved,
@@ -194,24 +195,24 @@ _SENTENCES: Mapping[str, Callable[[Data], str]] = {
         f"as its {data['relation']}",
         data.get("reason"),
     ),
-    "finding_filed": "{finding[by]} found no effect. A lookup must run first".format_map,
-    "ruled_out": lambda _: "The step was proved to have had no effect",
-    "closed": "The gateway closed it without verifying it: {reason[message]}".format_map,
+    "finding_filed": "{finding[by]} found no effect. A lookup must run first",
+    "ruled_out": "The step was proved to have had no effect",
+    "closed": "The gateway closed it without verifying it: {reason[message]}",
     "rechecked": lambda data: f"The probes were run again for {data['by']}. {_probed(data)}",
-    "reopened": "It was reopened and handed to an operator: {reason[message]}".format_map,
-    "approvals_voided": lambda _: "All earlier approvals stopped counting",
+    "reopened": "It was reopened and handed to an operator: {reason[message]}",
+    "approvals_voided": "All earlier approvals stopped counting",
     "undoing": lambda data: (
         f"{data['by_operation']} began to undo it"
         if data["by_operation"]
         else "Its compensation turned out to have had no effect"
     ),
-    "answer_owed": lambda _: "Its proposer did not receive the final answer",
-    "answer_given": lambda _: "Its proposer was told how it ended",
-    "skew_noted": lambda _: "The clock jumped while the operation was unsettled",
+    "answer_owed": "Its proposer did not receive the final answer",
+    "answer_given": "Its proposer was told how it ended",
+    "skew_noted": "The clock jumped while the operation was unsettled",
     "clock_jumped": lambda data: f"The journal's clock jumped by {data['by_ms'] / 1000:+g}s",
-    "tool_renamed": "Tool {tool} took over the effect keys of {former}".format_map,
-    "compensated": "It was undone by {by_operation}, which is verified".format_map,
-    "holds_released": "It released what it held when {by_operation} settled".format_map,
+    "tool_renamed": "Tool {tool} took over the effect keys of {former}",
+    "compensated": "It was undone by {by_operation}, which is verified",
+    "holds_released": "It released what it held when {by_operation} settled",
     "taken_over": _taken_over,
     "reviewed": lambda data: _with(
         f"{data['by']} reviewed it against revision {data['evidence_revision']} of the evidence",
@@ -219,26 +220,26 @@ _SENTENCES: Mapping[str, Callable[[Data], str]] = {
     ),
     "doubted": _post_restore,
     "replayed": _replayed,
-    "refused": "A request from {subject} was refused: {reason[message]}".format_map,
+    "refused": "A request from {subject} was refused: {reason[message]}",
     "halted": lambda data: (
         f"{data['halt']['by']} halted {halt_scope(data['halt'])}: {data['halt']['reason']}"
     ),
-    "halt_lifted": "{by} lifted halt {halt_id}".format_map,
-    "limits_set": "The limits of {service} changed to version {version}".format_map,
-    "effect_key_changed": "The effect key of {tool} was changed".format_map,
-    "quarantined": "The journal was put in quarantine, because {quarantine[cause]}".format_map,
+    "halt_lifted": "{by} lifted halt {halt_id}",
+    "limits_set": "The limits of {service} changed to version {version}",
+    "effect_key_changed": "The effect key of {tool} was changed",
+    "quarantined": "The journal was put in quarantine, because {quarantine[cause]}",
     "quarantine_released": _released,
-    "pruned": "{by} pruned {events} events".format_map,
-    "task_opened": "{task[subject]} opened task {task_id}, of kind {task[kind]}".format_map,
-    "task_charged": "The budget of task {task_id} was adjusted for {operation_id}".format_map,
-    "usage_reported": "{by} reported what task {task_id} had used".format_map,
+    "pruned": "{by} pruned {events} events",
+    "task_opened": "{task[subject]} opened task {task_id}, of kind {task[kind]}",
+    "task_charged": "The budget of task {task_id} was adjusted for {operation_id}",
+    "usage_reported": "{by} reported what task {task_id} had used",
     "observed": _observed,
-    "question_answered": "{answer[by]} answered {question}: {answer[text]}".format_map,
+    "question_answered": "{answer[by]} answered {question}: {answer[text]}",
     "claimed": _claimed,
-    "task_exhausted": "A budget ran out: {reason[message]}".format_map,
-    "task_call_refused": "A call of {tool} in task {task_id} was refused with {code}".format_map,
-    "task_cancelled": "Task {task_id} was stopped: {reason[message]}".format_map,
-    "replica_joined": "Replica {name} started".format_map,
+    "task_exhausted": "A budget ran out: {reason[message]}",
+    "task_call_refused": "A call of {tool} in task {task_id} was refused with {code}",
+    "task_cancelled": "Task {task_id} was stopped: {reason[message]}",
+    "replica_joined": "Replica {name} started",
     "replica_left": lambda data: (
         f"Replica {data['replica']} {'lost its lease' if data.get('lease_expired') else 'left'}"
     ),

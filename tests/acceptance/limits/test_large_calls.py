@@ -90,9 +90,7 @@ def test_an_mcp_result_is_about_as_large_as_the_servers_own(gateways, tmp_path):
         assert written["result"]["_meta"]["dev.effectgate/omitted"] == ["/manifest/arguments"]
 
         size, read = call("read_text_file")
-        assert (
-            size < 2 * len(text.encode()) + 10_000
-        )  # the server gives it twice
+        assert size < 2 * len(text.encode()) + 10_000  # the server gives it twice
         assert read["result"]["content"][0]["text"] == text
         meta = read["result"]["_meta"]
         assert meta["dev.effectgate/omitted"] == ["/result", "/attempts/0/reply"]
