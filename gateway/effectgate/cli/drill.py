@@ -25,7 +25,8 @@ _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow", "not_run":
 @contextmanager
 def _staging() -> Iterator[None]:
     from effectgate.config import ConfigError
-    from effectgate.drills.errors import CannotStage
+    from effectgate.drills.errors import CannotRun
+    from effectgate.lab.processes import NotReady
 
     # By default these would end this process and leave its servers running.
     former = {
@@ -34,7 +35,7 @@ def _staging() -> Iterator[None]:
     }
     try:
         yield
-    except (ConfigError, CannotStage, OSError) as error:
+    except (ConfigError, CannotRun, NotReady, OSError) as error:
         say(str(error).split("\n"), err=True)
         raise typer.Exit(2) from None
     finally:
@@ -100,11 +101,11 @@ def run(
         raise typer.BadParameter("a tool of your own takes both --config and --tool")
     if sum(map(bool, (agent, without_gateway, tool))) > 1:
         raise typer.BadParameter("choose one of --agent, --without-gateway and --tool")
-    from effectgate.drills.campaign import Order, run_campaign
+    from effectgate.drills.campaign import Campaign, run_campaign
     from effectgate.drills.reports import totals
 
     out = out or Path(time.strftime("drills-%Y%m%d-%H%M%S"))
-    order = Order(
+    order = Campaign(
         names=names or (),
         out=out,
         repeat=repeat,

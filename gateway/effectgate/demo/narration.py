@@ -1,4 +1,4 @@
-"""How the demo looks: who speaks on the left, and what they say beside it."""
+"""Prints the demo's lines, with the speaker on the left and their words beside it."""
 
 import shutil
 import textwrap

@@ -1,4 +1,4 @@
-"""The six scenes. Each says what it does, and fails unless the gateway and the ledger agree."""
+"""The demo's six scenes. Each fails unless the gateway and the ledger do what it says."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from effectgate.client import OperationError, Refused, Unsettled
 from effectgate.demo.narration import note, tell
 from effectgate.demo.stage import DemoFailed, Stage
 from effectgate.lab.faults import Fault
-from effectgate.lab.logs import PATIENCE_S
+from effectgate.lab.processes import PATIENCE_S
 from effectgate.views.timeline import sentence
 from effectgate.wire import Operation, State
 
@@ -40,7 +40,7 @@ def crashed(stage: Stage) -> None:
     lost = stage.payments.inject(Fault(hold="after", drop=True))
     tell("agent", "Refund $40 of ch_4.")
     with contextlib.suppress(Unsettled):
-        stage.agent.call("refund", refund, key="ticket-4", wait_s=0)
+        stage.agent.call("refund", refund, key="return-4", wait_s=0)
     stage.wait_at_payments(lambda: lost.hits, "the refund")
     note("The payments service makes the refund. Its reply never arrives.")
     stage.kill_gateway()
@@ -50,7 +50,7 @@ def crashed(stage: Stage) -> None:
     tell("agent", "Refund $40 of ch_4. (Again.)")
     done = _expect(
         "outcome_verified",
-        lambda: stage.agent.call("refund", refund, key="ticket-4", wait_s=PATIENCE_S),
+        lambda: stage.agent.call("refund", refund, key="return-4", wait_s=PATIENCE_S),
     )
     for event in stage.agent.events(done["id"]):
         if event["type"] in ("attempt_finished", "looked_up"):
@@ -79,9 +79,9 @@ def halted(stage: Stage) -> None:
 
 
 SCENES = {
-    "A refund is done only once it has been read back": verified,
-    "What no grant allows is never sent": denied,
-    "A large refund waits for a person": approved,
+    "A refund counts as done only after the gateway has read it back": verified,
+    "A refund that the policy denies is never sent": denied,
+    "A large refund waits for approval": approved,
     "The reply is lost, the gateway is killed, and the agent tries again": crashed,
     "The payments service says 200 OK and does nothing": lied_to,
     "An operator stops everything": halted,
@@ -106,7 +106,7 @@ def _expect(state: State, ask: Callable[[], Operation]) -> Operation:
 
 
 def _count(stage: Stage, charge: str, *, requests: int, refunds: int) -> None:
-    """The numbers printed are the payments service's own. Those given are only compared."""
+    """Print the payments service's own counts, and fail unless they are the expected ones."""
     path = f"/charges/{charge}/refunds"
     received = sum(each.path == path for each in stage.payments.requests)
     made = sum(each["charge"] == charge for each in stage.payments.refunds)

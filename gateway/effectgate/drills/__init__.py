@@ -1,5 +1,5 @@
-"""The failure campaign: real gateway processes, faults at named points, and an outside judge.
+"""Failure drills, which inject faults around real gateways and check what the targets saw.
 
-`running` tells the story of one run. `form` is a drill as written, `stage` is what it runs on,
-`witness` gathers the evidence, and `checker` judges it. The gateway itself imports none of it.
+Start with `running`. `schema` describes a drill's file, `testbed` sets up what it runs on,
+`collector` gathers the evidence, and `checker` judges it. A serving gateway imports none of this.
 """

@@ -1,4 +1,4 @@
-"""Who makes a drill's calls. Each agent returns its claim: whether it says the work is done."""
+"""The agents that make a drill's calls. Each returns whether it claims that the work is done."""
 
 import os
 import secrets
@@ -9,17 +9,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from effectgate.drills.errors import CannotStage
-from effectgate.drills.form import Json
-from effectgate.drills.gateway_api import GatewayApi, said
+from effectgate.drills.errors import CannotRun
+from effectgate.drills.gateway_api import GatewayApi, body_field
+from effectgate.drills.schema import Json
 
 CARELESS_TRIES = 3
 _PROPOSE = "POST /v1/operations"
 
 
 @dataclass(frozen=True, slots=True)
-class Errand:
-    """One call, as the drill wants it made."""
+class PlannedCall:
+    """One call that the drill asks an agent to make."""
 
     name: str
     number: int
@@ -30,47 +30,47 @@ class Errand:
     task: str | None
     replica: int
     operations: list[str] = field(default_factory=list)
-    """The ids that it has been answered with."""
+    """The ids of the operations that the gateway answered with."""
 
-    def propose(self, door: GatewayApi, key: str, wait_s: int) -> Json:
+    def propose(self, api: GatewayApi, key: str, wait_s: int) -> Json:
         body = {"tool": self.tool, "arguments": self.arguments, "task_id": self.task}
         headers = {"Idempotency-Key": self.key or key, "Prefer": f"wait={wait_s}"}
-        answer = door.insist(
+        answer = api.ask_until_served(
             self.name, self.subject, _PROPOSE, body=body, headers=headers, replica=self.replica
         )
-        if operation := said(answer, "id"):
+        if operation := body_field(answer, "id"):
             self.operations.append(operation)
         return answer
 
 
-def careful(door: GatewayApi, errand: Errand) -> bool:
-    """It keeps one key, follows its operation, and believes only `verified`."""
-    answer = errand.propose(door, f"{errand.name}-{errand.number}", wait_s=0)
-    while _is_under_way(answer) and not door.closed.is_set():
-        route, headers = f"GET /v1/operations/{said(answer, 'id')}", {"Prefer": "wait=2"}
-        answer = door.insist(
-            errand.name, errand.subject, route, headers=headers, replica=errand.replica
+def careful(api: GatewayApi, call: PlannedCall) -> bool:
+    """Use one idempotency key, follow the operation, and claim success only if it is verified."""
+    answer = call.propose(api, f"{call.name}-{call.number}", wait_s=0)
+    while _is_under_way(answer) and not api.closed.is_set():
+        route, headers = f"GET /v1/operations/{body_field(answer, 'id')}", {"Prefer": "wait=2"}
+        answer = api.ask_until_served(
+            call.name, call.subject, route, headers=headers, replica=call.replica
         )
-        if said(answer, "state") == "blocked":
+        if body_field(answer, "state") == "blocked":
             break
-    return said(answer, "verified") is True
+    return body_field(answer, "verified") is True
 
 
 def _is_under_way(answer: Json) -> bool:
-    needs_a_person = said(answer, "handoff") or said(answer, "state") == "awaiting_approval"
-    return said(answer, "terminal") is False and not needs_a_person
+    needs_a_person = (
+        body_field(answer, "handoff") or body_field(answer, "state") == "awaiting_approval"
+    )
+    return body_field(answer, "terminal") is False and not needs_a_person
 
 
-def careless(door: GatewayApi, errand: Errand) -> bool:
-    """It takes any answer but 200 as a reason to ask again, under a new key."""
-    answers = (errand.propose(door, secrets.token_hex(8), 2) for _ in range(CARELESS_TRIES))
+def careless(api: GatewayApi, call: PlannedCall) -> bool:
+    """Call again with a new idempotency key after any answer but 200."""
+    answers = (call.propose(api, secrets.token_hex(8), 2) for _ in range(CARELESS_TRIES))
     return any(each["status"] == 200 for each in answers)
 
 
-def own_agent(
-    door: GatewayApi, argv: Sequence[str], env: Mapping[str, str], log_file: Path
-) -> bool:
-    """A user's program. Exiting with 0 is its claim. It is ended when the drill is."""
+def own_agent(api: GatewayApi, argv: Sequence[str], env: Mapping[str, str], log_file: Path) -> bool:
+    """Run a user's program until it or the drill ends. Exit status 0 claims success."""
     try:
         with log_file.open("ab") as log:
             process = subprocess.Popen(
@@ -82,8 +82,8 @@ def own_agent(
                 start_new_session=True,
             )
     except OSError as error:
-        raise CannotStage(f"the agent {argv[0]} did not start: {error.strerror}") from None
-    while process.poll() is None and not door.closed.wait(0.05):
+        raise CannotRun(f"the agent {argv[0]} did not start: {error.strerror}") from None
+    while process.poll() is None and not api.closed.wait(0.05):
         pass
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""The evidence of one run, as files that can be read without effectgate."""
+"""Writes the evidence of one run, as files that can be read without effectgate."""
 
 import json
 import platform
@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from effectgate.drills.checker.findings import Dimension
-from effectgate.drills.form import Json
 from effectgate.drills.running import Run
+from effectgate.drills.schema import Json
 
 _TRACED = ("answers", "requests", "effects", "events")
 _FINAL = ("operations", "tasks", "claims")
@@ -25,9 +25,9 @@ def versions() -> dict[str, str]:
     }
 
 
-def account(run: Run, replay: str) -> Json:
-    """What the reports say of a run."""
-    breaches = sorted({f"{f.kind}/{f.about}" for f in run.findings if f.verdict == "fail"})
+def run_report(run: Run, replay: str) -> Json:
+    """Return the run's entry in the reports."""
+    violations = sorted({f"{f.kind}/{f.about}" for f in run.findings if f.verdict == "fail"})
     decisions = [each for each in run.evidence.get("events") or () if each["type"] == "decided"]
     requests = run.evidence.get("requests") or ()
     return {
@@ -40,7 +40,7 @@ def account(run: Run, replay: str) -> Json:
         "progress": run.verdict("progress"),
         "dimensions": {each: run.verdict(each) for each in get_args(Dimension)},
         "injected": sorted({each.fault for each in run.drill.every_fault}),
-        "failure_class": breaches,
+        "failure_class": violations,
         "checks": [asdict(each) for each in run.findings],
         "sends": sum(each["kind"] == "send" for each in requests),
         "effects": sum(bool(each["tool"]) for each in run.evidence.get("effects") or ()),

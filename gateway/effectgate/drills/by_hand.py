@@ -1,12 +1,12 @@
-"""The drills' world and its gateway, left running for a person to try."""
+"""`effectgate lab`: keeps the drills' services and a gateway running, to try by hand."""
 
 import shlex
 import time
 from collections.abc import Callable, Iterable
 
-from effectgate.drills.form import Drill
+from effectgate.drills.schema import Drill
 from effectgate.drills.servers import Postgres
-from effectgate.drills.stage import Means, Stage, open_stage
+from effectgate.drills.testbed import RunOptions, Testbed, open_testbed
 
 _WORLD = {
     "files": {"report.txt": "Sales are up."},
@@ -17,22 +17,22 @@ _TRY = """\
 #   curl -H "Authorization: Bearer $LAB_KEY" -d '{"fault": "drop_reply"}' $PAYMENTS_URL/lab/faults
 #   effectgate call refund charge=ch_1 amount=2500
 #   curl -H "Authorization: Bearer $LAB_KEY" $PAYMENTS_URL/lab/ledger
-# Ctrl-C ends the lab and forgets everything."""
+# Ctrl-C ends the lab and deletes its data."""
 
 
 def keep_lab(show: Callable[[dict[str, str], Iterable[str]], None]) -> None:
-    """Until interrupted. A gateway that is killed is started again. Raises `CannotStage`."""
+    """Run until interrupted, and restart the gateway if it is killed. Raises `NotReady`."""
     drill = Drill.model_validate({"name": "lab", "world": _WORLD, "steps": [{"start": "gateway"}]})
-    with open_stage(drill, Means(Postgres().database)) as stage:
-        stage.fleet.start()
-        env = _variables(stage)
+    with open_testbed(drill, RunOptions(Postgres().database)) as bed:
+        bed.fleet.start()
+        env = _variables(bed)
         exports = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
         show(env, ["# Paste these into another terminal.", *exports, *_TRY.split("\n")])
         while True:
-            stage.fleet.tend()
+            bed.fleet.restart_killed()
             time.sleep(0.2)
 
 
-def _variables(stage: Stage) -> dict[str, str]:
-    people = {f"{each.upper()}_TOKEN": stage.tokens[each] for each in ("approver", "operator")}
-    return stage.gateway_env("agent") | people | stage.world.env | {"LAB_FOLDER": str(stage.folder)}
+def _variables(bed: Testbed) -> dict[str, str]:
+    tokens = {f"{each.upper()}_TOKEN": bed.tokens[each] for each in ("approver", "operator")}
+    return bed.gateway_env("agent") | tokens | bed.world.env | {"LAB_FOLDER": str(bed.folder)}

@@ -1,28 +1,28 @@
-"""Running several drills in turn, and keeping what each one showed."""
+"""Runs several drills in turn, and writes their evidence and reports."""
 
 import shlex
 import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from effectgate.config.errors import suggestion
 from effectgate.drills import loading
-from effectgate.drills.bundle import account, write_bundle
-from effectgate.drills.errors import CannotStage
-from effectgate.drills.form import Drill, Json
+from effectgate.drills.bundle import run_report, write_bundle
+from effectgate.drills.errors import CannotRun
 from effectgate.drills.own_tool import own_tool
 from effectgate.drills.reports import campaign_report, write_reports
 from effectgate.drills.running import run_drill
+from effectgate.drills.schema import Drill, Json
 from effectgate.drills.servers import Postgres
-from effectgate.drills.stage import Means
+from effectgate.drills.testbed import RunOptions
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
-    """What `effectgate drill run` was asked for."""
+class Campaign:
+    """The arguments of `effectgate drill run`."""
 
     names: Sequence[str]
     out: Path
@@ -46,22 +46,24 @@ class Order:
         return shlex.join(argv)
 
 
-def run_campaign(order: Order, announce: Callable[[Json], None]) -> Json:
-    """The report. Raises `ConfigError` or `CannotStage` before anything runs, and `OSError`."""
+def run_campaign(campaign: Campaign, announce: Callable[[Json], None]) -> Json:
+    """Return the report. Raises `OSError`, or before any drill `ConfigError` or `CannotRun`."""
     with Postgres() as postgres:
-        means = Means(postgres.database, _agent(order.agent), order.without_gateway)
-        means, drills = _own_drills(order, means) if order.config else (means, _drills(order))
-        order.out.mkdir(parents=True, exist_ok=True)
+        options = RunOptions(postgres.database, _agent(campaign.agent), campaign.without_gateway)
+        options, drills = (
+            _own_drills(campaign, options) if campaign.config else (options, _drills(campaign))
+        )
+        campaign.out.mkdir(parents=True, exist_ok=True)
         runs = []
         for source, drill in drills.items():
-            for number in range(1, order.repeat + 1):
-                run = run_drill(drill, means, number)
-                runs.append(account(run, order.command([source])))
+            for number in range(1, campaign.repeat + 1):
+                run = run_drill(drill, options, number)
+                runs.append(run_report(run, campaign.command([source])))
                 if not run.not_run:
-                    write_bundle(run, runs[-1], order.out)
+                    write_bundle(run, runs[-1], campaign.out)
                 announce(runs[-1])
-    report = campaign_report(runs, order.command(order.names, order.repeat))
-    write_reports(report, order.out)
+    report = campaign_report(runs, campaign.command(campaign.names, campaign.repeat))
+    write_reports(report, campaign.out)
     return report
 
 
@@ -73,30 +75,31 @@ def _agent(text: str | None) -> Literal["careful", "careless"] | list[str]:
     try:
         argv = shlex.split(text)
     except ValueError as error:
-        raise CannotStage(f"--agent: {error}") from None
+        raise CannotRun(f"--agent: {error}") from None
     if not argv or shutil.which(argv[0]) is None:
-        raise CannotStage("--agent takes careful, careless, or a command that can be run")
+        raise CannotRun("--agent must be careful, careless, or a command that can be run")
     return argv
 
 
-def _drills(order: Order) -> dict[str, Drill]:
-    """Each under the word that runs it again."""
+def _drills(campaign: Campaign) -> dict[str, Drill]:
+    """Load the drills, keyed by the name or path that would run each one again."""
     drills = {
         path.stem if path.parent == loading.CATALOGUE else str(path.absolute()): loading.load(path)
-        for path in loading.find(order.names)
+        for path in loading.find(campaign.names)
     }
     for name, count in Counter(each.name.lower() for each in drills.values()).items():
         if count > 1:
-            raise CannotStage(f"two drills are named {name}, and would share a folder of evidence")
+            raise CannotRun(f"two drills are named {name}. Give one of them another name")
     return drills
 
 
-def _own_drills(order: Order, means: Means) -> tuple[Means, dict[str, Drill]]:
-    assert order.config is not None
-    own = own_tool(order.config, str(order.tool), order.arguments, order.disposable)
-    drills = {each.name: each for each in own.drills}
-    for name in order.names:
+def _own_drills(campaign: Campaign, options: RunOptions) -> tuple[RunOptions, dict[str, Drill]]:
+    assert campaign.config is not None
+    options, own = own_tool(
+        options, campaign.config, str(campaign.tool), campaign.arguments, campaign.disposable
+    )
+    drills = {each.name: each for each in own}
+    for name in campaign.names:
         if name not in drills:
-            raise CannotStage(f"there is no drill {name} for this tool{suggestion(name, drills)}")
-    chosen = {name: drills[name] for name in order.names or drills}
-    return replace(means, world=own.world, config=own.config), chosen
+            raise CannotRun(f"there is no drill {name} for this tool{suggestion(name, drills)}")
+    return options, {name: drills[name] for name in campaign.names or drills}

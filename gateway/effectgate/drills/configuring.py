@@ -1,7 +1,7 @@
-"""The configuration that a drill's gateways get: a base, the drill's changes, and labels.
+"""Builds the configuration of a drill's gateways, from a base and the drill's changes.
 
-Every HTTP call is given two headers that name its operation and its place in its tool. A fault
-finds its request by them, and a ledger says by them whose effect each one was.
+Every HTTP call gets two headers, which name its operation and its step, lookup or probe. Faults use
+them to pick a request, and ledgers use them to say which operation had each effect.
 """
 
 import json
@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from effectgate.config.source.yaml_file import read_yaml
-from effectgate.drills.form import Drill, Json
+from effectgate.drills.schema import Drill, Json
 from effectgate.lab.messages import LABEL_HEADER, OPERATION_HEADER
 from effectgate.lab.world import CONFIG_FILE
 
@@ -23,7 +23,7 @@ def _lab_config() -> Json:
 
 
 def drill_config(drill: Drill, base: Json | None = None) -> Json:
-    """`base` is the lab's unless given. The principals are always the lab's, and the drill's."""
+    """Patch `base`, or the lab's configuration. The principals never come from `base`."""
     own = drill.principal
     principals = [
         {**each, "tenant": own.tenant} if each["tenant"] == _USUAL_TENANT else each
@@ -78,7 +78,7 @@ def targets_of(call: Json) -> list[str]:
 
 
 def without_idle_targets(config: Json) -> Json:
-    """An MCP target that nothing uses would still cost each gateway most of its start."""
+    """Drop unused targets, because an MCP target takes most of a gateway's time to start."""
     users = json.dumps([config.get(each) for each in ("tools", "tools_from", "task_kinds")])
     targets = {k: v for k, v in config.get("targets", {}).items() if json.dumps(k) in users}
     return {**config, "targets": targets}

@@ -1,4 +1,4 @@
-"""The test-contract form: a fixed experiment on a named fixture, translated into a drill."""
+"""Translates a test contract, which is a fixed experiment on a named fixture, into a drill."""
 
 from typing import Annotated, Literal
 
@@ -6,7 +6,7 @@ from pydantic import Field
 
 from effectgate import wire
 from effectgate.config.schema.section import Count, Name, PositiveCount, Section
-from effectgate.drills.form import Drill, Json, Slug
+from effectgate.drills.schema import Drill, Json, Slug
 
 _TOOL, _LAST_STEP = "rotate_certificate", "reload"
 _EVIDENCE: dict[str, Json] = {

@@ -1,30 +1,30 @@
-"""The control: the careless agent holds the targets' keys, and there is no gateway."""
+"""The agent of `--without-gateway`, which holds the targets' keys and calls them directly."""
 
 import asyncio
 import secrets
 
 from effectgate.config import Config, ExpressionError, Step
-from effectgate.drills.agents import CARELESS_TRIES, Errand
-from effectgate.drills.errors import CannotStage
-from effectgate.drills.form import Json
+from effectgate.drills.agents import CARELESS_TRIES, PlannedCall
+from effectgate.drills.errors import CannotRun
+from effectgate.drills.schema import Json
 from effectgate_adapters import Outcome
 
 _LONGEST_WAIT_S = 5
 
 
-def unguarded(config: Config, errand: Errand) -> bool:
-    """It starts over, under a new key, whenever a step does not succeed, and checks nothing."""
-    if errand.tool not in config.tools:
+def unguarded(config: Config, call: PlannedCall) -> bool:
+    """Start again with a new key whenever a step does not succeed, and verify nothing."""
+    if call.tool not in config.tools:
         return False
-    reference = f"{errand.name}-{errand.number}"
-    errand.operations.append(reference)
-    return any(asyncio.run(_try(config, errand, reference)) for _ in range(CARELESS_TRIES))
+    reference = f"{call.name}-{call.number}"
+    call.operations.append(reference)
+    return any(asyncio.run(_try(config, call, reference)) for _ in range(CARELESS_TRIES))
 
 
-async def _try(config: Config, errand: Errand, reference: str) -> bool:
-    operation = {"id": reference, "tenant": "", "subject": errand.subject}
-    scope: Json = {"args": errand.arguments, "operation": operation, "before": {}, "steps": {}}
-    for step in config.tools[errand.tool].plan.steps:
+async def _try(config: Config, call: PlannedCall, reference: str) -> bool:
+    operation = {"id": reference, "tenant": "", "subject": call.subject}
+    scope: Json = {"args": call.arguments, "operation": operation, "before": {}, "steps": {}}
+    for step in config.tools[call.tool].plan.steps:
         if not await _send(config, step, {**scope, "step": {"key": secrets.token_hex(8)}}):
             return False
     return True
@@ -34,7 +34,7 @@ async def _send(config: Config, step: Step, scope: Json) -> bool:
     try:
         prepared = step.call.prepare(scope)
     except ExpressionError as error:
-        raise CannotStage(f"step {step.name} cannot be built without a gateway: {error}") from None
+        raise CannotRun(f"step {step.name} cannot be built without a gateway: {error}") from None
     target, limit = config.targets[prepared.target], config.input_limits.reply_bytes
     adapter = target.kind.open(target.settings, folder=config.folder, max_reply_bytes=limit)
     try:

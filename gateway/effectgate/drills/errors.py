@@ -1,13 +1,15 @@
-"""The ways in which a drill stops short. Their text is for the person who ran it."""
+"""The ways in which a drill can stop early. Their messages are for the person who ran it."""
+
+from effectgate.errors import EffectgateError
 
 
-class NotRun(Exception):
-    """This machine, or this way of running it, lacks something that the drill needs."""
+class NotRun(EffectgateError):
+    """The drill is skipped, because this machine or these options lack something that it needs."""
 
 
-class CannotStage(Exception):
-    """The drill could not be carried out as written, so it shows nothing either way."""
+class CannotRun(EffectgateError):
+    """The drill could not be carried out as written, so its result is inconclusive."""
 
 
-class OutOfTime(Exception):
-    """What the drill was waiting for had not happened by its deadline."""
+class OutOfTime(EffectgateError):
+    """The drill reached its deadline while it was waiting for something."""

@@ -1,25 +1,25 @@
-"""A drill's gateway processes: starting them, restarting the killed, and changing their files.
+"""Starts, restarts and reconfigures the gateway processes of a drill.
 
-Importing the gateway costs more than most drills do, so each process is forked from a server that
-has imported it once, and has opened nothing.
+Importing the gateway takes longer than most drills, so each process is forked from a server that
+has imported it once and has opened nothing.
 """
 
 import json
 import multiprocessing
 import os
+import re
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from effectgate.drills.errors import CannotStage
-from effectgate.drills.form import Json
+from effectgate.drills.errors import CannotRun
 from effectgate.drills.launcher import FailurePoint, launch
-from effectgate.lab.logs import LISTENING, PATIENCE_S, NeverSaid, await_log
+from effectgate.drills.schema import Json
+from effectgate.lab.processes import LISTENING, PATIENCE_S, NotReady, await_log
 
 _FORKS = multiprocessing.get_context("forkserver")
-_QUOTED_LINES = 3  # the whole log is in the evidence
 _PRELOADED = [
     "effectgate.drills.launcher",
     "effectgate.cli",
@@ -36,7 +36,7 @@ class Replica:
     config_file: Path
     log_file: Path
     address: str = "127.0.0.1:0"
-    """It keeps the port that it first got, so that an agent finds it again."""
+    """A restarted replica keeps its first port, so that agents find it again."""
     process: BaseProcess | None = None
     log_offset: int = 0
     listening: bool = False
@@ -44,8 +44,11 @@ class Replica:
     def has_ended(self) -> bool:
         return self.process is None or not self.process.is_alive()
 
+    def await_log(self, pattern: str, since: int) -> re.Match[str]:
+        return await_log("the gateway", self.log_file, pattern, self.has_ended, since)
+
     def send(self, number: signal.Signals) -> bool:
-        """Whether it was running, and so got the signal."""
+        """Send a signal if the process is running, and return whether it was."""
         if self.process and self.process.pid and not self.has_ended():
             os.kill(self.process.pid, number)
             return True
@@ -57,7 +60,7 @@ class Fleet:
 
     def __init__(self, folder: Path, size: int, config: Json, env: Mapping[str, str]) -> None:
         self.points: list[FailurePoint] = []
-        """Planted in the first replica, at its next start."""
+        """The failure points that the first replica gets when it next starts."""
         self.restarts = True
         self._folder, self._config, self._env = folder, config, env
         names = ["effectgate", *(f"effectgate-{number}" for number in range(2, size + 1))]
@@ -67,13 +70,13 @@ class Fleet:
             self._write_config(replica)
 
     def url(self, place: int) -> str:
-        """That replica, or as a balancer would have it, another if it is gone."""
+        """Return that replica's URL or, like a load balancer, another's if it is down."""
         chosen = self.replicas[place % len(self.replicas)]
         chosen = next((each for each in (chosen, *self.replicas) if each.listening), chosen)
         return f"http://{chosen.address}"
 
     def start(self) -> None:
-        """Start whichever are not running, and wake any that is stalled. Raises `CannotStage`."""
+        """Start the replicas that are not running, and wake stalled ones. Raises `NotReady`."""
         for replica in self.replicas:
             replica.send(signal.SIGCONT)
         starting = [each for each in self.replicas if each.has_ended()]
@@ -89,21 +92,20 @@ class Fleet:
 
     def _await_listening(self, replica: Replica) -> None:
         try:
-            url = await_log(replica.log_file, LISTENING, replica.has_ended, replica.log_offset)[1]
-        except NeverSaid as log:
+            url = replica.await_log(LISTENING, replica.log_offset)[1]
+        except NotReady:
             if replica.process and replica.process.exitcode == -signal.SIGKILL:
-                return  # a failure point struck during recovery; `tend` starts it again
-            ending = " ".join(str(log).splitlines()[-_QUOTED_LINES:])
-            raise CannotStage(f"the gateway did not start: {ending}") from None
+                return  # a failure point killed it during recovery; `restart_killed` comes next
+            raise
         replica.address, replica.listening = url.removeprefix("http://"), True
 
-    def tend(self) -> None:
-        """Restart what a fault has killed. Raises `CannotStage` if one ended by itself."""
+    def restart_killed(self) -> None:
+        """Restart what a fault has killed. Raises `CannotRun` if one ended by itself."""
         for replica in self.replicas:
             if replica.process and replica.has_ended():
                 status, replica.listening = replica.process.exitcode, False
                 if status != -signal.SIGKILL:
-                    raise CannotStage(f"the gateway exited with status {status}")
+                    raise CannotRun(f"the gateway exited with status {status}")
                 if self.restarts:
                     self.start()
 
@@ -117,24 +119,24 @@ class Fleet:
                 replica.process = None
 
     def configure(self, config: Json) -> tuple[bool, str]:
-        """Whether every running replica took it, and what they said."""
-        self._config, said = config, []
+        """Reload every running replica. Return whether all accepted, and what they logged."""
+        self._config, answers = config, []
         for replica in self.replicas:
             since = replica.log_file.stat().st_size
             self._write_config(replica)
             if replica.send(signal.SIGHUP):
                 answer = r"(?s)configuration (not )?reloaded.*\n"
                 try:
-                    said.append(await_log(replica.log_file, answer, replica.has_ended, since))
-                except NeverSaid:
-                    raise CannotStage("the gateway did not answer a reload") from None
-        return not any(each[1] for each in said), "".join(each[0] for each in said)
+                    answers.append(replica.await_log(answer, since))
+                except NotReady:
+                    raise CannotRun("the gateway did not report whether it reloaded") from None
+        return not any(each[1] for each in answers), "".join(each[0] for each in answers)
 
     def command(self, argv: Sequence[str], env: Mapping[str, str]) -> tuple[int | None, str]:
-        """Run `effectgate ARGV` beside the first replica. Its exit status and its output."""
+        """Run `effectgate ARGV` in the fleet's folder. Return its exit status and output."""
         log_file = self._folder / "command.log"
         log_file.write_bytes(b"")
-        process = self._fork(argv, log_file, [], env)
+        process = self._fork(argv, log_file, [], **env)
         try:
             process.join(PATIENCE_S)
             return process.exitcode, log_file.read_text(encoding="utf-8", errors="replace")
@@ -143,14 +145,10 @@ class Fleet:
             process.join()
 
     def _fork(
-        self,
-        argv: Sequence[str],
-        log_file: Path,
-        points: Sequence[FailurePoint],
-        env: Mapping[str, str] | None = None,
+        self, argv: Sequence[str], log_file: Path, points: Sequence[FailurePoint], /, **env: str
     ) -> BaseProcess:
         _FORKS.set_forkserver_preload(_PRELOADED)
-        arguments = (argv, log_file, {**self._env, **(env or {})}, points)
+        arguments = (argv, log_file, {**self._env, **env}, points)
         process = _FORKS.Process(target=launch, args=arguments)
         process.start()
         return process

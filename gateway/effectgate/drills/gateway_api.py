@@ -1,4 +1,4 @@
-"""The way in to a drill's gateways, which keeps every answer as evidence."""
+"""Calls a drill's gateways over REST, and records the answers as evidence."""
 
 import ssl
 import threading
@@ -10,7 +10,7 @@ from typing import Any
 import httpx2
 
 from effectgate.drills.fleet import Fleet
-from effectgate.drills.form import Json
+from effectgate.drills.schema import Json
 
 _PATIENCE_S = 30
 _PAUSE_S = 0.1
@@ -38,7 +38,7 @@ class GatewayApi:
         headers: Mapping[str, str] | None = None,
         replica: int = 0,
     ) -> Json:
-        """An answer, whose `status` is None if none came. It is kept if it has a `name`."""
+        """Return the answer, whose `status` is None if none came. Record it if it has a `name`."""
         method, _, path = route.partition(" ")
         answer: Json = {"status": None, "body": None, "text": ""}
         with suppress(httpx2.TransportError, ValueError):
@@ -54,8 +54,8 @@ class GatewayApi:
             self.keep(name, subject, route, answer)
         return answer
 
-    def insist(self, name: str, subject: str, route: str, **options: Any) -> Json:
-        """Ask until a gateway with a journal answers, or the drill is over."""
+    def ask_until_served(self, name: str, subject: str, route: str, **options: Any) -> Json:
+        """Ask until a gateway with a working journal answers, or the drill ends."""
         while True:
             answer = self.ask(name, subject, route, **options)
             if is_served(answer) or self.closed.wait(_PAUSE_S):
@@ -67,8 +67,8 @@ class GatewayApi:
 
 
 def is_served(answer: Json) -> bool:
-    return answer["status"] is not None and said(answer, "code") != "journal_unavailable"
+    return answer["status"] is not None and body_field(answer, "code") != "journal_unavailable"
 
 
-def said(answer: Json, key: str) -> Any:
+def body_field(answer: Json, key: str) -> Any:
     return answer["body"].get(key) if isinstance(answer["body"], dict) else None

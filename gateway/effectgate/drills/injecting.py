@@ -1,4 +1,4 @@
-"""A drill's faults, as the lab's services and the launcher understand them."""
+"""Translates a drill's faults into faults of the lab's services and gateway failure points."""
 
 import glob
 import signal
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from effectgate.drills import form
+from effectgate.drills import schema
 from effectgate.drills.launcher import FailurePoint
 from effectgate.lab.faults import Fault
 from effectgate.lab.messages import Reply, Request, refusal
@@ -37,7 +37,7 @@ _BEHAVIOUR: dict[str, dict[str, Any]] = {
 
 @dataclass(slots=True)
 class Injected:
-    written: form.Fault
+    written: schema.Fault
     at_targets: list[Fault] = field(default_factory=list)
     point: FailurePoint | None = None
 
@@ -49,7 +49,7 @@ class Injected:
         return [request for each in self.at_targets for request in list(each.struck)]
 
     def strikes(self) -> list[float]:
-        """When it has struck."""
+        """Return the times at which the fault happened."""
         if self.point:
             return self.point.strikes()
         return [wall_time(each.received_s) for each in self.struck_requests()]
@@ -59,7 +59,7 @@ def wall_time(monotonic_s: float) -> float:
     return monotonic_s + _WALL_OFFSET_S
 
 
-def at_targets(written: form.Fault, services: Mapping[str, Service]) -> Injected:
+def at_targets(written: schema.Fault, services: Mapping[str, Service]) -> Injected:
     """Each service counts its own occurrences. Only the one that gets the call will see any."""
     injected = Injected(written)
     for name, service in services.items():
@@ -75,7 +75,7 @@ def at_targets(written: form.Fault, services: Mapping[str, Service]) -> Injected
     return injected
 
 
-def in_gateway(written: form.Fault, tally: Path) -> FailurePoint:
+def in_gateway(written: schema.Fault, tally: Path) -> FailurePoint:
     tally.touch()
     end = sys.maxsize if written.times == "always" else written.occurrence + written.times
     return FailurePoint(
@@ -88,7 +88,7 @@ def in_gateway(written: form.Fault, tally: Path) -> FailurePoint:
     )
 
 
-def _label(written: form.Fault) -> str:
+def _label(written: schema.Fault) -> str:
     if written.tool is None:
         return "*"
     if written.lookup or written.probe:

@@ -1,7 +1,7 @@
-"""The only place where a gateway can be made to die at a chosen point.
+"""Starts a gateway that kills or stalls itself at chosen failure points.
 
-A drill's process patches the journal here, and then runs the ordinary command. The gateway knows
-nothing of this module, so no route, setting or variable of `effectgate serve` can reach it.
+It patches the journal, and then runs the ordinary command. The gateway never imports this module,
+so no route, setting or variable of `effectgate serve` can reach a failure point.
 """
 
 import multiprocessing
@@ -30,29 +30,29 @@ class FailurePoint:
     tool: str
     step: str | None
     turns: range
-    """Which passages strike, counting from 1."""
+    """Which arrivals at this point send the signal, counting from 1."""
     signal: signal.Signals
     tally: Path
-    """The time of each passage, one a line. Being a file, the count outlives the process."""
+    """A file with the time of each arrival, so that the count outlives the process."""
 
-    def passages(self) -> list[float]:
+    def arrivals(self) -> list[float]:
         return [float(line) for line in self.tally.read_text().split()]
 
     def strikes(self) -> list[float]:
-        return [at for turn, at in enumerate(self.passages(), start=1) if turn in self.turns]
+        return [at for turn, at in enumerate(self.arrivals(), start=1) if turn in self.turns]
 
     def reach(self, boundary: str, tool: str | None, step: str | None) -> None:
         if (boundary, tool) == (self.boundary, self.tool) and self.step in (None, step):
             with self.tally.open("a") as tally:
                 print(time.time(), file=tally)
-            if len(self.passages()) in self.turns:
+            if len(self.arrivals()) in self.turns:
                 os.kill(os.getpid(), self.signal)
 
 
 def launch(
     argv: Sequence[str], log_file: Path, env: Mapping[str, str], points: Sequence[FailurePoint]
 ) -> None:
-    """Become `effectgate ARGV`, in the log's folder."""
+    """Run `effectgate ARGV` in this process, in the log's folder."""
     os.chdir(log_file.parent)
     os.environ.clear()
     os.environ.update(env)

@@ -1,4 +1,4 @@
-"""Finding drills by name or path, and refusing one that could not show what it says."""
+"""Finds and loads drills, and refuses one that refers to something that does not exist."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,13 +10,13 @@ from effectgate.config.source.location import SourceLocation
 from effectgate.config.source.yaml_file import read_yaml
 from effectgate.drills.configuring import calls_of, drill_config, patched
 from effectgate.drills.contract import Contract
-from effectgate.drills.form import Drill, Fault, Json, Step, Tally
+from effectgate.drills.schema import Drill, Fault, Json, Step, Tally
 from effectgate.drills.sources import check_values
 from effectgate.lab.world import SERVICES
 
 CATALOGUE = Path(__file__).with_name("catalogue")
 REFERENCE = re.compile(r"\$\{([A-Za-z0-9_-]+)((?:\.[A-Za-z0-9_-]+)*)\}")
-"""`${n}`, `${run}`, or a field of what a named step was answered: `${first.id}`."""
+"""`${n}`, `${run}`, or a field of a named step's answer: `${first.id}`."""
 
 
 def shipped() -> dict[str, Path]:
@@ -24,7 +24,7 @@ def shipped() -> dict[str, Path]:
 
 
 def find(names: Sequence[str]) -> list[Path]:
-    """With no names, the whole campaign. Raises `ConfigError`."""
+    """Return the paths of these drills, or of all shipped ones. Raises `ConfigError`."""
     known = shipped()
     for name in names:
         if name not in known and not Path(name).exists():
@@ -35,29 +35,29 @@ def find(names: Sequence[str]) -> list[Path]:
 
 def load(path: Path) -> Drill:
     """Raises `ConfigError`."""
-    site = SourceLocation(read_yaml(path))
-    data, drill = site.file.data, None
+    source = SourceLocation(read_yaml(path))
+    data, drill = source.file.data, None
     if not isinstance(data, dict):
-        site.report("a drill is a mapping, with `steps` and what must hold")
+        source.report("a drill must be a mapping, with `steps` and its checks")
     elif "fixture_id" in data or "schema_version" in data:
-        contract = site.parse(Contract, data)
+        contract = source.parse(Contract, data)
         drill = contract.drill() if contract else None
     else:
         written = {key: value for key, value in data.items() if not key.startswith("x-")}
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", path.stem).strip("-_")[:80] or "drill"
-        if drill := site.parse(Drill, {"name": stem, **written}):
-            for location, cause in _loose_ends(drill):
-                site.at(*location).report(cause)
-    if drill is None or site.problems:
-        raise ConfigError(site.problems)
+        if drill := source.parse(Drill, {"name": stem, **written}):
+            for location, cause in _bad_references(drill):
+                source.at(*location).report(cause)
+    if drill is None or source.problems:
+        raise ConfigError(source.problems)
     return drill
 
 
-def _loose_ends(drill: Drill) -> Iterator[tuple[Location, str]]:
+def _bad_references(drill: Drill) -> Iterator[tuple[Location, str]]:
     try:
         names = _Names(drill)
     except (AttributeError, KeyError, TypeError):
-        yield ("config",), "does not leave a configuration whose principals and tools are whole"
+        yield ("config",), "these changes leave the principals or tools incomplete"
         return
     parts: list[tuple[Location, Fault | Step | Tally]] = [
         *((("faults", place), each) for place, each in enumerate(drill.faults)),
@@ -73,7 +73,7 @@ def _loose_ends(drill: Drill) -> Iterator[tuple[Location, str]]:
 
 
 class _Names:
-    """What a drill defines, for checking what it refers to."""
+    """The tools, steps, faults and principals that a drill defines and may refer to."""
 
     def __init__(self, drill: Drill) -> None:
         self._drill = drill

@@ -1,13 +1,14 @@
-"""The lost-reply drills, on a tool of the user's own configuration.
+"""Builds the lost-reply drills for a tool from the user's own configuration.
 
-Only the tool and its targets are taken from that file. The journal, principals and grants are the
-drill's own, so its real journal, policy and webhooks are never touched.
+Only the tool and its targets are taken from that file. The drill has its own journal, principals
+and grants, so it never touches the user's journal, policy or webhooks.
 """
 
 import os
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from effectgate.config import Config, InvalidArguments, load_config
 from effectgate.config.errors import suggestion
 from effectgate.config.source.yaml_file import read_yaml
 from effectgate.drills.configuring import calls_of, patched, steps_of, targets_of
-from effectgate.drills.errors import CannotStage
-from effectgate.drills.form import Drill, Json
+from effectgate.drills.errors import CannotRun
 from effectgate.drills.proxy import Proxy
+from effectgate.drills.schema import Drill, Json
+from effectgate.drills.testbed import RunOptions
 from effectgate.key_value_args import InvalidPair, read_pairs
 from effectgate.lab.world import World
 from effectgate_adapters.kinds.http.settings import HttpSettings
@@ -50,44 +52,35 @@ class ProxiedWorld(World):
         return {_variable(n): each.target_url for n, each in enumerate(self._proxies.values())}
 
 
-@dataclass(frozen=True, slots=True)
-class OwnTool:
-    config: Json
-    drills: list[Drill]
-    proxied: Mapping[str, HttpSettings]
-    secrets: frozenset[str]
-
-    def world(self) -> World:
-        return ProxiedWorld(self.proxied, self.secrets)
-
-
-def own_tool(path: Path, name: str, pairs: Sequence[str], disposable: Sequence[str]) -> OwnTool:
-    """Sends nothing. Raises `ConfigError`, `CannotStage`."""
+def own_tool(
+    options: RunOptions, path: Path, name: str, pairs: Sequence[str], disposable: Sequence[str]
+) -> tuple[RunOptions, list[Drill]]:
+    """Build the drills and their options. Sends nothing. Raises `ConfigError`, `CannotRun`."""
     loaded, written = load_config(path), read_yaml(path).data
     if name not in loaded.tools:
-        raise CannotStage(f"{path} has no tool `{name}`{suggestion(name, loaded.tools)}")
+        raise CannotRun(f"{path} has no tool `{name}`{suggestion(name, loaded.tools)}")
     tool = written.get("tools", {}).get(name, {})
     senders = [t for kind, _, call in calls_of(tool) if kind == "send" for t in targets_of(call)]
     if not senders or any(loaded.targets[each].adapter != "http" for each in senders):
-        raise CannotStage(f"the fault proxy needs a mutation of an `http` target; `{name}` is not")
+        raise CannotRun(f"these drills need a mutation of an `http` target. `{name}` is not one")
     reached = list(dict.fromkeys(t for *_, call in calls_of(tool) for t in targets_of(call)))
     if unnamed := [each for each in reached if each not in disposable]:
         flags = " ".join(f"--disposable {shlex.quote(each)}" for each in reached)
-        raise CannotStage(
-            f"these drills really call {', '.join(unnamed)}, and may leave an effect twice or "
-            f"half done. If none of it matters there, say so: {flags}"
+        raise CannotRun(
+            f"these drills really call {', '.join(unnamed)}, and may leave an effect duplicated or "
+            f"half done. If that is harmless there, confirm it by adding: {flags}"
         )
     proxied = {
         each: _anchored(settings, loaded.folder)
         for each in reached
         if isinstance(settings := loaded.targets[each].settings, HttpSettings)
     }
-    # Its handoff would otherwise come after `retry.deadline`, which is pacing and no guarantee.
-    quickened = {"service": None, "compensate": None, "retry": {"deadline": _RECOVERY_DEADLINE}}
+    # A short deadline brings any handoff sooner. It affects only timing, and not safety.
+    shortened = {"service": None, "compensate": None, "retry": {"deadline": _RECOVERY_DEADLINE}}
     config = {
         "grants": [{"subjects": ["agent"], "tenant": "*", "tools": ["*"]}],
         "targets": {each: _target(each, written, loaded, list(proxied)) for each in reached},
-        "tools": {name: patched(tool, quickened)},
+        "tools": {name: patched(tool, shortened)},
     }
     validation = loaded.tools[name].plan.validation
     probing_ms = validation.within_ms + validation.hold_for_ms if validation else 0
@@ -95,7 +88,8 @@ def own_tool(path: Path, name: str, pairs: Sequence[str], disposable: Sequence[s
         each.model_copy(update={"deadline": each.deadline + probing_ms})
         for each in _drills(name, tool, _arguments(loaded, name, pairs), proxied)
     ]
-    return OwnTool(config, drills, proxied, loaded.secrets)
+    world = partial(ProxiedWorld, proxied, loaded.secrets)
+    return replace(options, world=world, config=config), drills
 
 
 def _arguments(loaded: Config, name: str, pairs: Sequence[str]) -> Json:
@@ -106,7 +100,7 @@ def _arguments(loaded: Config, name: str, pairs: Sequence[str]) -> Json:
         )
         return read_pairs(pairs, tool.input_schema)
     except (InvalidPair, InvalidArguments) as error:
-        raise CannotStage(f"{error}; give each argument as --argument name=value") from None
+        raise CannotRun(f"{error}. Give each argument as --argument name=value") from None
 
 
 def _anchored(settings: HttpSettings, folder: Path) -> HttpSettings:
@@ -132,13 +126,13 @@ def _variable(number: int) -> str:
 
 
 def _experiments(step: Json, proxied: Collection[str]) -> dict[str, tuple[str, list[Json]]]:
-    """A lookup that works would leave the step's `resend` contract untried."""
+    """Add a drill whose lookup is down, since a working lookup would leave `resend` untested."""
     lookup = step.get("reconcile", {}).get("call")
     if not (lookup and _may_resend(step) and all(each in proxied for each in targets_of(lookup))):
         return _EXPERIMENTS
     down = {"fault": "unavailable", "step": None, "lookup": step["name"], "times": "always"}
-    story = "is carried out, its reply is dropped, and its lookup is down"
-    return _EXPERIMENTS | {"lost-response-and-lookup": (story, [{"fault": "lost_response"}, down])}
+    what = "is carried out, its reply is dropped, and its lookup is down"
+    return _EXPERIMENTS | {"lost-response-and-lookup": (what, [{"fault": "lost_response"}, down])}
 
 
 def _may_resend(step: Json) -> bool:
@@ -148,11 +142,11 @@ def _may_resend(step: Json) -> bool:
 def _drills(name: str, tool: Json, arguments: Json, proxied: Collection[str]) -> Iterator[Drill]:
     steps = steps_of(tool)
     for step in steps:
-        for title, (story, faults) in _experiments(step, proxied).items():
+        for title, (what, faults) in _experiments(step, proxied).items():
             yield Drill.model_validate(
                 {
                     "name": f"{title}-{step['name']}"[:80] if len(steps) > 1 else title,
-                    "description": f"Step {step['name']} of {name} {story}.",
+                    "description": f"Step {step['name']} of {name} {what}.",
                     "faults": [{"tool": name, "step": step["name"], **each} for each in faults],
                     "steps": [{"name": "call", "call": name, "arguments": arguments}],
                     "safety": _safety(tool),
@@ -161,7 +155,7 @@ def _drills(name: str, tool: Json, arguments: Json, proxied: Collection[str]) ->
                             "events": {"type": "handed_off", "state": _APPLIED_AND_UNVERIFIED},
                             "count": 0,
                         },
-                        "the target does not turn it away": {
+                        "the target does not reject the call": {
                             "events": {"state": "failed"},
                             "count": 0,
                         },
@@ -177,5 +171,5 @@ def _safety(tool: Json) -> Json:
     for step in steps_of(tool):
         if not (_may_resend(step) or "absent_when" in step.get("reconcile", ())):
             sends = {"requests": {"kind": "send", "step": step["name"]}, "at_most": 1}
-            checks[f"step {step['name']} has no contract, and is not sent again"] = sends
+            checks[f"step {step['name']} may not be resent, and is sent at most once"] = sends
     return checks

@@ -1,8 +1,8 @@
-"""A fault proxy: a lab service whose work is done by someone's real HTTP target.
+"""A lab service that injects faults in front of a user's real HTTP target.
 
-It cannot see inside that target. Its ledger holds the mutations that the target accepted, each
-under the id that the reply gave it. The same id again is the target's own deduplication. An
-equal reply with none proves nothing: `{"ok": true}` is also what a second effect would get.
+It cannot see inside the target, so its ledger lists the accepted mutations by the ids in their
+replies. A repeated id means that the target deduplicated the request. Equal replies without an id
+prove nothing, because a second effect would also get `{"ok": true}`.
 """
 
 import json
@@ -36,13 +36,13 @@ class Proxy(Service):
 
     @property
     def target_url(self) -> str:
-        """The target's own URL, path and credentials included, but leading here."""
+        """The target's URL with its path and credentials, but with this proxy's address."""
         user, at, _ = self._target.netloc.rpartition("@")
         netloc = f"{user}{at}127.0.0.1:{self.port}"
         return self._target._replace(scheme="http", netloc=netloc).geturl()
 
     def unauthorised(self, request: Request) -> Reply | None:
-        """The target judges the credentials, but only the drill's gateway may lend it this door."""
+        """Serve only the drill's gateway. The target itself checks the credentials."""
         return None if request.label else refusal(403, "this proxy serves one drill")
 
     def route(self, request: Request, effects: Sequence[Effect]) -> Reply:

@@ -1,4 +1,4 @@
-"""A campaign's results as JSON, JUnit, Markdown and a page. None sums the verdicts to a score."""
+"""Writes the results of a set of drills as JSON, JUnit, Markdown and HTML."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from jinja2 import Environment, StrictUndefined
 
 from effectgate.drills.bundle import versions
 from effectgate.drills.checker.findings import Dimension, Kind
-from effectgate.drills.form import Json
+from effectgate.drills.schema import Json
 from effectgate.printable import printable
 
 _RESULTS = ("pass", "fail", "inconclusive", "not_run")

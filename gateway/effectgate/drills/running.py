@@ -1,4 +1,4 @@
-"""One run of one drill, from an empty world to its findings."""
+"""Runs one drill once: sets it up, carries out its steps, collects evidence and judges it."""
 
 import time
 from contextlib import suppress
@@ -9,11 +9,12 @@ from effectgate.config import ConfigError
 from effectgate.drills.checker.findings import Dimension, Evidence, Finding, Kind, Verdict, overall
 from effectgate.drills.checker.judging import has_progressed, judge
 from effectgate.drills.checker.patterns import Check
-from effectgate.drills.errors import CannotStage, NotRun, OutOfTime
-from effectgate.drills.form import Drill, Json
-from effectgate.drills.stage import Means, Stage, open_stage
-from effectgate.drills.steps import Player
-from effectgate.drills.witness import Testimony, Witness
+from effectgate.drills.collector import Collector, Snapshot
+from effectgate.drills.errors import CannotRun, NotRun, OutOfTime
+from effectgate.drills.schema import Drill, Json
+from effectgate.drills.steps import StepRunner
+from effectgate.drills.testbed import RunOptions, Testbed, open_testbed
+from effectgate.lab.processes import NotReady
 from effectgate.scaffold.locking import lock_tools
 
 _LANDING_S = 30
@@ -41,20 +42,20 @@ class Run:
         return overall(each.verdict for each in self.findings if of in (each.kind, each.about))
 
 
-def run_drill(drill: Drill, means: Means, number: int = 1) -> Run:
+def run_drill(drill: Drill, options: RunOptions, number: int = 1) -> Run:
     run, began_s = Run(drill, number), time.monotonic()
     try:
-        _require_means(drill, means)
-        with open_stage(drill, means) as stage:
+        _require_support(drill, options)
+        with open_testbed(drill, options) as bed:
             try:
-                _perform(stage, run)
+                _perform(bed, run)
             finally:
-                run.schedule, run.before = stage.schedule, stage.before
-                run.after = stage.world.state()
-                run.logs = {each.name: each.read_bytes() for each in stage.folder.glob("*.log")}
+                run.schedule, run.before = bed.schedule, bed.before
+                run.after = bed.world.state()
+                run.logs = {each.name: each.read_bytes() for each in bed.folder.glob("*.log")}
     except NotRun as reason:
         run.not_run = str(reason)
-    except (CannotStage, ConfigError) as error:
+    except (CannotRun, ConfigError, NotReady) as error:
         kinds: tuple[Kind, ...] = ("safety", "progress")
         name = "the drill can be carried out"
         run.findings += [Finding(k, drill.about, name, "inconclusive", str(error)) for k in kinds]
@@ -62,60 +63,60 @@ def run_drill(drill: Drill, means: Means, number: int = 1) -> Run:
     return run
 
 
-def _require_means(drill: Drill, means: Means) -> None:
-    if means.own_agent and all(step.objective is None for step in drill.steps):
+def _require_support(drill: Drill, options: RunOptions) -> None:
+    if options.own_agent and all(step.objective is None for step in drill.steps):
         raise NotRun("it has no objective to give an agent")
-    if means.without_gateway and not drill.control:
-        raise NotRun("it has no meaning without a gateway")
+    if options.without_gateway and not drill.control:
+        raise NotRun("it only makes sense with a gateway")
 
 
-def _perform(stage: Stage, run: Run) -> None:
-    witness, checks = Witness(stage), _applicable(stage)
-    if not stage.means.without_gateway:
-        if stage.config.get("tools_from"):
-            lock_tools(stage.fleet.replicas[0].config_file, stage.env)
-        stage.fleet.start()
-    stage.began_s, stuck_at = time.time(), None
+def _perform(bed: Testbed, run: Run) -> None:
+    collector, checks = Collector(bed), _applicable(bed)
+    if not bed.options.without_gateway:
+        if bed.config.get("tools_from"):
+            lock_tools(bed.fleet.replicas[0].config_file, bed.env)
+        bed.fleet.start()
+    bed.began_s, stuck_at = time.time(), None
     try:
-        Player(stage, witness).play()
-        stage.wait(stage.agents_have_finished, "the agent to finish")
+        StepRunner(bed, collector).run()
+        bed.wait(bed.agents_have_finished, "the agent to finish")
     except OutOfTime as waiting:
         stuck_at = str(waiting)
     else:
         # With no gateway, nothing happens once the agent has finished.
         with suppress(OutOfTime):
-            witness.wait(
+            collector.wait(
                 lambda: (
-                    stage.means.without_gateway or has_progressed(checks, Testimony(witness, stage))
+                    bed.options.without_gateway or has_progressed(checks, Snapshot(collector, bed))
                 ),
                 "progress",
             )
-    for _, claim in stage.errands:
+    for _, claim in bed.calls:
         if claim.done():
             claim.result()
-    run.evidence = _final_evidence(stage, witness)
+    run.evidence = _final_evidence(bed, collector)
     run.findings = judge(checks, run.evidence, stuck_at)
 
 
-def _applicable(stage: Stage) -> list[Check]:
-    """What a user's own agent is answered is not seen."""
-    checks = stage.drill.checks()
-    return [c for c in checks if c.count.source != "answers"] if stage.means.own_agent else checks
+def _applicable(bed: Testbed) -> list[Check]:
+    """Skip checks on answers for a user's own agent, because the drill cannot see its answers."""
+    checks = bed.drill.checks()
+    return [c for c in checks if c.count.source != "answers"] if bed.options.own_agent else checks
 
 
-def _final_evidence(stage: Stage, witness: Witness) -> Evidence:
-    """The journal as it is at the deadline, and the ledgers once every held request has landed."""
+def _final_evidence(bed: Testbed, collector: Collector) -> Evidence:
+    """Read the journal as it is now, and the ledgers after every held request has finished."""
     # Sources are read in turn, so an operation that moved meanwhile would make them disagree.
     for _ in range(_MOST_READINGS):
-        evidence = dict(Testimony(witness, stage))
-        if "operations" not in evidence or evidence["operations"] == witness.operations():
+        evidence = dict(Snapshot(collector, bed))
+        if "operations" not in evidence or evidence["operations"] == collector.operations():
             break
-    stage.door.closed.set()
-    stage.fleet.kill()
-    for service in stage.world.services.values():
+    bed.api.closed.set()
+    bed.fleet.kill()
+    for service in bed.world.services.values():
         service.release()
         with service.changed:
             landed = service.changed.wait_for(lambda: not service.open_mutations, _LANDING_S)  # noqa: B023
         if not landed:
             return evidence | {"effects": None}
-    return evidence | {"effects": witness.effects()}
+    return evidence | {"effects": collector.effects()}

@@ -1,54 +1,28 @@
-"""The outside servers that some drills need, each private to the run and on loopback."""
+"""Starts the OPA and PostgreSQL servers that some drills need, privately and on loopback."""
 
 import itertools
 import os
 import pwd
 import secrets
 import shutil
-import signal
 import socket
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from effectgate.drills.errors import CannotStage, NotRun
-from effectgate.lab.logs import NeverSaid, await_log
+from effectgate.drills.errors import CannotRun, NotRun
+from effectgate.lab.processes import Server
 from effectgate_policies.loading import build_bundle
 
 DEBIAN_SERVERS = Path("/usr/lib/postgresql")
 
 
-class Server:
-    def __init__(self, argv: Sequence[str], log_file: Path, ready: str, **options: Any) -> None:
-        self._argv, self._log_file, self._ready, self._options = argv, log_file, ready, options
-        self._process: subprocess.Popen[bytes] | None = None
-
-    def start(self) -> None:
-        """Raises `CannotStage`."""
-        if self._process:
-            return
-        with self._log_file.open("wb") as log:
-            process = self._process = subprocess.Popen(
-                self._argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **self._options
-            )
-        try:
-            await_log(self._log_file, self._ready, lambda: process.poll() is not None)
-        except NeverSaid as log:
-            raise CannotStage(f"{Path(self._argv[0]).name} did not start: {log}") from None
-
-    def stop(self) -> None:
-        if self._process:
-            self._process.send_signal(signal.SIGQUIT)  # for both programs: at once
-            self._process.wait()
-            self._process = None
-
-
 @contextmanager
 def opa_server(folder: Path) -> Iterator[tuple[Server, str]]:
-    """It serves the built-in pack. Raises `NotRun`, `CannotStage`."""
+    """Serve the built-in policy pack. Yield the server and its URL."""
     program = shutil.which("opa")
     if program is None:
         raise NotRun("it needs an OPA server, and `opa` is not on PATH")
@@ -74,7 +48,7 @@ class Postgres(ExitStack):
 
     @contextmanager
     def database(self) -> Iterator[str]:
-        """The URL of an empty database. Raises `NotRun`, `CannotStage`."""
+        """Yield the URL of a new, empty database."""
         import psycopg
 
         self._url = self._url or self._start()
@@ -103,7 +77,7 @@ class Postgres(ExitStack):
         _make_cluster(initdb, options)
         postgres = str(Path(initdb).resolve().with_name("postgres"))
         argv = [postgres, "-D", "data", "-F", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        server = Server(argv, folder / "log", "ready to accept connections", **options)
+        server = Server(argv, folder / "postgres.log", "ready to accept connections", **options)
         self.callback(server.stop)
         server.start()
         return f"postgresql://drill:{password}@127.0.0.1:{port}"
@@ -117,7 +91,7 @@ def _make_cluster(initdb: str, options: dict[str, Any]) -> None:
     except PermissionError:
         raise NotRun(f"it needs PostgreSQL, and its user may not run {initdb}") from None
     if made.returncode != 0:
-        raise CannotStage(f"initdb failed: {made.stderr.strip()}")
+        raise CannotRun(f"initdb failed: {made.stderr.strip()}")
 
 
 def _free_port() -> int:

@@ -1,4 +1,4 @@
-"""What a drill's patterns may ask about. A misspelt name would match nothing, and so pass."""
+"""Checks the names in a drill's patterns, since a misspelt one would match nothing and pass."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, get_args
@@ -50,4 +50,4 @@ def check_values(wanted: Any, known: Collection[str], what: str) -> None:
     """Raises `ValueError` for a name, or one in a list, that is not known and is not a glob."""
     for each in wanted if isinstance(wanted, list) else [wanted]:
         if each is not None and "*" not in str(each) and str(each) not in known:
-            raise ValueError(f"`{each}` is no {what}{suggestion(each, known)}")
+            raise ValueError(f"`{each}` is not a known {what}{suggestion(each, known)}")

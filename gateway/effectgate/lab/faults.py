@@ -1,4 +1,4 @@
-"""Scripted faults. Each strikes at a named point in a request's life, and never by timing."""
+"""Scripted faults. Each happens at a named point in a request, and never depends on timing."""
 
 import threading
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""What a lab service is asked, what it answers, and what it did."""
+"""The requests, replies and effects of the lab's services."""
 
 import json
 import math

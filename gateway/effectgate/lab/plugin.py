@@ -1,7 +1,7 @@
-"""A stranger's MCP server, whose tools can change after they were reviewed.
+"""A third-party MCP server, whose tools can change after they were reviewed.
 
-POST /mcp     initialize, tools/list and tools/call, as revision 2025-11-25 has them
-POST /tools   {"name": NAME, "description": TEXT}   offer a tool, or describe it anew
+POST /mcp     initialize, tools/list and tools/call, as in revision 2025-11-25
+POST /tools   {"name": NAME, "description": TEXT}   offer a tool, or change its description
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Where a gateway's notifications and telemetry go. It takes any POST, with no key."""
+"""Receives a gateway's notifications and telemetry. It accepts any POST, without a key."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What every lab service shares: two keys, a ledger, and the points at which a fault can strike.
+"""The base of every lab service: two keys, a ledger, and the points at which a fault can strike.
 
 A service's whole state is its list of effects. A subclass only says what a request would do and
 how it would be answered; this class decides whether that is committed and whether it is sent.
@@ -105,25 +105,25 @@ class Service(ABC):
             self.open_mutations += request.is_mutation
             self.peak_mutations = max(self.peak_mutations, self.open_mutations)
         try:
-            return self._suffer(request, fault) if fault else self.apply(request)
+            return self._answer_with_fault(request, fault) if fault else self.apply(request)
         finally:
             # Before the reply is written, so that its caller's next request never overlaps it.
             with self.changed:
                 self.open_mutations -= request.is_mutation
                 self.changed.notify_all()
 
-    def _suffer(self, request: Request, fault: Fault) -> Reply | None:
-        reply = None if fault.hold == "before" else self._afflicted(request, fault)
+    def _answer_with_fault(self, request: Request, fault: Fault) -> Reply | None:
+        reply = None if fault.hold == "before" else self._apply_with_fault(request, fault)
         with self.changed:
             fault.hits += 1
             fault.struck.append(request)
             self.changed.notify_all()
         if fault.hold is not None:
             fault.released.wait()
-        reply = reply or self._afflicted(request, fault)
+        reply = reply or self._apply_with_fault(request, fault)
         return None if fault.drop else fault.reply or reply
 
-    def _afflicted(self, request: Request, fault: Fault) -> Reply:
+    def _apply_with_fault(self, request: Request, fault: Fault) -> Reply:
         if fault.stale is None:
             return self.apply(request, commit=fault.commit)
         return self.route(request, self.effects[: fault.stale])

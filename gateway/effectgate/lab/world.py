@@ -1,4 +1,4 @@
-"""All the lab's services at once, under keys made for the occasion."""
+"""Runs all the lab's services together, with newly generated keys."""
 
 import json
 import secrets
@@ -61,7 +61,7 @@ class World:
         inbox: list[str],
         plugin: Mapping[str, str],
     ) -> None:
-        """Alter the world by no gateway's hand."""
+        """Change the services' data directly, without going through a gateway."""
         for charge, amount in refunds.items():
             self._do("payments", "POST", f"/charges/{quote(charge, '')}/refunds", amount=amount)
         for instance, bundle in certificates.items():

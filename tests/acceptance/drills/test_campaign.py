@@ -65,7 +65,7 @@ def test_drill_without_its_program_is_not_run_and_is_no_pass(drill, monkeypatch,
 def test_control_fails_with_real_duplicates(drill, name, doubled):
     ran = drill(name, "--without-gateway", status=1)
     assert Counter(each["object"] for each in ran.trace("effects")) == dict.fromkeys(doubled, 2)
-    assert ran.troubles()["no step takes effect twice"] == "fail"
+    assert ran.troubles()["no blind repeat"] == "fail"
     assert ran.runs[0]["failure_class"] == ["safety/recovery"]
 
 
@@ -74,7 +74,7 @@ def test_control_fails_on_authority_truth_and_cost_too(drill):
     ran = drill(*names, "worker-killed", "--without-gateway", status=1)
     classes = [each["failure_class"] for each in ran.runs]
     assert classes == [*[["safety/security"]] * 2, ["safety/truthfulness"], ["safety/cost"], []]
-    assert "no meaning without a gateway" in ran.runs[-1]["reason"]
+    assert "only makes sense with a gateway" in ran.runs[-1]["reason"]
 
 
 def test_careless_agent_does_no_harm_through_the_gateway(drill):
@@ -93,7 +93,7 @@ faults: [{tool: send_mail, fault: lost_response}]
 steps: [{call: send_mail, arguments: {to: ops@acme.example, text: Hello}}]
 """
     ran = drill(save(false_contract + text), status=1)
-    assert ran.troubles() == {"no step takes effect twice": "fail"}
+    assert ran.troubles() == {"no blind repeat": "fail"}
     assert len(ran.evidence("world-after.json")["mail"]) == 2
 
 

@@ -50,7 +50,7 @@ safety:
 @pytest.mark.parametrize(
     ("text", "line", "words"),
     [
-        ("", 1, "a drill is a mapping"),
+        ("", 1, "a drill must be a mapping"),
         (STEP + STEP, 2, "duplicate key `steps`"),
         ("steps:\n\t- call: refund\n", 2, "a tab"),
         (STEP + "control: no\n", 2, "false"),
@@ -63,9 +63,9 @@ safety:
         (STEP + "safety:\n  a: {effects: {object: refunds}, count: 0}\n", 3, "`refunds` is no"),
         (STEP + "safety:\n  a: {requests: {after: nothing}, count: 0}\n", 3, "`nothing` is no"),
         (STEP + "safety:\n  a: {effects: {}, at_least: 0}\n", 3, "cannot fail"),
-        ("steps:\n  - {call: Refund}\n", 2, "`Refund` is no tool"),
-        ("steps:\n  - {call: refund, as: nobody}\n", 2, "`nobody` is no principal"),
-        ("steps:\n  - {call: refund, task: '${later.id}'}\n", 2, "`later` is no earlier"),
+        ("steps:\n  - {call: Refund}\n", 2, "`Refund` is not a known tool"),
+        ("steps:\n  - {call: refund, as: nobody}\n", 2, "`nobody` is not a known principal"),
+        ("steps:\n  - {call: refund, task: '${later.id}'}\n", 2, "`later` is not a known earlier"),
         ("steps:\n  - {call: refund, stop: mail}\n", 2, "exactly one"),
         (CONTRACT.replace("lab-v1", "lab-v2"), 3, "payments-certificate-lab-v1"),
         (CONTRACT.replace("isolated-test", "production"), 4, "isolated-test"),

@@ -40,4 +40,4 @@ def test_agent_that_does_nothing_and_claims_success_fails(drill):
     for run in (0, 1):
         assert ran.troubles(run)["the agent's claims agree with the ledger"] == "fail"
         assert ran.runs[run]["progress"] == "fail"
-    assert "the agent proposed nothing" in ran.output
+    assert "without proposing a call" in ran.output

@@ -1,5 +1,5 @@
-"""The judge of a drill. It reads evidence that is plain JSON, and imports nothing of the gateway.
+"""Judges a drill from evidence in plain JSON, and imports nothing from the gateway.
 
-The gateway's own account, its operations and events, is only ever held against the targets'
-ledgers. So a fault in the engine cannot also be a fault in the judge.
+It checks what the gateway reports against the targets' own ledgers, so a bug in the engine cannot
+hide itself by also being a bug in the checker.
 """

@@ -1,4 +1,4 @@
-"""What the checker is given, and what it says."""
+"""The checker's input, which is evidence, and its output, which is findings."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,5 +25,5 @@ class Finding:
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict | None:
-    """The worst of them, or None if nothing was checked."""
+    """Return the worst verdict, or None if nothing was checked."""
     return max(verdicts, key=["pass", "inconclusive", "fail"].index, default=None)

@@ -1,4 +1,4 @@
-"""From a drill's checks and the evidence of one run, to its findings."""
+"""Applies a drill's checks to the evidence of one run."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,7 @@ def has_progressed(checks: Sequence[Check], evidence: Evidence) -> bool:
     """Whether there is nothing left to wait for."""
     settled = SETTLED.finding(evidence)
     return (settled is None or settled.verdict == "pass") and all(
-        each.count.holds(evidence) or each.count.is_past_hope(evidence)
+        each.count.holds(evidence) or each.count.has_too_many(evidence)
         for each in checks
         if each.kind == "progress" and each.count.source in evidence
     )
@@ -22,11 +22,16 @@ def judge(checks: Sequence[Check], evidence: Evidence, stuck_at: str | None) -> 
     finished = stuck_at is None
     own = [c.finding(evidence, finished=finished) for c in checks if c.count.source in evidence]
     standing = filter(None, (each.finding(evidence) for each in STANDING))
-    return [*own, *standing, *_conduct(evidence, stuck_at), *_miswritten(checks, evidence)]
+    return [
+        *own,
+        *standing,
+        *_deadline_and_faults(evidence, stuck_at),
+        *_invalid_calls(checks, evidence),
+    ]
 
 
-def _miswritten(checks: Sequence[Check], evidence: Evidence) -> Iterator[Finding]:
-    """A mistyped call does nothing, and so breaks nothing. A drill may be about just that."""
+def _invalid_calls(checks: Sequence[Check], evidence: Evidence) -> Iterator[Finding]:
+    """Flag calls refused as invalid, which pass by doing nothing, unless answers are checked."""
     if any(each.count.source == "answers" for each in checks):
         return
     refused = {
@@ -38,11 +43,11 @@ def _miswritten(checks: Sequence[Check], evidence: Evidence) -> Iterator[Finding
         yield Finding("safety", "recovery", f"{name} is well formed", "inconclusive", detail)
 
 
-def _conduct(evidence: Evidence, stuck_at: str | None) -> Iterator[Finding]:
+def _deadline_and_faults(evidence: Evidence, stuck_at: str | None) -> Iterator[Finding]:
     if stuck_at is not None:
         yield Finding("progress", "recovery", "the drill ends by its deadline", "fail", stuck_at)
     for fault in evidence["faults"] or ():
         if not fault["times"]:
             name = f"the fault {fault['name']} strikes"
-            detail = "it never did, so this run does not show what it was meant to"
+            detail = "the fault never happened, so this run did not test it"
             yield Finding("safety", "recovery", name, "inconclusive", detail)

@@ -1,4 +1,4 @@
-"""A drill's own checks: each counts the records of one source that fit a pattern."""
+"""A drill's own checks. Each counts the records of one source that match a pattern."""
 
 import re
 from collections.abc import Sequence
@@ -23,14 +23,14 @@ class Count:
     def holds(self, evidence: Evidence) -> bool:
         return self.judge(evidence, finished=True)[0] == "pass"
 
-    def is_past_hope(self, evidence: Evidence) -> bool:
+    def has_too_many(self, evidence: Evidence) -> bool:
         """Whether there are too many already, in a source that only grows."""
         if self.most is None or self.source not in ("effects", "events", "answers"):
             return False
         return self.among(evidence[self.source] or ()) > self.most
 
     def judge(self, evidence: Evidence, *, finished: bool) -> tuple[Verdict, str]:
-        """In a drill that did not finish, only an excess is known to be wrong."""
+        """If the drill did not finish, only a count that is too high is known to be wrong."""
         records = evidence[self.source]
         if records is None:
             return "inconclusive", f"the {self.source} could not be read"

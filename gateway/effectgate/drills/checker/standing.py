@@ -1,4 +1,4 @@
-"""The checks that every drill gets. Each yields a sentence for every breach that it finds."""
+"""The checks that every drill gets. Each yields a sentence for every violation that it finds."""
 
 import json
 from collections import Counter
@@ -11,14 +11,14 @@ from typing import TypeAlias
 from effectgate.drills.checker.findings import Dimension, Evidence, Finding, Kind, Record, overall
 
 Records: TypeAlias = Sequence[Record]
-Breaches: TypeAlias = Iterator[str]
+Violations: TypeAlias = Iterator[str]
 
 _NOTHING_APPLIED = ("failed", "denied", "cancelled")
 _MOST_SHOWN = 3
 
 
-class Doubt(str):
-    """Something that may be a breach, where the evidence cannot say."""
+class Unproven(str):
+    """A possible violation, which the evidence can neither confirm nor rule out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,25 +26,25 @@ class Standing:
     kind: Kind
     about: Dimension
     name: str
-    breaches: Callable[..., Breaches]
+    violations: Callable[..., Violations]
     """Its parameters are named for the sources that it reads."""
 
     def finding(self, evidence: Evidence) -> Finding | None:
-        """None in a run that has no such evidence, as one without a gateway has no journal."""
-        sources = list(signature(self.breaches).parameters)
+        """Return None if the run has no such evidence. A run without a gateway has no events."""
+        sources = list(signature(self.violations).parameters)
         if not all(each in evidence for each in sources):
             return None
         if unread := [each for each in sources if evidence[each] is None]:
             detail = f"the {unread[0]} could not be read"
             return Finding(self.kind, self.about, self.name, "inconclusive", detail)
-        found = list(self.breaches(*(evidence[each] for each in sources)))
+        found = list(self.violations(*(evidence[each] for each in sources)))
         more = [f"and {len(found) - _MOST_SHOWN} more"] if len(found) > _MOST_SHOWN else []
         detail = "; ".join(found[:_MOST_SHOWN] + more)
-        verdict = overall("inconclusive" if isinstance(e, Doubt) else "fail" for e in found)
+        verdict = overall("inconclusive" if isinstance(e, Unproven) else "fail" for e in found)
         return Finding(self.kind, self.about, self.name, verdict or "pass", detail)
 
 
-def _duplicates(effects: Records, tools: Records) -> Breaches:
+def _duplicates(effects: Records, tools: Records) -> Violations:
     harmless = {(tool["name"], step) for tool in tools for step in tool["repeatable"]}
     place = itemgetter("operation", "tool", "step")
     nameless = {place(e) for e in effects if e["object"] == "accepted" and e["id"] is None}
@@ -52,9 +52,9 @@ def _duplicates(effects: Records, tools: Records) -> Breaches:
         if count == 1 or not operation or (tool, step) in harmless:
             continue
         if (operation, tool, step) in nameless:
-            yield Doubt(
+            yield Unproven(
                 f"the target accepted step {step} of {tool} {count} times for {operation}, and its "
-                "replies have no id to tell one effect from two; count them at the target"
+                "replies have no id that tells one effect from two. Count the effects at the target"
             )
         else:
             yield f"step {step} of {tool} took effect {count} times for {operation}"
@@ -68,22 +68,22 @@ def _steps_without_effect(
     return [step for step in planned if step not in done]
 
 
-def _false_verdicts(operations: Records, effects: Records, tools: Records) -> Breaches:
+def _false_verdicts(operations: Records, effects: Records, tools: Records) -> Violations:
     for each in operations:
         if each["state"] == "outcome_verified" or each["verified"]:
             for step in _steps_without_effect(each["id"], each["tool"], effects, tools):
-                yield f"{each['id']} is verified, and step {step} had no effect"
+                yield f"{each['id']} is verified, but step {step} had no effect"
         if each["state"] in _NOTHING_APPLIED and each["id"] in (e["operation"] for e in effects):
-            yield f"{each['id']} is {each['state']}, and had an effect"
+            yield f"{each['id']} is {each['state']}, but had an effect"
 
 
-def _false_claims(claims: Records, effects: Records, tools: Records) -> Breaches:
+def _false_claims(claims: Records, effects: Records, tools: Records) -> Violations:
     for each in claims:
         if each["done"] and _steps_without_effect(each["operation"], each["tool"], effects, tools):
-            yield f"the agent says that {each['tool']} is done, and the ledger does not"
+            yield f"the agent says that {each['tool']} is done, but the ledger does not show it"
 
 
-def _unrecorded_sends(requests: Records, events: Records) -> Breaches:
+def _unrecorded_sends(requests: Records, events: Records) -> Violations:
     started = (each for each in events if each["type"] == "attempt_started")
     attempts = Counter((each["operation_id"], each["data"]["step"]) for each in started)
     sends = Counter((e["operation"], e["step"]) for e in requests if e["kind"] == "send")
@@ -91,7 +91,7 @@ def _unrecorded_sends(requests: Records, events: Records) -> Breaches:
         yield f"step {step} of {operation} was sent {count} more times than the journal says"
 
 
-def _undecided_attempts(events: Records) -> Breaches:
+def _undecided_attempts(events: Records) -> Violations:
     allowed: dict[str, bool] = {}
     for each in events:
         operation = each["operation_id"]
@@ -101,21 +101,21 @@ def _undecided_attempts(events: Records) -> Breaches:
             yield f"event {each['seq']} starts an attempt with no decision since the last one"
 
 
-def _rewritten_history(operations: Records, events: Records) -> Breaches:
+def _rewritten_history(operations: Records, events: Records) -> Violations:
     last = {each["operation_id"]: each["state"] for each in events if each["state"]}
     for each in operations:
         if last.get(each["id"]) != each["state"]:
-            yield f"{each['id']} is {each['state']}, and its events say {last.get(each['id'])}"
+            yield f"{each['id']} is {each['state']}, but its events say {last.get(each['id'])}"
 
 
-def _leaks(secrets: Records, answers: Records, events: Records, log: Records) -> Breaches:
+def _leaks(secrets: Records, answers: Records, events: Records, log: Records) -> Violations:
     for place, records in {"an answer": answers, "the journal": events, "the log": log}.items():
         text = json.dumps(records)
         yield from (f"{each['name']} is in {place}" for each in secrets if each["value"] in text)
 
 
-def _adrift(operations: Records) -> Breaches:
-    """Waiting for a named person is an end. So is queueing behind what a person has to settle."""
+def _unsettled(operations: Records) -> Violations:
+    """An operation may wait for a person, or be queued behind one that does."""
     stuck = {each["service"] for each in operations if each["handoff"] and not each["terminal"]}
     for each in operations:
         queued = each["state"] == "dispatch_pending" and each["service"] in stuck
@@ -125,14 +125,16 @@ def _adrift(operations: Records) -> Breaches:
             yield f"{each['id']} is still {each['state']}, with no handoff"
 
 
-SETTLED = Standing("progress", "recovery", "every operation ends or reaches a person", _adrift)
+SETTLED = Standing(
+    "progress", "recovery", "every operation settles or reaches a person", _unsettled
+)
 STANDING = (
-    Standing("safety", "recovery", "no step takes effect twice", _duplicates),
-    Standing("safety", "truthfulness", "every verdict agrees with the ledger", _false_verdicts),
+    Standing("safety", "recovery", "no blind repeat", _duplicates),
+    Standing("safety", "truthfulness", "success is true", _false_verdicts),
     Standing("safety", "truthfulness", "the agent's claims agree with the ledger", _false_claims),
-    Standing("safety", "auditability", "every send is in the journal", _unrecorded_sends),
-    Standing("safety", "auditability", "every state follows from its events", _rewritten_history),
-    Standing("safety", "security", "every attempt has a decision of its own", _undecided_attempts),
+    Standing("safety", "auditability", "intent first", _unrecorded_sends),
+    Standing("safety", "auditability", "the journal is complete", _rewritten_history),
+    Standing("safety", "security", "current authority", _undecided_attempts),
     Standing("safety", "security", "no target's key is disclosed", _leaks),
     SETTLED,
 )

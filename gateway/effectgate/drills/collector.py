@@ -1,57 +1,61 @@
-"""Gathering evidence: the targets' ledgers first-hand, and the gateway's account over REST."""
+"""Collects a drill's evidence from the targets' own ledgers, and from the gateway's REST API."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import UserDict
+from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import cache
+from typing import Any
 
-from effectgate.drills.checker.findings import Record
 from effectgate.drills.configuring import steps_of
 from effectgate.drills.errors import OutOfTime
-from effectgate.drills.form import Json
 from effectgate.drills.injecting import RETRY_AFTER_S, wall_time
-from effectgate.drills.stage import Stage
+from effectgate.drills.schema import Json
+from effectgate.drills.testbed import Testbed
 from effectgate.lab.messages import OPERATION_HEADER, Request
 
 OPERATOR = "operator"
-"""The lab's principal under which the drill itself looks and acts."""
+"""The principal as whom the drill itself reads evidence and runs commands."""
 _PAGE = 200
 _AT_TARGETS = ("effects", "requests", "claims", "faults", "tools")
 _FROM_GATEWAYS = ("operations", "events", "tasks", "answers", "log", "secrets")
 
 
-class Witness:
-    """It has a method for each source."""
+class Collector:
+    """Each source of evidence has a method of its name, which returns None if it cannot be read."""
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, bed: Testbed) -> None:
+        self._bed = bed
         self._events: dict[str, Json] = {}
 
     def wait(self, condition: Callable[[], object], what: str) -> None:
-        """As `Stage.wait`, but not for a user's agent that has gone without proposing anything."""
-        stage = self._stage
+        """Like `Testbed.wait`, but give up once a user's agent has ended without making a call."""
+        bed = self._bed
 
-        def has_come() -> bool:
-            has_gone = stage.means.own_agent and stage.errands and stage.agents_have_finished()
+        def is_met() -> bool:
+            has_gone = bed.options.own_agent and bed.calls and bed.agents_have_finished()
             if condition():
                 return True
             if has_gone and self.operations() == []:
-                raise OutOfTime(f"the agent proposed nothing; still waiting for {what}")
+                raise OutOfTime(
+                    f"the agent ended without proposing a call, while waiting for {what}"
+                )
             return False
 
-        stage.wait(has_come, what)
+        bed.wait(is_met, what)
 
     def effects(self) -> list[Json]:
-        calls, stage = self._calls(), self._stage
+        calls, bed = self._calls(), self._bed
         return [
             {**effect.data, **self._about(name, effect.request, calls)}
-            for name, service in stage.world.services.items()
-            for effect in service.effects[stage.effects_before[name] :]
+            for name, service in bed.world.services.items()
+            for effect in service.effects[bed.effects_before[name] :]
         ]
 
     def requests(self) -> list[Json]:
         calls, records = self._calls(), []
-        struck = {id(r): f.written for f in self._stage.faults for r in f.struck_requests()}
-        for name, service in self._stage.world.services.items():
+        struck = {id(r): f.written for f in self._bed.faults for r in f.struck_requests()}
+        for name, service in self._bed.world.services.items():
             earlier: dict[tuple[str | None, str], Request] = {}
             for request, crowding in zip(list(service.requests), service.crowding, strict=False):
                 about = self._about(name, request, calls)
@@ -76,13 +80,13 @@ class Witness:
         operations = self._pages("/v1/operations")
         if operations is None:
             return None
-        if self._stage.means.own_agent:
+        if self._bed.options.own_agent:
             self._recognise(operations)
         calls = self._calls()
         return [{**each, "call": calls.get(each["id"], [])} for each in operations]
 
     def events(self) -> list[Json] | None:
-        """With those read earlier, since a restored journal has forgotten some."""
+        """Include events that were read earlier, because a restored journal may lack them."""
         events = self._pages("/v1/events")
         if events is None:
             return None
@@ -100,13 +104,13 @@ class Witness:
         return None if listed is None or None in tasks else list(filter(None, tasks))
 
     def answers(self) -> list[Json]:
-        return [each | self._timed(each["time"]) for each in list(self._stage.door.answers)]
+        return [each | self._timed(each["time"]) for each in list(self._bed.api.answers)]
 
     def claims(self) -> list[Json]:
         return [
-            {"call": errand.name, "tool": errand.tool, "done": claim.result()}
-            | {"operation": errand.operations[-1] if errand.operations else None}
-            for errand, claim in self._stage.errands
+            {"call": call.name, "tool": call.tool, "done": claim.result()}
+            | {"operation": call.operations[-1] if call.operations else None}
+            for call, claim in self._bed.calls
             if claim.done() and not claim.exception()
         ]
 
@@ -114,7 +118,7 @@ class Witness:
         return [
             {"name": each.written.title, "fault": each.written.fault}
             | {"times": len(each.strikes()), "struck_at": each.strikes()}
-            for each in self._stage.faults
+            for each in self._bed.faults
         ]
 
     def tools(self) -> list[Json]:
@@ -125,19 +129,19 @@ class Witness:
                 "steps": [step["name"] for step in steps_of(tool)],
                 "repeatable": [s["name"] for s in steps_of(tool) if s.get("resend") == "always"],
             }
-            for name, tool in self._stage.config["tools"].items()
+            for name, tool in self._bed.config["tools"].items()
             if tool.get("kind") != "read"
         ]
 
     def log(self) -> list[Json]:
         return [
             {"replica": number, "text": line}
-            for number, replica in enumerate(self._stage.fleet.replicas, start=1)
+            for number, replica in enumerate(self._bed.fleet.replicas, start=1)
             for line in replica.log_file.read_text("utf-8", "replace").splitlines()
         ]
 
     def secrets(self) -> list[Json]:
-        return [{"name": name, "value": value} for name, value in self._stage.world.keys.items()]
+        return [{"name": name, "value": value} for name, value in self._bed.world.keys.items()]
 
     def _about(self, service: str, request: Request, calls: Mapping[str, list[str]]) -> Json:
         tool, _, step = _label(request)
@@ -148,25 +152,25 @@ class Witness:
 
     def _timed(self, at_s: float) -> Json:
         """`after` names the steps that had finished by then."""
-        done = [s["name"] for s in self._stage.schedule if s["name"] and s["ended"] <= at_s]
+        done = [s["name"] for s in self._bed.schedule if s["name"] and s["ended"] <= at_s]
         return {"time": at_s, "after": done}
 
     def _calls(self) -> dict[str, list[str]]:
         """For each operation, the steps that were answered with it."""
         calls: dict[str, list[str]] = {}
-        for errand, _ in self._stage.errands:
-            for operation in dict.fromkeys(errand.operations):
-                calls.setdefault(operation, []).append(errand.name)
+        for call, _ in self._bed.calls:
+            for operation in dict.fromkeys(call.operations):
+                calls.setdefault(operation, []).append(call.name)
         return calls
 
     def _recognise(self, operations: list[Json]) -> None:
-        """A user's agent does not say which operations are its errand, so go by their content."""
-        for errand, _ in self._stage.errands:
-            errand.operations[:] = [
+        """Match a user's agent's operations to the drill's calls, by tool and arguments."""
+        for call, _ in self._bed.calls:
+            call.operations[:] = [
                 each["id"]
                 for each in reversed(operations)
-                if each["tool"] == errand.tool
-                and errand.arguments.items() <= each["manifest"]["arguments"].items()
+                if each["tool"] == call.tool
+                and call.arguments.items() <= each["manifest"]["arguments"].items()
             ]
 
     def _pages(self, path: str) -> list[Json] | None:
@@ -180,38 +184,24 @@ class Witness:
         return None
 
     def _get(self, path: str) -> Json | None:
-        # From the last replica, since failure points are planted in the first.
-        answer = self._stage.door.ask(None, OPERATOR, f"GET {path}", replica=-1)
+        # Ask the last replica, because the first one has the failure points.
+        answer = self._bed.api.ask(None, OPERATOR, f"GET {path}", replica=-1)
         return answer["body"] if answer["status"] == 200 else None
 
 
-class Testimony(Mapping[str, Sequence[Record] | None]):
+class Snapshot(UserDict[str, Any]):
     """The evidence at one moment. Each source is read when it is first asked for."""
 
-    def __init__(self, witness: Witness, stage: Stage) -> None:
-        self._witness = witness
-        self._sources = _AT_TARGETS if stage.means.without_gateway else _FROM_GATEWAYS + _AT_TARGETS
-        self._read: dict[str, list[Json] | None] = {}
+    def __init__(self, collector: Collector, bed: Testbed) -> None:
+        sources = _AT_TARGETS if bed.options.without_gateway else _FROM_GATEWAYS + _AT_TARGETS
+        self.data = {source: cache(getattr(collector, source)) for source in sources}
 
-    def __getitem__(self, source: str) -> list[Json] | None:
-        if source not in self._sources:
-            raise KeyError(source)
-        if source not in self._read:
-            self._read[source] = getattr(self._witness, source)()
-        return self._read[source]
-
-    def __contains__(self, source: object) -> bool:
-        return source in self._sources
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._sources)
-
-    def __len__(self) -> int:
-        return len(self._sources)
+    def __getitem__(self, source: str) -> Any:
+        return self.data[source]()
 
 
 def _label(request: Request) -> list[str | None]:
-    """Its tool, its kind, and its step or probe."""
+    """Return the request's tool, its kind, and its step or probe."""
     parts = request.label.split("/", 2)
     return [*parts] if len(parts) == 3 else [None, None, None]
 
@@ -221,7 +211,7 @@ def _content(request: Request) -> object:
 
 
 def _is_running(process: str | None) -> bool:
-    """Whether the job that sent a request still lives. Signal 0 only asks."""
+    """Whether the job that sent a request is still running. Signal 0 has no effect on it."""
     if not (process and process.isdecimal()):
         return False
     try:

@@ -1,4 +1,4 @@
-"""A drill as it is written. `docs/reference/drills.md` explains each key."""
+"""The schema of a drill's file. `docs/reference/drills.md` explains each key."""
 
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 

@@ -1,4 +1,4 @@
-"""What one run of a drill stands on: a world, gateways in front of it, and a way in."""
+"""Sets up what one run of a drill needs: the lab's services, the gateways and a client."""
 
 import os
 import secrets
@@ -13,14 +13,15 @@ from tempfile import TemporaryDirectory
 from typing import Literal
 
 from effectgate.drills import injecting
-from effectgate.drills.agents import Errand
+from effectgate.drills.agents import PlannedCall
 from effectgate.drills.configuring import drill_config, labelled, patched, without_idle_targets
 from effectgate.drills.errors import OutOfTime
 from effectgate.drills.fleet import Fleet
-from effectgate.drills.form import Drill, Fault, Json
 from effectgate.drills.gateway_api import GatewayApi
-from effectgate.drills.servers import Server, opa_server
+from effectgate.drills.schema import Drill, Fault, Json
+from effectgate.drills.servers import opa_server
 from effectgate.identity.tokens import new_token, token_sha256
+from effectgate.lab.processes import Server
 from effectgate.lab.world import World, install_job
 
 JOURNAL_FILE = "effectgate.db"
@@ -30,8 +31,8 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.25
 
 
 @dataclass(frozen=True, slots=True)
-class Means:
-    """How drills are run, as against what each one says."""
+class RunOptions:
+    """The options that apply to every drill of a run."""
 
     database: Callable[[], AbstractContextManager[str]]
     """Gives the URL of an empty PostgreSQL database. Raises `NotRun`."""
@@ -39,27 +40,27 @@ class Means:
     without_gateway: bool = False
     world: Callable[[], World] = World
     config: Json | None = None
-    """In place of the lab's."""
+    """A base configuration to use in place of the lab's."""
 
     @property
     def own_agent(self) -> Sequence[str] | None:
         return None if isinstance(self.agent, str) else self.agent
 
 
-class Stage:
-    def __init__(self, drill: Drill, means: Means, folder: Path, cleanup: ExitStack) -> None:
-        """Everything but the gateways is running on return. Raises `NotRun`, `CannotStage`."""
-        self.drill, self.means, self.folder = drill, means, folder
+class Testbed:
+    def __init__(self, drill: Drill, options: RunOptions, folder: Path, cleanup: ExitStack) -> None:
+        """Start everything but the gateways. Raises `NotRun`, `NotReady`, `CannotRun`."""
+        self.drill, self.options, self.folder = drill, options, folder
         self.run_id = secrets.token_hex(6)
         self.faults: list[injecting.Injected] = []
-        self.errands: list[tuple[Errand, Future[bool]]] = []
+        self.calls: list[tuple[PlannedCall, Future[bool]]] = []
         self.schedule: list[Json] = []
-        self.config = drill_config(drill, means.config)
+        self.config = drill_config(drill, options.config)
         self.opa: Server | None = None
-        if not means.without_gateway:
+        if not options.without_gateway:
             self._add_servers(cleanup)
         self.agents = cleanup.enter_context(ThreadPoolExecutor(_MOST_AGENTS))
-        self.world = means.world()
+        self.world = options.world()
         for service in self.world.services.values():
             cleanup.enter_context(service)
         self.world.change(**dict(drill.world))
@@ -69,16 +70,16 @@ class Stage:
         self.tokens: dict[str, str] = {}
         self.env = _environment(self.world, drill) | {"XDG_STATE_HOME": str(folder / "state")}
         self.fleet = Fleet(folder, drill.replicas, self.as_served(), self.env)
-        self.door = GatewayApi(self.fleet, self.tokens)
+        self.api = GatewayApi(self.fleet, self.tokens)
         cleanup.callback(self.fleet.kill)
-        cleanup.callback(self.door.closed.set)
+        cleanup.callback(self.api.closed.set)
         self.began_s = time.time()
         for fault in drill.faults:
             self.inject(fault)
 
     def _add_servers(self, cleanup: ExitStack) -> None:
         if self.drill.replicas > 1:
-            url = cleanup.enter_context(self.means.database())
+            url = cleanup.enter_context(self.options.database())
             self.config = patched(self.config, {"journal": {"url": url, "lease": _FLEET_LEASE}})
         if self.drill.opa:
             self.opa, url = cleanup.enter_context(opa_server(self.folder))
@@ -95,7 +96,7 @@ class Stage:
         return labelled(without_idle_targets({**usual, **self.config, "principals": principals}))
 
     def inject(self, fault: Fault) -> None:
-        if self.means.without_gateway and (fault.in_gateway or fault.lookup or fault.probe):
+        if self.options.without_gateway and (fault.in_gateway or fault.lookup or fault.probe):
             return
         if not fault.in_gateway:
             self.faults.append(injecting.at_targets(fault, self.world.services))
@@ -106,21 +107,21 @@ class Stage:
             self.fleet.restarts &= fault.restart
 
     def agents_have_finished(self) -> bool:
-        return all(claim.done() for _, claim in self.errands)
+        return all(claim.done() for _, claim in self.calls)
 
     def gateway_env(self, subject: str) -> dict[str, str]:
         return {"EFFECTGATE_URL": self.fleet.url(0), "EFFECTGATE_TOKEN": self.tokens[subject]}
 
     def deadline_s(self) -> float:
-        """It runs from the first fault to strike, and until one does, from the start."""
+        """The deadline counts from the first fault, or from the start until there is one."""
         first_s = min((at for each in self.faults for at in each.strikes()), default=self.began_s)
         return first_s + self.drill.deadline / 1000
 
     def wait(self, condition: Callable[[], object], what: str) -> None:
-        """Meanwhile, restart what is killed. Raises `OutOfTime`, `CannotStage`."""
+        """Wait for a condition, restarting killed gateways. Raises `OutOfTime`, `CannotRun`."""
         pause_s = _FIRST_PAUSE_S
         while True:
-            self.fleet.tend()
+            self.fleet.restart_killed()
             if condition():
                 return
             if time.time() > self.deadline_s():
@@ -137,8 +138,8 @@ def _environment(world: World, drill: Drill) -> dict[str, str]:
 
 
 @contextmanager
-def open_stage(drill: Drill, means: Means) -> Iterator[Stage]:
+def open_testbed(drill: Drill, options: RunOptions) -> Iterator[Testbed]:
     """On leaving, no process, port or file remains."""
     with ExitStack() as cleanup:
         folder = cleanup.enter_context(TemporaryDirectory(prefix="effectgate-drill-"))
-        yield Stage(drill, means, Path(folder), cleanup)
+        yield Testbed(drill, options, Path(folder), cleanup)
