@@ -1,24 +1,16 @@
-"""The configuration file: read, checked and compiled into frozen values.
+"""Reads the configuration file, checks it, and compiles it into frozen values.
 
-`loading` tells the whole story. `settings` and `tool_settings` are the file as written,
-`compiled` and `plan` are what the gateway works with, and `drafting` leads from one to the other.
+`source` reads the files, and `schema` describes them as they are written. `compile` turns those
+settings into the values in `plans`, which the gateway works with, and `checks` warns of likely
+mistakes. `loading` runs these in order. `expressions` evaluates CEL and `${...}` templates.
 """
 
 from effectgate.config.errors import ConfigError, ExpressionError, InvalidArguments, Problem
-from effectgate.config.expressions.cel import Condition, Expression, Scope
+from effectgate.config.expressions.cel import Condition, Scope
 from effectgate.config.loading import load_config
-from effectgate.config.plans.calls import Call, Prepared
-from effectgate.config.plans.compiled import (
-    Compensation,
-    Config,
-    JournalSettings,
-    Listen,
-    Target,
-    TaskKind,
-    Tool,
-)
+from effectgate.config.plans.calls import Prepared
+from effectgate.config.plans.compiled import Config, Listen, Target, TaskKind, Tool
 from effectgate.config.plans.plan import (
-    Binding,
     Plan,
     PreRead,
     Probe,
@@ -31,16 +23,11 @@ from effectgate.config.plans.plan import (
 )
 
 __all__ = [
-    "Binding",
-    "Call",
-    "Compensation",
     "Condition",
     "Config",
     "ConfigError",
-    "Expression",
     "ExpressionError",
     "InvalidArguments",
-    "JournalSettings",
     "Listen",
     "Plan",
     "PreRead",

@@ -1,4 +1,4 @@
-"""What can go wrong with a configuration: when it is loaded, and later when it meets data.
+"""The errors of a configuration, both at load and later, when its expressions are evaluated.
 
 None of these errors quotes a secret, an argument or a reply, so their text is safe to log.
 """

@@ -1,4 +1,4 @@
-"""Loading a configuration file: all of it, or an error that lists all that is wrong with it.
+"""Loads a configuration file, or raises one error that lists every problem in it.
 
 Sections, and the entries of `targets`, `services` and `tools`, are read one by one, so a fault in
 one hides nothing in another. Loading touches no network and starts no process.
@@ -41,19 +41,13 @@ _READ_APART = (*_CONNECTIONS, "targets", "services", "tools", "task_kinds", "too
 def load_config(
     path: Path, env: Mapping[str, str] = os.environ, need_secrets: bool = True
 ) -> Config:
-    """Raises `ConfigError`.
+    """Loads and checks a whole configuration. Raises `ConfigError`.
 
     With `need_secrets=False`, variables and credential files may be missing. The result then
     serves to judge calls, and not to make them.
     """
-    root = _read(path)
-    data = _sections(root)
-    # Links stay unresolved: a mounted ConfigMap changes by swapping one.
+    root, data, environment = _read(path, env, need_secrets)
     path = path.absolute()
-    environment = Environment(
-        env, path.parent, need_secrets=need_secrets, not_secret=_not_secret(data)
-    )
-
     listen = connections.read_listen(data.get("listen", {}), root.at("listen"), environment)
     journal = connections.read_journal(data.get("journal", {}), root.at("journal"), environment)
     policy, shadow = connections.read_policies(
@@ -118,24 +112,18 @@ def load_config(
 
 
 def load_for_journal(path: Path, env: Mapping[str, str] = os.environ) -> Config:
-    """With no need of any secret but the journal's own. Raises `ConfigError`."""
-    config, root = load_config(path, env, need_secrets=False), SourceLocation(read_yaml(path))
-    environment = Environment(env, config.folder, need_secrets=True)
-    journal = connections.read_journal(
-        _sections(root).get("journal", {}), root.at("journal"), environment
-    )
+    """Loads a configuration that needs no secret but the journal's. Raises `ConfigError`."""
+    config = load_config(path, env, need_secrets=False)
+    root, data, environment = _read(path, env)
+    journal = connections.read_journal(data.get("journal", {}), root.at("journal"), environment)
     if root.problems or journal is None:
         raise _error(root.problems, environment)
     return replace(config, journal=journal)
 
 
 def load_imported_targets(path: Path, env: Mapping[str, str] = os.environ) -> list[Target]:
-    """The targets of `tools_from`, with no need of a lock or of the rest. Raises `ConfigError`."""
-    root = _read(path)
-    data = _sections(root)
-    environment = Environment(
-        env, path.absolute().parent, need_secrets=True, not_secret=_not_secret(data)
-    )
+    """Loads only the targets of `tools_from`, and needs no lock. Raises `ConfigError`."""
+    root, data, environment = _read(path, env)
     sources = imports.read_imports(data.get("tools_from", []), root.at("tools_from"))
     wanted = {each.target: index for index, each in enumerate(sources) if each}
     targets = {
@@ -151,11 +139,20 @@ def load_imported_targets(path: Path, env: Mapping[str, str] = os.environ) -> li
     return [target for target in targets.values() if target]
 
 
-def _read(path: Path) -> SourceLocation:
+def _read(
+    path: Path, env: Mapping[str, str], need_secrets: bool = True
+) -> tuple[SourceLocation, dict[str, Any], Environment]:
     if not os.path.lexists(path) and os.access(path.parent, os.X_OK):
         advice = "name another with --config, or write one with `effectgate init`"
-        raise ConfigError([Problem(path, 1, f"cannot read the file: there is none; {advice}")])
-    return SourceLocation(read_yaml(path))
+        raise ConfigError([Problem(path, 1, f"cannot read the file: it does not exist; {advice}")])
+    root = SourceLocation(read_yaml(path))
+    data = _sections(root)
+    # `not_secret` is needed before it is parsed, so any problem in it is reported later.
+    written = data.get("not_secret")
+    public = [str(name) for name in (written if isinstance(written, list) else [written]) if name]
+    # Links stay unresolved: a mounted ConfigMap changes by swapping one.
+    folder = path.absolute().parent
+    return root, data, Environment(env, folder, need_secrets=need_secrets, not_secret=public)
 
 
 def _tool(name: str, entry: Entry, targets: Mapping[str, Target | None]) -> Tool | None:
@@ -228,12 +225,6 @@ def _directory(
         except InvalidIdentity as error:
             root.at("principals", index, *error.location[2:]).report(str(error))
     return None
-
-
-def _not_secret(data: dict[str, Any]) -> list[str]:
-    """It is needed before the rest is parsed, which is when any fault in it is reported."""
-    written = data.get("not_secret")
-    return [str(name) for name in (written if isinstance(written, list) else [written]) if name]
 
 
 def _idle_not_secret(

@@ -68,6 +68,4 @@ def _refuse_web_pages(request: Request) -> None:
     if origins := request.headers.getlist("origin"):
         names = " ".join([*origins, *request.headers.getlist("host")])
         if not _LOCAL_PAGE.fullmatch(names):
-            raise Refused(
-                "forbidden", "if Origin is sent, both it and Host must be localhost"
-            )
+            raise Refused("forbidden", "if Origin is sent, both it and Host must be localhost")

@@ -1,5 +1,5 @@
-"""Taking tools from what already describes them: an MCP server, or an OpenAPI document.
+"""Implements `effectgate init` and `effectgate lock`.
 
-`locking` pins a server's tools and `drift` notices when they change. `generating` writes a first
-configuration. Nothing is imported here, so that the gateway pays only for `drift`.
+`from_mcp` and `from_openapi` make a `Draft` of the tools that a server or a document describes,
+and `generating` saves it as a first configuration. `locking` pins the tools of MCP servers.
 """

@@ -1,4 +1,4 @@
-"""What a source contributes to a first configuration, and the small one that needs no source."""
+"""The targets and tools of a first configuration, and the starter that a plain `init` writes."""
 
 import re
 import unicodedata
@@ -19,7 +19,7 @@ class CannotGenerate(EffectgateError):
 @dataclass(frozen=True, slots=True)
 class Draft:
     name: str
-    """Of the deployment, and of its one service."""
+    """The name of the deployment, and of its one service."""
     targets: dict[Any, Any]
     tool_sections: dict[Any, Any]
     """`tools`, and perhaps `tools_from`."""
@@ -57,7 +57,7 @@ def starter() -> Draft:
             "argv": ["sh", "-c", script, "sh", "${args.name}"],
             "stdin": "${args.text}",
         },
-        Comment("Writing twice is harmless, so a lost reply is met by sending again."): None,
+        Comment("Writing twice is harmless, so it is sent again after a lost reply."): None,
         "resend": "always",
         Comment("It counts as done only once another target reads the result back."): None,
         "validation": {

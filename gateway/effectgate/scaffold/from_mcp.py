@@ -1,4 +1,4 @@
-"""A first configuration for an MCP server, on which an ordinary session needs no operator.
+"""Makes a first configuration for an MCP server. Ordinary use of it needs no operator.
 
 What a server says of its tools is only its word, so none of it lets the gateway send a call twice
 or report that nothing was applied. Each choice is marked for review:
@@ -78,7 +78,7 @@ def mcp_draft(
 def _safe_place(
     choices: Sequence[Place], command: Sequence[str], env: Mapping[str, str]
 ) -> tuple[Place, Definitions]:
-    """A place is judged by the command before the server is started, and by its tools after."""
+    """The first safe place, judged by the command and then by the tools that the server lists."""
     listed: dict[Path, Definitions] = {}
     fault = None
     for place in choices:
@@ -159,18 +159,10 @@ def _tool(definition: Json) -> dict[Any, Any]:
         tool[review("a guess. A call whose reply is lost holds it until it is resolved.")] = None
         tool["resource"] = f"${{args.{place}}}"
     if hints(definition, "idempotentHint"):
-        tool[
-            review("the server says that twice is harmless, so a finished call can run again.")
-        ] = None
-        tool["repeat_window"] = "0s"
-    else:
-        tool[
-            Comment(
-                "The same call again within this time is refused, unless it is repeated on purpose."
-            )
-        ] = None
-        tool["repeat_window"] = "5m"
-    return tool
+        advice = "the server says that twice is harmless, so a finished call can run again."
+        return {**tool, review(advice): None, "repeat_window": "0s"}
+    note = "The same call again within this time is refused, unless it is repeated on purpose."
+    return {**tool, Comment(note): None, "repeat_window": "5m"}
 
 
 def _place(schema: Json) -> str | None:

@@ -1,4 +1,4 @@
-"""A first configuration for an HTTP API, with a tool for each operation of its OpenAPI document.
+"""Makes a first configuration for an HTTP API, with a tool for each OpenAPI operation.
 
 A document tells what can be asked, and not what a repeat or a result means. So nothing is resent
 and nothing is verified; where the document suggests a way, it is written out as a comment.

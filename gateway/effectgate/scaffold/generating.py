@@ -1,4 +1,4 @@
-"""`effectgate init`: making a whole configuration of a draft, and saving it.
+"""Completes a `Draft` into a whole configuration, and saves it, for `effectgate init`.
 
 The file is loaded before it is saved, holds only the hashes of its tokens, and replaces nothing.
 """
@@ -123,7 +123,7 @@ def _tools_in(files: dict[Path, str], path: Path) -> list[str]:
 
 
 def _save(files: dict[Path, str]) -> None:
-    """All of them or none."""
+    """Saves all of the files or none."""
     made = []
     try:
         for path, text in files.items():

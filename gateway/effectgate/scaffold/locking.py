@@ -1,4 +1,4 @@
-"""`effectgate lock`: asking each imported server for its tools, and pinning what it says."""
+"""Asks each imported MCP server for its tools and pins them, for `effectgate lock`."""
 
 import asyncio
 import os
@@ -50,7 +50,7 @@ def lock_tools(config_file: Path, env: Mapping[str, str] = os.environ) -> list[C
     """
     targets = load_imported_targets(config_file, env)
     if not targets:
-        raise ConfigError([Problem(config_file, 1, "there is no `tools_from`, so nothing to lock")])
+        raise ConfigError([Problem(config_file, 1, "there is nothing to lock: add `tools_from`")])
     path = lock_path(config_file)
     pinned = read_lock(path)
     listed = {}
@@ -72,7 +72,7 @@ def lock_tools(config_file: Path, env: Mapping[str, str] = os.environ) -> list[C
 
 
 def _pins(pinned: Definitions, listed: Definitions) -> Definitions:
-    """A usable pin stays while it means the same, since a new spelling could move a revision."""
+    """The new pins. A usable one with the same meaning is kept, so that no revision moves."""
 
     def stays(name: str) -> bool:
         return (
@@ -95,7 +95,7 @@ def _changes(target: str, pinned: Definitions, listed: Definitions) -> Iterator[
 
 
 def _replace(path: Path, text: str) -> None:
-    """In one step, since a running gateway reloads when the file changes."""
+    """Replaces the file in one step, since a running gateway reloads when it changes."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         draft.write_bytes(text.encode())

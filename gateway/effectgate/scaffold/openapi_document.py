@@ -1,4 +1,4 @@
-"""An OpenAPI 3.0 or 3.1 document: reading it, and following references inside it.
+"""Reads an OpenAPI 3.0 or 3.1 document, and follows the references inside it.
 
 Nothing in it is trusted to have the right shape, and nothing that it refers to is fetched.
 """
@@ -39,7 +39,7 @@ class Document:
             return cls(root)
         if root is None:
             raise CannotGenerate(f"{path} is empty")
-        advice = "convert Swagger 2.0 first" if "swagger" in mapping(root) else "see its `openapi`"
+        advice = "convert Swagger 2.0 first" if "swagger" in mapping(root) else "check `openapi`"
         raise CannotGenerate(f"{path} is not OpenAPI 3.0 or 3.1; {advice}")
 
     @property
@@ -61,7 +61,7 @@ class Document:
             if "$ref" not in mapping(value):
                 return mapping(value)
             value = self.at(value["$ref"])
-        raise Unsupported("a $ref leads only to itself")
+        raise Unsupported("a $ref leads in a circle")
 
 
 def mapping(value: Json) -> dict[str, Json]:

@@ -1,4 +1,4 @@
-"""An API's 64-bit integers: letting a caller give one as a string, and finding it in a body."""
+"""Lets a caller give an API's 64-bit integers as strings, and finds them in a body."""
 
 import re
 

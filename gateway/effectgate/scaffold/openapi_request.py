@@ -1,4 +1,4 @@
-"""One OpenAPI operation as a tool's `input_schema` and `call`.
+"""Turns one OpenAPI operation into a tool's `input_schema` and `call`.
 
 Each parameter is an argument, and the request body is the argument `body`. An argument's name is
 made here from letters, digits and `_`, so none of the document's text is ever in an expression.

@@ -1,4 +1,4 @@
-"""From the schemas of an OpenAPI document to one tool's JSON Schema, which must stand alone."""
+"""Converts the schemas of an OpenAPI document into one tool's self-contained JSON Schema."""
 
 import json
 import re
@@ -89,7 +89,7 @@ class Schemas:
         return f"#/$defs/{self._names[reference]}"
 
     def _is_read_only(self, schema: dict[str, Json], name: Json) -> bool:
-        """Such a property is required of replies only."""
+        """Whether a property is `readOnly`, and so is required only in replies."""
         written = mapping(mapping(schema.get("properties")).get(str(name)))
         holders = (written, self._document.resolved(written))
         return any(flag(each.get("readOnly")) is True for each in holders)
@@ -101,7 +101,7 @@ def _is_idle(key: str, schema: dict[str, Json]) -> bool:
 
 
 def _tidied(written: dict[str, Json]) -> dict[str, Json]:
-    """Mend the slips that hand-written documents are full of, where the meaning is plain."""
+    """Corrects common mistakes of hand-written documents, where the meaning is plain."""
     schema = {
         key: flag(value) if key in _FLAGS else value
         for key, value in written.items()

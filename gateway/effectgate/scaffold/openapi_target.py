@@ -1,4 +1,4 @@
-"""The target of an OpenAPI document: its first server, and its usual way of authenticating.
+"""Makes the target for an OpenAPI document, from its first server and its security scheme.
 
 The names of the variables are fixed here. A document that could choose one could have any secret
 in the environment sent to a server of its choice.

@@ -1,4 +1,4 @@
-"""Where `init --mcp` puts a configuration: never where its server could read or rewrite it.
+"""Chooses a place for `init --mcp` to write to, which the server cannot read or rewrite.
 
 The lock and the journal lie beside the configuration, and the keys in the user's state folder.
 Two places are tried, in order:
@@ -29,14 +29,14 @@ class Place:
     """The server's."""
 
     def command(self, given: Sequence[str]) -> list[str]:
-        """As the configuration must give it."""
+        """The server's command, as the configuration must give it."""
         is_beside = self.config.parent.resolve() == self.working_folder.resolve()
         return list(given) if is_beside else run_in(self.working_folder, given)
 
     def fault(
         self, command: Sequence[str], env: Mapping[str, str], tools: Iterable[Json] = ()
     ) -> str | None:
-        """What the server could reach from here, and the cure. Raises `CannotGenerate`."""
+        """What the server could reach from here, and how to avoid it. Raises `CannotGenerate`."""
         served = served_paths(command, self.working_folder, env, tools)
         try:
             keys = state_folder()

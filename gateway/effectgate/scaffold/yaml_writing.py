@@ -1,4 +1,4 @@
-"""Writing JSON values as commented YAML, in which a stranger's text can only be text.
+"""Writes JSON values as commented YAML, in which untrusted text cannot become structure.
 
 A string is left bare only if it is plainly a word or a path. Anything else is quoted, with
 whatever is not printable escaped, so no line break, `#` or `&` in it means anything.

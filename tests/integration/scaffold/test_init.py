@@ -121,7 +121,7 @@ def test_a_servers_word_never_makes_a_read_or_a_rejection(run, server):
 
 
 @pytest.mark.parametrize(
-    ("now", "before", "cure"),
+    ("now", "before", "advice"),
     [
         ("    on_error: close", "    rejected_when: response.is_error", "`on_error: close`"),
         ("    repeat_window:", "    rejected_when: (response.is_error == true)\n", "on_error"),
@@ -135,7 +135,7 @@ def test_a_servers_word_never_makes_a_read_or_a_rejection(run, server):
         ),
     ],
 )
-def test_check_names_what_an_earlier_init_wrote(run, server, now, before, cure):
+def test_check_names_what_an_earlier_init_wrote(run, server, now, before, advice):
     server.offer("get", annotations={"readOnlyHint": True})
     run("init", "--mcp", "--", *server.command)
     head, _, tail = server.config_file.read_text().partition(now)
@@ -144,8 +144,8 @@ def test_check_names_what_an_earlier_init_wrote(run, server, now, before, cure):
 
     warnings = run("check", "--json")["warnings"]
 
-    assert [(each.split()[0], cure in each) for each in warnings] == (
-        [(f"effectgate.yaml:{line}:", True)] if cure else []
+    assert [(each.split()[0], advice in each) for each in warnings] == (
+        [(f"effectgate.yaml:{line}:", True)] if advice else []
     )
 
 

@@ -153,7 +153,7 @@ def test_credentials_come_from_variables_the_document_cannot_choose(
         (body({"$ref": "#/components/schemas/Absent"}), "is not in the document"),
         (body({"type": "file"}), "not valid JSON Schema"),
         (body({}, "application/xml"), "its body is not JSON"),
-        ({"requestBody": {"$ref": "#/paths/~1things/post/requestBody"}}, "only to itself"),
+        ({"requestBody": {"$ref": "#/paths/~1things/post/requestBody"}}, "in a circle"),
         ({"servers": [{"url": "http://127.0.0.1:2"}]}, "a server of its own"),
         ({"parameters": [{"name": "a", "in": "cookie", "required": True}]}, "cannot be sent"),
     ],

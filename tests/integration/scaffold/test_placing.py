@@ -91,8 +91,8 @@ def test_a_chosen_file_in_the_tree_is_refused_with_a_cure_that_works(run, tree, 
     said = run("init", "--config", config, *command, code=1)
 
     assert files_in(tree) == ["?? out"] and not (tree.folder / "new").exists()
-    cure = re.search(r"such as --config (\S+)", said)[1]
-    assert run("init", "--json", "--config", cure, *command)["files"][0] == cure
+    advice = re.search(r"such as --config (\S+)", said)[1]
+    assert run("init", "--json", "--config", advice, *command)["files"][0] == advice
 
 
 def test_a_relative_folder_is_never_taken_for_the_configurations_own(run, tree, server):

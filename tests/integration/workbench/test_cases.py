@@ -45,7 +45,7 @@ def test_a_failed_case_says_where_it_is_and_what_was_decided(tiers):
         ("expect: deny", "expect: deny, phase: approve", "needs `proposer`"),
     ],
 )
-def test_a_slip_in_a_case_never_passes_as_a_denial(tiers, right, wrong, cause):
+def test_a_mistake_in_a_case_never_passes_as_a_denial(tiers, right, wrong, cause):
     tiers.write("slip_test.yaml", cases(f"{REFUND}, expect: deny".replace(right, wrong)))
     message = tiers.refusal("test")
     assert message.startswith("slip_test.yaml:2: ")

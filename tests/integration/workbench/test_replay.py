@@ -86,3 +86,11 @@ def test_a_missing_journal_is_reported_and_not_created(tiers, monkeypatch):
     monkeypatch.delenv("JOURNAL_URL", raising=False)
     tiers.edit("effectgate.yaml", "grants:", "journal:\n  url: ${env.JOURNAL_URL}\ngrants:")
     assert "JOURNAL_URL" in tiers.refusal("replay")
+
+
+def test_an_unset_variable_beside_the_url_does_not_select_the_default_journal(tiers, monkeypatch):
+    monkeypatch.delenv("WITNESS", raising=False)
+    journal = "journal:\n  url: sqlite:///other.db\n  witness_file: ${env.WITNESS}\n"
+    tiers.edit("effectgate.yaml", "grants:", f"{journal}grants:")
+
+    assert "WITNESS" in tiers.refusal("replay")

@@ -1,4 +1,4 @@
-"""What people ordinarily write is read as they mean it, and a schema checks what it seems to."""
+"""Ordinary spellings are read as they are meant, and a schema checks what it seems to."""
 
 import re
 
@@ -36,7 +36,7 @@ def test_what_may_be_several_values_is_not_taken_for_one(load, text):
     assert "must be a list" in load.problem(text).cause
 
 
-def test_a_slip_in_a_lone_entry_has_its_line(load):
+def test_a_mistake_in_a_lone_entry_has_its_line(load):
     problem = load.problem("grants:\n  subjects: a\n  tenant: t\n  tools: x\n  aprovals: 1")
 
     assert problem.line == 5 and "did you mean `approvals`" in problem.cause
@@ -149,6 +149,6 @@ def test_a_whole_number_may_have_a_point(load):
         ("services: {caf\u00e9: {}}\ntools: {t: {service: cafe\u0301}}", "accents are encoded"),
     ],
 )
-def test_a_slip_that_is_hard_to_see_is_named(load, text, said):
+def test_a_mistake_that_is_hard_to_see_is_named(load, text, said):
     with pytest.raises(ConfigError, match=re.escape(said)):
         load(text)

@@ -22,7 +22,7 @@ def test_the_editor_schema_is_current():
     assert schema_text() == SCHEMA, advice
 
 
-def test_the_editor_accepts_every_example_and_flags_a_slip():
+def test_the_editor_accepts_every_example_and_flags_a_mistake():
     examples = sorted(ROOT.glob("examples/**/effectgate.yaml"))
 
     faults = [

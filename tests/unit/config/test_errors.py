@@ -57,7 +57,7 @@ def test_the_refunds_example_means_what_it_says(load):
         ("sqlite:///effectgate.db", "'sqlite:///:memory:'", "must name a file"),
     ],
 )
-def test_a_slip_is_reported_on_its_line(load, right, wrong, said):
+def test_a_mistake_is_reported_on_its_line(load, right, wrong, said):
     start = REFUNDS.index(right)
     line = REFUNDS.count("\n", 0, start) + 1 + wrong.rstrip().count("\n")
 
@@ -110,9 +110,9 @@ def test_a_grant_for_no_tool_is_a_warning(load):
     assert "did you mean `refund`" in warning.cause
 
 
-@pytest.mark.parametrize("slip", ["Acme", "acme."])
-def test_a_grant_in_a_tenant_that_nobody_has_is_a_warning(load, slip):
-    config = load(REFUNDS.replace("    tenant: acme\n", f"    tenant: {slip}\n", 1), ENV)
+@pytest.mark.parametrize("typo", ["Acme", "acme."])
+def test_a_grant_in_a_tenant_that_nobody_has_is_a_warning(load, typo):
+    config = load(REFUNDS.replace("    tenant: acme\n", f"    tenant: {typo}\n", 1), ENV)
 
     (warning,) = config.warnings
     assert "did you mean `acme`" in warning.cause

@@ -1,4 +1,4 @@
-"""Files as people save them read alike, or are refused with the cause."""
+"""Files as editors save them read alike, or are refused with the cause."""
 
 import pytest
 
@@ -98,7 +98,7 @@ def test_json_that_cannot_be_read_says_why(tmp_path, text, said):
         ('{"NaN": "\\"Infinity",\n"b": -Infinity}', 2, "not finite"),
     ],
 )
-def test_a_slip_in_a_json_file_is_named_with_its_line(tmp_path, text, line, said):
+def test_a_mistake_in_a_json_file_is_named_with_its_line(tmp_path, text, line, said):
     (tmp_path / "api.json").write_text(text)
     with pytest.raises(ConfigError, match=rf"api\.json:{line}: .*{said}"):
         read_json(tmp_path / "api.json")

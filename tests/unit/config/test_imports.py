@@ -119,7 +119,7 @@ def test_two_servers_with_one_tool_name_are_both_named(load):
         ),
     ],
 )
-def test_a_slip_is_reported_where_it_is_written(load, text, line, said):
+def test_a_mistake_is_reported_where_it_is_written(load, text, line, said):
     problem = load.problem(HEAD + text)
 
     assert problem.line == line

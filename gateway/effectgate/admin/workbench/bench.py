@@ -1,4 +1,4 @@
-"""A configuration and the policy under trial: its own, or a candidate put in its place."""
+"""Opens a configuration with the policy to try: its own, or a candidate in its place."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

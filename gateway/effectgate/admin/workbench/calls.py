@@ -1,4 +1,4 @@
-"""An imagined call, and the input that the gateway would give its policy for it."""
+"""Builds the input that the gateway would give its policy for an example call."""
 
 import time
 from dataclasses import replace
@@ -57,7 +57,7 @@ class Call(Section):
 
 
 def input_of(config: Config, call: Call) -> PolicyInput:
-    """Raises `WorkbenchError`, so that a slip in the call is never mistaken for a denial."""
+    """Raises `WorkbenchError` for a mistake in the call, so that it is not taken for a denial."""
     tool_named(config, call.tool)
     principal = _principal(config, call)
     tenant = call.tenant or principal.tenant
@@ -71,7 +71,7 @@ def input_of(config: Config, call: Call) -> PolicyInput:
             config, proposer, call.tool, call.arguments, phase=call.phase, now_ms=now_ms
         )
     except (InvalidArguments, rfc8785.CanonicalizationError) as error:
-        raise WorkbenchError(f"refused before any policy is asked: {error}") from None
+        raise WorkbenchError(f"the call is refused before any policy is asked: {error}") from None
     asked["principal"] = {**asked["principal"], "subject": call.subject, "tenant": principal.tenant}
     if call.task:
         asked["task"] = {"id": _TRIAL_ID, "kind": call.task}

@@ -1,4 +1,4 @@
-"""Policy tests with no Rego in them: a YAML list of calls and the decision each should get."""
+"""Runs policy tests that are written in YAML, as calls with the decision that each should get."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What each `effectgate policy` command does and says. The command line only passes it on."""
+"""Implements the `effectgate policy` commands. The command line only prints their reports."""
 
 import json
 import time
@@ -25,7 +25,7 @@ from effectgate_policies.engines.grant_index import GrantIndex
 from effectgate_policies.loading import build_bundle
 
 CANNOT_TRY = (ConfigError, InvalidPair, JournalError, PolicyError, WorkbenchError)
-"""What any command here may raise."""
+"""The errors that any command here may raise."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,5 @@
 """Gives the journal's recorded inputs to a candidate policy, and lists the changed decisions."""
 
-import os
-import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
@@ -9,7 +7,7 @@ from itertools import chain, pairwise
 from effectgate.admin import archive
 from effectgate.admin.workbench.bench import Bench, WorkbenchError, verdict
 from effectgate.config import Config
-from effectgate.config.source.yaml_file import read_yaml
+from effectgate.config.loading import load_for_journal
 from effectgate.engine.decisions import Recorded, recorded_decisions
 from effectgate_journal.storage.key_files import read_data_key
 from effectgate_policies import Policy, PolicyUnavailable, Reason, moment
@@ -22,7 +20,7 @@ _FAULTS_IN_A_ROW = 20
 
 @dataclass(frozen=True, slots=True)
 class Flip:
-    """It holds no arguments, so that it is safe to paste into a review."""
+    """A decision that would change. It holds no arguments, so it is safe to share."""
 
     operation_id: str
     at: str
@@ -47,7 +45,8 @@ class Replay:
 async def replay(bench: Bench, *, since_ms: int, limit: int) -> Replay:
     """Raises `JournalError`, `WorkbenchError`."""
     outcome, faults = Replay(), 0
-    url, data_key = _journal_url(bench.config), archive.keys(bench.config).data_key
+    config = load_for_journal(bench.config.path)
+    url, data_key = config.journal.url, archive.keys(config).data_key
     key = read_data_key(data_key.file) if data_key.needed else None
     decisions = chain(recorded_decisions(url, key), [None])
     for recorded, following in pairwise(decisions):
@@ -62,7 +61,7 @@ async def replay(bench: Bench, *, since_ms: int, limit: int) -> Replay:
             continue
         if faults == _FAULTS_IN_A_ROW:
             cause = flip.reasons[0].message
-            raise WorkbenchError(f"stopped after {faults} faults in a row: {cause}")
+            raise WorkbenchError(f"the replay stopped after {faults} faults in a row: {cause}")
         outcome.changes[flip.tool, flip.was, flip.now] += 1
         if len(outcome.flips) < limit:
             outcome.flips.append(flip)
@@ -110,12 +109,3 @@ async def _flip(policy: Policy, recorded: Recorded) -> Flip | None:
         now=now,
         reasons=reasons,
     )
-
-
-def _journal_url(config: Config) -> str:
-    # Loaded without secrets, a URL whose variable is unset reads as the default file.
-    written = read_yaml(config.path).written(("journal", "url")) or ""
-    for name in re.findall(r"\$\{\s*env\.(\w+)\s*\}", written):
-        if name not in os.environ:
-            raise WorkbenchError(f"journal.url uses the variable {name}, which is not set")
-    return config.journal.url

@@ -1,4 +1,4 @@
-"""What a configuration promises of each tool: after a lost reply, and about its result."""
+"""Describes what each tool guarantees after a lost reply, and how its result is verified."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -63,12 +63,12 @@ def _guarantee(tool: Tool, credentials: Mapping[str, set[str] | None]) -> Guaran
         verification = "none: the target's own word closes it, as closed_unverified"
     else:
         writers = {name for step in plan.steps for name in step.call.one_of.values()}
-        probes = plan.validation.probes
         verdicts = {
-            _is_separate(set(probe.call.one_of.values()), writers, credentials) for probe in probes
+            _is_separate(set(probe.call.one_of.values()), writers, credentials)
+            for probe in plan.probes
         }
         separate = True if True in verdicts else None if None in verdicts else False
-        names = ", ".join(probe.name for probe in probes)
+        names = ", ".join(probe.name for probe in plan.probes)
         verification = f"by probes ({names}), {_VERIFICATION[separate]}"
     return Guarantee(
         tool=tool.name,

@@ -1,6 +1,6 @@
-"""Grants that name something unknown, which would otherwise show only as denials.
+"""Warns of grants that name something unknown, which would otherwise show only as denials.
 
-They are not errors, since removing a tool or a person must not be held up by a grant.
+They are not errors, since removing a tool or a principal must not be held up by a grant.
 """
 
 import re
@@ -24,7 +24,7 @@ def idle_grants(
         where = root.at("grants", index)
         yield from _tools_and_arguments(grant, tools, where)
         if grant.tenant in tenants or (tenants and grant.tenant == "*"):
-            yield from _people(grant, file, where)
+            yield from _subjects_and_approvers(grant, file, where)
         elif tenants:
             near = suggestion(grant.tenant, tenants)
             cause = f"no principal or issuer has tenant `{grant.tenant}`{near}"
@@ -34,7 +34,7 @@ def idle_grants(
 def ungranted_compensations(
     file: ConfigSettings, entries: Mapping[str, Entry]
 ) -> Iterator[Problem]:
-    """Otherwise this shows only when somebody needs to undo a call."""
+    """Warns of granted tools whose compensation nobody is granted."""
     patterns = {pattern for grant in file.grants for pattern in grant.tools}
     granted = {name for pattern in patterns for name in _matching(pattern, entries)}
     for name, entry in entries.items():
@@ -61,7 +61,9 @@ def _tools_and_arguments(
                 yield where.at("arguments", name).problem(cause)
 
 
-def _people(grant: Grant, file: ConfigSettings, where: SourceLocation) -> Iterator[Problem]:
+def _subjects_and_approvers(
+    grant: Grant, file: ConfigSettings, where: SourceLocation
+) -> Iterator[Problem]:
     def reaches(tenants: Collection[str]) -> bool:
         return grant.tenant in (*tenants, "*") or "*" in tenants
 

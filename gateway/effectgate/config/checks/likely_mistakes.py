@@ -1,4 +1,4 @@
-"""What loads but cannot be meant in targets and tools. Each is a warning, with the likely intent.
+"""Warns of values in targets and tools that load, but are probably not what was meant.
 
 Other tools write a placeholder as `{id}`, `:id`, `{{id}}` or `$KEY`. Here that is plain text, and
 would be sent as it is.
@@ -136,7 +136,7 @@ def _lost_fraction(sources: list[str], schema: Json) -> str | None:
 
 
 def _placeholder(text: str, arguments: Collection[str], *, is_name: bool) -> str | None:
-    """A body may hold GraphQL, a script or another template, so there less is suspected."""
+    """What a foreign placeholder stands for. A body may hold scripts, so fewer forms count."""
     for found in (_IN_A_NAME if is_name else _ANYWHERE).finditer(text):
         name = found[found.lastindex or 0]
         if re.fullmatch(_REFERENCE, name):
@@ -173,7 +173,7 @@ def _is_whole(result: Expression) -> bool:
 
 
 def _differ(one: Expression, other: Expression) -> bool:
-    """As far as can be told without an answer to look at."""
+    """Whether two results have different shapes, as far as their expressions show."""
     if "DYN" not in (one.type_name, other.type_name):
         kinds = {each.type_name.partition("<")[0] for each in (one, other)}
         keys = [_written_keys(each) for each in (one, other)]

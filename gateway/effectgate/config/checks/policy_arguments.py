@@ -1,4 +1,4 @@
-"""Arguments that custom Rego reads and no tool has. A `deny` over one of them never holds."""
+"""Finds arguments that custom Rego reads and no tool has. A `deny` over one never holds."""
 
 from collections.abc import Collection, Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""Which folders a stdio MCP server is given, as far as its command and its tools show.
+"""Finds the folders that a stdio MCP server is given, as far as its command and tools show.
 
 An agent can read and write whatever the server can, so the gateway's own files must lie elsewhere.
 A server counts as serving:

@@ -1,0 +1,1 @@
+"""Checks the settings of each section, and turns them into the values in `plans`."""

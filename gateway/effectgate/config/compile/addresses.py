@@ -1,4 +1,4 @@
-"""A target's address as it is stored: it changes when the target moves, and holds no credential.
+"""Computes a target's stored address, which changes when it moves and holds no credential.
 
 The address is in every plan, and so in journals, backups and exports. An adapter leaves out the
 credentials that it can recognise. Those that remain are of two sorts:
@@ -67,7 +67,7 @@ def _address_with(kind: AdapterKind, settings: BaseModel, stand_ins: Mapping[str
 
 
 def stored_account(account: str, named: Set[str]) -> str:
-    """A label is there to show a move, so a credential in it always leaves a digest."""
+    """The stored `account`. A credential in it leaves a digest, so that a change still shows."""
     shown = without_named(account, named)
     return account if shown == account else f"{shown}#{_digest(account, named)}"
 
@@ -81,9 +81,9 @@ def _replaced(value: Any, stand_ins: Mapping[str, str]) -> Any:
 
 
 def _digest(text: str, secrets: Set[str]) -> str:
-    """It has no key, since every replica and every later run must arrive at the same one.
+    """A digest with no key, since every replica and every later run must get the same one.
 
-    So it is slow, to make a search costly. Where a secret is short enough to search for all the
+    It is slow, to make a search costly. Where a secret is short enough to search for all the
     same, it is cut to 16 bits, which many wrong guesses match as well.
     """
     is_long = any(len(secret) >= _SHORTEST_UNSEARCHABLE for secret in secrets)

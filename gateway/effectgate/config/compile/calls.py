@@ -1,4 +1,4 @@
-"""From a call as it is written to its part of a plan's document.
+"""Compiles a call as it is written into its part of a plan's document.
 
 The adapter checks each call here with every `${...}` still pending, so a bad method or path is
 found at load, with its line, and not by the first caller.
@@ -20,7 +20,7 @@ _TYPED_KEYS = ("json", "arguments")
 
 
 class CallCompiler:
-    """Drafts the calls of one tool. A target that is None is broken, and already reported."""
+    """Compiles the calls of one tool. A target that is None is broken, and already reported."""
 
     def __init__(
         self, tool: str, kind: str, targets: Mapping[str, Target | None], admission: Visibility

@@ -1,4 +1,4 @@
-"""The sections that tie the gateway to its surroundings: `listen`, `journal` and `policy`.
+"""Reads the sections `listen`, `journal`, `policy` and `notify`, and notes their secrets.
 
 Each reader gives None once its problems are reported.
 """
@@ -66,7 +66,7 @@ def read_journal(
 def read_policies(
     written: Json, where: SourceLocation, environment: Environment
 ) -> tuple[PolicySource | None, PolicySource | None]:
-    """The policy and its shadow."""
+    """The policy and the shadow policy."""
     filled = environment.fill(written, where)
     if isinstance(filled, dict):
         for section, place in ((filled, where), (filled.get("shadow"), where.at("shadow"))):
@@ -77,7 +77,7 @@ def read_policies(
     policy = environment.parse(schema.PolicySettings, filled, where)
     if policy is None:
         if len(where.problems) == problems_before and not environment.need_secrets:
-            where.report("a variable that it uses is not set")
+            where.report("uses an environment variable that is not set; set it")
         return None, None
     shadow = _source(policy.shadow, where.at("shadow"), environment) if policy.shadow else None
     return _source(policy, where, environment), shadow
@@ -112,7 +112,7 @@ def _parse(
 def read_receivers(
     section: Json, where: SourceLocation, environment: Environment
 ) -> dict[str, Receiver]:
-    """Those that can be used. The faults of the others are reported."""
+    """The receivers that can be used. The problems of the others are reported."""
     receivers = {}
     for name, entry in where.named_entries(section).items():
         place = where.at(name)

@@ -1,4 +1,4 @@
-"""`tools_from`: turning the pinned tools of MCP servers into entries of `tools`.
+"""Turns the pinned tools of the MCP servers under `tools_from` into entries of `tools`.
 
 An imported tool has three layers, each replacing whole keys of the one before: its definition in
 the lock, the import's `defaults`, and its own entry under `tools`. A server's annotations decide
@@ -57,7 +57,7 @@ def why_unusable(name: str, definition: Json, has_own_schema: bool = False) -> s
 
 
 def read_imports(written: Json, where: SourceLocation) -> list[ImportSettings | None]:
-    """One that is None is broken, and has been reported."""
+    """The entries of `tools_from`, with None for each whose problems were reported."""
     if not isinstance(written, list):
         where.report("must be a list of {target, service}")
         return [None]
@@ -115,7 +115,7 @@ def with_imports(
 
 
 def likely_reads(entries: Mapping[str, Entry]) -> Iterator[Problem]:
-    """Warnings: a read that is taken for a mutation may be answered with an old result."""
+    """Warns of reads that are taken for mutations, and so may be answered with an old result."""
     for name, entry in entries.items():
         is_unsaid = entry.settings and "kind" not in entry.settings.model_fields_set
         if is_unsaid and entry.definition and hints(entry.definition, "readOnlyHint"):

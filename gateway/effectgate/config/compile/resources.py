@@ -1,4 +1,4 @@
-"""Which tools mean the same thing when they name the same resource.
+"""Works out which tools mean the same thing when they name the same resource.
 
 A resource belongs to a service. A tool that names no service has one of its own, which would keep
 it apart from every other tool, so it also shares its resources with all tools on its targets.
@@ -72,5 +72,5 @@ def _sharers(tools: Mapping[str, Tool], holders: Collection[str], names: set[str
 
 
 def _scope(pin: TargetPin) -> str:
-    """Unsettled operations store it, so the formula never changes. No service has such a name."""
+    """A target's scope, unlike any service's name. It is stored, so it must never change."""
     return f"target {sha256(repr(astuple(pin)).encode()).hexdigest()[:16]}"

@@ -1,4 +1,4 @@
-"""Building a target: finding its adapter, and having that check its settings."""
+"""Builds a target: finds its adapter, which checks its settings, and notes its secrets."""
 
 from functools import partial
 
@@ -9,12 +9,7 @@ from effectgate.config.expressions.templates import leaves
 from effectgate.config.plans.compiled import Target
 from effectgate.config.plans.plan import TargetPin
 from effectgate.config.schema.settings import TargetSettings
-from effectgate.config.source.credentials import (
-    credentials_in,
-    credentials_in_argument,
-    credentials_in_url,
-    named_credentials,
-)
+from effectgate.config.source import credentials
 from effectgate.config.source.environment import Environment
 from effectgate.config.source.location import SourceLocation
 from effectgate.config.source.url_secrets import generated_host_labels, is_url
@@ -27,7 +22,7 @@ UNKNOWN_ADDRESS = "unknown"
 def build_target(
     name: str, target: TargetSettings, where: SourceLocation, environment: Environment
 ) -> Target | None:
-    """None once its problems are reported."""
+    """Gives None after reporting the target's problems."""
     found = _adapter(target, where)
     if found is None:
         return None
@@ -108,11 +103,11 @@ def _embedded_secrets(
         place, text = where.at(*location), str(leaf)
         if location and location[0] not in kind.secret_keys and environment.is_filled(place):
             secrets = partial(environment.secrets_at, place.location, text)
-            named |= secrets(named_credentials)
+            named |= secrets(credentials.named_credentials)
             if isinstance(location[-1], int):
-                found |= secrets(partial(credentials_in_argument, before, text))
+                found |= secrets(partial(credentials.credentials_in_argument, before, text))
             elif is_url(text):
-                found |= secrets(partial(credentials_in_url, text))
+                found |= secrets(partial(credentials.credentials_in_url, text))
         before = text
     return named, named | found
 
@@ -125,14 +120,14 @@ def _signs_in(
         if location and location[0] in ("token_file", "cert_file"):
             return True
         if location and location[0] in kind.secret_keys:
-            find = partial(credentials_in, str(location[-1]), str(leaf))
+            find = partial(credentials.credentials_in, str(location[-1]), str(leaf))
             if environment.secrets_at(where.at(*location).location, str(leaf), find):
                 return True
     return False
 
 
 def _host_secrets(filled: Json, where: SourceLocation, environment: Environment) -> set[str]:
-    """Where a target asks for no credential, knowing its host is what lets a caller in."""
+    """The unguessable parts of the host, which are the secret if there is no credential."""
     url, place = filled.get("url") if isinstance(filled, dict) else None, where.at("url")
     if not (isinstance(url, str) and environment.is_filled(place)):
         return set()
@@ -142,9 +137,9 @@ def _host_secrets(filled: Json, where: SourceLocation, environment: Environment)
 def _accounts(account: str, where: SourceLocation, environment: Environment) -> list[str | None]:
     """The label as it is stored, then as it may have been stored before."""
     location = where.at("account").location
-    named = environment.secrets_at(location, account, named_credentials)
+    named = environment.secrets_at(location, account, credentials.named_credentials)
     environment.secrets |= named
-    marked = named_credentials(environment.variables_at(location))
+    marked = credentials.named_credentials(environment.variables_at(location))
     return [stored_account(account, named), stored_account(account, marked), account]
 
 

@@ -1,4 +1,4 @@
-"""Building a tool: its plan, and the settings around the plan that are no part of its revision."""
+"""Builds a tool: its plan, and the other settings, which are not part of its revision."""
 
 from collections.abc import Mapping
 
@@ -27,7 +27,7 @@ FOR_MUTATIONS = {
 def build_tool(
     name: str, settings: ToolSettings, where: SourceLocation, targets: Mapping[str, Target | None]
 ) -> Tool | None:
-    """None once its problems, or those of a target it uses, are reported."""
+    """Gives None after its problems, or those of a target that it uses, are reported."""
     problems_before = len(where.problems)
     if name.startswith(RESERVED_PREFIX):
         where.report(
@@ -79,7 +79,7 @@ def _compensation(undo: CompensateSettings) -> Compensation:
 def check_compensation(
     settings: ToolSettings, where: SourceLocation, tools: Mapping[str, Tool | None]
 ) -> None:
-    """A compensation is needed when things have gone wrong, which is too late to find a typo."""
+    """Checks `compensate` against the tool that it names, before an emergency needs it."""
     if settings.compensate is None:
         return
     name, given = settings.compensate.tool, settings.compensate.arguments
@@ -87,7 +87,7 @@ def check_compensation(
     if name not in tools:
         where.at("tool").report(f"no tool is named `{name}`{suggestion(name, tools)}")
     elif (tool := tools[name]) and (tool.plan.kind == "read" or tool.plan.hinted_read):
-        where.at("tool").report(f"`{name}` is a read, which undoes nothing")
+        where.at("tool").report(f"`{name}` is a read, which undoes nothing; name a mutation")
     elif tool:
         for key in given:
             if fault := tool.argument_schema.undeclared((key,)):
@@ -118,7 +118,7 @@ def _check_redact(
         elif fault := arguments.undeclared_key(path):
             place.report(fault)
         elif _shows(resource, text):
-            place.report("would still show in `resource`; use ${sha256(...)} there")
+            place.report("this argument would still show in `resource`; use ${sha256(...)} there")
 
 
 def _shows(template: object, path: str) -> bool:

@@ -1,4 +1,4 @@
-"""What an expression may read in a given place, checked when the file is loaded.
+"""Checks, at load, that each expression reads only the variables that it may see.
 
 This is where a probe is kept from seeing a step's result, so that a target's own "OK" can never
 verify itself, and where a misspelt name is caught before it can make a probe inconclusive.
@@ -42,7 +42,7 @@ class Visibility:
         return self.seeing(**{variable: {**(self.variables.get(variable) or {}), name: shape}})
 
     def expression(self, source: str | None, where: SourceLocation) -> str | None:
-        """Check a bare expression, and give it back for the plan."""
+        """Checks a bare expression, and returns it for the plan."""
         if source is not None:
             self._compiled(source, where)
         return source and source.strip()
@@ -50,7 +50,7 @@ class Visibility:
     def condition(
         self, source: str | None, where: SourceLocation, *, is_evidence: bool = True
     ) -> str | None:
-        """The same, for a condition. One that is taken as evidence must look at the reply."""
+        """Checks a condition, and returns it. One that is evidence must read the reply."""
         expression = None if source is None else self._compiled(source, where)
         if expression is not None:
             variables = {reference[0] for reference in expression.syntax.references}

@@ -1,0 +1,1 @@
+"""Compiles and evaluates CEL expressions and `${...}` templates, within limits on their cost."""

@@ -1,4 +1,4 @@
-"""Arithmetic on an integer and a double, which CEL does not have.
+"""Adds arithmetic between an integer and a double, which CEL does not have.
 
 JSON has one kind of number, so `args.usd` is an integer for 20 and a double for 19.99. The library
 takes no further overloads for its operators. So an expression that fails as it is written is tried

@@ -1,4 +1,4 @@
-"""CEL expressions: compiled once, evaluated over plain JSON, failing by exception.
+"""Compiles CEL expressions, and evaluates them over plain JSON.
 
 Every variable is declared here. Which of them a given place may read is decided from an
 expression's references, in `visibility`. A plain path such as `args.amount` is followed in Python,
@@ -25,19 +25,13 @@ from cel_expr_python.ext import (  # type: ignore[import-untyped]
 )
 
 from effectgate.config.errors import ExpressionError, Location, OverLimit, dotted, suggestion
+from effectgate.config.expressions import values
 from effectgate.config.expressions.arithmetic import is_only_mixing, mixing_source
 from effectgate.config.expressions.confinement import SMALL_BYTES, TooCostly, confined, size_of
 from effectgate.config.expressions.lists import with_linear_lists
 from effectgate.config.expressions.numbers import in_decimal, quote_int64, rounded, scaled
 from effectgate.config.expressions.ordering import has_order, restored, tagged, tagged_source
 from effectgate.config.expressions.syntax import MOST_TURNS, Syntax, read_syntax, tokens
-from effectgate.config.expressions.values import (
-    Selection,
-    from_cel,
-    selection_of,
-    to_cel,
-    with_passed,
-)
 from effectgate.errors import EffectgateError
 from effectgate_adapters import Json
 
@@ -96,7 +90,7 @@ class Expression:
     syntax: Syntax = field(repr=False)
     type_name: str
     _program: cel.Expression = field(repr=False, compare=False)
-    _selection: Selection = field(repr=False, compare=False)
+    _selection: values.Selection = field(repr=False, compare=False)
     _quotes_int64: bool = field(default=False, repr=False)
     """Whether all of it is `quote_int64(PATH)`, which needs no trip through the library either."""
 
@@ -138,13 +132,13 @@ class Expression:
     def _evaluate(self, scope: Scope) -> Any:
         passed: list[Json] = []
         try:
-            data = to_cel(scope, self._selection, passed)
+            data = values.to_cel(scope, self._selection, passed)
             size_bytes = size_of(data)
             if size_bytes > (_SMALL_FOR_A_LOOP_BYTES if self.syntax.loops else SMALL_BYTES):
                 value = confined(Expression._in_order, self, data, size_bytes, patience=_PATIENCE)
             else:
                 value = self._in_order(data, size_bytes)
-            return with_passed(value, passed) if passed else value
+            return values.with_passed(value, passed) if passed else value
         except (OverLimit, TooCostly) as error:
             raise OverLimit(*self.error(str(error)).args) from None
         except ExpressionError as error:
@@ -184,11 +178,11 @@ class Expression:
         result = program.eval(data=data)
         # `plain_value` is quicker, but copies each object's keys, and crashes on a nested optional.
         by_levels = self.syntax.loops or self.syntax.may_have_optionals
-        value = from_cel(result if by_levels else result.plain_value())
+        value = values.from_cel(result if by_levels else result.plain_value())
         return result.type() == cel.Type.ERROR, value
 
     def _cause(self, message: str) -> str:
-        """The library's messages quote data, so only what the owner wrote is passed on."""
+        """Words a failure without the library's message, which may quote data."""
         missing = re.fullmatch(r'NOT_FOUND: Key not found in map : "(.*)"', message)
         if missing and missing[1] in {token.strip("'\"`") for token in tokens(self.source)}:
             return f"`{missing[1]}` is missing"
@@ -241,7 +235,7 @@ def compile_expression(source: str) -> Expression:
             program, syntax, type_name = _compiled(mixing_source(source) or source)
     except RuntimeError as error:
         raise InvalidExpression(_compile_cause(source, str(error))) from None
-    return Expression(source, syntax, type_name, program, selection_of(syntax.reaches))
+    return Expression(source, syntax, type_name, program, values.selection_of(syntax.reaches))
 
 
 def _compiled(source: str) -> tuple[cel.Expression, Syntax, str]:
@@ -287,10 +281,10 @@ def _sha256(value: str | bytearray) -> str:
 def _number_functions() -> list[cel.FunctionDecl]:
     kind = cel.Type
     numbers = (kind.INT, kind.DOUBLE, kind.STRING)
-    values = (*numbers, kind.BOOL, kind.NULL, kind.LIST, kind.MAP)
+    kinds = (*numbers, kind.BOOL, kind.NULL, kind.LIST, kind.MAP)
 
     def quoted(value: Any) -> Any:
-        return to_cel(quote_int64(from_cel(value)), None, [])
+        return values.to_cel(quote_int64(values.from_cel(value)), None, [])
 
     functions: dict[str, list[tuple[cel.Type, list[cel.Type], Any]]] = {
         "scaled": [(kind.INT, [each, kind.INT], scaled) for each in numbers],
@@ -299,7 +293,7 @@ def _number_functions() -> list[cel.FunctionDecl]:
             *((kind.DOUBLE, [each, kind.INT], rounded) for each in numbers),
         ],
         "_in_decimal": [(kind.DOUBLE, [kind.DOUBLE, kind.STRING, kind.DOUBLE], in_decimal)],
-        "quote_int64": [(kind.DYN, [each], quoted) for each in values],
+        "quote_int64": [(kind.DYN, [each], quoted) for each in kinds],
     }
     return [
         cel.FunctionDecl(

@@ -1,4 +1,4 @@
-"""Running a schema or an expression over data that could make it costly.
+"""Runs a schema or an expression under limits, when its data could make it costly.
 
 Neither library can be interrupted or told how much to spend: a regular expression's backtracking
 limit turns into "no match", and CEL counts only its loops' turns. So such work runs in a worker
@@ -47,7 +47,7 @@ def size_of(value: object) -> int:
 
 
 def confined(function: Callable[..., T], *arguments: object, patience: float = 1) -> T:
-    """Blocks. `patience` multiplies the limit on time.
+    """Calls a function in the worker process and waits. `patience` multiplies the time limit.
 
     Raises `TooCostly`, `MustWait`, or what the function raises.
     """
@@ -65,7 +65,7 @@ def confined(function: Callable[..., T], *arguments: object, patience: float = 1
 
 
 class _Worker:
-    """It is started when first needed, and ends when its input is closed."""
+    """The worker process. It starts when it is first needed, and ends when its input closes."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

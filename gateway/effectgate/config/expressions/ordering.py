@@ -1,4 +1,4 @@
-"""Giving the objects in a CEL result the key order that they had on the way in.
+"""Restores the key order that the objects in a CEL result had on the way in.
 
 CEL's maps have no order. So an expression whose result holds an object is evaluated a second time,
 with a tag in every object of its data and in every map that its source writes out. The tag is one

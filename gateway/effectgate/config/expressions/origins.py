@@ -1,4 +1,4 @@
-"""Which arguments a template is made from, so that what is hidden stays hidden in what it gives."""
+"""Finds the arguments that a template reads, so that redaction can extend to its value."""
 
 from collections.abc import Iterable
 

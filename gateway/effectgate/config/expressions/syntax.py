@@ -1,4 +1,4 @@
-"""What a CEL expression reads, taken from its checked syntax tree.
+"""Finds what a CEL expression reads, from its checked syntax tree.
 
 The library hands out the tree only as a serialised `cel.expr.CheckedExpr` and ships no message
 classes for it, so its fields are read by number. The numbers are those of CEL's `syntax.proto`,

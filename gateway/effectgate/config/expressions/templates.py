@@ -1,4 +1,4 @@
-"""Text with `${...}` in it, and JSON whose values may be such text.
+"""Compiles and renders text with `${...}` in it, and JSON whose values may be such text.
 
 Rendering keeps the owner's text apart from the values put into it (`Filled`), so that an adapter
 can encode each value for where it lands. Mapping keys are never templates.
@@ -10,18 +10,11 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from effectgate.config.errors import Location, dotted
-from effectgate.config.expressions.cel import (
-    ABSENT,
-    Expression,
-    InvalidExpression,
-    Scope,
-    compile_expression,
-    follow,
-)
+from effectgate.config.expressions import cel
 from effectgate.config.expressions.syntax import TOKEN
 from effectgate_adapters import Filled, Json, Pending, Supplied
 
-Known: TypeAlias = Callable[[Expression], bool]
+Known: TypeAlias = Callable[[cel.Expression], bool]
 """Whether an expression can be evaluated yet. Those that cannot are rendered as `Pending`."""
 
 _PENDING = Pending()
@@ -50,7 +43,7 @@ def _closing_brace(text: str, start: int) -> int:
         depth += (token[0] == "{") - (token[0] == "}")
         if depth < 0:
             return token.start()
-    raise InvalidExpression("a ${ is never closed; write $${ for the characters themselves")
+    raise cel.InvalidExpression("a ${ is never closed; write $${ for the characters themselves")
 
 
 def literal(text: str) -> str:
@@ -73,15 +66,17 @@ def _placeholder(source: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Template:
-    pieces: tuple[str | Expression, ...]
-    expressions: tuple[Expression, ...]
+    pieces: tuple[str | cel.Expression, ...]
+    expressions: tuple[cel.Expression, ...]
 
     @property
     def is_whole(self) -> bool:
         """One `${...}` and nothing else: its value keeps its type."""
         return len(self.pieces) == 1 == len(self.expressions)
 
-    def render(self, scope: Scope, known: Known | None = None, *, optional: bool = False) -> Any:
+    def render(
+        self, scope: cel.Scope, known: Known | None = None, *, optional: bool = False
+    ) -> Any:
         """A `Filled`, or `ABSENT` if that is allowed. Raises `ExpressionError`."""
         pieces: list[str | Supplied | Pending] = []
         for piece in self.pieces:
@@ -89,19 +84,19 @@ class Template:
                 pieces.append(piece)
             elif known is not None and not known(piece):
                 pieces.append(_PENDING)
-            elif (value := repeatable_value(piece, scope)) is not ABSENT:
+            elif (value := repeatable_value(piece, scope)) is not cel.ABSENT:
                 pieces.append(Supplied(value))
             elif optional and self.is_whole:
-                return ABSENT
+                return cel.ABSENT
             else:
                 raise piece.error("it has no value, and cannot be left out here")
         return Filled(tuple(pieces))
 
 
-def repeatable_value(expression: Expression, scope: Scope) -> Any:
-    """A resend must have the same bytes, and an effect the same key, in every process."""
+def repeatable_value(expression: cel.Expression, scope: cel.Scope) -> Any:
+    """Evaluates it, and refuses a value whose order could differ in a resend or in a key."""
     for path in expression.syntax.listed:
-        if isinstance(follow(scope, path), dict):
+        if isinstance(cel.follow(scope, path), dict):
             raise expression.error(f"`{dotted(path)}` is an object, whose keys have no fixed order")
     return expression.value_or_absent(scope)
 
@@ -110,11 +105,11 @@ def repeatable_value(expression: Expression, scope: Scope) -> Any:
 def compile_template(text: str) -> Template:
     """Raises `InvalidExpression`."""
     pieces = tuple(
-        compile_expression(part) if index % 2 else part
+        cel.compile_expression(part) if index % 2 else part
         for index, part in enumerate(split_template(text))
         if part or index % 2
     )
-    return Template(pieces, tuple(piece for piece in pieces if isinstance(piece, Expression)))
+    return Template(pieces, tuple(piece for piece in pieces if isinstance(piece, cel.Expression)))
 
 
 def leaves(value: Json, location: Location = ()) -> Iterator[tuple[Location, Any]]:
@@ -138,8 +133,8 @@ def compile_tree(value: Json) -> Any:
     return template if template.expressions else template.pieces[0]
 
 
-def render_tree(tree: Any, scope: Scope, known: Known | None = None) -> Any:
-    """An absent value omits its key. In a list it is an error: the next would take its place."""
+def render_tree(tree: Any, scope: cel.Scope, known: Known | None = None) -> Any:
+    """Renders a compiled tree. An absent value omits its key, and is an error in a list."""
     kind = type(tree)
     if kind is Template:
         return tree.render(scope, known)
@@ -151,6 +146,6 @@ def render_tree(tree: Any, scope: Scope, known: Known | None = None) -> Any:
     for key, item in tree.items():
         if type(item) is not Template:
             rendered[key] = render_tree(item, scope, known)
-        elif (value := item.render(scope, known, optional=True)) is not ABSENT:
+        elif (value := item.render(scope, known, optional=True)) is not cel.ABSENT:
             rendered[key] = value
     return rendered

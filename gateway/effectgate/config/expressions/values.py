@@ -1,4 +1,4 @@
-"""Carrying JSON into CEL and back with nothing changed on the way.
+"""Converts JSON into CEL's values and back, without changing it.
 
 Left to itself the library cuts text at a NUL, copies every variable whole, and returns a map's
 keys in an order that differs from one process to the next.

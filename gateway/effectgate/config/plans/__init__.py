@@ -1,0 +1,1 @@
+"""The compiled configuration: tools, their plans and revisions, and their argument schemas."""

@@ -1,4 +1,4 @@
-"""A tool's `input_schema`: checking a caller's arguments, and telling which names it declares."""
+"""Checks a caller's arguments against a tool's `input_schema`, and finds undeclared names."""
 
 import pickle
 from collections.abc import Iterator
@@ -91,7 +91,9 @@ class ArgumentSchema:
         except TooCostly as error:
             raise InvalidArguments(f"arguments: cannot be checked, because {error}") from None
         except (ValueError, RecursionError):
-            raise InvalidArguments("arguments: not plain JSON, or nested too deeply") from None
+            raise InvalidArguments(
+                "arguments: are not plain JSON, or are nested too deeply"
+            ) from None
 
     def _why_not(self, arguments: Json) -> str:
         size_bytes = size_of(arguments)
@@ -132,7 +134,7 @@ class ArgumentSchema:
         return f"{dotted(('arguments', *path))}: {error.message[:300]}"
 
     def undeclared_key(self, path: Location) -> str | None:
-        """As `undeclared`, for a path that is written with no `args.` before it."""
+        """Like `undeclared`, for a path that is written with no `args.` before it."""
         fault = self.undeclared(path)
         if fault and path[1:] and path[0] in ("args", "arguments") and self.undeclared(path[:1]):
             meant = ".".join(map(str, path[1:]))
@@ -205,7 +207,7 @@ def _admits(schema: dict[str, Any], key: str) -> bool:
 
 
 def compile_schema(schema: dict[str, Any], where: SourceLocation) -> ArgumentSchema | None:
-    """None once the schema's fault is reported. No `$ref` is ever fetched."""
+    """Gives None after reporting an invalid schema. No `$ref` is ever fetched."""
     # A schema that the file does not hold is a server's, which the owner cannot mend.
     if where.file.value_at(where.location) == schema:
         for location, cause in idle_keywords(schema):

@@ -5,15 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from effectgate.config.errors import ExpressionError, Location, dotted
+from effectgate.config.expressions import templates
 from effectgate.config.expressions.cel import Expression, Scope, follow
-from effectgate.config.expressions.templates import (
-    Known,
-    Template,
-    compile_template,
-    compile_tree,
-    leaves,
-    render_tree,
-)
 from effectgate.config.plans.key_order import arranged, order_of, sorted_throughout
 from effectgate.config.plans.keys import part_text
 from effectgate_adapters import InvalidCall, Json, adapter_kind
@@ -41,7 +34,7 @@ class Call:
     adapter: str
     one_of: Mapping[str, str]
     """The target for each value of `by`. A fixed target is the only entry, under the empty text."""
-    by: Template | None
+    by: templates.Template | None
     fields: Mapping[str, Any]
     early: frozenset[str]
     """The sources of the expressions that can be evaluated before admission."""
@@ -90,12 +83,12 @@ class Call:
     def _is_early(self, expression: Expression) -> bool:
         return expression.source in self.early
 
-    def _request(self, scope: Scope, known: Known | None) -> Any:
+    def _request(self, scope: Scope, known: templates.Known | None) -> Any:
         try:
             kind = adapter_kind(self.adapter)
         except KeyError:
             raise ExpressionError(f"the `{self.adapter}` adapter is not installed") from None
-        fields = render_tree(self.fields, scope, known)
+        fields = templates.render_tree(self.fields, scope, known)
         if len(fields) < len(self.fields):
             for key in _NEVER_OMITTED & (self.fields.keys() - fields.keys()):
                 raise (
@@ -111,13 +104,17 @@ class Call:
         while field and follow(self.fields, field) is None:
             field = field[:-1]
         leaf = follow(self.fields, field)
-        sources = [each.source for each in leaf.expressions] if isinstance(leaf, Template) else []
+        sources = (
+            [each.source for each in leaf.expressions]
+            if isinstance(leaf, templates.Template)
+            else []
+        )
         origin = f" (from {', '.join(sources)})" if sources else ""
         return dotted(("call", *field)) + origin
 
 
 def compile_call(document: Json) -> Call:
-    fields = compile_tree(document["fields"])
+    fields = templates.compile_tree(document["fields"])
     early = frozenset(
         expression.source
         for expression in _expressions_in(fields)
@@ -125,11 +122,11 @@ def compile_call(document: Json) -> Call:
     )
     one_of, by = {"": document["target"]}, None
     if not isinstance(target := document["target"], str):
-        one_of, by = target["one_of"], compile_template(target["by"])
+        one_of, by = target["one_of"], templates.compile_template(target["by"])
     return Call(document["adapter"], one_of, by, fields, early, order_of(fields))
 
 
 def _expressions_in(fields: Mapping[str, Any]) -> Iterator[Expression]:
-    for _, leaf in leaves(dict(fields)):
-        if isinstance(leaf, Template):
+    for _, leaf in templates.leaves(dict(fields)):
+        if isinstance(leaf, templates.Template):
             yield from leaf.expressions

@@ -66,7 +66,7 @@ class Target:
         return stored == self.pin or stored in self.other_pins
 
     def secrets_among(self, reported: Iterable[str]) -> frozenset[str]:
-        """What its adapter takes for credentials, less what the owner says is not secret."""
+        """What its adapter takes for credentials, except the values of `not_secret`."""
         public = self.public_values
         passwords = {each for value in public for each in passwords_in(value)}
         return frozenset(
@@ -78,7 +78,6 @@ class Target:
 class Compensation:
     tool: str
     _arguments: Mapping[str, Any]
-
     _references: tuple[tuple[str, frozenset[Location]], ...]
 
     def made_from(self, *variables: str, arguments: Collection[str] = ()) -> tuple[str, ...]:
@@ -115,16 +114,12 @@ class Tool:
     """The `Plan.effect_key_source` whose effects the owner has agreed to forget."""
     references: Mapping[str, frozenset[Location]]
     """What its `resource`, `effect_key` and `cost` read."""
-
     resource_scopes: tuple[str, ...] = ()
-    """Where else its resource is held, besides its own service."""
-
+    """The scopes in which its resource is held, besides its own service."""
     hides_resource: bool = False
     """Whether its resource may be a digest of a redacted argument, and so must be keyed."""
-
     keys_hold: bool = False
     """Whether it holds its resource under a keyed digest, as a compensation that hides one does."""
-
     imported_from: str | None = None
     """The target whose tool this is, if it came through `tools_from`."""
     definition: Json | None = None
@@ -184,4 +179,4 @@ class Config:
     """Files and folders whose change calls for a reload. Links are left unresolved."""
     shutdown_grace_ms: int
     warnings: tuple[Problem, ...] = ()
-    """What is safe to run with but probably a slip, such as a grant for no known tool."""
+    """Likely mistakes that do not stop the load, such as a grant for no known tool."""

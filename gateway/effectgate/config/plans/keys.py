@@ -1,4 +1,4 @@
-"""Resources and effect keys: names built from parts, where different parts give a different name.
+"""Renders resources and effect keys, so that different parts always give a different name.
 
 The character that follows a part is percent-encoded inside every part, so a name splits in one
 way only. Where no such character can serve (two parts touch, or a letter, digit or `%` follows),

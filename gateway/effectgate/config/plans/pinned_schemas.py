@@ -1,4 +1,4 @@
-"""Reading the schemas that MCP servers publish, which their libraries often write loosely.
+"""Reads the schemas that MCP servers publish, which their libraries often write loosely.
 
 A schema that is valid as it was sent is used as it is. Otherwise it is respelt, with no constraint
 lost, or read as an older draft.

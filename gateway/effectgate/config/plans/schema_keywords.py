@@ -144,7 +144,7 @@ def _fault(key: str, schema: dict[str, Any], draft: int) -> str | None:
 
 
 def is_for_another_type(key: str, schema: dict[str, Any]) -> bool:
-    """As `maximum` is on a string, which it lets through whatever its digits."""
+    """Whether a keyword is ignored for the schema's type, as `maximum` is for a string."""
     is_format = key == "format" and str(schema[key]) in FORMATS
     checked, written = {"string"} if is_format else _CHECKED_TYPES.get(key), schema.get("type")
     types = set(map(str, written if isinstance(written, list) else [written]))

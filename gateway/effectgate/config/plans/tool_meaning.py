@@ -1,4 +1,4 @@
-"""What an MCP tool's definition means, whichever way it is written.
+"""Puts an MCP tool's definition into a normal form, to tell whether it has really changed.
 
 A new version of a server's library often writes the same tool differently: in another order, with
 defaults spelt out, or with a `$ref` where there was a copy. The forms made here are equal for such
@@ -55,13 +55,13 @@ def meaning(definition: Json) -> dict[str, str]:
 
 
 def has_renamed_a_type(before: Json, now: Json) -> bool:
-    """As from `Cents` to `Dollars`, where the name is all that says what a value stands for."""
+    """Whether a type that only its name describes was renamed, as from `Cents` to `Dollars`."""
     old, new = _bare_types(before), _bare_types(now)
     return bool(old - new and new - old)
 
 
 def _bare_types(schema: Json) -> set[str]:
-    """Without digits, since some libraries number their definitions."""
+    """The names of undescribed types, without the numbers that some libraries append."""
     return {
         _letters(name).rstrip("0123456789")
         for keyword in _DEFINITIONS

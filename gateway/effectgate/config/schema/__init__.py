@@ -1,0 +1,1 @@
+"""Models of the configuration file as it is written, with each key's default and help."""

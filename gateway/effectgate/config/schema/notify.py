@@ -1,4 +1,4 @@
-"""The `notify` section: who is told when a person is needed."""
+"""The `notify` section: the webhooks that are called when an operation needs a person."""
 
 import re
 from base64 import b64decode
@@ -24,11 +24,11 @@ class Receiver(Section):
     format: Literal["standard", "slack"] = "standard"
     """A Standard Webhooks payload, or a message for Slack's incoming webhooks."""
     events: Annotated[list[Topic], Field(min_length=1)] = Field(default=list(get_args(Topic)))
-    """What it is told of."""
+    """The events that are sent to it."""
     tenant: Name = "*"
     """Only this tenant's events, and those that bear on every tenant."""
     gateway_url: WebUrl | None = None
-    """Where people reach the gateway, so that a notification can link to the console."""
+    """The gateway's public URL, so that a notification can link to the console."""
     ca_file: Text | None = None
     """PEM certificates to trust in place of the system's."""
     give_up_after: PositiveDuration = written("24h")

@@ -1,4 +1,4 @@
-"""What the models of the file's sections share.
+"""The base class and the field types that the models of all sections share.
 
 They are strict, since YAML already tells numbers from text and a guess could loosen a limit.
 Defaults are written as the owner would write them, so the editor schema shows them that way.

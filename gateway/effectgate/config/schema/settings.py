@@ -229,7 +229,7 @@ class ServiceSettings(Section):
     max_concurrent: PositiveCount | None = None
     """The most unsettled operations at once. Further ones queue."""
     max_concurrent_per_tenant: PositiveCount | None = None
-    """The same, for any one tenant."""
+    """The most unsettled operations at once for any one tenant."""
     max_queued: Count = 1000
     """The most operations waiting. Further ones are refused."""
     limits: list[WindowSettings] = Field(default=[])

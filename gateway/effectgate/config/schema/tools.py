@@ -25,7 +25,7 @@ from effectgate.config.schema.section import (
 from effectgate.durations import Duration
 
 MAX_CALLS = 64
-"""Of each sort in one tool: steps, pre-reads and probes."""
+"""The most steps, the most pre-reads and the most probes that one tool may have."""
 
 
 def _form(value: object) -> str:
@@ -143,7 +143,7 @@ class ValidationSettings(Section):
 
 
 class ResendSettings(Section):
-    """The target deduplicates on `step.key`."""
+    """Declares that the target ignores a repeated request with the same `step.key`."""
 
     within: PositiveDuration
     """How long the target remembers a key."""
@@ -179,16 +179,16 @@ class StepSettings(StepKeys):
 
 
 class RetrySettings(Section):
-    """The pace of an operation's attempts. It never permits a resend by itself."""
+    """How often and how fast an operation is attempted. It does not make a resend safe."""
 
     attempts: PositiveCount = 3
     """The most attempts, the first included."""
     backoff: Duration = written("200ms")
     """The longest first pause. It doubles each time, with full jitter."""
     max_backoff: Duration = written("30s")
-    """Where the doubling stops."""
+    """The longest pause."""
     deadline: PositiveDuration = written("10m")
-    """When retries and lookups give way to a handoff."""
+    """How long retries and lookups go on before the operation is handed to an operator."""
 
 
 class CompensateSettings(Section):

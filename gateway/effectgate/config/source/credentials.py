@@ -1,4 +1,4 @@
-"""Telling which of a target's settings are credentials, so that echoes of them can be removed.
+"""Tells which of a target's settings are credentials, so that echoes of them can be masked.
 
 Treating every header and variable as one would cut `application/json` or an author's name out of
 replies. So in `headers` and `env`, which are meant for credentials, a value counts if its name
@@ -42,13 +42,13 @@ _TYPED_TOKEN = re.compile(r"(?!-|.*\.[a-z]{1,6}$)[\w+=.-]{16,}")
 _PATH = re.compile(r"[/~]|\.\.?(?:/|$)")
 _SWITCHES = frozenset({"", "0", "1", "no", "yes", "on", "off"})
 _SHORTEST = 4
-"""Anything shorter counts only under a name that leaves no doubt: `SORT_KEY=id` is no secret."""
+"""Anything shorter counts only under a name that is unmistakable: `SORT_KEY=id` is no secret."""
 _SHORTEST_UNNAMED = 8
 _LONGEST_WORD = 15
 
 
 def credentials_in(name: str | None, value: str, variables: Mapping[str, str]) -> set[str]:
-    """Those in one header or variable. With no name, the value is known to be one."""
+    """The credentials in one header or variable. With no name, the value is known to be one."""
     is_named = name is None or _suggests_credential(name)
     found = _usable([value, *value.split()[-1:]], name) if is_named else set()
     for variable, text in variables.items():
@@ -59,7 +59,7 @@ def credentials_in(name: str | None, value: str, variables: Mapping[str, str]) -
 
 
 def named_credentials(variables: Mapping[str, str]) -> set[str]:
-    """Those among variables used anywhere else, such as in a URL's path or on a command line."""
+    """The values of those variables whose names mark them as credentials."""
     certain = (name for name in variables if _CERTAIN_NAME.fullmatch(name))
     return {secret for name in certain for secret in _usable([variables[name]], name)}
 
@@ -81,7 +81,7 @@ def credentials_in_url(url: str, variables: Mapping[str, str], *, name: str = ""
 
 
 def credentials_in_argument(before: str, word: str, variables: Mapping[str, str]) -> set[str]:
-    """Those in one word of a command line. `before` is the word that precedes it."""
+    """The credentials in one word of a command line. `before` is the word that precedes it."""
     found = credentials_in_url(word, variables) if is_url(word) else named_credentials(variables)
     options = [] if "\n" in word else _ASSIGNMENT.findall(word.partition("://")[0])
     if before.startswith("-") and "=" not in before:
@@ -125,7 +125,7 @@ def masked(text: str, secrets: Iterable[str]) -> str:
 
 
 def replaced(text: str, replacements: Mapping[str, str]) -> str:
-    """One that is not distinctive is replaced only as a whole word.
+    """Replaces each secret. One that is not distinctive is replaced only as a whole word.
 
     Blanking its letters inside other words would tell a reader what they are.
     """

@@ -1,4 +1,4 @@
-"""Filling `${env.NAME}` into the sections that may hold credentials, and noting those credentials.
+"""Fills `${env.NAME}` into the sections that may hold credentials, and notes the credentials.
 
 Any text in these sections may be a secret, so no message here quotes it.
 """
@@ -13,12 +13,7 @@ from pathlib import Path
 from effectgate.config.errors import ExpressionError, Location, nearest, suggestion
 from effectgate.config.expressions.cel import InvalidExpression
 from effectgate.config.expressions.templates import Template, compile_template, leaves
-from effectgate.config.source.credentials import (
-    credentials_in,
-    credentials_in_url,
-    is_made_of,
-    passwords_in,
-)
+from effectgate.config.source import credentials
 from effectgate.config.source.lists import Model, validated
 from effectgate.config.source.location import SourceLocation
 from effectgate_adapters import InvalidCall, Json, plain
@@ -31,7 +26,7 @@ _SURELY_A_NAME = re.compile(r"([A-Z]+_)*(KEY|TOKEN|SECRET|PASSWORD|URL|HOST|ID)"
 
 
 def shown_name(name: str, variables: Collection[str]) -> str:
-    """What only looks like a variable may be part of a password."""
+    """The name to show in a message: `NAME`, if the text might be part of a password."""
     return name if name in variables or _SURELY_A_NAME.fullmatch(name) else "NAME"
 
 
@@ -99,7 +94,7 @@ class Environment:
         return not any(location[:size] == where.location for location in self._unfilled)
 
     def parse(self, model: type[Model], filled: Json, where: SourceLocation) -> Model | None:
-        """As `Site.parse`, but silent on faults that follow from an unfilled template."""
+        """Like `SourceLocation.parse`, without the faults that an unfilled template causes."""
         parsed, filled, faults = validated(model, filled)
         for detail in faults:
             if self.is_filled(where.at(*detail["loc"])):
@@ -109,13 +104,13 @@ class Environment:
     def path(
         self, text: str | Path | None, where: SourceLocation, *, is_secret: bool = True
     ) -> Path | None:
-        """A path from the file's folder, which must exist unless it is a secret we do without."""
+        """A path from the file's folder, which must exist unless it is an unneeded secret."""
         if text is None:
             return None
         path = self.folder / text
         if not self.is_filled(where):
             if not self.need_secrets and not is_secret:
-                where.report("a variable that it uses is not set")
+                where.report("uses an environment variable that is not set; set it")
         elif (self.need_secrets or not is_secret) and not _exists(path):
             where.report("there is no such file or folder; a relative path starts at this file")
         return path
@@ -126,7 +121,7 @@ class Environment:
         return {name: self._variables[name] for name in names if name in self._variables}
 
     def with_all_secret(self) -> "Environment":
-        """The same, as if `not_secret` were empty."""
+        """A copy that behaves as if `not_secret` were empty."""
         other = copy(self)
         other.not_secret = frozenset()
         return other
@@ -148,18 +143,24 @@ class Environment:
     def secrets_at(
         self, location: Location, value: str, find: Callable[[Mapping[str, str]], set[str]]
     ) -> set[str]:
-        """What `find` makes of a value's variables, less what the owner says is not secret."""
+        """The secrets that `find` gives for a value's variables, except those in `not_secret`."""
         variables = self.variables_at(location)
         public = [text for name, text in variables.items() if name in self.not_secret]
         private = {name: text for name, text in variables.items() if name not in self.not_secret}
         # A URL that is marked for the sake of an id in its path does not give up its password.
-        kept = passwords_in(value).difference(public) | {text.strip() for text in private.values()}
-        return {each for each in find(variables) if each in kept or not is_made_of(each, public)}
+        kept = credentials.passwords_in(value).difference(public) | {
+            text.strip() for text in private.values()
+        }
+        return {
+            each
+            for each in find(variables)
+            if each in kept or not credentials.is_made_of(each, public)
+        }
 
     def note_url(self, url: str, where: SourceLocation, *, name: str = "") -> None:
         """Remember the credentials in a URL. `name` says what it is for, such as `webhook`."""
         if self.is_filled(where):
-            find = partial(credentials_in_url, url, name=name)
+            find = partial(credentials.credentials_in_url, url, name=name)
             self.secrets |= self.secrets_at(where.location, url, find)
 
     def note_secrets(self, filled: Json, where: SourceLocation) -> None:
@@ -167,7 +168,7 @@ class Environment:
         for location, value in leaves(filled, where.location):
             if isinstance(value, str) and location not in self._unfilled:
                 name = str(location[-1]) if location != where.location else None
-                find = partial(credentials_in, name, value)
+                find = partial(credentials.credentials_in, name, value)
                 self.secrets |= self.secrets_at(location, value, find)
 
 

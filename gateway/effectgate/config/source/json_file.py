@@ -1,4 +1,4 @@
-"""A JSON file, read as strictly as a YAML one and many times faster.
+"""Reads a JSON file, as strictly as a YAML file and many times faster.
 
 Generated files, such as a lock or an OpenAPI document, are large and need no lines for values.
 """
@@ -48,9 +48,9 @@ def _likely_cause(error: json.JSONDecodeError) -> str:
     if rest.startswith("```"):
         return "a Markdown code fence; remove the lines that start with ```"
     if rest.startswith(("//", "/*", "#")):
-        return "a comment, which JSON does not have"
+        return "a comment, which JSON does not allow; remove it"
     if before.endswith(",") and rest.startswith(("}", "]")):
-        return f"a comma before the closing {rest[0]}"
+        return f"a comma before the closing {rest[0]}; remove it"
     return f"{error.msg} (column {error.colno})"
 
 

@@ -1,4 +1,4 @@
-"""Reading one value as a list of one, wherever a model expects a list: `tools: refund`.
+"""Validates a model, and accepts one value where it expects a list, as in `tools: refund`.
 
 The model itself says where that is, by its complaints, so no model has to provide for it.
 In the same way `8.0`, as programs write it, is read as 8 where a model expects a whole number.
@@ -36,7 +36,7 @@ def validated(model: type[Model], value: Any) -> tuple[Model | None, Any, list[E
 
 
 def is_one(value: object) -> bool:
-    """`a, b` and `git status` may be several, and so may a mapping of named entries."""
+    """Whether it is surely one item, unlike `a, b`, `git status` or a mapping of entries."""
     if isinstance(value, str):
         return bool(re.fullmatch(r"[^\s,;]+", value))
     if isinstance(value, dict):
@@ -45,7 +45,7 @@ def is_one(value: object) -> bool:
 
 
 def _replaced(value: Any, location: Location, one: object, meant: object) -> Any:
-    """A copy, since an anchor may share the value with a place that wants it as it is."""
+    """A copy with one value replaced. The original may be shared through a YAML anchor."""
     if not location:
         return meant if value is one else value
     part, rest = location[0], location[1:]

@@ -1,6 +1,6 @@
 """A place in a YAML file, where a value is read and its problems are reported.
 
-Reporting does not stop the load: every site of a file shares one list, so that the owner sees
+Reporting does not stop the load: every location in a file shares one list, so that the owner sees
 all that is wrong at once.
 """
 
@@ -99,7 +99,7 @@ class SourceLocation:
 
 
 def _written_part(value: Any, location: Location, *, keep_last: bool) -> Iterator[str | int]:
-    """Pydantic's locations also name the members of unions, which no file has."""
+    """A Pydantic location without the names of union members, which are not in the file."""
     for index, part in enumerate(location):
         is_position = isinstance(value, list) and isinstance(part, int)
         if is_position or (isinstance(value, dict) and part in value):

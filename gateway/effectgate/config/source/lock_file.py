@@ -1,4 +1,4 @@
-"""`effectgate.lock`: every tool of each imported server, as it was when the owner last looked.
+"""Reads and writes `effectgate.lock`, which pins every tool of each imported MCP server.
 
 A server's descriptions go straight to a model, so the file is made for reading in a diff: tools
 are sorted, and it is all ASCII, which leaves no character invisible.
@@ -37,11 +37,11 @@ def read_lock(path: Path) -> dict[str, Definitions]:
         raise ConfigError([replace(problem, cause=f"{problem.cause}; {_START_OVER}")]) from None
     match lock:
         case {"version": int(version)} if version > _VERSION:
-            cause = f"version {version} needs a later effectgate"
+            cause = f"this lock has version {version}, which needs a later effectgate; upgrade it"
         case {"version": 1, "targets": dict(targets)} if all(map(_is_listing, targets.values())):
             return {name: by_name(tools) for name, tools in targets.items()}
         case _:
-            cause = f"not a list of tools for each target; {_START_OVER}"
+            cause = f"the lock does not hold a list of tools for each target; {_START_OVER}"
     raise ConfigError([Problem(path, 1, cause)])
 
 

@@ -1,4 +1,4 @@
-"""Finding the parts of a URL that are credentials.
+"""Finds the parts of a URL that are credentials.
 
 Many services put the credential in the URL itself, as webhooks do. Nothing marks such a part, so it
 is told by its shape: a service's own path is made of words, versions and small numbers, and a
@@ -38,7 +38,7 @@ def is_url(text: str) -> bool:
 
 
 def url_secrets(text: str, names: Iterable[str] = ()) -> set[str]:
-    """As they are written, and as a server may echo them. `names` are what the URL is called."""
+    """A URL's secrets, as written and as a server may echo them. `names` are the URL's names."""
     url = _URL.search(text.strip())
     found = set(_parts(url, any(map(_WEBHOOK.search, names)))) - {""} if url else set()
     found |= {
@@ -52,7 +52,7 @@ def url_secrets(text: str, names: Iterable[str] = ()) -> set[str]:
 
 
 def generated_host_labels(text: str) -> set[str]:
-    """Some services give each endpoint a host that cannot be guessed, and ask for nothing else."""
+    """The unguessable parts of a URL's host, which some services use as the only credential."""
     url = _URL.search(text.strip())
     if url is None or url["scheme"].lower() not in ("http", "https"):
         return set()

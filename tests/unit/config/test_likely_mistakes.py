@@ -31,7 +31,7 @@ PLACEHOLDERS = ["{charge}", ":charge", "{{charge}}", "$args.charge", "<charge>",
         ("amount: {m", "amout: {m", "`amount`"),
     ],
 )
-def test_a_slip_that_loads_is_named_on_its_line(load, right, wrong, said):
+def test_a_mistake_that_loads_is_named_on_its_line(load, right, wrong, said):
     line = REFUNDS.count("\n", 0, REFUNDS.index(right)) + 1
 
     (warning,) = load(REFUNDS.replace(right, wrong, 1), ENV).warnings
@@ -43,14 +43,14 @@ def test_a_slip_that_loads_is_named_on_its_line(load, right, wrong, said):
     ("approver", "is_unknown"), [("bob", False), ("bbo", True), ("al", True), ("sso:eve", False)]
 )
 def test_an_approver_must_be_somebody_who_can_approve(load, approver, is_unknown):
-    people = [
+    principals = [
         {"subject": name, "tenant": "t", "roles": role, "token_env": variable}
         for name, role, variable in (("al", "agent", "AGENT_TOKEN"), ("bob", "approver", "B"))
     ]
     issuer = {"issuer": "i", "audience": "a", "jwks_url": "http://127.0.0.1:1", "tenants": "t"}
     issuer |= {"roles": "approver", "subject_prefix": "sso:"}
     grant = {"subjects": "al", "tenant": "t", "tools": "t", "approvals": 1, "approvers": approver}
-    config = with_tool({"principals": people, "oidc": issuer, "grants": grant})
+    config = with_tool({"principals": principals, "oidc": issuer, "grants": grant})
 
     warnings = load(config, {**ENV, "B": ENV["APPROVER_TOKEN"]}).warnings
 
@@ -99,7 +99,7 @@ def test_a_recovered_result_of_another_shape_is_named(load, own, lookup, differs
     assert ["another shape" in each.cause for each in warnings] == [True] * differs
 
 
-def test_no_example_has_a_slip():
+def test_no_example_has_a_mistake():
     examples = sorted(ROOT.glob("examples/**/effectgate.yaml"))
 
     found = [each for path in examples for each in load_config(path, {}, False).warnings]
