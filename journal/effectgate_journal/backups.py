@@ -20,8 +20,8 @@ from sqlalchemy import (
     select,
 )
 
-from effectgate_journal import migrations
-from effectgate_journal.commands import carry_over
+from effectgate_journal import carry_over, migrations
+from effectgate_journal.commands import sessions
 from effectgate_journal.commands.restoring import explains, forgotten_from_ms, impose
 from effectgate_journal.errors import CannotOpen, JournalError
 from effectgate_journal.journal import belongs_to
@@ -88,7 +88,7 @@ class Restore:
                 carry_over.end_what_applied_nothing(tx, replaced)
         cause = "it was restored from a backup"
         if (needed := identity.read(journal).data_key) not in (None, self.data_key):
-            identity.forget_data_key(journal)
+            tx.forget_data_key()
             cause, from_ms, is_whole = f"{cause}, and its data key {needed} was lost", 0, False
         impose(tx, cause, from_ms=from_ms, knows_every_key=is_whole)
         parts = [carry_over.carry_halts, carry_over.carry_stops, carry_over.carry_ended_tasks]
@@ -154,7 +154,8 @@ def _pages(source: Connection, advance: Callable[[int], None]) -> Iterator[tuple
     for table in schema.metadata.sorted_tables:
         query = select(table).execution_options(yield_per=PAGE)
         if table is schema.settings:  # a session that has ended since must not come back
-            query = query.where(table.c.name != BACKUP_SETTING, table.c.name.not_like("session:%"))
+            is_session = table.c.name.startswith(sessions.PREFIX)
+            query = query.where(table.c.name != BACKUP_SETTING, ~is_session)
         for page in source.execute(query).partitions(PAGE):
             yield table, [tuple(row) for row in page]
             if table is schema.events:

@@ -5,7 +5,7 @@ A read runs beside the writer and sees only what has been committed. Each one ra
 exported here, so that callers need not import `storage`.
 """
 
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from typing import Any, TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection
@@ -25,6 +25,8 @@ __all__ = ["TENANT_STRIDE", "Course", "Entry", "Filter", "Need", "Page", "Reads"
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
+
+_EVENTS_SCANNED = 10_000
 
 
 class Reads:
@@ -56,9 +58,28 @@ class Reads:
         self.revision = bind(queries.revision)
         self.replica_name = bind(queries.replica_name)
         self.identity = bind(identity.read)
-        self.cursors = bind(outbox.cursors)
-        self.unread = bind(outbox.unread)
-        self.session = bind(sessions.find)
+        self.cursors = bind(_cursors)
+        self.unread = bind(_unread)
+        self.session = bind(_session)
+
+
+def _cursors(connection: Connection) -> dict[str, outbox.Cursor]:
+    return queries.json_settings(outbox.PREFIX, outbox.Cursor, connection)
+
+
+def _unread(
+    receiver: str, types: Collection[str], connection: Connection
+) -> tuple[outbox.Cursor, list[StoredEvent], int] | None:
+    """A receiver's cursor, its next events, and how far they were sought. None if unsubscribed."""
+    cursor = queries.json_setting(outbox.PREFIX + receiver, outbox.Cursor, connection)
+    if cursor is None:
+        return None
+    through = min(queries.last_seq(connection), cursor.seq + _EVENTS_SCANNED)
+    return cursor, queries.notable_events(types, cursor.seq, through, connection), through
+
+
+def _session(session_id: str, connection: Connection) -> sessions.Session | None:
+    return queries.json_setting(sessions.PREFIX + session_id, sessions.Session, connection)
 
 
 def all_events(url: str) -> Iterator[tuple[StoredEvent, Operation | None]]:

@@ -23,8 +23,8 @@ from effectgate.runtime.watches import Watches
 from effectgate.views import statuses, summary
 from effectgate_adapters import Outcome
 from effectgate_adapters.kinds.http import request
-from effectgate_journal import backups
-from effectgate_journal.commands import admission, answers, carry_over, operator_actions, restoring
+from effectgate_journal import backups, carry_over
+from effectgate_journal.commands import admission, answers, operator_actions, restoring
 from effectgate_journal.commands.admission import Deny
 from effectgate_journal.model import events, reducer
 from effectgate_journal.model.holds import Holds

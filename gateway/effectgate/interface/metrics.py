@@ -76,7 +76,7 @@ async def _of_the_fleet(runtime: Runtime) -> list[_Sample]:
     now_ms, config = runtime.now_ms(), runtime.setup.config
     in_use = [use for use in survey.services if use.name in config.services or use.unsettled]
     return [
-        ("replicas", (), len(survey.replicas)),
+        ("replicas", (), survey.replicas),
         ("quarantined", (), await is_quarantined(runtime)),
         ("halts", (), len(survey.halts)),
         *(sample for use in in_use for sample in _of_a_service(use)),

@@ -57,17 +57,17 @@ class DeliveryWorker:
         unread = await runtime.journal.read.unread(self._name, messages.EVENT_TYPES)
         if unread is None:
             raise JournalUnavailable("the journal has lost the receiver's cursor")
-        cursor = unread.cursor
+        cursor, found, through = unread
         wanted = tuple(
-            pending
-            for pending, tenant, event in unread.events
-            if self._is_wanted(receiver, tenant, event)
+            outbox.Pending(each.seq, each.at_ms)
+            for each in found
+            if self._is_wanted(receiver, each.tenant, each.event)
         )
         has_room = len(cursor.pending) < outbox.MOST_PENDING
-        can_move = has_room and (wanted or unread.through - cursor.seq > _MOST_EVENTS_REREAD)
+        can_move = has_room and (wanted or through - cursor.seq > _MOST_EVENTS_REREAD)
         if not can_move and all(each.due_ms > runtime.now_ms() for each in cursor.pending):
             return False
-        claim = outbox.Claim(self._name, replica, _HOLD_MS, cursor.seq, wanted, unread.through)
+        claim = outbox.Claim(self._name, replica, _HOLD_MS, cursor.seq, wanted, through)
         pending = await runtime.journal.submit(claim)
         if pending is None:
             return False

@@ -12,7 +12,6 @@ from effectgate_journal.audit.findings import Findings
 from effectgate_journal.errors import IllegalTransition
 from effectgate_journal.model import dedup_keys, events, reducer, task_events
 from effectgate_journal.model.holds import as_active
-from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.operation import NO_SKEW, Operation
 from effectgate_journal.model.tasks import Task
 from effectgate_journal.storage import queries, schema
@@ -187,8 +186,7 @@ def _controls_told(connection: Connection) -> dict[str, object]:
 
 def _controls_stored(connection: Connection) -> dict[str, object]:
     controls: dict[str, object] = {f"halt {each.id}": each for each in queries.halts(connection)}
-    for row in connection.execute(select(schema.services)):
-        controls[f"service {row.name}"] = (row.version, decode(row.limits, type=Limits))
+    controls |= {f"service {name}": each for name, each in queries.limits(connection).items()}
     for tool, others in queries.renamed_tools(connection).items():
         controls |= {f"tool {tool}, once {other}": True for other in others}
     return controls | {

@@ -3,10 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from msgspec.json import encode
-
 from effectgate_journal.commands.command import Command
-from effectgate_journal.storage import schema
 from effectgate_journal.storage.records import Checkpoint, checkpoint_message
 from effectgate_journal.storage.signing import Signer
 from effectgate_journal.storage.transaction import Transaction
@@ -22,7 +19,7 @@ class MakeCheckpoint(Command[None]):
         if seq := tx.cache.seq:
             signed = (self.deployment, seq, tx.cache.hash, tx.now_ms)
             signature = self.signer.sign("checkpoint", checkpoint_message(*signed))
-            tx.put(schema.checkpoints, [(seq, encode(Checkpoint(*signed, signature)).decode())])
+            tx.put_checkpoint(Checkpoint(*signed, signature))
 
 
 @dataclass(slots=True)

@@ -6,7 +6,6 @@ from typing import ClassVar, Generic, TypeVar
 
 from effectgate_journal.errors import Fenced
 from effectgate_journal.model.operation import Operation
-from effectgate_journal.storage import schema
 from effectgate_journal.storage.transaction import Transaction
 
 T_co = TypeVar("T_co", covariant=True)
@@ -38,7 +37,7 @@ class Ping(Command[None]):
     """Write the time. Taking the lock alone would succeed on a full disk."""
 
     def run(self, tx: Transaction) -> None:
-        tx.put(schema.settings, [("pinged_s", str(tx.now_ms // 1000))])
+        tx.set_setting("pinged_s", tx.now_ms // 1000)
 
 
 def unchanged(tx: Transaction, seen: Operation, replica: int) -> Operation | None:

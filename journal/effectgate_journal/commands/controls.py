@@ -3,19 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from msgspec.json import encode
 from msgspec.structs import replace
-from sqlalchemy import delete
 
 from effectgate_journal.commands.command import Command
 from effectgate_journal.commands.effect_keys import ToolRecord, register_tools
 from effectgate_journal.errors import Refused
-from effectgate_journal.model import events
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.operation import Actor, Operation
 from effectgate_journal.model.states import State
-from effectgate_journal.storage import schema
 from effectgate_journal.storage.transaction import Transaction
 
 
@@ -28,10 +24,7 @@ class SetHalt(Command[tuple[Halt, list[Operation]]]):
 
     def run(self, tx: Transaction) -> tuple[Halt, list[Operation]]:
         halt = replace(self.halt, at_ms=tx.now_ms)
-        tx.put(schema.halts, [(halt.id, encode(halt).decode())])
-        tx.cache.halts[halt.id] = halt
-        tx.announce(events.Halted(halt), halt.tenant)
-        tx.controls_moved = True
+        tx.set_halt(halt)
         flying = [
             active for active in tx.cache.unsettled.values() if active.state is State.IN_FLIGHT
         ]
@@ -55,10 +48,7 @@ class LiftHalt(Command[Halt]):
         if by_fleet and self.actor.tenant != "*":
             raise Refused("forbidden", 'an operator of tenant "*" set it, and only one lifts it')
         refuse_if_revoked(tx, self.actor)
-        tx.connection.execute(delete(schema.halts).where(schema.halts.c.id == halt.id))
-        del tx.cache.halts[halt.id]
-        tx.announce(events.HaltLifted(halt.id, self.actor.subject), halt.tenant)
-        tx.controls_moved = True
+        tx.lift_halt(halt, self.actor.subject)
         return halt
 
 
@@ -77,14 +67,7 @@ class ApplyLimits(Command[list[str]]):
 
     def run(self, tx: Transaction) -> list[str]:
         refuse_if_revoked(tx, self.actor)
-        return _set_limits(tx, self.limits, self.actor.subject)
-
-
-def _set_limits(tx: Transaction, wanted: Mapping[str, Limits], by: str | None) -> list[str]:
-    known = tx.cache.limits
-    changed = [name for name in wanted if name not in known or known[name][1] != wanted[name]]
-    tx.put(schema.services, [tx.set_limits(name, wanted[name], by) for name in changed])
-    return changed
+        return tx.set_limits(self.limits, self.actor.subject)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,13 +89,12 @@ class Register(Command[list[str]]):
         register_tools(tx, self.tools)
         if self.data_key_id:
             tx.depend_on_key(self.data_key_id, in_digests=True)
-        documents = {tool.revision: tool.document for tool in self.tools}
-        tx.put(schema.revisions, list(documents.items()))
+        tx.put_revisions({tool.revision: tool.document for tool in self.tools})
 
         wanted = dict(self.limits)
-        if tx.database.shared:
+        if tx.shared:
             for name, (_, held) in tx.cache.limits.items():
                 if name in wanted:
                     wanted[name] = held.tightened_by(wanted[name])
-        _set_limits(tx, wanted, None)
+        tx.set_limits(wanted, None)
         return [name for name, limits in wanted.items() if limits != self.limits[name]]

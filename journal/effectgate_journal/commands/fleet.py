@@ -9,19 +9,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from sqlalchemy import delete, select
-
 from effectgate_journal.commands.answers import owe_answer
 from effectgate_journal.commands.command import Command
 from effectgate_journal.model import events
 from effectgate_journal.model.holds import ActiveOperation
 from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.operation import Operation
-from effectgate_journal.storage import schema
+from effectgate_journal.storage.tables import Replica
 from effectgate_journal.storage.transaction import Transaction
 
 _LARGEST_TAKEOVER = 100
-_replicas = schema.replicas
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,20 +42,19 @@ class Heartbeat(Command[Beat]):
     may_expire_others: bool = True
 
     def run(self, tx: Transaction) -> Beat:
-        shared, now_ms = tx.database.shared, tx.now_ms
-        rows = tx.connection.execute(select(_replicas)).all()
-        expiries: dict[int, int] = {row.number: row.expires_ms for row in rows}
+        shared, now_ms, known = tx.shared, tx.now_ms, tx.replicas()
+        expiries = {number: each.expires_ms for number, each in known.items()}
         # After a restore, another replica may have joined under a number that was forgotten.
-        if self.replica and any(row[:2] == (self.replica, self.name) for row in rows):
+        if self.replica in known and known[self.replica].name == self.name:
             replica, lapsed = self.replica, shared and expiries[self.replica] <= now_ms
         else:
             replica, lapsed = tx.announce(events.ReplicaJoined(self.name)), False
         expiries[replica] = now_ms + self.lease_ms
-        tx.put(_replicas, [(replica, self.name, expiries[replica])])
+        tx.put_replica(Replica(replica, self.name, expiries[replica]))
         for number, expires_ms in list(expiries.items()):
             expired = expires_ms <= now_ms and self.may_expire_others and not lapsed
             if number != replica and (expired or not shared):
-                remove(tx, number, lease_expired=True)
+                tx.remove_replica(number, lease_expired=True)
                 del expiries[number]
 
         orphans = (
@@ -114,10 +110,4 @@ class Leave(Command[None]):
     replica: int
 
     def run(self, tx: Transaction) -> None:
-        remove(tx, self.replica, lease_expired=False)
-
-
-def remove(tx: Transaction, replica: int, *, lease_expired: bool) -> None:
-    removed = tx.connection.execute(delete(_replicas).where(_replicas.c.number == replica))
-    if removed.rowcount:
-        tx.announce(events.ReplicaLeft(replica, lease_expired))
+        tx.remove_replica(self.replica, lease_expired=False)

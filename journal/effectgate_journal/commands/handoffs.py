@@ -20,3 +20,13 @@ def record_finding(tx: Transaction, operation: Operation, finding: events.Resolv
         operation = tx.record(operation, partially_applied(step))
         operation = tx.record(operation, events.HandoffAccepted(accepted_by))
     return operation
+
+
+def keep_accepted(tx: Transaction, operation: Operation, source: Operation) -> None:
+    """The person who accepted `source` may be doing the rest by hand."""
+    by = source.accepted_by if source.handoff else source.finished_by
+    if by and not operation.accepted_by:
+        closed = Reason("closed", "it had been taken on and closed")
+        reason = source.handoff.reason if source.handoff else closed
+        operation = tx.record(operation, events.HandedOff(reason))
+        tx.record(operation, events.HandoffAccepted(by))

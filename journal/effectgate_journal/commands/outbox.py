@@ -5,26 +5,18 @@ lies past a receiver's cursor is still owed to it, whichever replica wrote it an
 since. One replica at a time holds a cursor, for the length of one delivery.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
-from msgspec.json import Decoder, encode
 from msgspec.structs import replace
-from sqlalchemy import Connection, select
 
 from effectgate_journal.commands.command import Command
-from effectgate_journal.model import events
 from effectgate_journal.model.operation import Value
-from effectgate_journal.model.states import State
-from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.transaction import Transaction
 
 MOST_PENDING = 100
 """With this many undelivered the cursor stands still, and the rest wait in the events."""
 
-_PREFIX = "outbox:"
-_EVENTS_SCANNED = 10_000
-_settings, _events, _replicas = schema.settings.c, schema.events.c, schema.replicas.c
+PREFIX = "outbox:"
 
 
 class Pending(Value, frozen=True):
@@ -43,42 +35,6 @@ class Cursor(Value, frozen=True):
     held_until_ms: int = 0
 
 
-_CURSOR = Decoder(Cursor)
-_EVENT: Decoder[events.Event] = Decoder(events.Event)
-
-
-@dataclass(frozen=True, slots=True)
-class Unread:
-    cursor: Cursor
-    events: list[tuple[Pending, str | None, events.Event]]
-    """Each with its tenant."""
-    through: int
-    """No other event that was asked for lies between the cursor and this one."""
-
-
-def cursors(connection: Connection) -> dict[str, Cursor]:
-    rows = connection.execute(select(schema.settings).where(_settings.name.startswith(_PREFIX)))
-    return {row.name.removeprefix(_PREFIX): _CURSOR.decode(row.value) for row in rows}
-
-
-def unread(receiver: str, types: Collection[str], connection: Connection) -> Unread | None:
-    """The next events of these types, and the proposals that began by waiting for approval.
-
-    None if the receiver has not subscribed.
-    """
-    cursor = cursors(connection).get(receiver)
-    if cursor is None:
-        return None
-    through = min(queries.last_seq(connection), cursor.seq + _EVENTS_SCANNED)
-    begins_waiting = (_events.type == "proposed") & (_events.state == State.AWAITING_APPROVAL.value)
-    query = select(_events.seq, _events.at_ms, _events.tenant, _events.data).where(
-        _events.seq > cursor.seq, _events.seq <= through, _events.type.in_(types) | begins_waiting
-    )
-    rows = connection.execute(query.order_by(_events.seq))
-    found = [(Pending(row.seq, row.at_ms), row.tenant, _EVENT.decode(row.data)) for row in rows]
-    return Unread(cursor, found, through)
-
-
 @dataclass(frozen=True, slots=True)
 class Subscribe(Command[None]):
     """A receiver that is new to the journal is owed what happens from now on.
@@ -89,19 +45,10 @@ class Subscribe(Command[None]):
     receivers: frozenset[str]
 
     def run(self, tx: Transaction) -> None:
-        for receiver in sorted(self.receivers - cursors(tx.connection).keys()):
+        for receiver in sorted(self.receivers - tx.settings(PREFIX, Cursor).keys()):
             # From before this transaction, which may itself be imposing a quarantine.
-            start = queries.last_seq(tx.connection)
-            _save(tx, receiver, Cursor(start, _quarantine(tx.connection)))
-
-
-def _quarantine(connection: Connection) -> tuple[Pending, ...]:
-    latest = queries.quarantine(connection)
-    if latest is None or latest.release:
-        return ()
-    query = select(_events.seq, _events.at_ms).where(_events.type == "quarantined")
-    rows = connection.execute(query.where(_events.at_ms == latest.at_ms))
-    return tuple(Pending(row.seq, row.at_ms) for row in rows)
+            pending = tuple(Pending(*each) for each in tx.committed_quarantine())
+            tx.set_setting(PREFIX + receiver, Cursor(tx.last_committed_seq(), pending))
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +63,7 @@ class Claim(Command[Pending | None]):
     through: int
 
     def run(self, tx: Transaction) -> Pending | None:
-        cursor = cursors(tx.connection).get(self.receiver)
+        cursor = tx.setting(PREFIX + self.receiver, Cursor)
         if cursor is None or self._is_anothers(tx, cursor):
             return None
         if cursor.seq == self.read_from:
@@ -127,14 +74,12 @@ class Claim(Command[Pending | None]):
         if due:
             until_ms = tx.now_ms + self.hold_ms
             cursor = replace(cursor, holder=self.replica, held_until_ms=until_ms)
-        _save(tx, self.receiver, cursor)
+        tx.set_setting(PREFIX + self.receiver, cursor)
         return min(due, key=lambda each: each.due_ms, default=None)
 
     def _is_anothers(self, tx: Transaction, cursor: Cursor) -> bool:
-        if cursor.holder in (None, self.replica) or cursor.held_until_ms <= tx.now_ms:
-            return False
-        alive = select(_replicas.number).where(_replicas.number == cursor.holder)
-        return tx.connection.scalar(alive) is not None
+        is_held = cursor.holder != self.replica and cursor.held_until_ms > tx.now_ms
+        return is_held and cursor.holder in tx.replicas()
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,7 +93,7 @@ class Settle(Command[None]):
     """None if it is done with."""
 
     def run(self, tx: Transaction) -> None:
-        cursor = cursors(tx.connection).get(self.receiver)
+        cursor = tx.setting(PREFIX + self.receiver, Cursor)
         if cursor is None:
             return
         pending = []
@@ -159,8 +104,6 @@ class Settle(Command[None]):
                 due_ms = tx.now_ms + self.retry_after_ms
                 pending.append(replace(each, failures=each.failures + 1, due_ms=due_ms))
         holder = None if cursor.holder == self.replica else cursor.holder
-        _save(tx, self.receiver, replace(cursor, pending=tuple(pending), holder=holder))
-
-
-def _save(tx: Transaction, receiver: str, cursor: Cursor) -> None:
-    tx.put(schema.settings, [(_PREFIX + receiver, encode(cursor).decode())])
+        tx.set_setting(
+            PREFIX + self.receiver, replace(cursor, pending=tuple(pending), holder=holder)
+        )

@@ -7,18 +7,15 @@ it has forgotten altogether can only be recognised at the target, when it is ask
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from msgspec.json import encode
 from msgspec.structs import replace
-from sqlalchemy import delete, select
 
-from effectgate_journal.commands import carry_over, fleet
+from effectgate_journal.commands import fleet, handoffs
 from effectgate_journal.commands.command import Command
 from effectgate_journal.commands.controls import refuse_if_revoked
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import events, quarantine
 from effectgate_journal.model.operation import Actor
 from effectgate_journal.model.quarantine import Quarantine, Release
-from effectgate_journal.storage import identity, schema
 from effectgate_journal.storage.transaction import Transaction
 from effectgate_journal.storage.witness import Mark
 
@@ -26,11 +23,10 @@ from effectgate_journal.storage.witness import Mark
 def quarantine_if_restored(tx: Transaction, mark: Mark | None) -> bool:
     """Returns whether the journal is not the one that the witness last saw."""
     marks = [mark] if mark else []
-    is_backup = delete(schema.settings).where(schema.settings.c.name == quarantine.BACKUP_SETTING)
-    if tx.connection.execute(is_backup).rowcount:
+    if tx.delete_settings(quarantine.BACKUP_SETTING):
         impose(tx, "it was restored from a backup", from_ms=forgotten_from_ms(tx, marks))
         return True
-    if mark is None or mark.is_in(tx.connection):
+    if mark is None or tx.contains(mark):
         return False
     if not explains(tx.cache.quarantine, mark):
         lacking = f"it lacks event {mark.seq}, which its witness saw"
@@ -58,16 +54,14 @@ def impose(tx: Transaction, cause: str, *, from_ms: int, knows_every_key: bool =
         knows_every_key &= earlier.knows_every_key
     imposed = Quarantine(cause, from_ms, tx.now_ms, None, first_seq, knows_every_key, skew)
     imposed = replace(imposed, only_lost_key=not (had_restore or imposed.is_restore))
-    _keep(tx, imposed, events.Quarantined(imposed))
-    for replica in tx.connection.scalars(select(schema.replicas.c.number)).all():
-        fleet.remove(tx, replica, lease_expired=False)
+    tx.set_quarantine(events.Quarantined(imposed))
+    for replica in tx.replicas():
+        tx.remove_replica(replica, lease_expired=False)
     for active in list(tx.cache.unsettled.values()):
         operation = fleet.take_over(tx, tx.operation(active.id), None)
         if not active.read and operation.open_step and not operation.ending:
-            doubted = tx.record(
-                operation, events.JournalRestored(from_ms, skew, imposed.only_lost_key)
-            )
-            carry_over.keep_accepted_handoff(tx, doubted, operation)
+            restored = events.JournalRestored(from_ms, skew, imposed.only_lost_key)
+            handoffs.keep_accepted(tx, tx.record(operation, restored), operation)
 
 
 def forgotten_from_ms(tx: Transaction, marks: Sequence[Mark]) -> int:
@@ -75,10 +69,9 @@ def forgotten_from_ms(tx: Transaction, marks: Sequence[Mark]) -> int:
 
     The journal has forgotten the jumps of its clock too, and only a witness still shows one.
     """
-    events = schema.events.c
-    last_ms = tx.connection.scalar(select(events.at_ms).where(events.seq == tx.cache.seq))
-    latest_ms = max(tx.now_ms, last_ms or 0, *(each.at_ms for each in marks))
-    return max((last_ms or 0) - (latest_ms - tx.now_ms), 0)
+    last_ms = tx.time_of(tx.cache.seq)
+    latest_ms = max(tx.now_ms, last_ms, *(each.at_ms for each in marks))
+    return max(last_ms - (latest_ms - tx.now_ms), 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +81,7 @@ class ForgetDataKey(Command[None]):
     key_id: str
 
     def run(self, tx: Transaction) -> None:
-        identity.forget_data_key(tx.connection)
+        tx.forget_data_key()
         impose(tx, quarantine.lost_key_cause(self.key_id), from_ms=0)
 
 
@@ -108,12 +101,5 @@ class ReleaseQuarantine(Command[Quarantine]):
         until_ms = now_ms + self.caution_ms
         release = Release(self.actor.subject, self.evidence, now_ms, until_ms, tx.cache.skew)
         released = replace(imposed, release=release)
-        _keep(tx, released, events.QuarantineReleased(released))
+        tx.set_quarantine(events.QuarantineReleased(released))
         return released
-
-
-def _keep(tx: Transaction, latest: Quarantine, note: events.Note) -> None:
-    tx.put(schema.settings, [(quarantine.QUARANTINE_SETTING, encode(latest).decode())])
-    tx.cache.quarantine = latest
-    tx.announce(note)
-    tx.controls_moved = True

@@ -5,17 +5,12 @@ The journal holds only ciphertext. Its key is in the browser's cookie and nowher
 
 from dataclasses import dataclass
 
-from msgspec.json import Decoder, encode
-from sqlalchemy import Connection, delete, select
-
 from effectgate_journal.commands.command import Command
 from effectgate_journal.model.operation import Value
-from effectgate_journal.storage import schema
 from effectgate_journal.storage.transaction import Transaction
 
-_PREFIX = "session:"
+PREFIX = "session:"
 _MOST_FOR_ONE_PERSON = 20
-_settings = schema.settings.c
 
 
 class Session(Value, frozen=True):
@@ -23,16 +18,6 @@ class Session(Value, frozen=True):
     subject: str
     sealed: bytes
     expires_ms: int
-
-
-_SESSION = Decoder(Session)
-
-
-def find(session_id: str, connection: Connection) -> Session | None:
-    stored = connection.scalar(
-        select(_settings.value).where(_settings.name == _PREFIX + session_id)
-    )
-    return _SESSION.decode(stored) if stored else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,14 +29,13 @@ class OpenSession(Command[None]):
     session: Session
 
     def run(self, tx: Transaction) -> None:
-        query = select(schema.settings).where(_settings.name.startswith(_PREFIX))
-        known = {row.name: _SESSION.decode(row.value) for row in tx.connection.execute(query)}
+        known = tx.settings(PREFIX, Session)
         person = (self.session.tenant, self.session.subject)
         own = [name for name, each in known.items() if (each.tenant, each.subject) == person]
         own.sort(key=lambda name: -known[name].expires_ms)
         expired = [name for name, each in known.items() if each.expires_ms <= tx.now_ms]
-        _forget(tx, [*expired, *own[_MOST_FOR_ONE_PERSON - 1 :]])
-        tx.put(schema.settings, [(_PREFIX + self.id, encode(self.session).decode())])
+        tx.delete_settings(*(PREFIX + each for each in expired + own[_MOST_FOR_ONE_PERSON - 1 :]))
+        tx.set_setting(PREFIX + self.id, self.session)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +44,4 @@ class CloseSession(Command[None]):
     id: str
 
     def run(self, tx: Transaction) -> None:
-        _forget(tx, [_PREFIX + self.id])
-
-
-def _forget(tx: Transaction, names: list[str]) -> None:
-    tx.connection.execute(delete(schema.settings).where(_settings.name.in_(names)))
+        tx.delete_settings(PREFIX + self.id)

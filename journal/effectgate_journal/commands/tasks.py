@@ -17,7 +17,6 @@ from effectgate_journal.model.states import State
 from effectgate_journal.model.tasks import Answer, Claim, Observation, Task, Use
 from effectgate_journal.rules.follow_ups import is_exempt_from_budget
 from effectgate_journal.rules.objections import wait_for_review
-from effectgate_journal.storage import schema
 from effectgate_journal.storage.transaction import Transaction
 
 _Part = TypeVar("_Part", Observation, Answer, Claim)
@@ -48,7 +47,7 @@ class OpenTask(Command[tuple[Task, bool]]):
             draft = replace(draft, encrypted_before=None)
         if draft.key_digest:
             tx.set_key(draft.key_digest, draft.id)
-        tx.put(schema.revisions, [(draft.revision, self.plan_document)])
+        tx.put_revisions({draft.revision: self.plan_document})
         return tx.begin_task(draft), False
 
 

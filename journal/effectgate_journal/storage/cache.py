@@ -8,15 +8,13 @@ from msgspec.json import Decoder
 from sqlalchemy import Connection, bindparam, select
 
 from effectgate_journal.model.encryption import DIGESTS_SETTING
-from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation
-from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.live_state import LiveState
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.usage import Usage
 
-_ACTIVE, _HALT, _LIMITS = Decoder(ActiveOperation), Decoder(Halt), Decoder(Limits)
+_ACTIVE = Decoder(ActiveOperation)
 CONTROL_EVENTS = (
     *("halted", "halt_lifted", "limits_set", "quarantined", "quarantine_released"),
     *("clock_jumped", "tool_renamed"),
@@ -94,12 +92,8 @@ class StateCache(LiveState):
         return self._usage[service]
 
     def _load_controls(self, connection: Connection) -> None:
-        halts = map(_HALT.decode, connection.scalars(select(schema.halts.c.document)))
-        self.halts = {halt.id: halt for halt in sorted(halts, key=lambda halt: halt.at_ms)}
+        self.halts = {halt.id: halt for halt in queries.halts(connection)}
         self.quarantine = queries.quarantine(connection)
         self.skew = queries.skew(connection)
         self.renamed_tools = queries.renamed_tools(connection)
-        self.limits = {
-            row.name: (row.version, _LIMITS.decode(row.limits))
-            for row in connection.execute(select(schema.services))
-        }
+        self.limits = queries.limits(connection)

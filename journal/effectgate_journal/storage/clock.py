@@ -12,13 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.json import decode, encode
 from msgspec.structs import replace
-from sqlalchemy import update
 
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import NO_SKEW, Moment, Skew, Value
-from effectgate_journal.storage import queries, schema
+from effectgate_journal.storage import queries
 from effectgate_journal.storage.transaction import Transaction
 
 _OFFSET_SETTING = "clock_offset"
@@ -91,19 +89,17 @@ class Clock:
         if skew != known:
             by_ms = _net_ms(known, skew)
             # A live replica still counts on its lease, and a dead one's must still run out.
-            expires_ms = schema.replicas.c.expires_ms
-            tx.connection.execute(update(schema.replicas).values(expires_ms=expires_ms + by_ms))
-            tx.put(schema.settings, [(queries.SKEW_SETTING, encode(skew).decode())])
+            tx.shift_leases(by_ms)
+            tx.set_setting(queries.SKEW_SETTING, skew)
             tx.cache.skew, tx.controls_moved = skew, True
             tx.announce(events.ClockJumped(by_ms, skew))
         if self._boot_id and (skew != known or self._last is None):
-            tx.put(schema.settings, [(_OFFSET_SETTING, encode(offset).decode())])
+            tx.set_setting(_OFFSET_SETTING, offset)
         self._last = offset
         self.carry(reading, skew)
 
     def _stored(self, tx: Transaction) -> _Offset | None:
-        document = self._boot_id and queries.setting(_OFFSET_SETTING, tx.connection)
-        stored = decode(document, type=_Offset) if document else None
+        stored = tx.setting(_OFFSET_SETTING, _Offset) if self._boot_id else None
         is_ours = stored and (stored.boot_id, stored.skew) == (self._boot_id, tx.cache.skew)
         return stored if is_ours else None
 

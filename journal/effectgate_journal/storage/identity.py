@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from hashlib import sha256
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, select
 
 from effectgate_journal.errors import CannotOpen
 from effectgate_journal.model.encryption import DATA_KEY_SETTING, DIGESTS_SETTING
@@ -70,11 +70,6 @@ def add_signing_key(
         row = (_SIGNING_KEYS_SETTING, " ".join([*listed, public_key]))
         database.put(connection, schema.settings, [row])
     return True
-
-
-def forget_data_key(connection: Connection) -> None:
-    names = DATA_KEY_SETTING, DIGESTS_SETTING
-    connection.execute(delete(schema.settings).where(schema.settings.c.name.in_(names)))
 
 
 def _signing_keys(connection: Connection) -> tuple[str, ...]:

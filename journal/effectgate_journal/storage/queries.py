@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.json import Decoder, decode
 from sqlalchemy import (
@@ -21,12 +21,15 @@ from sqlalchemy import (
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import chain, events
 from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.operation import Operation, Skew
 from effectgate_journal.model.quarantine import QUARANTINE_SETTING, Quarantine
 from effectgate_journal.model.states import TERMINAL, State
 from effectgate_journal.model.tasks import Task
 from effectgate_journal.storage import schema
 from effectgate_journal.storage.pages import Page, first_rows, newest_first, size_of, that_fit
+
+T = TypeVar("T")
 
 _OPERATION = Decoder(Operation)
 _TASK = Decoder(Task)
@@ -174,6 +177,16 @@ def feed(
     return [(event_of(row), known.get(row.operation_number)) for row in rows]
 
 
+def notable_events(
+    types: Collection[str], after: int, through: int, connection: Connection
+) -> list[events.StoredEvent]:
+    """Events of these types, and the proposals that began by waiting for approval."""
+    begins_waiting = (_events.type == "proposed") & (_events.state == State.AWAITING_APPROVAL.value)
+    wanted = _events.seq > after, _events.seq <= through, _events.type.in_(types) | begins_waiting
+    query = select(schema.events).where(*wanted).order_by(_events.seq)
+    return [event_of(row) for row in connection.execute(query)]
+
+
 def all_events(connection: Connection) -> Iterator[tuple[events.StoredEvent, Operation | None]]:
     """The whole journal, a page at a time."""
     after = 0
@@ -198,19 +211,36 @@ def setting(name: str, connection: Connection) -> str | None:
     return value
 
 
+def json_setting(name: str, kind: type[T], connection: Connection) -> T | None:
+    document = setting(name, connection)
+    return decode(document, type=kind) if document else None
+
+
+def json_settings(prefix: str, kind: type[T], connection: Connection) -> dict[str, T]:
+    """The settings whose names begin with `prefix`, by the rest of their names."""
+    query = select(schema.settings).where(schema.settings.c.name.startswith(prefix))
+    rows = connection.execute(query)
+    return {name.removeprefix(prefix): decode(value, type=kind) for name, value in rows}
+
+
 def quarantine(connection: Connection) -> Quarantine | None:
-    """The latest, even once it is released."""
-    document = setting(QUARANTINE_SETTING, connection)
-    return decode(document, type=Quarantine) if document else None
+    """The latest quarantine, even if it has been released."""
+    return json_setting(QUARANTINE_SETTING, Quarantine, connection)
 
 
 def skew(connection: Connection) -> Skew:
-    return decode(setting(SKEW_SETTING, connection) or "{}", type=Skew)
+    return json_setting(SKEW_SETTING, Skew, connection) or Skew()
 
 
 def renamed_tools(connection: Connection) -> dict[str, list[str]]:
     """The other names that each renamed tool has had."""
-    return decode(setting(RENAMES_SETTING, connection) or "{}", type=dict[str, list[str]])
+    return json_setting(RENAMES_SETTING, dict[str, list[str]], connection) or {}
+
+
+def limits(connection: Connection) -> dict[str, tuple[int, Limits]]:
+    """Each service's limits, with their version."""
+    rows = connection.execute(select(schema.services))
+    return {row.name: (row.version, decode(row.limits, type=Limits)) for row in rows}
 
 
 def last_seq(connection: Connection) -> int:

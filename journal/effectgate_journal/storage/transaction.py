@@ -13,24 +13,21 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, Table, bindparam, delete, select, tuple_
 
 from effectgate_journal.errors import IllegalTransition, Refused
-from effectgate_journal.model import chain, dedup_keys, events, reducer, task_events
-from effectgate_journal.model.encryption import (
-    DATA_KEY_SETTING,
-    DIGESTS_SETTING,
-    KEYED,
-    DataKey,
-    key_id_of,
-)
+from effectgate_journal.model import chain, dedup_keys, encryption, events, reducer, task_events
+from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation, as_active, locks_of, resource_key
 from effectgate_journal.model.limits import Limits, RetryBudget, Window, micros
 from effectgate_journal.model.operation import Operation
+from effectgate_journal.model.quarantine import QUARANTINE_SETTING
 from effectgate_journal.model.states import TRANSITIONS, State
 from effectgate_journal.model.tasks import Task, Use
 from effectgate_journal.rules.view import JournalView
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.cache import StateCache
 from effectgate_journal.storage.database import Database, Row
+from effectgate_journal.storage.pruning import Pruner
 from effectgate_journal.storage.rows import operation_row, task_row
+from effectgate_journal.storage.tables import Tables
 from effectgate_journal.storage.usage import Totals
 
 _F = TypeVar("_F", bound=events.Event)
@@ -48,7 +45,7 @@ Redact: TypeAlias = Callable[[Operation, Any], Any]
 """A fact about an operation that has redacted arguments, with every echo of them taken out."""
 
 
-class Transaction(JournalView):
+class Transaction(Tables, JournalView):
     cache: StateCache
 
     def __init__(
@@ -58,10 +55,9 @@ class Transaction(JournalView):
         cache: StateCache,
         now_ms: int,
         redact: Redact | None = None,
-        data_key: DataKey | None = None,
+        data_key: encryption.DataKey | None = None,
     ) -> None:
-        self.database = database
-        self.connection = connection
+        super().__init__(database, connection)
         self.cache = cache
         self.now_ms = now_ms
         self.changed: dict[str, Operation] = {}
@@ -90,13 +86,13 @@ class Transaction(JournalView):
         known = self.changed.get(operation_id) or self.cache.operations.get(operation_id)
         if known:
             return known
-        document = self.connection.scalar(_BY_ID, {"id": operation_id})
+        document = self._connection.scalar(_BY_ID, {"id": operation_id})
         self._bytes += len(document or "")
         return _OPERATION.decode(document) if document else None
 
     def find_task(self, task_id: str) -> Task | None:
         """Tasks are not mirrored, so each transaction reads what any replica last wrote."""
-        if task_id not in self._tasks and (stored := queries.task(task_id, self.connection)):
+        if task_id not in self._tasks and (stored := queries.task(task_id, self._connection)):
             self._tasks[task_id] = stored
         return self._tasks.get(task_id)
 
@@ -109,7 +105,7 @@ class Transaction(JournalView):
         missing = [each for each in digests if each not in self._keys]
         if missing:
             self._keys.update(dict.fromkeys(missing))
-            self._keys.update(self.database.key_holders(self.connection, missing))
+            self._keys.update(self.stored_keys(missing))
 
     def key_holder(self, digest: str) -> str | None:
         self.prefetch_keys([digest])
@@ -126,33 +122,40 @@ class Transaction(JournalView):
         columns = schema.events.c
         ended = columns.operation_number == earlier.number, columns.state == earlier.state.value
         query = select(columns.seq).where(*ended, columns.seq < later.number).limit(1)
-        return self.connection.scalar(query) is not None
+        return self._connection.scalar(query) is not None
 
     def last_touched_ms(self, service: str, resource: str) -> int | None:
         touches = schema.touches.c
         own = (touches.service == service) & (touches.resource == resource)
-        touched_ms: int | None = self.connection.scalar(select(touches.at_ms).where(own))
+        touched_ms: int | None = self._connection.scalar(select(touches.at_ms).where(own))
         return touched_ms
 
     def plan_document(self, revision: str) -> str | None:
-        return queries.revision(revision, self.connection)
+        return queries.revision(revision, self._connection)
 
     def data_key_id(self) -> str | None:
-        return queries.setting(DATA_KEY_SETTING, self.connection)
+        return queries.setting(encryption.DATA_KEY_SETTING, self._connection)
 
     def fits_window(self, window: Window, active: ActiveOperation) -> bool:
         usage, holds = self.cache.usage(active.service), self.cache.holds[active.service]
-        return usage.admits(self.connection, window, holds, active, self.now_ms)
+        return usage.admits(self._connection, window, holds, active, self.now_ms)
+
+    def window_use(self, service: str, window: Window) -> int:
+        holds = self.cache.holds[service]
+        return self.cache.usage(service).used(self._connection, window, holds, self.now_ms)
 
     def window_frees_in_ms(self, service: str, window: Window) -> int | None:
-        return self.cache.usage(service).frees_in_ms(self.connection, window, self.now_ms)
+        return self.cache.usage(service).frees_in_ms(self._connection, window, self.now_ms)
 
     def retries(self, service: str, budget: RetryBudget) -> tuple[int, int]:
-        return self.cache.usage(service).retries(self.connection, budget, self.now_ms)
+        return self.cache.usage(service).retries(self._connection, budget, self.now_ms)
 
     def is_member(self, replica: int) -> bool:
-        number = schema.replicas.c.number
-        return self.connection.scalar(select(number).where(number == replica)) is not None
+        return replica in self.replicas()
+
+    @property
+    def pruner(self) -> Pruner:
+        return Pruner(self._connection, self._put)
 
     # Recording
 
@@ -181,7 +184,7 @@ class Transaction(JournalView):
         """Change an operation, which must be the latest version of it."""
         event = self._redacted(operation, event)
         encrypted = getattr(event, "encrypted", None)
-        if encrypted and not self.takes_key(key_id_of(encrypted)):
+        if encrypted and not self.takes_key(encryption.key_id_of(encrypted)):
             event = replace(event, encrypted=None)  # what a target said is recorded all the same
         changed = reducer.apply(operation, event, self.now_ms)
         self._append(event, changed.tenant, changed)
@@ -215,7 +218,7 @@ class Transaction(JournalView):
         """Whether a value may be stored under this data key. The first to be asked about wins."""
         needed = self.data_key_id()
         if needed is None:
-            self.put(schema.settings, [(DATA_KEY_SETTING, key_id)])
+            self.set_setting(encryption.DATA_KEY_SETTING, key_id)
         return needed in (None, key_id)
 
     def depend_on_key(self, key_id: str, *, in_digests: bool = False) -> None:
@@ -223,8 +226,11 @@ class Transaction(JournalView):
         if not self.takes_key(key_id):
             self.refuse_other_key(key_id)
         if in_digests and self.cache.digests_key is None:
-            self.put(schema.settings, [(DIGESTS_SETTING, key_id)])
+            self.set_setting(encryption.DIGESTS_SETTING, key_id)
             self.cache.digests_key = key_id
+
+    def forget_data_key(self) -> None:
+        self.delete_settings(encryption.DATA_KEY_SETTING, encryption.DIGESTS_SETTING)
 
     def refuse_other_key(self, key_id: str) -> None:
         if (needed := self.data_key_id()) not in (None, key_id):
@@ -236,8 +242,10 @@ class Transaction(JournalView):
             raise _other_key(needed, own.id)  # it may be a repeat that only that key would show
         if draft.encrypted_arguments:
             names = draft.resource or "", draft.effect_key or ""
-            in_digests = any(each.startswith(KEYED) for each in names)
-            self.depend_on_key(key_id_of(draft.encrypted_arguments), in_digests=in_digests)
+            in_digests = any(each.startswith(encryption.KEYED) for each in names)
+            self.depend_on_key(
+                encryption.key_id_of(draft.encrypted_arguments), in_digests=in_digests
+            )
 
     def index_objections(self, operation: Operation) -> None:
         """Make it the one that later calls with its aim learn of objections from."""
@@ -281,26 +289,57 @@ class Transaction(JournalView):
     def release_keys(self, held: Mapping[str, str]) -> None:
         """Drop each claim that is still that operation's."""
         pairs = tuple_(*schema.dedup_keys.c).in_(list(held.items()))
-        self.connection.execute(delete(schema.dedup_keys).where(pairs))
+        self._connection.execute(delete(schema.dedup_keys).where(pairs))
         for digest, operation_id in held.items():
             if self._keys.get(digest) == operation_id:
                 self._keys[digest] = None
 
     def count(self, service: str, more: Totals) -> None:
-        self.cache.usage(service).add(self.connection, more)
+        self.cache.usage(service).add(self._connection, more)
         self._used_services.add(service)
 
-    def put(self, table: Table, rows: list[Row]) -> None:
-        if rows:
-            self.database.put(self.connection, table, rows)
+    def set_limits(self, wanted: Mapping[str, Limits], by: str | None) -> list[str]:
+        """Returns the services whose limits have changed."""
+        known, rows = self.cache.limits, []
+        for service, limits in wanted.items():
+            version, former = known.get(service, (0, None))
+            if limits != former:
+                known[service] = (version + 1, limits)
+                self.announce(events.LimitsSet(service, version + 1, limits, by))
+                self._freed_services.add(service)
+                rows.append((service, version + 1, _encode(limits).decode()))
+        self._put(schema.services, rows)
+        return [row[0] for row in rows]
 
-    def set_limits(self, service: str, limits: Limits, by: str | None) -> Row:
-        """Returns the row to put, so that a thousand services cost one statement."""
-        version = self.cache.limits.get(service, (0, None))[0] + 1
-        self.cache.limits[service] = (version, limits)
-        self.announce(events.LimitsSet(service, version, limits, by))
-        self._freed_services.add(service)
-        return service, version, _encode(limits).decode()
+    def set_halt(self, halt: Halt) -> None:
+        self._put(schema.halts, [(halt.id, _encode(halt).decode())])
+        self.cache.halts[halt.id] = halt
+        self.announce(events.Halted(halt), halt.tenant)
+        self.controls_moved = True
+
+    def lift_halt(self, halt: Halt, by: str) -> None:
+        self._connection.execute(delete(schema.halts).where(schema.halts.c.id == halt.id))
+        del self.cache.halts[halt.id]
+        self.announce(events.HaltLifted(halt.id, by), halt.tenant)
+        self.controls_moved = True
+
+    def set_quarantine(self, event: events.Quarantined | events.QuarantineReleased) -> None:
+        self.set_setting(QUARANTINE_SETTING, event.quarantine)
+        self.cache.quarantine, self.controls_moved = event.quarantine, True
+        self.announce(event)
+
+    def set_renamed(self, tool: str, former: str) -> None:
+        """Record it both ways, since a replica with the former name may still be running."""
+        others = self.cache.renamed_tools
+        others.setdefault(tool, []).append(former)
+        others.setdefault(former, []).append(tool)
+        self.announce(events.ToolRenamed(tool, former))
+        self.set_setting(queries.RENAMES_SETTING, others)
+
+    def remove_replica(self, number: int, *, lease_expired: bool) -> None:
+        statement = delete(schema.replicas).where(schema.replicas.c.number == number)
+        if self._connection.execute(statement).rowcount:
+            self.announce(events.ReplicaLeft(number, lease_expired))
 
     def give_turns(self) -> None:
         """Pass what was freed to the longest waiting. Runs after each command: nobody cuts in."""
@@ -383,7 +422,7 @@ class Transaction(JournalView):
         touches: list[Row] = []
         for service in sorted(self._used_services):
             usage = self.cache.usage(service)
-            now = usage.latest(self.connection)
+            now = usage.latest(self._connection)
             cost = str(now.cost_micros)
             totals.append((service, now.at_ms, now.settled, cost, now.first_attempts, now.retries))
             touches += [(service, each, now.at_ms) for each in sorted(usage.unwritten_touches)]
@@ -402,7 +441,7 @@ class Transaction(JournalView):
             if active and len(document) > _LARGE_ROW_BYTES:
                 self.cache.large_rows[operation_id] = len(document)
         if written := {table: rows for table, rows in tables.items() if rows}:
-            self.database.put_all(self.connection, written)
+            self._database.put_all(self._connection, written)
 
 
 def _other_key(needed: str | None, own: str) -> Refused:

@@ -6,12 +6,11 @@ of that only holds work back, so it is taken even from a journal that does not v
 operation ended is taken only from one that verifies and that continues the backup.
 """
 
-from msgspec.json import encode
 from sqlalchemy import Connection, select
 
-from effectgate_journal.commands import fleet
+from effectgate_journal.commands import fleet, handoffs
 from effectgate_journal.model import dedup_keys, events, task_events
-from effectgate_journal.model.operation import Operation, Reason, Stop
+from effectgate_journal.model.operation import Operation, Stop
 from effectgate_journal.model.states import State
 from effectgate_journal.rules import post_restore
 from effectgate_journal.storage import queries, schema
@@ -65,15 +64,13 @@ def carry_refutations(tx: Transaction, replaced: Connection, after_seq: int) -> 
             continue
         if operation.state is State.OUTCOME_VERIFIED and later.state is not State.OUTCOME_VERIFIED:
             operation = fleet.take_over(tx, tx.record(operation, event), None)
-            keep_accepted_handoff(tx, operation, later)
+            handoffs.keep_accepted(tx, operation, later)
 
 
 def carry_halts(tx: Transaction, replaced: Connection) -> None:
     for halt in queries.halts(replaced):
         if halt.id not in tx.cache.halts:
-            tx.put(schema.halts, [(halt.id, encode(halt).decode())])
-            tx.cache.halts[halt.id] = halt
-            tx.announce(events.Halted(halt), halt.tenant)
+            tx.set_halt(halt)
 
 
 def carry_stops(tx: Transaction, replaced: Connection) -> None:
@@ -86,24 +83,14 @@ def carry_stops(tx: Transaction, replaced: Connection) -> None:
             operation = _carry_rejections(tx, operation, later)
             operation = tx.record(operation, events.Stopped(stop, _BY))
         if not operation.ending:
-            keep_accepted_handoff(tx, operation, later)
-
-
-def keep_accepted_handoff(tx: Transaction, operation: Operation, source: Operation) -> None:
-    """The person who accepted `source` may be doing the rest by hand."""
-    by = source.accepted_by if source.handoff else source.finished_by
-    if by and not operation.accepted_by:
-        closed = Reason("closed", "it had been taken on and closed")
-        reason = source.handoff.reason if source.handoff else closed
-        operation = tx.record(operation, events.HandedOff(reason))
-        tx.record(operation, events.HandoffAccepted(by))
+            handoffs.keep_accepted(tx, operation, later)
 
 
 def carry_ended_tasks(tx: Transaction, replaced: Connection) -> None:
     tasks = schema.tasks.c
     ended = select(tasks.id).where(tasks.state.in_(["cancelled", "exhausted"]))
     for task_id in replaced.scalars(ended.order_by(tasks.number)):
-        task, later = queries.task(task_id, tx.connection), queries.task(task_id, replaced)
+        task, later = tx.find_task(task_id), queries.task(task_id, replaced)
         if task is None or later is None or task.cancelled:
             continue
         if later.cancelled:
@@ -116,16 +103,15 @@ def carry_keys(tx: Transaction, replaced: Connection) -> None:
     """Runs last, since an operation that has just ended may have given up its effect key."""
     query = select(schema.dedup_keys).execution_options(yield_per=PAGE)
     for page in replaced.execute(query).partitions(PAGE):
-        rows = tx.database.key_holders(tx.connection, [row.digest for row in page])
-        held = {row[0]: row[1] for row in rows}
+        held = tx.stored_keys([row.digest for row in page])
         carried: dict[str, str] = {}
         for digest, holder_id in page:
             if held.get(digest) != holder_id and not _must_stay(tx, digest, held.get(digest)):
-                found = _claims_for(tx, replaced, digest, holder_id)
+                found = _keys_for(tx, replaced, digest, holder_id)
                 if _would_hide_a_call(tx, digest, held.get(digest), found.get(digest)):
                     del found[digest]
                 carried |= found
-        tx.put(schema.dedup_keys, list(carried.items()))
+        tx.put_keys(carried)
 
 
 def _must_stay(tx: Transaction, digest: str, holder_id: str | None) -> bool:
@@ -148,9 +134,7 @@ def _would_hide_a_call(
     return known is not None and digest == dedup_keys.identical_call(known)
 
 
-def _claims_for(
-    tx: Transaction, replaced: Connection, digest: str, holder_id: str
-) -> dict[str, str]:
+def _keys_for(tx: Transaction, replaced: Connection, digest: str, holder_id: str) -> dict[str, str]:
     """What one of the replaced journal's claims becomes in the restored one.
 
     A bare id whose operation is missing refuses every call, as a tombstone does. With
