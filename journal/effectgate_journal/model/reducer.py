@@ -23,7 +23,8 @@ from effectgate_journal.model.operation import (
     Stop,
     Validation,
 )
-from effectgate_journal.model.states import TRANSITIONS, State
+from effectgate_journal.model.states import State
+from effectgate_journal.model.transitions import TRANSITIONS
 
 # Enough to show a validation's course beside the operation. Every result stays in the events.
 _PROBE_RESULTS_SHOWN = 32
@@ -33,7 +34,7 @@ def apply(operation: Operation, event: events.Change, at_ms: int) -> Operation:
     """The operation once `fact` has happened. Raises `IllegalTransition`."""
     changed = _concluded(_changed(operation, event, at_ms), at_ms)
     before, after = operation.state, changed.state
-    if after != before and after not in TRANSITIONS[before]:
+    if after != before and after not in TRANSITIONS.get(before, {}).get(type(event), ()):
         raise IllegalTransition(f"{type(event).__name__} would move {before} to {after}")
     return replace(changed, version=operation.version + 1, updated_ms=at_ms)
 

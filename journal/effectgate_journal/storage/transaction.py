@@ -19,8 +19,9 @@ from effectgate_journal.model.holds import ActiveOperation, as_active, locks_of,
 from effectgate_journal.model.limits import Limits, RetryBudget, Window, micros
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.quarantine import QUARANTINE_SETTING
-from effectgate_journal.model.states import TRANSITIONS, State
+from effectgate_journal.model.states import State
 from effectgate_journal.model.tasks import Task, Use
+from effectgate_journal.model.transitions import INITIAL
 from effectgate_journal.rules.view import JournalView
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.cache import StateCache
@@ -161,7 +162,7 @@ class Transaction(Tables, JournalView):
 
     def begin(self, draft: Operation) -> Operation:
         """Enter a new operation. Raises `Refused` if this gateway lacks a key that it needs."""
-        if draft.state not in TRANSITIONS[None]:
+        if draft.state not in INITIAL:
             raise IllegalTransition(f"an operation cannot begin as {draft.state}")
         self._check_key(draft)
         operation = replace(
