@@ -74,8 +74,8 @@ def _unread(
     cursor = queries.json_setting(outbox.PREFIX + receiver, outbox.Cursor, connection)
     if cursor is None:
         return None
-    through = min(queries.last_seq(connection), cursor.seq + _EVENTS_SCANNED)
-    return cursor, queries.notable_events(types, cursor.seq, through, connection), through
+    through = min(queries.last_seq(connection), cursor.after_seq + _EVENTS_SCANNED)
+    return cursor, queries.notable_events(types, cursor.after_seq, through, connection), through
 
 
 def _session(session_id: str, connection: Connection) -> sessions.Session | None:

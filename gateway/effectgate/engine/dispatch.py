@@ -21,6 +21,7 @@ from effectgate.telemetry.spans import span
 from effectgate_journal.commands.dispatch import StartAttempt
 from effectgate_journal.commands.progress import Conclude
 from effectgate_journal.model import events
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Operation, Reason, Wait
 from effectgate_journal.rules import authority
 from effectgate_journal.rules.retries import step_failed
@@ -29,7 +30,12 @@ _LARGE_ARGUMENTS_BYTES = 2**19
 
 
 async def dispatch(
-    runtime: Runtime, operation: Operation, replica: int, plan: Plan, *, has_just_read: bool = False
+    runtime: Runtime,
+    operation: Operation,
+    replica: ReplicaNumber,
+    plan: Plan,
+    *,
+    has_just_read: bool = False,
 ) -> Operation | None:
     """The operation with its attempt or its wait recorded, or None if it changed meanwhile.
 
@@ -62,7 +68,7 @@ async def _ask(
     runtime: Runtime,
     setup: Setup,
     operation: Operation,
-    replica: int,
+    replica: ReplicaNumber,
     plan: Plan,
     notes: list[events.Note],
     has_just_read: bool,

@@ -18,6 +18,7 @@ from effectgate.runtime.watches import Watch
 from effectgate_journal.commands.progress import Conclude
 from effectgate_journal.errors import Fenced, JournalUnavailable, Undecryptable
 from effectgate_journal.model import events
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Operation, Reason, Stop
 from effectgate_journal.model.states import State
 from effectgate_journal.rules.authority import OUTAGES
@@ -142,7 +143,7 @@ class Driver:
             or (asked.again_ms is not None and now_ms >= asked.again_ms),
         )
 
-    async def _dispatch(self, operation: Operation, replica: int, plan: Plan) -> None:
+    async def _dispatch(self, operation: Operation, replica: ReplicaNumber, plan: Plan) -> None:
         nudges = self._watch.nudges
         after = await dispatch(self._runtime, operation, replica, plan)
         if after is None:

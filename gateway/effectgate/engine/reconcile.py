@@ -14,13 +14,14 @@ from effectgate.runtime.runtime import Runtime
 from effectgate.telemetry.spans import span
 from effectgate_journal.commands.progress import RecordLookup
 from effectgate_journal.model import events
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Json, Lookup, Operation
 
 _Finding = Literal["applied", "absent", "not_found", "inconclusive"]
 
 
 async def look_up(
-    runtime: Runtime, operation: Operation, replica: int, plan: Plan, lookup: Reconcile
+    runtime: Runtime, operation: Operation, replica: ReplicaNumber, plan: Plan, lookup: Reconcile
 ) -> bool:
     """Whether the target gave an answer that could be judged."""
     await give_way(len(operation.manifest))

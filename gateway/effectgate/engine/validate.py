@@ -11,6 +11,7 @@ from effectgate.runtime.runtime import Runtime
 from effectgate.telemetry.spans import span
 from effectgate_journal.commands.progress import RecordProbes
 from effectgate_journal.model import events
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Operation, ProbeResult, Reason, Validation, Verdict
 
 _SLACK_MS = 2000
@@ -18,7 +19,11 @@ _SLACK_MS = 2000
 
 
 async def probe(
-    runtime: Runtime, operation: Operation, replica: int, run: Validation, plan: config.Validation
+    runtime: Runtime,
+    operation: Operation,
+    replica: ReplicaNumber,
+    run: Validation,
+    plan: config.Validation,
 ) -> None:
     """Run one round, and record it with any verdict that it leads to."""
     pins = await runtime.plan_of(operation)

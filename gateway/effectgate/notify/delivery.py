@@ -64,10 +64,10 @@ class DeliveryWorker:
             if self._is_wanted(receiver, each.tenant, each.event)
         )
         has_room = len(cursor.pending) < outbox.MOST_PENDING
-        can_move = has_room and (wanted or through - cursor.seq > _MOST_EVENTS_REREAD)
+        can_move = has_room and (wanted or through - cursor.after_seq > _MOST_EVENTS_REREAD)
         if not can_move and all(each.due_ms > runtime.now_ms() for each in cursor.pending):
             return False
-        claim = outbox.Claim(self._name, replica, _HOLD_MS, cursor.seq, wanted, through)
+        claim = outbox.Claim(self._name, replica, _HOLD_MS, cursor.after_seq, wanted, through)
         pending = await runtime.journal.submit(claim)
         if pending is None:
             return False

@@ -25,6 +25,7 @@ from effectgate_journal.commands.command import Command
 from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.journal import Changes, Journal
 from effectgate_journal.model.lease import Lease
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Moment, Operation
 
 T = TypeVar("T")
@@ -51,7 +52,7 @@ class Runtime:
         self.setup = setup
         self.random = random
         self.stage = Stage.STARTING
-        self.lease = Lease(replica=0, expires_ms=0)
+        self.lease = Lease(replica=ReplicaNumber(0), expires_ms=0)
         self.watches = Watches(journal)
         self.lookups = LookupQueue()
         self.large_results = LargeResults()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import ClassVar, Generic, TypeVar
 
 from effectgate_journal.errors import Fenced
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.storage.transaction import Transaction
 
@@ -40,7 +41,7 @@ class Ping(Command[None]):
         tx.set_setting("pinged_s", tx.now_ms // 1000)
 
 
-def unchanged(tx: Transaction, seen: Operation, replica: int) -> Operation | None:
+def unchanged(tx: Transaction, seen: Operation, replica: ReplicaNumber) -> Operation | None:
     """The operation, unless it has moved on since it was seen. Raises `Fenced`."""
     operation = owned(tx, seen.id, replica)
     if operation.version < seen.version:
@@ -48,7 +49,7 @@ def unchanged(tx: Transaction, seen: Operation, replica: int) -> Operation | Non
     return operation if operation.version == seen.version else None
 
 
-def owned(tx: Transaction, operation_id: str, replica: int) -> Operation:
+def owned(tx: Transaction, operation_id: str, replica: ReplicaNumber) -> Operation:
     """The operation, if that replica still drives it. Raises `Fenced`."""
     operation = tx.find(operation_id)
     if operation is None or operation.owner != replica:

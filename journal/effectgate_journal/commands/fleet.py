@@ -14,6 +14,7 @@ from effectgate_journal.commands.command import Command
 from effectgate_journal.model import events
 from effectgate_journal.model.holds import ActiveOperation
 from effectgate_journal.model.lease import Lease
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.storage.tables import Replica
 from effectgate_journal.storage.transaction import Transaction
@@ -34,7 +35,7 @@ class Heartbeat(Command[Beat]):
     """Join or renew, then take over from replicas that are gone."""
 
     urgent = True
-    replica: int | None
+    replica: ReplicaNumber | None
     name: str
     lease_ms: int
     revisions: Mapping[str, str]
@@ -48,7 +49,7 @@ class Heartbeat(Command[Beat]):
         if self.replica in known and known[self.replica].name == self.name:
             replica, lapsed = self.replica, shared and expiries[self.replica] <= now_ms
         else:
-            replica, lapsed = tx.announce(events.ReplicaJoined(self.name)), False
+            replica, lapsed = tx.add_replica(self.name), False
         expiries[replica] = now_ms + self.lease_ms
         tx.put_replica(Replica(replica, self.name, expiries[replica]))
         for number, expires_ms in list(expiries.items()):
@@ -86,13 +87,13 @@ class Heartbeat(Command[Beat]):
 class ListOwned(Command[list[str]]):
     """The ids of the unsettled operations that a replica is to drive."""
 
-    replica: int
+    replica: ReplicaNumber
 
     def run(self, tx: Transaction) -> list[str]:
         return [active.id for active in tx.cache.unsettled.values() if active.owner == self.replica]
 
 
-def take_over(tx: Transaction, operation: Operation, owner: int | None) -> Operation:
+def take_over(tx: Transaction, operation: Operation, owner: ReplicaNumber | None) -> Operation:
     step = operation.open_step
     # Whoever was waiting on the former owner has lost its connection.
     operation = owe_answer(tx, tx.record(operation, events.TakenOver(owner)))
@@ -107,7 +108,7 @@ def take_over(tx: Transaction, operation: Operation, owner: int | None) -> Opera
 class Leave(Command[None]):
     """Give up the lease, so that others take over without waiting for it to run out."""
 
-    replica: int
+    replica: ReplicaNumber
 
     def run(self, tx: Transaction) -> None:
         tx.remove_replica(self.replica, lease_expired=False)

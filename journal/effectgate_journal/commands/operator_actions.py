@@ -10,6 +10,7 @@ from effectgate_journal.commands.command import Command
 from effectgate_journal.commands.handoffs import record_finding
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import events, task_events
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import (
     Actor,
     Approval,
@@ -215,7 +216,7 @@ class Reverify(Act):
     """Record what the probes of a verified operation say now, and reopen it if one fails."""
 
     results: tuple[ProbeResult, ...]
-    replica: int
+    replica: ReplicaNumber
 
     def act(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.state is not State.OUTCOME_VERIFIED or operation.undone:

@@ -7,9 +7,11 @@ since. One replica at a time holds a cursor, for the length of one delivery.
 
 from dataclasses import dataclass
 
+from msgspec import field
 from msgspec.structs import replace
 
 from effectgate_journal.commands.command import Command
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Value
 from effectgate_journal.storage.transaction import Transaction
 
@@ -29,9 +31,10 @@ class Pending(Value, frozen=True):
 
 
 class Cursor(Value, frozen=True):
-    seq: int
+    after_seq: int = field(name="seq")
+    """Every event up to this one has been delivered, was not wanted, or is pending."""
     pending: tuple[Pending, ...] = ()
-    holder: int | None = None
+    holder: ReplicaNumber | None = None
     held_until_ms: int = 0
 
 
@@ -56,7 +59,7 @@ class Claim(Command[Pending | None]):
     """Move the cursor over what was read, and take the longest due, unless another holds it."""
 
     receiver: str
-    replica: int
+    replica: ReplicaNumber
     hold_ms: int
     read_from: int
     wanted: tuple[Pending, ...]
@@ -66,7 +69,7 @@ class Claim(Command[Pending | None]):
         cursor = tx.setting(PREFIX + self.receiver, Cursor)
         if cursor is None or self._is_anothers(tx, cursor):
             return None
-        if cursor.seq == self.read_from:
+        if cursor.after_seq == self.read_from:
             room = MOST_PENDING - len(cursor.pending)
             taken, left = self.wanted[:room], self.wanted[room:]
             cursor = Cursor(left[0].seq - 1 if left else self.through, cursor.pending + taken)
@@ -87,7 +90,7 @@ class Settle(Command[None]):
     """End a delivery, and let go of the cursor."""
 
     receiver: str
-    replica: int
+    replica: ReplicaNumber
     seq: int
     retry_after_ms: int | None
     """None if it is done with."""

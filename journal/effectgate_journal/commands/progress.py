@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from effectgate_journal.commands.command import Command, owned, unchanged
 from effectgate_journal.commands.handoffs import record_finding
 from effectgate_journal.model import events
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Operation, Reason, Stop
 from effectgate_journal.storage.transaction import Transaction
 
@@ -16,7 +17,7 @@ class FinishAttempt(Command[Operation]):
     """Record an attempt's outcome. Submitting it twice records it once."""
 
     operation_id: str
-    replica: int
+    replica: ReplicaNumber
     finished: events.AttemptFinished
     stop: Stop | None = None
 
@@ -34,7 +35,7 @@ class FinishAttempt(Command[Operation]):
 @dataclass(frozen=True, slots=True)
 class RecordLookup(Command[Operation]):
     operation_id: str
-    replica: int
+    replica: ReplicaNumber
     looked_up: events.LookedUp
 
     def run(self, tx: Transaction) -> Operation:
@@ -62,7 +63,7 @@ class RecordProbes(Command[Operation]):
     """Record a round, with the verdict that it led to if it was the last."""
 
     seen: Operation
-    replica: int
+    replica: ReplicaNumber
     probed: events.Probed
     verified: bool = False
     refuted: bool = False
@@ -100,7 +101,7 @@ class Conclude(Command[Operation | None]):
     """Record what the driver concluded from the operation as it saw it, if that is still so."""
 
     seen: Operation
-    replica: int
+    replica: ReplicaNumber
     changes: tuple[events.Change, ...]
     notes: tuple[events.Note, ...] = ()
 

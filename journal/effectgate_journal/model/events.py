@@ -11,6 +11,7 @@ from msgspec import field
 from effectgate_journal.model import task_events
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.limits import Limits
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import (
     NO_SKEW,
     Actor,
@@ -139,7 +140,7 @@ class Rechecked(Value, frozen=True, tag="rechecked"):
 class Reopened(Value, frozen=True, tag="reopened"):
     """What was verified no longer holds."""
 
-    owner: int
+    owner: ReplicaNumber
     reason: Reason
 
 
@@ -227,7 +228,7 @@ class Released(Value, frozen=True, tag="holds_released"):
 class TakenOver(Value, frozen=True, tag="taken_over"):
     """Its owner is gone. With no new owner it waits for a replica that has its tool."""
 
-    owner: int | None
+    owner: ReplicaNumber | None
 
 
 class JournalRestored(Value, frozen=True, tag="doubted"):
@@ -369,7 +370,7 @@ class ReplicaJoined(Value, frozen=True, tag="replica_joined"):
 
 
 class ReplicaLeft(Value, frozen=True, tag="replica_left"):
-    replica: int
+    replica: ReplicaNumber
     lease_expired: bool = False
 
 

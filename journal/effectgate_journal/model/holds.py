@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 
 from effectgate_journal.model.dedup_keys import digest
 from effectgate_journal.model.limits import Limits, micros
+from effectgate_journal.model.numbers import OperationNumber, ReplicaNumber
 from effectgate_journal.model.operation import Operation, Value
 from effectgate_journal.model.states import State
 
@@ -23,7 +24,7 @@ class ActiveOperation(Value, frozen=True):
     """The little that every replica needs to know of an unsettled operation."""
 
     id: str
-    number: int
+    number: OperationNumber
     tenant: str
     subject: str
     tool: str
@@ -32,7 +33,7 @@ class ActiveOperation(Value, frozen=True):
     """An operation and those that take its holds over count as one holder."""
     state: State
     revision: str
-    owner: int | None = None
+    owner: ReplicaNumber | None = None
     read: bool = False
     resource: str | None = None
     cost_micros: str = "0"

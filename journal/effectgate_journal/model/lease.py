@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import NO_SKEW, Moment, Skew
 
 
 @dataclass(frozen=True, slots=True)
 class Lease:
-    replica: int
+    replica: ReplicaNumber
     expires_ms: int | None
     """None where the journal has a single process, whose file lock is its lease."""
 

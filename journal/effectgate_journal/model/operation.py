@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct, field
 
+from effectgate_journal.model.numbers import OperationNumber, ReplicaNumber
 from effectgate_journal.model.states import NOTHING_APPLIED, State
 
 Json: TypeAlias = Any
@@ -66,7 +67,7 @@ class Moment(NamedTuple):
 class Attempt(Value, frozen=True):
     id: str
     target: str
-    replica: int
+    replica: ReplicaNumber
     started_ms: int
     deadline_ms: int
     outcome: Outcome | None = None
@@ -287,10 +288,10 @@ class Operation(Value, frozen=True):
     trace: str | None = None
     """The proposal's W3C `traceparent`. It links spans, and proves nothing."""
 
-    number: int = 0
-    """The sequence number of its first event: its place in lists and queues."""
+    number: OperationNumber = OperationNumber(0)
+    """Its place in lists and queues. It is 0 until the operation is recorded."""
     version: int = 0
-    owner: int | None = None
+    owner: ReplicaNumber | None = None
     """The replica that drives it. Replica numbers are never reused, so this is the fence."""
     created_ms: int = 0
     updated_ms: int = 0

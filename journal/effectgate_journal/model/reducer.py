@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from effectgate_journal.errors import IllegalTransition
 from effectgate_journal.model import events
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import (
     Attempt,
     Ending,
@@ -260,7 +261,7 @@ def _restored(op: Operation, event: events.JournalRestored, at_ms: int) -> Opera
         forgotten = Attempt(
             id=f"forgotten_{step.name}_{at_ms}",
             target="(forgotten)",
-            replica=0,
+            replica=ReplicaNumber(0),
             started_ms=event.since_ms,
             deadline_ms=at_ms + step.timeout_ms,
             outcome="unknown",

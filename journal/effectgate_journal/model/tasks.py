@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from msgspec import field
 
 from effectgate_journal.model.limits import from_micros, micros
+from effectgate_journal.model.numbers import TaskNumber
 from effectgate_journal.model.operation import Handoff, Json, ProbeResult, Reason, Value
 
 TaskState: TypeAlias = Literal["open", "accepted", "exhausted", "cancelled"]
@@ -100,7 +101,7 @@ class Task(Value, frozen=True):
     encrypted: str | None = None
 
     key_digest: str | None = field(default=None, name="key_claim")
-    number: int = 0
+    number: TaskNumber = TaskNumber(0)
     created_ms: int = 0
     updated_ms: int = 0
     used: Use = Use()

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from effectgate_journal.model import dedup_keys, quarantine
 from effectgate_journal.model.holds import ActiveOperation, as_active, locks_of
+from effectgate_journal.model.numbers import first_seq
 from effectgate_journal.model.operation import Operation, Reason, Step, Wait
 from effectgate_journal.model.states import State
 from effectgate_journal.rules.view import JournalView
@@ -85,7 +86,7 @@ def may_have_been_answered(journal: JournalView, operation: Operation) -> bool:
     latest = journal.cache.quarantine
     if latest is None:
         return False
-    return operation.number < latest.first_seq or operation.created_ms < latest.at_ms
+    return first_seq(operation.number) < latest.first_seq or operation.created_ms < latest.at_ms
 
 
 def forgotten_key(identity_key: str) -> str:
@@ -128,7 +129,8 @@ def _applies(journal: JournalView, operation: Operation) -> bool:
     if latest is None or operation.kind == "read":
         return False
     # One that was admitted in the period stays under it, however long it then waits.
-    came_after = operation.number > latest.first_seq if latest.first_seq else not operation.restored
+    proposed_seq = first_seq(operation.number)
+    came_after = proposed_seq > latest.first_seq if latest.first_seq else not operation.restored
     return came_after and latest.is_cautious_of(operation.created_ms, operation.skew)
 
 

@@ -8,6 +8,7 @@ from effectgate_journal.model.holds import ActiveOperation
 from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.limits import Limits, RetryBudget, Window
 from effectgate_journal.model.live_state import LiveState
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Actor, Moment, Operation
 from effectgate_journal.model.quarantine import Quarantine
 from effectgate_journal.model.tasks import Task
@@ -55,7 +56,7 @@ class JournalView(ABC):
         """How many retries the budget's window has seen, and how many it allows."""
 
     @abstractmethod
-    def is_member(self, replica: int) -> bool: ...
+    def is_member(self, replica: ReplicaNumber) -> bool: ...
 
     def require_lease(self, lease: Lease) -> None:
         """Raises `Fenced`. A clock that went back can make a lease that was ended look current."""

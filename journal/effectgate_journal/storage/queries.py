@@ -22,6 +22,7 @@ from effectgate_journal.errors import Refused
 from effectgate_journal.model import chain, events
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.limits import Limits
+from effectgate_journal.model.numbers import OperationNumber, ReplicaNumber, first_seq
 from effectgate_journal.model.operation import Operation, Skew
 from effectgate_journal.model.quarantine import QUARANTINE_SETTING, Quarantine
 from effectgate_journal.model.states import TERMINAL, State
@@ -120,7 +121,7 @@ def key_holder(digest: str, connection: Connection) -> str | None:
 
 
 def events_of(
-    number: int, after: int, limit: int, connection: Connection
+    number: OperationNumber, after: int, limit: int, connection: Connection
 ) -> Page[events.StoredEvent]:
     wanted = (_events.operation_number == number, _events.seq > after)
     sizes = select(_events.seq, size_of(_events.data, connection)).where(*wanted)
@@ -130,7 +131,7 @@ def events_of(
 
 
 def linked_events(
-    number: int, after: int, limit: int, connection: Connection
+    number: OperationNumber, after: int, limit: int, connection: Connection
 ) -> list[events.StoredEvent]:
     """An operation's events, for a receipt. Raises `Refused` if one does not match its hash."""
     earlier, gaps = schema.events.alias(), schema.gaps.c
@@ -251,10 +252,9 @@ def event_count(connection: Connection) -> int:
     return connection.scalar(select(func.count()).select_from(schema.events)) or 0
 
 
-def replica_name(number: int, connection: Connection) -> str | None:
-    """A replica's number is the place of the event that announced it."""
-    query = select(_events.data).where(_events.seq == number, _events.type == "replica_joined")
-    data = connection.scalar(query)
+def replica_name(number: ReplicaNumber, connection: Connection) -> str | None:
+    joined = _events.seq == first_seq(number), _events.type == "replica_joined"
+    data = connection.scalar(select(_events.data).where(*joined))
     return decode(data, type=events.ReplicaJoined).name if data else None
 
 

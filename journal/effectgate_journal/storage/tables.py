@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.json import encode
 from sqlalchemy import Connection, Table, delete, select, update
 
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.database import Database, Row
 from effectgate_journal.storage.records import Checkpoint
@@ -17,7 +18,7 @@ _events, _replicas = schema.events.c, schema.replicas.c
 
 
 class Replica(NamedTuple):
-    number: int
+    number: ReplicaNumber
     name: str
     expires_ms: int
 
@@ -48,7 +49,7 @@ class Tables:
         statement = delete(schema.settings).where(schema.settings.c.name.in_(names))
         return bool(self._connection.execute(statement).rowcount)
 
-    def replicas(self) -> dict[int, Replica]:
+    def replicas(self) -> dict[ReplicaNumber, Replica]:
         rows = self._connection.execute(select(schema.replicas))
         return {row.number: Replica(*row) for row in rows}
 

@@ -17,6 +17,7 @@ from effectgate_journal.model import chain, dedup_keys, encryption, events, redu
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation, as_active, locks_of, resource_key
 from effectgate_journal.model.limits import Limits, RetryBudget, Window, micros
+from effectgate_journal.model.numbers import OperationNumber, ReplicaNumber, TaskNumber, first_seq
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.quarantine import QUARANTINE_SETTING
 from effectgate_journal.model.states import State
@@ -122,8 +123,8 @@ class Transaction(Tables, JournalView):
     def had_ended(self, earlier: Operation, later: Operation) -> bool:
         columns = schema.events.c
         ended = columns.operation_number == earlier.number, columns.state == earlier.state.value
-        query = select(columns.seq).where(*ended, columns.seq < later.number).limit(1)
-        return self._connection.scalar(query) is not None
+        query = select(columns.seq).where(*ended, columns.seq < first_seq(later.number))
+        return self._connection.scalar(query.limit(1)) is not None
 
     def last_touched_ms(self, service: str, resource: str) -> int | None:
         touches = schema.touches.c
@@ -151,7 +152,7 @@ class Transaction(Tables, JournalView):
     def retries(self, service: str, budget: RetryBudget) -> tuple[int, int]:
         return self.cache.usage(service).retries(self._connection, budget, self.now_ms)
 
-    def is_member(self, replica: int) -> bool:
+    def is_member(self, replica: ReplicaNumber) -> bool:
         return replica in self.replicas()
 
     @property
@@ -160,6 +161,10 @@ class Transaction(Tables, JournalView):
 
     # Recording
 
+    @property
+    def _next_seq(self) -> int:
+        return self.cache.seq + 1
+
     def begin(self, draft: Operation) -> Operation:
         """Enter a new operation. Raises `Refused` if this gateway lacks a key that it needs."""
         if draft.state not in INITIAL:
@@ -167,7 +172,7 @@ class Transaction(Tables, JournalView):
         self._check_key(draft)
         operation = replace(
             draft,
-            number=self.cache.seq + 1,
+            number=OperationNumber(self._next_seq),
             skew=self.cache.skew,
             created_ms=self.now_ms,
             updated_ms=self.now_ms,
@@ -254,7 +259,7 @@ class Transaction(Tables, JournalView):
             self.set_key(digest, operation.id)
 
     def begin_task(self, draft: Task) -> Task:
-        number, now_ms = self.cache.seq + 1, self.now_ms
+        number, now_ms = TaskNumber(self._next_seq), self.now_ms
         task = replace(draft, number=number, created_ms=now_ms, updated_ms=now_ms)
         return self._keep_task(task, task_events.Opened(task.id, task))
 
@@ -280,7 +285,7 @@ class Transaction(Tables, JournalView):
             self._append(self._redacted(operation, each), operation.tenant, operation)
 
     def announce(self, note: events.Note, tenant: str | None = None) -> int:
-        """Record something that belongs to no operation. Returns its sequence number."""
+        """Record something that belongs to no operation. Returns its `seq`."""
         self._append(note, tenant, None)
         return self.cache.seq
 
@@ -337,7 +342,10 @@ class Transaction(Tables, JournalView):
         self.announce(events.ToolRenamed(tool, former))
         self.set_setting(queries.RENAMES_SETTING, others)
 
-    def remove_replica(self, number: int, *, lease_expired: bool) -> None:
+    def add_replica(self, name: str) -> ReplicaNumber:
+        return ReplicaNumber(self.announce(events.ReplicaJoined(name)))
+
+    def remove_replica(self, number: ReplicaNumber, *, lease_expired: bool) -> None:
         statement = delete(schema.replicas).where(schema.replicas.c.number == number)
         if self._connection.execute(statement).rowcount:
             self.announce(events.ReplicaLeft(number, lease_expired))
@@ -401,7 +409,7 @@ class Transaction(Tables, JournalView):
         task_id: str | None = None,
     ) -> None:
         cache = self.cache
-        cache.seq += 1
+        cache.seq = self._next_seq
         self.recorded.append((event, operation))
         event_type, data = str(event.__struct_config__.tag), _encode(event)
         if self._data_key and (isinstance(event, _FETCHED) or (operation and operation.fetched)):

@@ -112,7 +112,9 @@ def test_the_table_allows_exactly_what_the_reducer_can_do_along_the_edges():
                 if after != before:
                     made.add((before, type(event), after))
                 if not changed.ending or after == State.OUTCOME_VERIFIED:
-                    following.setdefault((after, changed.open_index, bool(changed.stop)), []).append(event)
+                    following.setdefault(
+                        (after, changed.open_index, bool(changed.stop)), []
+                    ).append(event)
             if not following:
                 break
             operation = reducer.apply(operation, choose(choose(list(following.values()))), 1)
