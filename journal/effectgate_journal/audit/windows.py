@@ -52,17 +52,13 @@ class WindowCheck:
             if (operation.settled_ms or 0) <= tally.since_ms or not operation.may_have_effect:
                 continue
             if tally.window.measure != "resources":
-                tally.spent += micros(operation.cost) if tally.window.measure == "cost" else 1
+                tally.spent += tally.window.charge(1, micros(operation.cost))
             elif resource := resource_key(operation):
                 tally.resources.add(resource)
                 tally.spent = len(tally.resources)
 
     def finish(self, found: Findings) -> None:
         for service, tallies in self._tallies.items():
-            usage = Usage(service)
-            if any(
-                usage.used(self._connection, each.window, Holds(Resources()), self._now_ms)
-                < each.spent
-                for each in tallies
-            ):
+            usage, nothing = Usage(service, self._connection), Holds(Resources())
+            if any(usage.used(each.window, nothing, self._now_ms) < each.spent for each in tallies):
                 found.add("state", f"service {service}", "its limits count less than was spent")

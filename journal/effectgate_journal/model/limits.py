@@ -11,6 +11,15 @@ class Window(Value, frozen=True):
     limit: int | float
     per_ms: int
 
+    @property
+    def capacity(self) -> int | float:
+        """The limit, in the units of `charge`."""
+        return micros(self.limit) if self.measure == "cost" else self.limit
+
+    def charge(self, operations: int, cost_micros: int) -> int:
+        """How much of a window of `count` or `cost` these operations take."""
+        return cost_micros if self.measure == "cost" else operations
+
 
 class RetryBudget(Value, frozen=True):
     """Retries per window: `minimum`, or `ratio` of first attempts if that is more."""

@@ -40,6 +40,8 @@ _SINCE = (
 class StateCache(LiveState):
     def __init__(self, connection: Connection) -> None:
         super().__init__()
+        self._connection = connection
+        """The writer's. It is replaced only after a failure, which discards this cache too."""
         tip = connection.execute(_TIP).first()
         self.seq: int = tip.seq if tip else 0
         self.hash: str = tip.hash if tip else ""
@@ -88,7 +90,7 @@ class StateCache(LiveState):
 
     def usage(self, service: str) -> Usage:
         if service not in self._usage:
-            self._usage[service] = Usage(service)
+            self._usage[service] = Usage(service, self._connection)
         return self._usage[service]
 
     def _load_controls(self, connection: Connection) -> None:

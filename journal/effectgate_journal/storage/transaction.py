@@ -140,17 +140,17 @@ class Transaction(Tables, JournalView):
 
     def fits_window(self, window: Window, active: ActiveOperation) -> bool:
         usage, holds = self.cache.usage(active.service), self.cache.holds[active.service]
-        return usage.admits(self._connection, window, holds, active, self.now_ms)
+        return usage.admits(window, holds, active, self.now_ms)
 
     def window_use(self, service: str, window: Window) -> int:
         holds = self.cache.holds[service]
-        return self.cache.usage(service).used(self._connection, window, holds, self.now_ms)
+        return self.cache.usage(service).used(window, holds, self.now_ms)
 
     def window_frees_in_ms(self, service: str, window: Window) -> int | None:
-        return self.cache.usage(service).frees_in_ms(self._connection, window, self.now_ms)
+        return self.cache.usage(service).frees_in_ms(window, self.now_ms)
 
     def retries(self, service: str, budget: RetryBudget) -> tuple[int, int]:
-        return self.cache.usage(service).retries(self._connection, budget, self.now_ms)
+        return self.cache.usage(service).retries(budget, self.now_ms)
 
     def is_member(self, replica: ReplicaNumber) -> bool:
         return replica in self.replicas()
@@ -301,7 +301,7 @@ class Transaction(Tables, JournalView):
                 self._keys[digest] = None
 
     def count(self, service: str, more: Totals) -> None:
-        self.cache.usage(service).add(self._connection, more)
+        self.cache.usage(service).add(more)
         self._used_services.add(service)
 
     def set_limits(self, wanted: Mapping[str, Limits], by: str | None) -> list[str]:
@@ -431,7 +431,7 @@ class Transaction(Tables, JournalView):
         touches: list[Row] = []
         for service in sorted(self._used_services):
             usage = self.cache.usage(service)
-            now = usage.latest(self._connection)
+            now = usage.latest()
             cost = str(now.cost_micros)
             totals.append((service, now.at_ms, now.settled, cost, now.first_attempts, now.retries))
             touches += [(service, each, now.at_ms) for each in sorted(usage.unwritten_touches)]

@@ -8,12 +8,13 @@ The settled part is the difference of two running totals. A total read earlier c
 it, so the database is asked again only when that overstatement would refuse something.
 """
 
+from operator import add
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
 from effectgate_journal.model.holds import ActiveOperation, Holds
-from effectgate_journal.model.limits import RetryBudget, Window, micros
+from effectgate_journal.model.limits import RetryBudget, Window
 from effectgate_journal.storage import schema
 
 
@@ -28,7 +29,8 @@ class Totals(NamedTuple):
 class Usage:
     """One service's running totals. Rows not yet written are dated now, so inside any window."""
 
-    def __init__(self, service: str) -> None:
+    def __init__(self, service: str, connection: Connection) -> None:
+        self._connection = connection
         self._service = service
         self._latest: Totals | None = None
         self._floors: dict[int, Totals] = {}
@@ -38,100 +40,80 @@ class Usage:
     def forget_latest(self) -> None:
         self._latest = None
 
-    def latest(self, connection: Connection) -> Totals:
+    def latest(self) -> Totals:
         if self._latest is None:
-            self._latest = self._at(connection, 2**62)
+            self._latest = self._at(2**62)
         return self._latest
 
-    def add(self, connection: Connection, more: Totals) -> None:
-        now = self.latest(connection)
-        self._latest = Totals(
-            max(now.at_ms, more.at_ms),
-            now.settled + more.settled,
-            now.cost_micros + more.cost_micros,
-            now.first_attempts + more.first_attempts,
-            now.retries + more.retries,
-        )
+    def add(self, more: Totals) -> None:
+        now = self.latest()
+        self._latest = Totals(max(now.at_ms, more.at_ms), *map(add, now[1:], more[1:]))
 
-    def admits(
-        self,
-        connection: Connection,
-        window: Window,
-        holds: Holds,
-        active: ActiveOperation,
-        now_ms: int,
-    ) -> bool:
+    def admits(self, window: Window, holds: Holds, active: ActiveOperation, now_ms: int) -> bool:
         if window.measure == "resources":
-            return self._admits_resource(connection, window, holds, active, now_ms)
-        is_cost = window.measure == "cost"
-        wanted = int(active.cost_micros) if is_cost else 1
-        room = (micros(window.limit) if is_cost else window.limit) - wanted
-        if wanted == 0 or self._held(connection, window, holds) <= room:
+            return self._admits_resource(window, holds, active, now_ms)
+        wanted = window.charge(1, int(active.cost_micros))
+        room = window.capacity - wanted
+        if wanted == 0 or self._held(window, holds) <= room:
             return True
-        return self.used(connection, window, holds, now_ms) <= room
+        return self.used(window, holds, now_ms) <= room
 
-    def used(self, connection: Connection, window: Window, holds: Holds, now_ms: int) -> int:
+    def used(self, window: Window, holds: Holds, now_ms: int) -> int:
         """Exactly what the window holds now; a cost is in millionths."""
         if window.measure == "resources":
-            return len(self._resources(connection, window, now_ms) | holds.on_resource.keys())
-        self._floors[window.per_ms] = self._at(connection, now_ms - window.per_ms)
-        return self._held(connection, window, holds)
+            return len(self._resources(window, now_ms) | holds.on_resource.keys())
+        self._floors[window.per_ms] = self._at(now_ms - window.per_ms)
+        return self._held(window, holds)
 
-    def _held(self, connection: Connection, window: Window, holds: Holds) -> int:
-        latest, floor = self.latest(connection), self._floors.get(window.per_ms, Totals())
-        if window.measure == "cost":
-            return holds.cost_micros + latest.cost_micros - floor.cost_micros
-        return holds.count + latest.settled - floor.settled
+    def _held(self, window: Window, holds: Holds) -> int:
+        latest, floor = self.latest(), self._floors.get(window.per_ms, Totals())
+        cost_micros = holds.cost_micros + latest.cost_micros - floor.cost_micros
+        return window.charge(holds.count + latest.settled - floor.settled, cost_micros)
 
     def _admits_resource(
-        self,
-        connection: Connection,
-        window: Window,
-        holds: Holds,
-        active: ActiveOperation,
-        now_ms: int,
+        self, window: Window, holds: Holds, active: ActiveOperation, now_ms: int
     ) -> bool:
         if active.resource is None or active.resource in holds.on_resource:
             return True
         seen, settled_then = self._resources_seen.get(window.per_ms, (0, 0))
-        at_most = seen + self.latest(connection).settled - settled_then + len(holds.on_resource)
+        at_most = seen + self.latest().settled - settled_then + len(holds.on_resource)
         if at_most < window.limit:
             return True
-        touched = self._resources(connection, window, now_ms)
+        touched = self._resources(window, now_ms)
         return active.resource in touched or len(touched | holds.on_resource.keys()) < window.limit
 
-    def _resources(self, connection: Connection, window: Window, now_ms: int) -> set[str]:
+    def _resources(self, window: Window, now_ms: int) -> set[str]:
         """No more rows than the limit has let in, however long the history."""
         touches = schema.touches.c
         recent = select(touches.resource).where(
             touches.service == self._service, touches.at_ms > now_ms - window.per_ms
         )
-        touched = set(connection.scalars(recent)) | self.unwritten_touches
-        self._resources_seen[window.per_ms] = (len(touched), self.latest(connection).settled)
+        touched = set(self._connection.scalars(recent)) | self.unwritten_touches
+        self._resources_seen[window.per_ms] = (len(touched), self.latest().settled)
         return touched
 
-    def retries(self, connection: Connection, budget: RetryBudget, now_ms: int) -> tuple[int, int]:
+    def retries(self, budget: RetryBudget, now_ms: int) -> tuple[int, int]:
         """How many retries the budget's window has seen, and how many it allows."""
-        latest, floor = self.latest(connection), self._at(connection, now_ms - budget.per_ms)
+        latest, floor = self.latest(), self._at(now_ms - budget.per_ms)
         earned = int(budget.ratio * (latest.first_attempts - floor.first_attempts))
         return latest.retries - floor.retries, max(budget.minimum, earned)
 
-    def frees_in_ms(self, connection: Connection, window: Window, now_ms: int) -> int | None:
+    def frees_in_ms(self, window: Window, now_ms: int) -> int | None:
         """When the oldest settled operation leaves the window, if it holds any."""
         rows = schema.usage.c
         start_ms = now_ms - window.per_ms
-        oldest_ms = connection.scalar(
+        oldest_ms = self._connection.scalar(
             select(rows.at_ms)
             .where(rows.service == self._service, rows.at_ms > start_ms)
-            .where(rows.settled > self._at(connection, start_ms).settled)
+            .where(rows.settled > self._at(start_ms).settled)
             .order_by(rows.at_ms)
             .limit(1)
         )
         return None if oldest_ms is None else int(oldest_ms) - start_ms
 
-    def _at(self, connection: Connection, at_ms: int) -> Totals:
+    def _at(self, at_ms: int) -> Totals:
         rows = schema.usage.c
-        row = connection.execute(
+        row = self._connection.execute(
             select(rows.at_ms, rows.settled, rows.cost_micros, rows.first_attempts, rows.retries)
             .where(rows.service == self._service, rows.at_ms <= at_ms)
             .order_by(rows.at_ms.desc())
