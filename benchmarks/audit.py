@@ -10,7 +10,6 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,7 +39,6 @@ def _fill(config_file: Path, event_count: int) -> None:
     config = load_for_journal(config_file)
     tool, agent = config.tools["refund"], Principal("agent", "acme", frozenset({"agent"}))
 
-    @dataclass
     class Refunds(Command[None]):
         numbers: range
         key: DataKey

@@ -8,17 +8,9 @@ from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+import sqlalchemy as sa
 from msgspec import DecodeError
-from sqlalchemy import (
-    URL,
-    Connection,
-    NullPool,
-    Table,
-    create_engine,
-    delete,
-    insert,
-    select,
-)
+from sqlalchemy import Connection
 
 from effectgate_journal import carry_over, migrations
 from effectgate_journal.commands import sessions
@@ -42,13 +34,15 @@ _UNREADABLE = (JournalError, DecodeError)
 def write(source: Connection, file: Path, advance: Callable[[int], None]) -> None:
     """The file appears whole or not at all, and replaces nothing. Raises `OSError`."""
     with NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.") as draft:
-        engine = create_engine(URL.create("sqlite", database=draft.name), poolclass=NullPool)
+        engine = sa.create_engine(
+            sa.URL.create("sqlite", database=draft.name), poolclass=sa.NullPool
+        )
         with unavailable_on_error(), engine.begin() as copy:
             migrations.upgrade(copy)
             for table, rows in _pages(source, advance):
                 names = table.columns.keys()
-                copy.execute(insert(table), [dict(zip(names, row, strict=True)) for row in rows])
-            copy.execute(insert(schema.settings).values(name=BACKUP_SETTING, value=""))
+                copy.execute(sa.insert(table), [dict(zip(names, row, strict=True)) for row in rows])
+            copy.execute(sa.insert(schema.settings).values(name=BACKUP_SETTING, value=""))
         os.link(draft.name, file)
     key_files.flush_folder(file.parent)
 
@@ -112,7 +106,7 @@ class Restore:
                     message = f"cannot keep the present journal as {self.aside}: {error.strerror}"
                     raise CannotOpen(f"{message}. Put the backup in a writable folder") from None
             for table in schema.metadata.sorted_tables:
-                journal.execute(delete(table))
+                journal.execute(sa.delete(table))
             for table, rows in _pages(source, self.advance):
                 database.put(journal, table, rows)
 
@@ -150,9 +144,11 @@ class Restore:
             tx.depend_on_key(self.data_key, in_digests=found.has_keyed_digests)
 
 
-def _pages(source: Connection, advance: Callable[[int], None]) -> Iterator[tuple[Table, list[Row]]]:
+def _pages(
+    source: Connection, advance: Callable[[int], None]
+) -> Iterator[tuple[sa.Table, list[Row]]]:
     for table in schema.metadata.sorted_tables:
-        query = select(table).execution_options(yield_per=PAGE)
+        query = sa.select(table).execution_options(yield_per=PAGE)
         if table is schema.settings:  # a session that has ended since must not come back
             is_session = table.c.name.startswith(sessions.PREFIX)
             query = query.where(table.c.name != BACKUP_SETTING, ~is_session)

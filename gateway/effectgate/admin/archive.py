@@ -92,15 +92,8 @@ async def _opened(
     config: Config,
     database: Database,
     work: Callable[[Journal], Awaitable[T]],
-    first: Callable[[], Awaitable[object]] | None = None,
     purpose: open_journal.Purpose = "upkeep",
 ) -> T:
-    try:
-        if first:
-            await first()
-    except BaseException:
-        await database.close()
-        raise
     journal = await open_journal.open_journal(config, database, purpose)
     try:
         await journal.submit(Ping())
@@ -111,15 +104,25 @@ async def _opened(
         await journal.close()
 
 
+async def _then_open(
+    first: Awaitable[T],
+    config: Config,
+    database: Database,
+    purpose: open_journal.Purpose = "upkeep",
+) -> tuple[T, wire.Journal]:
+    """Work on the bare database, and then open the journal and read its status."""
+    try:
+        result = await first
+    except BaseException:
+        await database.close()
+        raise
+    return result, await _opened(config, database, upkeep.status, purpose)
+
+
 def migrate(config: Config) -> tuple[str | None, str]:
-    """The format that it had, and the one it has."""
-    database, had = open_journal.database_of(config), None
-
-    async def look() -> None:
-        nonlocal had
-        had = await database.rewrite(migrations.upgrade)
-
-    asyncio.run(_opened(config, database, upkeep.status, look))
+    """Returns the format that the journal had, and the one that it has now."""
+    database = open_journal.database_of(config)
+    had, _ = asyncio.run(_then_open(database.rewrite(migrations.upgrade), config, database))
     return had, migrations.HEAD
 
 
@@ -127,30 +130,17 @@ def keys(config: Config, backup: Path | None = None) -> Keys:
     """The files outside the database that the journal, or a backup of it, is opened with."""
     found = _identity(config, backup)
     files = open_journal.files_of(config, found)
-    signing_key = found.signing_keys[-1] if found.signing_keys else None
-    return Keys(
-        files.witness,
-        Key(
-            files.signing_key,
-            signing_key,
-            _fault(open_journal.signing_key_fault, found, files.signing_key),
-        ),
-        signing.public_file(files.signing_key),
-        Key(
-            files.data_key,
-            found.data_key,
-            _fault(open_journal.data_key_fault, found, files.data_key),
-        ),
-    )
 
+    def key(file: Path, needed: str | None, check: Callable[[Identity, Path], str | None]) -> Key:
+        try:
+            return Key(file, needed, check(found, file))
+        except CannotOpen as error:
+            return Key(file, needed, str(error))
 
-def _fault(
-    check: Callable[[Identity, Path], str | None], found: Identity, file: Path
-) -> str | None:
-    try:
-        return check(found, file)
-    except CannotOpen as error:
-        return str(error)
+    latest = found.signing_keys[-1] if found.signing_keys else None
+    signing_key = key(files.signing_key, latest, open_journal.signing_key_fault)
+    data_key = key(files.data_key, found.data_key, open_journal.data_key_fault)
+    return Keys(files.witness, signing_key, signing.public_file(files.signing_key), data_key)
 
 
 def _identity(config: Config, backup: Path | None = None) -> Identity:
@@ -172,16 +162,15 @@ def replace_data_key(config: Config) -> wire.Journal:
         await keyless.open(config.deployment)
         await keyless.submit(forget)
 
-    return asyncio.run(_opened(config, database, upkeep.status, first))
+    return asyncio.run(_then_open(first(), config, database))[1]
 
 
 def replace_signing_key(config: Config) -> tuple[str, ...]:
     """Go on with another key. Returns the journal's former keys, which are now trusted."""
     found, state = _identity(config), StateFolder(config)
     journal_id = state.id_of(found)
-    if not journal_id or not open_journal.signing_key_fault(
-        found, state.files(journal_id).signing_key
-    ):
+    file = state.files(journal_id).signing_key
+    if not journal_id or not open_journal.signing_key_fault(found, file):
         raise CannotOpen("the journal lacks no signing key, so nothing was changed")
     # With these beside it, the next key is a successor like any other.
     signing.add_public_keys(state.prepare(journal_id).signing_key, found.signing_keys)
@@ -211,7 +200,7 @@ def _damage(backup: Path, progress: Progress) -> str | None:
 
 
 def restore(config: Config, file: Path, progress: Progress, *, lost_data_key: bool) -> Restored:
-    if _start_of(file) != _SQLITE:
+    if not _is_backup(file):
         raise CannotOpen(f"{file} is not a backup made by `effectgate journal backup`")
     own_file = sqlite_path(config.journal.url)
     if own_file and own_file.resolve() == file.resolve():
@@ -246,16 +235,12 @@ def restore(config: Config, file: Path, progress: Progress, *, lost_data_key: bo
         key_files.read_data_key(files.data_key).id if has_key else None,
         progress.advance,
     )
-    database, carried_over = open_journal.database_of(config, aside=aside), False
-
-    async def copy() -> None:
-        nonlocal carried_over
-        carried_over = await database.rewrite(partial(plan.run, database))
-
+    database = open_journal.database_of(config, aside=aside)
     with read_only(file) as source:
         progress.begin("Restoring", queries.event_count(source))
     purpose: open_journal.Purpose = "new signing key" if new_key else "upkeep"
-    status = asyncio.run(_opened(config, database, upkeep.status, copy, purpose))
+    copying = database.rewrite(partial(plan.run, database))
+    carried_over, status = asyncio.run(_then_open(copying, config, database, purpose))
     return Restored(status, aside if aside.exists() else None, carried_over, new_key, bool(fault))
 
 
@@ -292,9 +277,7 @@ def trusted_keys(config: Config, file: Path | None) -> frozenset[str]:
     journal_id = state.id_here()
     if journal_id is None and config.journal.signing_key_file is None:
         with suppress(JournalError):  # a file can be checked while the journal is away
-            journal_id = state.id_of(
-                _identity(config, file if _start_of(file) == _SQLITE else None)
-            )
+            journal_id = state.id_of(_identity(config, file if _is_backup(file) else None))
     key_file = state.files(journal_id).signing_key
     return _keys_in(key_file, needed=not open_journal.may_go_unsigned(config))
 
@@ -321,7 +304,7 @@ def verify_journal(config: Config, trusted: Set[str], progress: Progress) -> Fin
 
 def verify_file(file: Path, trusted: Set[str], progress: Progress) -> Findings:
     """A backup, an export or a receipt."""
-    if _start_of(file) == _SQLITE:
+    if _is_backup(file):
         return _verify_database(file, trusted, (), progress)
     with file.open("rb") as lines:
         if _RECEIPT.search(lines.read(1024).partition(b'"record"')[0]):
@@ -377,6 +360,6 @@ def _marks(config: Config, journal_id: str | None) -> list[Mark]:
     return read_marks(witnesses, config.deployment)
 
 
-def _start_of(file: Path) -> bytes:
+def _is_backup(file: Path) -> bool:
     with file.open("rb") as opened:
-        return opened.read(len(_SQLITE))
+        return opened.read(len(_SQLITE)) == _SQLITE

@@ -1,7 +1,9 @@
 """Rebuilding each operation, task and control from its events, to compare with what is stored."""
 
 from collections.abc import Callable, Iterable, Iterator
+from heapq import merge
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from msgspec import DecodeError
@@ -32,9 +34,9 @@ def check_operations(
     advance: Callable[[], None],
 ) -> None:
     keys: dict[str, str] = {}
-    for stored, story in _with_stories(connection):
-        where = f"operation {stored.id if stored else story[0].operation_id}"
-        operation = _rebuilt(story)
+    for stored, recorded in _with_events(connection):
+        where = f"operation {stored.id if stored else recorded[0].operation_id}"
+        operation = _rebuilt(recorded)
         if stored is None:
             found.add("state", where, "it has events, and is not stored")
         elif operation is None or not _is_row(stored, _row_of(operation), operation):
@@ -55,29 +57,21 @@ def _streamed(connection: Connection, query: Executable) -> Iterator[Row[Any]]:
     return iter(connection.execute(query.execution_options(yield_per=PAGE)))
 
 
-def _with_stories(connection: Connection) -> Iterator[tuple[Row[Any] | None, list[Row[Any]]]]:
+def _with_events(connection: Connection) -> Iterator[tuple[Row[Any] | None, list[Row[Any]]]]:
     """Each operation's row with its events. Either may be missing."""
     rows = _streamed(connection, select(schema.operations).order_by(schema.operations.c.number))
     query = select(schema.events).where(_events.operation_number.is_not(None))
     events = _streamed(connection, query.order_by(_events.operation_number, _events.seq))
-    row = next(rows, None)
-    for number, story in groupby(events, lambda event: event.operation_number):
-        while row and row.number < number:
-            yield row, []
-            row = next(rows, None)
-        if row and row.number == number:
-            yield row, list(story)
-            row = next(rows, None)
-        else:
-            yield None, list(story)
-    while row:
-        yield row, []
-        row = next(rows, None)
+    recorded = ((each.operation_number, None, each) for each in events)
+    merged = merge(((each.number, each, None) for each in rows), recorded, key=itemgetter(0))
+    for _, group in groupby(merged, itemgetter(0)):
+        found = list(group)
+        yield found[0][1], [event for *_, event in found if event]
 
 
-def _rebuilt(story: list[Row[Any]]) -> Operation | None:
+def _rebuilt(recorded: list[Row[Any]]) -> Operation | None:
     try:
-        events = [queries.event_of(each) for each in story]
+        events = [queries.event_of(each) for each in recorded]
         operation = reducer.rebuild(events)
     except _UNREADABLE:
         return None
@@ -130,23 +124,18 @@ def check_tasks(connection: Connection, found: Findings) -> None:
         elif task.key_digest and queries.key_holder(task.key_digest, connection) != task.id:
             found.add("state", f"task {task.id}", "its key is gone: it could be opened anew")
     known = select(schema.tasks.c.id).where(schema.tasks.c.id == _events.task_id).exists()
-    for row in _streamed(
-        connection, select(_events.seq).where(_events.type.in_(_OF_TASKS), ~known)
-    ):
+    orphans = select(_events.seq).where(_events.type.in_(_OF_TASKS), ~known)
+    for row in _streamed(connection, orphans):
         found.add("state", f"event {row.seq}", "it belongs to no task that is stored")
 
 
 def _rebuilt_task(recorded: Iterable[events.StoredEvent]) -> Task | None:
     task = None
     for stored in recorded:
-        if isinstance(stored.event, task_events.Opened):
-            task = stored.event.task
-        elif (
-            task
-            and isinstance(stored.event, task_events.Change)
-            and stored.event.task_id == task.id
-        ):
-            task = task_events.apply(task, stored.event, stored.at_ms)
+        if isinstance(event := stored.event, task_events.Opened):
+            task = event.task
+        elif task and isinstance(event, task_events.Change) and event.task_id == task.id:
+            task = task_events.apply(task, event, stored.at_ms)
         else:
             return None
     return task

@@ -14,12 +14,7 @@ from effectgate_journal.model import dedup_keys, events, task_events
 from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.operation import Ending, Operation, Reason
 from effectgate_journal.model.states import State
-from effectgate_journal.rules import (
-    admission,
-    duplicates,
-    post_restore,
-    resource_changes,
-)
+from effectgate_journal.rules import admission, duplicates, post_restore, resource_changes
 from effectgate_journal.rules.attempt import Intent
 from effectgate_journal.rules.resending import was_sent_after
 from effectgate_journal.storage.transaction import Transaction
@@ -34,7 +29,6 @@ class Admission:
     replayed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
 class Admit(Command[Admission]):
     """Enter an allowed proposal and, if nothing stands in its way, commit its first attempt."""
 
@@ -116,7 +110,6 @@ class Admit(Command[Admission]):
         return operation
 
 
-@dataclass(frozen=True, slots=True)
 class Deny(Command[Operation]):
     """Journal a denial under an id of its own. It uses up no key."""
 
@@ -166,7 +159,6 @@ class Deny(Command[Operation]):
         return found.operation if isinstance(found, duplicates.Same) else None
 
 
-@dataclass(frozen=True, slots=True)
 class Refuse(Command[None]):
     """Journal a request that was turned away before it reached the journal's own checks."""
 

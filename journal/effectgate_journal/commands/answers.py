@@ -4,8 +4,6 @@ Nothing is recorded for a caller that waits and gets its answer. The debt can be
 operation is unfinished, so that a late record cannot undo an answer that was given.
 """
 
-from dataclasses import dataclass
-
 from effectgate_journal.commands.command import Command
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation
@@ -28,7 +26,6 @@ def give_answer(tx: Transaction, operation: Operation) -> Operation:
     return tx.record(operation, events.AnswerGiven()) if is_due else operation
 
 
-@dataclass(frozen=True, slots=True)
 class OweAnswer(Command[Operation | None]):
     operation_id: str
 
@@ -37,7 +34,6 @@ class OweAnswer(Command[Operation | None]):
         return operation and owe_answer(tx, operation)
 
 
-@dataclass(frozen=True, slots=True)
 class GiveAnswer(Command[Operation]):
     operation_id: str
 

@@ -10,7 +10,6 @@ from effectgate_journal.storage.transaction import Transaction
 from effectgate_journal.storage.witness import Mark, Witness
 
 
-@dataclass(frozen=True, slots=True)
 class MakeCheckpoint(Command[None]):
     deployment: str
     signer: Signer

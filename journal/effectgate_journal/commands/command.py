@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import ClassVar, Generic, TypeVar
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar, dataclass_transform
 
 from effectgate_journal.errors import Fenced
 from effectgate_journal.model.numbers import ReplicaNumber
@@ -12,11 +13,18 @@ from effectgate_journal.storage.transaction import Transaction
 T_co = TypeVar("T_co", covariant=True)
 
 
+@dataclass_transform(frozen_default=True)
 class Command(ABC, Generic[T_co]):
+    """One request to the writer. Each subclass is a frozen dataclass of its arguments."""
+
     urgent: ClassVar[bool] = False
     """It goes ahead of any backlog."""
     alone: ClassVar[bool] = False
     """It goes first of all, and shares no transaction with work that could slow it or fail it."""
+
+    def __init_subclass__(cls, *, kw_only: bool = False) -> None:
+        super().__init_subclass__()
+        dataclass(cls, frozen=True, kw_only=kw_only)
 
     def dedup_keys(self) -> Iterable[str]:
         """The claims it will look up, to be read ahead."""

@@ -1,7 +1,6 @@
 """Halts, limits and tool revisions: what governs many operations at once."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -15,7 +14,6 @@ from effectgate_journal.model.states import State
 from effectgate_journal.storage.transaction import Transaction
 
 
-@dataclass(frozen=True, slots=True)
 class SetHalt(Command[tuple[Halt, list[Operation]]]):
     """Returns the halt, and what it came too late for: the attempts already committed."""
 
@@ -32,7 +30,6 @@ class SetHalt(Command[tuple[Halt, list[Operation]]]):
         return halt, [each for each in operations if halt.stops(each, tx.cache.renamed_tools)]
 
 
-@dataclass(frozen=True, slots=True)
 class LiftHalt(Command[Halt]):
     halt_id: str
     actor: Actor
@@ -58,7 +55,6 @@ def refuse_if_revoked(tx: Transaction, actor: Actor) -> None:
             raise Refused("halted", f"{halt.as_reason.message}. Another operator must lift it")
 
 
-@dataclass(frozen=True, slots=True)
 class ApplyLimits(Command[list[str]]):
     """An operator's word that these limits stand, even if looser. Returns the services changed."""
 
@@ -70,7 +66,6 @@ class ApplyLimits(Command[list[str]]):
         return tx.set_limits(self.limits, self.actor.subject)
 
 
-@dataclass(frozen=True, slots=True)
 class Register(Command[list[str]]):
     """Record a configuration's tools and limits, all or none.
 

@@ -1,7 +1,5 @@
 """Committing an attempt: run `rules.attempt.SEND_CHECKS`, and record what they decide."""
 
-from dataclasses import dataclass
-
 from effectgate_journal.commands.command import Command, unchanged
 from effectgate_journal.commands.tasks import exhaust
 from effectgate_journal.model import events
@@ -13,7 +11,6 @@ from effectgate_journal.storage.transaction import Transaction
 from effectgate_journal.storage.usage import Totals
 
 
-@dataclass(frozen=True, slots=True)
 class StartAttempt(Command[Operation | None]):
     """Commit an attempt, or record what stands in its way. The operation returned tells which.
 

@@ -30,7 +30,6 @@ class Beat:
     more_to_take: bool
 
 
-@dataclass(frozen=True, slots=True)
 class Heartbeat(Command[Beat]):
     """Join or renew, then take over from replicas that are gone."""
 
@@ -83,7 +82,6 @@ class Heartbeat(Command[Beat]):
         return active.owner is None and unclaimed_ms >= self.lease_ms // 2
 
 
-@dataclass(frozen=True, slots=True)
 class ListOwned(Command[list[str]]):
     """The ids of the unsettled operations that a replica is to drive."""
 
@@ -104,7 +102,6 @@ def take_over(tx: Transaction, operation: Operation, owner: ReplicaNumber | None
     return operation
 
 
-@dataclass(frozen=True, slots=True)
 class Leave(Command[None]):
     """Give up the lease, so that others take over without waiting for it to run out."""
 

@@ -1,7 +1,6 @@
 """What people do to an operation. Any replica may record these; the owner acts on them."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Literal
 
 from msgspec.structs import replace
@@ -10,24 +9,12 @@ from effectgate_journal.commands.command import Command
 from effectgate_journal.commands.handoffs import record_finding
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import events, task_events
+from effectgate_journal.model import operation as values
 from effectgate_journal.model.numbers import ReplicaNumber
-from effectgate_journal.model.operation import (
-    Actor,
-    Approval,
-    Finding,
-    Json,
-    Operation,
-    ProbeResult,
-    Reason,
-    Stop,
-)
+from effectgate_journal.model.operation import Actor, Json, Operation, Reason, Stop
 from effectgate_journal.model.states import State
 from effectgate_journal.model.tasks import Observation
-from effectgate_journal.rules.follow_ups import (
-    refuse_if_accepted,
-    refuse_if_it_may_land,
-    unsettled_follow_ups,
-)
+from effectgate_journal.rules import follow_ups
 from effectgate_journal.rules.objections import is_unreviewed
 from effectgate_journal.rules.resending import running_until_ms
 from effectgate_journal.storage.transaction import Transaction
@@ -35,8 +22,7 @@ from effectgate_journal.storage.transaction import Transaction
 LONGEST_APPROVAL_MS = 7 * 24 * 3_600_000
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Act(Command[Operation]):
+class Action(Command[Operation], kw_only=True):
     """Something that a subject under a halt may not do."""
 
     operation_id: str
@@ -48,10 +34,10 @@ class Act(Command[Operation]):
         if halt := tx.revocation(self.actor, operation):
             raise Refused("halted", halt.as_reason.message)
         tx.note(operation, self.notes)
-        return self.act(tx, operation)
+        return self.apply(tx, operation)
 
     @abstractmethod
-    def act(self, tx: Transaction, operation: Operation) -> Operation: ...
+    def apply(self, tx: Transaction, operation: Operation) -> Operation: ...
 
 
 def _wrong_state(operation: Operation, why: str, retry_after_ms: int | None = None) -> Refused:
@@ -78,14 +64,13 @@ def _said(what: str, comment: str | None) -> str:
     return f"{what}: {comment}" if comment else what
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Approve(Act):
+class Approve(Action, kw_only=True):
     manifest_digest: str
     decision: Literal["approve", "reject"]
     lifetime_ms: int
     comment: str | None = None
 
-    def act(self, tx: Transaction, operation: Operation) -> Operation:
+    def apply(self, tx: Transaction, operation: Operation) -> Operation:
         subject = self.actor.subject
         if operation.proposed_by(subject):
             raise Refused("forbidden", "whoever proposes an operation cannot approve it")
@@ -99,7 +84,7 @@ class Approve(Act):
             raise _wrong_state(operation, "it has nothing left to send")
         expires_ms = tx.now_ms + min(self.lifetime_ms, LONGEST_APPROVAL_MS)
         given = (self.actor, self.manifest_digest, self.decision, tx.now_ms, expires_ms)
-        approval = Approval(*given, self.comment, skew=tx.cache.skew)
+        approval = values.Approval(*given, self.comment, skew=tx.cache.skew)
         operation = tx.record(operation, events.ApprovalGiven(approval))
         if self.decision == "reject" or operation.objection or operation.rejected:
             tx.index_objections(operation)
@@ -110,7 +95,6 @@ class Approve(Act):
         return stop_by(tx, operation, self.actor, Stop(State.DENIED, (reason,)))
 
 
-@dataclass(frozen=True, slots=True)
 class Withdraw(Command[Operation]):
     urgent = True
     operation_id: str
@@ -132,14 +116,13 @@ class Withdraw(Command[Operation]):
         return tx.record(operation, events.ApprovalWithdrawn(self.subject))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Review(Act):
+class Review(Action, kw_only=True):
     """Someone has read what its task has learnt since the proposal, and lets it go on."""
 
     evidence_revision: int
     comment: str | None = None
 
-    def act(self, tx: Transaction, operation: Operation) -> Operation:
+    def apply(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.proposed_by(self.actor.subject):
             raise Refused("forbidden", "whoever proposes an operation cannot review it")
         if operation.ending or operation.task_id is None:
@@ -150,20 +133,19 @@ class Review(Act):
         return tx.record(operation, events.Reviewed(self.actor.subject, latest, self.comment))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Cancel(Act):
+class Cancel(Action, kw_only=True):
     urgent = True
     reason: str | None = None
 
     only_if_unsent: bool = False
     """Leave it alone if anything may have reached its target."""
 
-    def act(self, tx: Transaction, operation: Operation) -> Operation:
+    def apply(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.state is State.CANCELLED:
             return operation
         if self.only_if_unsent and (operation.ending or operation.may_have_effect):
             return operation
-        refuse_if_accepted(operation, self.actor)
+        follow_ups.refuse_if_accepted(operation, self.actor)
         if operation.ending:
             raise _wrong_state(operation, "it has already ended, and cancelling undoes nothing")
         subject = self.actor.subject
@@ -171,8 +153,7 @@ class Cancel(Act):
         return stop_by(tx, operation, self.actor, Stop(State.CANCELLED, (reason,)))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Resume(Act):
+class Resume(Action, kw_only=True):
     """Look again. Only an operator's resume lifts a stop or renews the attempts."""
 
     as_operator: bool
@@ -180,10 +161,10 @@ class Resume(Act):
     """The stop when the request arrived. A cancel or rejection that came later is not lifted."""
     reason: str | None = None
 
-    def act(self, tx: Transaction, operation: Operation) -> Operation:
+    def apply(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.ending:
             return operation
-        refuse_if_accepted(operation, self.actor)
+        follow_ups.refuse_if_accepted(operation, self.actor)
         step, stop = operation.open_step, operation.stop
         given_up = operation.handoff is not None or stop is not None
         renews = (
@@ -191,7 +172,7 @@ class Resume(Act):
             and given_up
             and step is not None
             and not step.in_flight
-            and not (operation.released or unsettled_follow_ups(tx, operation))
+            and not (operation.released or follow_ups.unsettled_follow_ups(tx, operation))
         )
         if renews and stop and stop != self.seen_stop and not stop.this_step_only:
             raise _wrong_state(operation, "it was stopped meanwhile; look again")
@@ -200,25 +181,23 @@ class Resume(Act):
         return tx.record(operation, events.Resumed(self.actor.subject, self.reason, renews))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Revalidate(Act):
+class Revalidate(Action, kw_only=True):
     reason: str | None = None
 
-    def act(self, tx: Transaction, operation: Operation) -> Operation:
+    def apply(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.ending or operation.open_step is not None:
             raise _wrong_state(operation, "only an applied, unverified operation is probed again")
-        refuse_if_accepted(operation, self.actor)
+        follow_ups.refuse_if_accepted(operation, self.actor)
         return tx.record(operation, events.Revalidating(self.actor.subject, self.reason))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Reverify(Act):
+class Reverify(Action, kw_only=True):
     """Record what the probes of a verified operation say now, and reopen it if one fails."""
 
-    results: tuple[ProbeResult, ...]
+    results: tuple[values.ProbeResult, ...]
     replica: ReplicaNumber
 
-    def act(self, tx: Transaction, operation: Operation) -> Operation:
+    def apply(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.state is not State.OUTCOME_VERIFIED or operation.undone:
             raise _wrong_state(operation, "it changed while its probes ran; look again")
         operation = tx.record(operation, events.Rechecked(self.actor.subject, self.results))
@@ -248,15 +227,14 @@ class Reverify(Act):
             tx.record_of_task(task_events.Observed(operation.task_id, seen))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class AcceptHandoff(Act):
+class AcceptHandoff(Action, kw_only=True):
     reason: str | None = None
 
-    def act(self, tx: Transaction, operation: Operation) -> Operation:
+    def apply(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.handoff is None:
             raise _wrong_state(operation, "it has not been handed off")
         for follow_up in [
-            tx.operation(active.id) for active in unsettled_follow_ups(tx, operation)
+            tx.operation(active.id) for active in follow_ups.unsettled_follow_ups(tx, operation)
         ]:
             if follow_up.state is State.IN_FLIGHT:
                 why = (
@@ -272,8 +250,7 @@ class AcceptHandoff(Act):
         return tx.record(operation, events.HandoffAccepted(self.actor.subject, self.reason))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Resolve(Act):
+class Resolve(Action, kw_only=True):
     finding: Literal["applied", "not_applied", "close"]
     evidence: str
     step_index: int
@@ -291,7 +268,7 @@ class Resolve(Act):
     has_lookup: bool = False
     """Then `not_applied` is only filed, and its owner concludes it after one more lookup."""
 
-    def act(self, tx: Transaction, operation: Operation) -> Operation:
+    def apply(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.ending:
             raise _wrong_state(operation, "it has already ended")
         step, by = operation.open_step, self.actor.subject
@@ -307,9 +284,9 @@ class Resolve(Act):
             raise _wrong_state(operation, why)
         if self.finding == "not_applied":
             if not self.force:
-                refuse_if_it_may_land(tx, operation)
+                follow_ups.refuse_if_it_may_land(tx, operation)
             if self.has_lookup and operation.owner is not None:
-                filed = events.FindingFiled(Finding(by, self.evidence, self.force))
+                filed = events.FindingFiled(values.Finding(by, self.evidence, self.force))
                 return tx.record(operation, filed)
         result = (self.result, self.force, self.encrypted_result, operation.accepted_by)
         resolved = events.Resolved(by, self.finding, self.evidence, *result)
@@ -369,7 +346,6 @@ def last_unknown_attempt(operation: Operation) -> str | None:
     return step.unknown_attempts[-1].id if step and step.unknown_attempts else None
 
 
-@dataclass(frozen=True, slots=True)
 class RenewProposer(Command[Operation]):
     """Replace the proposer's recorded claims with those of a token that lasts longer."""
 

@@ -5,8 +5,6 @@ lies past a receiver's cursor is still owed to it, whichever replica wrote it an
 since. One replica at a time holds a cursor, for the length of one delivery.
 """
 
-from dataclasses import dataclass
-
 from msgspec import field
 from msgspec.structs import replace
 
@@ -38,7 +36,6 @@ class Cursor(Value, frozen=True):
     held_until_ms: int = 0
 
 
-@dataclass(frozen=True, slots=True)
 class Subscribe(Command[None]):
     """A receiver that is new to the journal is owed what happens from now on.
 
@@ -54,7 +51,6 @@ class Subscribe(Command[None]):
             tx.set_setting(PREFIX + receiver, Cursor(tx.last_committed_seq(), pending))
 
 
-@dataclass(frozen=True, slots=True)
 class Claim(Command[Pending | None]):
     """Move the cursor over what was read, and take the longest due, unless another holds it."""
 
@@ -85,7 +81,6 @@ class Claim(Command[Pending | None]):
         return is_held and cursor.holder in tx.replicas()
 
 
-@dataclass(frozen=True, slots=True)
 class Settle(Command[None]):
     """End a delivery, and let go of the cursor."""
 

@@ -1,7 +1,5 @@
 """What the replica that drives an operation reports about it. Every one of these is fenced."""
 
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
 from effectgate_journal.commands.command import Command, owned, unchanged
@@ -12,7 +10,6 @@ from effectgate_journal.model.operation import Operation, Reason, Stop
 from effectgate_journal.storage.transaction import Transaction
 
 
-@dataclass(frozen=True, slots=True)
 class FinishAttempt(Command[Operation]):
     """Record an attempt's outcome. Submitting it twice records it once."""
 
@@ -32,7 +29,6 @@ class FinishAttempt(Command[Operation]):
         return operation
 
 
-@dataclass(frozen=True, slots=True)
 class RecordLookup(Command[Operation]):
     operation_id: str
     replica: ReplicaNumber
@@ -58,7 +54,6 @@ class RecordLookup(Command[Operation]):
         return tx.record(operation, self.looked_up)
 
 
-@dataclass(frozen=True, slots=True)
 class RecordProbes(Command[Operation]):
     """Record a round, with the verdict that it led to if it was the last."""
 
@@ -96,7 +91,6 @@ def _latest_result(operation: Operation) -> tuple[int, int]:
     return len(operation.probes), operation.probes[-1].at_ms if operation.probes else 0
 
 
-@dataclass(frozen=True, slots=True)
 class Conclude(Command[Operation | None]):
     """Record what the driver concluded from the operation as it saw it, if that is still so."""
 

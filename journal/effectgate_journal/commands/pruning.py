@@ -41,7 +41,6 @@ class Removal:
     tombstones: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
 class Prune(Command[Batch]):
     actor: Actor
     before_ms: int

@@ -5,7 +5,6 @@ it has forgotten altogether can only be recognised at the target, when it is ask
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -74,7 +73,6 @@ def forgotten_from_ms(tx: Transaction, marks: Sequence[Mark]) -> int:
     return max(last_ms - (latest_ms - tx.now_ms), 0)
 
 
-@dataclass(frozen=True, slots=True)
 class ForgetDataKey(Command[None]):
     """Go on without a data key that is lost. No digest made with it is recognised again."""
 
@@ -85,7 +83,6 @@ class ForgetDataKey(Command[None]):
         impose(tx, quarantine.lost_key_cause(self.key_id), from_ms=0)
 
 
-@dataclass(frozen=True, slots=True)
 class ReleaseQuarantine(Command[Quarantine]):
     """It resolves nothing: each doubt still takes a lookup, a resend contract or a finding."""
 

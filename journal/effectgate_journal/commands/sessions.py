@@ -3,8 +3,6 @@
 The journal holds only ciphertext. Its key is in the browser's cookie and nowhere else.
 """
 
-from dataclasses import dataclass
-
 from effectgate_journal.commands.command import Command
 from effectgate_journal.model.operation import Value
 from effectgate_journal.storage.transaction import Transaction
@@ -20,7 +18,6 @@ class Session(Value, frozen=True):
     expires_ms: int
 
 
-@dataclass(frozen=True, slots=True)
 class OpenSession(Command[None]):
     """Also forgets those that have expired, and this person's oldest if they have too many."""
 
@@ -38,7 +35,6 @@ class OpenSession(Command[None]):
         tx.set_setting(PREFIX + self.id, self.session)
 
 
-@dataclass(frozen=True, slots=True)
 class CloseSession(Command[None]):
     urgent = True
     id: str

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -25,7 +24,6 @@ MOST_OBSERVATIONS = 200
 """For each subject, so that nobody can use up the room that another's contradiction needs."""
 
 
-@dataclass(frozen=True, slots=True)
 class OpenTask(Command[tuple[Task, bool]]):
     """Returns the task, and whether its key had opened it already, with whatever input."""
 
@@ -60,8 +58,7 @@ def unless_pruned(earlier: Task | None, earlier_id: str) -> Task:
     return earlier
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TaskAct(Command[T_co]):
+class TaskAction(Command[T_co], kw_only=True):
     """Something that a subject under a halt may not do."""
 
     task_id: str
@@ -70,14 +67,13 @@ class TaskAct(Command[T_co]):
     def run(self, tx: Transaction) -> T_co:
         task = tx.task(self.task_id)
         _refuse_if_revoked(tx, self.actor.subject, task.tenant)
-        return self.act(tx, task)
+        return self.apply(tx, task)
 
     @abstractmethod
-    def act(self, tx: Transaction, task: Task) -> T_co: ...
+    def apply(self, tx: Transaction, task: Task) -> T_co: ...
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TextAct(TaskAct[T_co]):
+class TextAction(TaskAction[T_co], kw_only=True):
     """An act that adds text to a task."""
 
     key: DataKey
@@ -104,12 +100,11 @@ def _unsettled(tx: Transaction, task: Task) -> Iterator[Operation]:
             yield operation
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ReportUsage(TaskAct[Task]):
+class ReportUsage(TaskAction[Task], kw_only=True):
     report_id: str | None
     use: Use
 
-    def act(self, tx: Transaction, task: Task) -> Task:
+    def apply(self, tx: Transaction, task: Task) -> Task:
         if self.report_id is not None:
             digest = dedup_keys.digest("usage", task.id, self.actor.subject, self.report_id)
             if tx.key_holder(digest):
@@ -119,7 +114,6 @@ class ReportUsage(TaskAct[Task]):
         return _stop_if_spent(tx, tx.record_of_task(reported))
 
 
-@dataclass(frozen=True, slots=True)
 class ExpireTasks(Command[None]):
     task_ids: tuple[str, ...]
 
@@ -140,15 +134,14 @@ def _stop_if_spent(tx: Transaction, task: Task) -> Task:
     return tx.task(task.id)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Observe(TextAct[tuple[Task, Observation, bool]]):
+class Observe(TextAction[tuple[Task, Observation, bool]], kw_only=True):
     """Returns the task, the observation as it is kept, and whether it was known already."""
 
     urgent = True
     observation: Observation
     """With no id, it gets the default one."""
 
-    def act(self, tx: Transaction, task: Task) -> tuple[Task, Observation, bool]:
+    def apply(self, tx: Transaction, task: Task) -> tuple[Task, Observation, bool]:
         new = self.observation
         earlier = [task_text.readable(each, self.key) for each in task.observations]
         plain, keyed = evidence.plain_id(new), evidence.keyed_id(new, task.id, self.key)
@@ -180,29 +173,27 @@ def _hold_for_review(tx: Transaction, task: Task) -> None:
             tx.record(operation, events.Waiting(wait, operation.approvals_required))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class AnswerQuestion(TextAct[Task]):
+class AnswerQuestion(TextAction[Task], kw_only=True):
     question: str
     """As the task stores its name."""
 
     answer: str
 
-    def act(self, tx: Transaction, task: Task) -> Task:
+    def apply(self, tx: Transaction, task: Task) -> Task:
         if self.question not in task.questions:
             raise Refused("not_found", f"task {task.id} has no such question")
         answer = self.stored(tx, Answer(self.answer, self.actor.subject))
         return tx.record_of_task(task_events.Answered(task.id, self.question, answer))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RecordClaim(TextAct[tuple[Task, Claim]]):
+class RecordClaim(TextAction[tuple[Task, Claim]], kw_only=True):
     """Record what was found, and whatever has happened meanwhile that stands against it."""
 
     claim: Claim
     seen: Use
     """What the task had used when its operations were looked at."""
 
-    def act(self, tx: Transaction, task: Task) -> tuple[Task, Claim]:
+    def apply(self, tx: Transaction, task: Task) -> tuple[Task, Claim]:
         task, against = _stop_if_spent(tx, task), []
         if ending := task.cancelled or (task.handoff and task.handoff.reason):
             against.append(ending.message)
@@ -220,12 +211,11 @@ class RecordClaim(TextAct[tuple[Task, Claim]]):
         return tx.record_of_task(task_events.Claimed(task.id, self.stored(tx, claim))), claim
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CancelTask(TextAct[Task]):
+class CancelTask(TextAction[Task], kw_only=True):
     urgent = True
     reason: str | None = None
 
-    def act(self, tx: Transaction, task: Task) -> Task:
+    def apply(self, tx: Transaction, task: Task) -> Task:
         if task.cancelled:
             return task
         by = self.actor.subject

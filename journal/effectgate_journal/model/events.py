@@ -8,28 +8,12 @@ from typing import Literal, TypeAlias
 
 from msgspec import field
 
+from effectgate_journal.model import operation as values
 from effectgate_journal.model import task_events
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.numbers import ReplicaNumber
-from effectgate_journal.model.operation import (
-    NO_SKEW,
-    Actor,
-    Approval,
-    Attempt,
-    Finding,
-    Json,
-    Lookup,
-    Omitted,
-    Operation,
-    Outcome,
-    ProbeResult,
-    Reason,
-    Skew,
-    Stop,
-    Value,
-    Wait,
-)
+from effectgate_journal.model.operation import NO_SKEW, Json, Operation, Reason, Skew, Value
 from effectgate_journal.model.quarantine import Quarantine
 from effectgate_journal.model.signature import Signature
 
@@ -47,11 +31,11 @@ class Joined(Value, frozen=True, tag="joined"):
 
 
 class ProposerRenewed(Value, frozen=True, tag="proposer_renewed"):
-    proposer: Actor
+    proposer: values.Actor
 
 
 class Waiting(Value, frozen=True, tag="waiting"):
-    wait: Wait
+    wait: values.Wait
     approvals_required: int = 0
 
 
@@ -66,7 +50,7 @@ class PreRead(Value, frozen=True, tag="pre_read"):
 
 class AttemptStarted(Value, frozen=True, tag="attempt_started"):
     step: str
-    attempt: Attempt
+    attempt: values.Attempt
     approvals_required: int = 0
     approvers: tuple[str, ...] = ()
     follows: tuple[str, ...] = ()
@@ -75,7 +59,7 @@ class AttemptStarted(Value, frozen=True, tag="attempt_started"):
 class AttemptFinished(Value, frozen=True, tag="attempt_finished"):
     step: str
     attempt_id: str
-    outcome: Outcome
+    outcome: values.Outcome
     detail: str
     record: Json = None
     result: Json = None
@@ -87,12 +71,12 @@ class AttemptFinished(Value, frozen=True, tag="attempt_finished"):
     errored: bool = False
     masked: bool = False
     encrypted: str | None = None
-    omitted: Omitted | None = None
+    omitted: values.Omitted | None = None
 
 
 class LookedUp(Value, frozen=True, tag="looked_up"):
     step: str
-    lookup: Lookup
+    lookup: values.Lookup
     result: Json = None
     masked: bool = False
     encrypted: str | None = None
@@ -103,7 +87,7 @@ class LookedUp(Value, frozen=True, tag="looked_up"):
 class RuledOut(Value, frozen=True, tag="ruled_out"):
     """A lookup has proved that the open step's attempts had no effect."""
 
-    stop: Stop | None = None
+    stop: values.Stop | None = None
 
 
 class Closed(Value, frozen=True, tag="closed"):
@@ -115,7 +99,7 @@ class Closed(Value, frozen=True, tag="closed"):
 class Probed(Value, frozen=True, tag="probed"):
     """One round: a result for each probe."""
 
-    results: tuple[ProbeResult, ...]
+    results: tuple[values.ProbeResult, ...]
     after_gap: bool = False
     """Nobody was looking for a while, so earlier passes do not count towards `hold_for`."""
 
@@ -134,7 +118,7 @@ class Rechecked(Value, frozen=True, tag="rechecked"):
     """One more round of probes, after it had ended."""
 
     by: str
-    results: tuple[ProbeResult, ...]
+    results: tuple[values.ProbeResult, ...]
 
 
 class Reopened(Value, frozen=True, tag="reopened"):
@@ -145,7 +129,7 @@ class Reopened(Value, frozen=True, tag="reopened"):
 
 
 class Stopped(Value, frozen=True, tag="stopped"):
-    stop: Stop
+    stop: values.Stop
     by: str | None = None
 
 
@@ -159,7 +143,7 @@ class HandoffAccepted(Value, frozen=True, tag="handoff_accepted"):
 
 
 class ApprovalGiven(Value, frozen=True, tag="approval_given"):
-    approval: Approval
+    approval: values.Approval
 
 
 class ApprovalWithdrawn(Value, frozen=True, tag="approval_withdrawn"):
@@ -201,7 +185,7 @@ class Resolved(Value, frozen=True, tag="resolved"):
 
 
 class FindingFiled(Value, frozen=True, tag="finding_filed"):
-    finding: Finding
+    finding: values.Finding
 
 
 class Succeeded(Value, frozen=True, tag="successor_admitted"):

@@ -11,19 +11,9 @@ from msgspec.structs import replace
 
 from effectgate_journal.errors import IllegalTransition
 from effectgate_journal.model import events
+from effectgate_journal.model import operation as values
 from effectgate_journal.model.numbers import ReplicaNumber
-from effectgate_journal.model.operation import (
-    Attempt,
-    Ending,
-    Handoff,
-    Moment,
-    Operation,
-    ProbeResult,
-    Reason,
-    Step,
-    Stop,
-    Validation,
-)
+from effectgate_journal.model.operation import Ending, Handoff, Operation, Reason, Step, Stop
 from effectgate_journal.model.states import State
 from effectgate_journal.model.transitions import TRANSITIONS
 
@@ -77,7 +67,9 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
         case events.Reopened():
             op = replace(op, ending=None, settled_ms=None, refuted=True, reopened=True)
             handoff = Handoff(event.reason, at_ms)
-            return replace(op, owner=event.owner, validation=Validation(at_ms), handoff=handoff)
+            return replace(
+                op, owner=event.owner, validation=values.Validation(at_ms), handoff=handoff
+            )
         case events.Waiting() if event.wait.on == "lookup":
             return replace(op, wait=event.wait, turn=True)
         case events.Waiting():
@@ -122,7 +114,7 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
         case events.Resumed():
             return _resumed(op, event, at_ms)
         case events.Revalidating():
-            return replace(op, handoff=None, validation=Validation(at_ms))
+            return replace(op, handoff=None, validation=values.Validation(at_ms))
         case events.Resolved():
             return _resolved(replace(op, finding=None), event)
         case events.FindingFiled():
@@ -169,7 +161,7 @@ def _concluded(op: Operation, at_ms: int) -> Operation:
             reason = Reason("validation_none", "the tool declares no probes")
             ending = Ending(State.CLOSED_UNVERIFIED, (reason,))
         elif op.validation is None:
-            return replace(op, validation=Validation(at_ms))
+            return replace(op, validation=values.Validation(at_ms))
     elif ending is None and op.stop and step and not step.in_flight and not op.may_have_effect:
         ending = Ending(op.stop.ends_as, op.stop.reasons)
     if ending is None:
@@ -258,7 +250,7 @@ def _restored(op: Operation, event: events.JournalRestored, at_ms: int) -> Opera
     )
 
     def in_doubt(step: Step) -> Step:
-        forgotten = Attempt(
+        forgotten = values.Attempt(
             id=f"forgotten_{step.name}_{at_ms}",
             target="(forgotten)",
             replica=ReplicaNumber(0),
@@ -290,13 +282,13 @@ def _probed(op: Operation, event: events.Probed, at_ms: int) -> Operation:
         raise IllegalTransition(f"these are not the probes pinned for {op.id}")
     passed = all(each.verdict == "pass" for each in event.results)
     since_ms = at_ms if run.passing_since_ms is None or event.after_gap else run.passing_since_ms
-    run = Validation(
+    run = values.Validation(
         run.started_ms, run.rounds + 1, at_ms, since_ms if passed else None, event.skew
     )
     return replace(_with_results(op, event.results), validation=run)
 
 
-def _with_results(op: Operation, results: tuple[ProbeResult, ...]) -> Operation:
+def _with_results(op: Operation, results: tuple[values.ProbeResult, ...]) -> Operation:
     return replace(op, probes=(*op.probes, *results)[-max(_PROBE_RESULTS_SHOWN, len(results)) :])
 
 
@@ -310,7 +302,7 @@ def _approved(op: Operation, event: events.ApprovalGiven) -> Operation:
     subject = event.approval.approver.subject
     others = (each for each in op.approvals if each.approver.subject != subject)
     op = replace(op, approvals=(*others, event.approval))
-    now = Moment(event.approval.given_ms, event.approval.skew)
+    now = values.Moment(event.approval.given_ms, event.approval.skew)
     enough = len(op.valid_approvals(now)) >= op.approvals_required
     # It is no longer waiting on a person. The next dispatch decides whether that is so.
     return replace(op, wait=None) if enough and op.wait and op.wait.on == "approval" else op
@@ -319,7 +311,7 @@ def _approved(op: Operation, event: events.ApprovalGiven) -> Operation:
 def _resumed(op: Operation, event: events.Resumed, at_ms: int) -> Operation:
     step = op.open_step
     if step is None:
-        return replace(op, handoff=None, validation=Validation(at_ms)) if op.handoff else op
+        return replace(op, handoff=None, validation=values.Validation(at_ms)) if op.handoff else op
     if op.handoff:
         op = replace(_with_step(op, lookups=0), handoff=None)
     if event.renews_sends:

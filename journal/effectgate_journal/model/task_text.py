@@ -80,10 +80,9 @@ def decrypted(value: _Part, key: DataKey) -> _Part:
 
 def readable(value: _Part, key: DataKey) -> _Part:
     """As `decrypted`, but it keeps its placeholders if the key is not the one that it needs."""
-    try:
+    with suppress(Undecryptable):
         return decrypted(value, key)
-    except Undecryptable:
-        return value
+    return value
 
 
 def readable_reason(reason: Reason, whole: str | None, key: DataKey) -> Reason:

@@ -5,18 +5,9 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, TypeVar
 
+import sqlalchemy as sa
 from msgspec.json import Decoder, decode
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Row,
-    bindparam,
-    desc,
-    func,
-    intersect,
-    select,
-    true,
-)
+from sqlalchemy import Connection, select
 
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import chain, events
@@ -37,8 +28,8 @@ _TASK = Decoder(Task)
 _EVENT: Decoder[events.Event] = Decoder(events.Event)
 _operations, _events = schema.operations.c, schema.events.c
 _tasks = schema.tasks.c
-_TASK_BY_ID = select(_tasks.document).where(_tasks.id == bindparam("id"))
-_BY_ID = select(_operations.document).where(_operations.id == bindparam("id"))
+_TASK_BY_ID = select(_tasks.document).where(_tasks.id == sa.bindparam("id"))
+_BY_ID = select(_operations.document).where(_operations.id == sa.bindparam("id"))
 
 SKEW_SETTING, RENAMES_SETTING = "clock_skew", "renamed_tools"
 
@@ -84,14 +75,14 @@ def operations(
         matches = (_operations[name].concat("") == value for name, value in given.items())
         query = query.where(~is_settled, *matches)
     else:
-        indexed: list[ColumnElement[bool]] = [
-            (_operations[name] == value) & (is_settled if name == "state" else true())
+        indexed: list[sa.ColumnElement[bool]] = [
+            (_operations[name] == value) & (is_settled if name == "state" else sa.true())
             for name, value in given.items()
         ]
         if len(indexed) > 1 and connection.dialect.name == "sqlite" and wanted.unresolved is None:
             # It would follow one index and read every row. This merges the indexes alone.
-            common = intersect(*(select(_operations.number).where(at, *older) for at in indexed))
-            indexed = [_operations.number.in_(common.order_by(desc("number")).limit(limit + 1))]
+            common = sa.intersect(*(select(_operations.number).where(at, *older) for at in indexed))
+            indexed = [_operations.number.in_(common.order_by(sa.desc("number")).limit(limit + 1))]
         query = query.where(*indexed)
     return newest_first(query, _OPERATION, limit, connection)
 
@@ -135,9 +126,9 @@ def linked_events(
 ) -> list[events.StoredEvent]:
     """An operation's events, for a receipt. Raises `Refused` if one does not match its hash."""
     earlier, gaps = schema.events.alias(), schema.gaps.c
-    previous = func.coalesce(
+    previous = sa.func.coalesce(
         select(earlier.c.hash).where(earlier.c.seq == _events.seq - 1).scalar_subquery(),
-        select(func.max(gaps.hash)).where(gaps.last_seq == _events.seq - 1).scalar_subquery(),
+        select(sa.func.max(gaps.hash)).where(gaps.last_seq == _events.seq - 1).scalar_subquery(),
         "",
     )
     query = select(schema.events, previous.label("previous")).order_by(_events.seq).limit(limit)
@@ -160,7 +151,7 @@ def feed(
     if tenant is not None:
         heads = heads.where(_events.tenant == tenant, _events.seq <= after + TENANT_STRIDE)
     seqs, _ = first_rows(heads.order_by(_events.seq), limit, connection)
-    about = func.coalesce(_events.operation_id, _events.task_id)
+    about = sa.func.coalesce(_events.operation_id, _events.task_id)
     heads_that_fit = heads.add_columns(about).where(_events.seq.in_(seqs))
     found = connection.execute(heads_that_fit.order_by(_events.seq)).all()
     # An event is shown with the help of its operation or task, which a page reads once. The first
@@ -245,11 +236,11 @@ def limits(connection: Connection) -> dict[str, tuple[int, Limits]]:
 
 
 def last_seq(connection: Connection) -> int:
-    return connection.scalar(select(func.max(_events.seq))) or 0
+    return connection.scalar(select(sa.func.max(_events.seq))) or 0
 
 
 def event_count(connection: Connection) -> int:
-    return connection.scalar(select(func.count()).select_from(schema.events)) or 0
+    return connection.scalar(select(sa.func.count()).select_from(schema.events)) or 0
 
 
 def replica_name(number: ReplicaNumber, connection: Connection) -> str | None:
@@ -285,7 +276,7 @@ def revision(name: str, connection: Connection) -> str | None:
     return document
 
 
-def event_of(row: Row[Any]) -> events.StoredEvent:
+def event_of(row: sa.Row[Any]) -> events.StoredEvent:
     event = _EVENT.decode(row.data)
     return events.StoredEvent(
         row.seq, row.at_ms, row.tenant, row.operation_id, row.state, event, row.hash

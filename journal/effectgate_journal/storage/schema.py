@@ -3,176 +3,140 @@
 Documents are JSON in text columns: PostgreSQL's own JSON types refuse NUL and reorder keys.
 """
 
+from functools import partial
+from typing import Any
+
 from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text, text
 
 metadata = MetaData()
 
+_text = partial(Column, type_=Text, nullable=False)
+_integer = partial(Column, type_=BigInteger, nullable=False)
 # SQLite only treats a primary key as the row's own id if it is spelled INTEGER.
-_Serial = BigInteger().with_variant(Integer, "sqlite")
-_UNSETTLED = text("seat IS NOT NULL")
-_SETTLED = text("seat IS NULL")
-_OF_TASK = text("task_id IS NOT NULL")
+_ROW_ID = BigInteger().with_variant(Integer, "sqlite")
+_serial = partial(Column, type_=_ROW_ID, primary_key=True, autoincrement=False)
+
+# The column `seat` holds an `ActiveOperation` for as long as the operation is unsettled.
+_UNSETTLED, _SETTLED, _OF_TASK = (
+    dict[str, Any](sqlite_where=text(condition), postgresql_where=text(condition))
+    for condition in ("seat IS NOT NULL", "seat IS NULL", "task_id IS NOT NULL")
+)
 
 events = Table(
     "events",
     metadata,
-    Column("seq", _Serial, primary_key=True, autoincrement=False),
-    Column("at_ms", BigInteger, nullable=False),
-    Column("type", Text, nullable=False),
+    _serial("seq"),
+    _integer("at_ms"),
+    _text("type"),
     Column("tenant", Text),
     Column("operation_number", BigInteger),
     Column("operation_id", Text),
     Column("task_id", Text),
     Column("state", Text),
-    Column("data", Text, nullable=False),
-    Column("hash", Text, nullable=False),
+    _text("data"),
+    _text("hash"),
     Index("events_of_operation", "operation_number", "seq"),
-    Index("events_of_task", "task_id", "seq", sqlite_where=_OF_TASK, postgresql_where=_OF_TASK),
+    Index("events_of_task", "task_id", "seq", **_OF_TASK),
 )
 
 operations = Table(
     "operations",
     metadata,
-    Column("number", _Serial, primary_key=True, autoincrement=False),
-    Column("id", Text, nullable=False),
-    Column("tenant", Text, nullable=False),
-    Column("subject", Text, nullable=False),
-    Column("tool", Text, nullable=False),
-    Column("service", Text, nullable=False),
+    _serial("number"),
+    _text("id"),
+    _text("tenant"),
+    _text("subject"),
+    _text("tool"),
+    _text("service"),
     Column("task_id", Text),
-    Column("state", Text, nullable=False),
-    Column("created_ms", BigInteger, nullable=False),
+    _text("state"),
+    _integer("created_ms"),
     Column("settled_ms", BigInteger),
     Column("seat", Text),
-    Column("document", Text, nullable=False),
+    _text("document"),
     Index("operations_by_id", "id", unique=True),
     *(
         Index(f"operations_by_{name}", name, "number")
         for name in ("tenant", "subject", "tool", "service")
     ),
-    Index(
-        "operations_settled", "state", "number", sqlite_where=_SETTLED, postgresql_where=_SETTLED
-    ),
-    Index("operations_unsettled", "number", sqlite_where=_UNSETTLED, postgresql_where=_UNSETTLED),
-    Index(
-        "operations_of_task", "task_id", "number", sqlite_where=_OF_TASK, postgresql_where=_OF_TASK
-    ),
+    Index("operations_settled", "state", "number", **_SETTLED),
+    Index("operations_unsettled", "number", **_UNSETTLED),
+    Index("operations_of_task", "task_id", "number", **_OF_TASK),
 )
 
 tasks = Table(
     "tasks",
     metadata,
-    Column("number", _Serial, primary_key=True, autoincrement=False),
-    Column("id", Text, nullable=False),
-    Column("tenant", Text, nullable=False),
-    Column("kind", Text, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("updated_ms", BigInteger, nullable=False),
+    _serial("number"),
+    _text("id"),
+    _text("tenant"),
+    _text("kind"),
+    _text("state"),
+    _integer("updated_ms"),
     Column("due_ms", BigInteger),
-    Column("document", Text, nullable=False),
+    _text("document"),
     Index("tasks_by_id", "id", unique=True),
     Index("tasks_by_state", "state", "number"),
     Index("tasks_by_deadline", "due_ms"),
 )
 
-checkpoints = Table(
-    "checkpoints",
-    metadata,
-    Column("seq", _Serial, primary_key=True, autoincrement=False),
-    Column("document", Text, nullable=False),
-)
+checkpoints = Table("checkpoints", metadata, _serial("seq"), _text("document"))
 
 # Each run of events that has been pruned, with the hashes that the chain had at its two ends.
 gaps = Table(
     "gaps",
     metadata,
-    Column("first_seq", _Serial, primary_key=True, autoincrement=False),
-    Column("last_seq", BigInteger, nullable=False),
-    Column("hash_before", Text, nullable=False),
-    Column("hash", Text, nullable=False),
+    _serial("first_seq"),
+    _integer("last_seq"),
+    _text("hash_before"),
+    _text("hash"),
 )
 
 # Who holds each idempotency key, effect key and the like: an operation, or a task.
 dedup_keys = Table(
     "claims",
     metadata,
-    Column("digest", Text, primary_key=True),
-    Column("holder_id", Text, nullable=False),
+    _text("digest", primary_key=True),
+    _text("holder_id"),
     sqlite_with_rowid=False,
 )
 
 # The claims that must outlast their pruned holders, listed so that the loss of one can be seen.
-tombstones = Table(
-    "tombstones",
-    metadata,
-    Column("number", _Serial, primary_key=True, autoincrement=False),
-    Column("digest", Text, nullable=False),
-    Column("holder_id", Text, nullable=False),
-)
+tombstones = Table("tombstones", metadata, _serial("number"), _text("digest"), _text("holder_id"))
 
 # Running totals since the journal began. What a window holds is the difference of two rows.
 usage = Table(
     "usage",
     metadata,
-    Column("service", Text, primary_key=True),
+    _text("service", primary_key=True),
     Column("at_ms", BigInteger, primary_key=True),
-    Column("settled", BigInteger, nullable=False),
-    Column("cost_micros", Text, nullable=False),  # a running total outgrows 64 bits
-    Column("first_attempts", BigInteger, nullable=False),
-    Column("retries", BigInteger, nullable=False),
+    _integer("settled"),
+    _text("cost_micros"),  # a running total outgrows 64 bits
+    _integer("first_attempts"),
+    _integer("retries"),
     sqlite_with_rowid=False,
 )
 
 touches = Table(
     "touches",
     metadata,
-    Column("service", Text, primary_key=True),
-    Column("resource", Text, primary_key=True),
-    Column("at_ms", BigInteger, nullable=False),
+    _text("service", primary_key=True),
+    _text("resource", primary_key=True),
+    _integer("at_ms"),
     Index("touches_by_time", "service", "at_ms"),
     sqlite_with_rowid=False,
 )
 
 services = Table(
-    "services",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("version", BigInteger, nullable=False),
-    Column("limits", Text, nullable=False),
+    "services", metadata, _text("name", primary_key=True), _integer("version"), _text("limits")
 )
 
-tools = Table(
-    "tools",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("effect_key", Text),
-)
+tools = Table("tools", metadata, _text("name", primary_key=True), Column("effect_key", Text))
 
-revisions = Table(
-    "revisions",
-    metadata,
-    Column("revision", Text, primary_key=True),
-    Column("document", Text, nullable=False),
-)
+revisions = Table("revisions", metadata, _text("revision", primary_key=True), _text("document"))
 
-halts = Table(
-    "halts",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("document", Text, nullable=False),
-)
+halts = Table("halts", metadata, _text("id", primary_key=True), _text("document"))
 
-replicas = Table(
-    "replicas",
-    metadata,
-    Column("number", _Serial, primary_key=True, autoincrement=False),
-    Column("name", Text, nullable=False),
-    Column("expires_ms", BigInteger, nullable=False),
-)
+replicas = Table("replicas", metadata, _serial("number"), _text("name"), _integer("expires_ms"))
 
-settings = Table(
-    "settings",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("value", Text, nullable=False),
-)
+settings = Table("settings", metadata, _text("name", primary_key=True), _text("value"))
