@@ -4,9 +4,10 @@ A command imports what it needs when it runs, so that --help and its neighbours 
 """
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from effectgate.cli import (
     actions,
@@ -22,7 +23,24 @@ from effectgate.cli import (
     tokens,
 )
 
+
+class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _hide_types_of_flags(self, ctx)
+        return super().parse_args(ctx, args)
+
+
+def _hide_types_of_flags(command: Any, context: Any) -> None:
+    """Typer's help prints `<bool>` beside a flag, as if the flag took a value."""
+    for parameter in command.get_params(context):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for each in getattr(command, "commands", {}).values():
+        _hide_types_of_flags(each, context)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="A gateway that performs an AI agent's tool calls: authorised now, sent once, verified.",
     no_args_is_help=True,
     add_completion=False,

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import pytest
 from typer.testing import CliRunner
 
 from effectgate.cli import app
@@ -23,6 +24,13 @@ def test_help_loads_nothing_heavy():
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "effectgate.cli" in loaded
     assert not loaded & {"aiohttp", "fastapi", "httpx2", "mcp", "pydantic", "sqlalchemy"}
+
+
+@pytest.mark.parametrize("command", ["", "resolve", "check", "journal", "journal prune"])
+def test_help_shows_no_value_beside_a_flag(command):
+    shown = CliRunner().invoke(app, [*command.split(), "--help"]).stdout
+    assert "--help" in shown
+    assert "bool" not in shown
 
 
 def test_the_version_is_the_installed_one():
