@@ -28,6 +28,31 @@ def test_values_are_typed_by_the_schema_and_a_second_run_says_how_to_repeat(worl
     assert len(world.effects(change)) == 2
 
 
+@pytest.mark.parametrize("piped", [False, True])
+def test_a_long_value_is_read_from_a_file_or_standard_input(world, cli, tmp_path, piped):
+    change, file = world.change("é=1\r\n" * 30_000), tmp_path / "a=b.txt"
+    file.write_bytes(change["value"].encode("utf-8-sig"))
+    source, stdin = ("-", file.read_bytes()) if piped else (file, None)
+    given = f"name={change['name']}", "--from-file", f"value={source}"
+    made = json.loads(cli("agent", "call", "set", *given, "--json", stdin=stdin).stdout)
+    assert made["manifest"]["arguments"] == change
+    assert [each["value"] for each in world.effects(change)] == [{"value": change["value"]}]
+
+
+@pytest.mark.parametrize(
+    ("given", "stdin", "said"),
+    [
+        ("--from-file value=no-such-file", b"", "cannot read value from no-such-file"),
+        ("--from-file value=-", "text".encode("utf-16"), "not UTF-8"),
+        ("--from-file value", b"", "NAME=FILE"),
+        ("--from-file value=- --from-file name=-", b"x", "only one value"),
+        ("--from-file value=- value=x", b"x", "each value once"),
+    ],
+)
+def test_a_value_that_cannot_be_read_is_a_usage_error(cli, given, stdin, said):
+    assert said in cli("agent", "call", "set", *given.split(), stdin=stdin, status=2).stderr
+
+
 def test_only_a_200_exits_0(world, cli):
     def call(tool, arguments, status):
         return cli("agent", "call", tool, *words(arguments), status=status).stdout
