@@ -13,13 +13,17 @@ from effectgate.wire import Event, Handoff, Observation, Operation, Page, Task
 _COLOURS = {"outcome_verified": "green", "answered": "green"} | dict.fromkeys(
     ("validation_failed", "failed", "denied", "cancelled"), "red"
 )
+_STILL_LOOKING = "The gateway is still looking for evidence of whether the request took effect."
+_NOTHING_TO_DO = (
+    "Nothing is needed from you yet. If it gives up, it hands off to an operator."
+)
 
 
 def outcome(operation: Operation) -> Iterator[Line]:
     yield _heading(operation)
     yield operation["summary"]
     yield from _result(operation)
-    yield from _next(operation)
+    yield from _next(next_commands(operation))
 
 
 def explanation(operation: Operation, events: Iterable[Event]) -> Iterator[Line]:
@@ -33,9 +37,16 @@ def explanation(operation: Operation, events: Iterable[Event]) -> Iterator[Line]
     if operation["handoff"]:
         yield from ("", Styled("Handed off"))
         yield from indented(columns(_handoff(operation["handoff"])))
-    yield from _next(operation)
+    itself = f"effectgate explain {operation['id']}"
+    others = [each for each in next_commands(operation) if each != itself]
     if operation["terminal"]:
-        yield from ("", "It has ended, and needs nothing more.")
+        yield from (*_next(others), "", "It has ended, and needs nothing more.")
+    elif others:
+        yield from _next(others)
+    elif operation["state"] == "outcome_unknown":
+        yield from _next([_STILL_LOOKING, _NOTHING_TO_DO])
+    else:
+        yield from _next(["The gateway is still working on it.", _NOTHING_TO_DO])
 
 
 def timeline(events: Iterable[Event]) -> Iterator[str]:
@@ -114,10 +125,10 @@ def _result(operation: Operation) -> Iterator[Line]:
         yield from json_lines(reply)
 
 
-def _next(operation: Operation) -> Iterator[Line]:
-    if commands := next_commands(operation):
+def _next(steps: list[str]) -> Iterator[Line]:
+    if steps:
         yield from ("", Styled("Next"))
-        yield from indented(commands)
+        yield from indented(steps)
 
 
 def _particulars(operation: Operation) -> Iterator[tuple[str, str]]:

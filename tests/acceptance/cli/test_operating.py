@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from effectgate.cli import app
-from tests.support.configs import FREE_LIMIT, base_config, refund, token_of
+from tests.support.configs import FREE_LIMIT, base_config, refund, resource_tool, token_of
 from tests.support.gateway import EFFECTGATE
 from tests.support.waiting import PATIENCE_S, eventually
 
@@ -206,3 +206,14 @@ def test_status_shows_a_quarantine_and_a_failed_reload(gateways, cli):
     gateway.config_file.write_text("tools: [")
     eventually(lambda: "The last reload failed" in status(), "the failed reload")
     assert "quarantine is released" in status() and "refused" not in status()
+
+
+def test_explain_says_that_the_gateway_is_still_looking(gateways, target):
+    patient = {"attempts": 1000, "backoff": "10s", "deadline": "1h"}
+    gateway = gateways(base_config(tools={"set": resource_tool(retry=patient)}))
+    target.answer(500)
+    made = gateway.agent.propose("set", {"name": "n", "value": "v"}, wait=0).json()
+    gateway.agent.wait_for_state(made, "outcome_unknown")
+    _, _, advice = gateway.run("explain", made["id"], subject="operator").stdout.partition("Next")
+    assert "still looking" in advice
+    assert "effectgate" not in advice
