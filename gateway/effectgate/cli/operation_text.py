@@ -1,11 +1,13 @@
 """Operations as lines of text."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
+from typing import Any
 
 from effectgate.actions import next_commands
 from effectgate.cli.terminal import Line, Styled, columns, indented, json_lines
+from effectgate.printable import shortened
 from effectgate.views.timeline import sentence
 from effectgate.wire import Event, Handoff, Observation, Operation, Page, Task
 
@@ -13,6 +15,7 @@ from effectgate.wire import Event, Handoff, Observation, Operation, Page, Task
 _COLOURS = {"outcome_verified": "green", "answered": "green"} | dict.fromkeys(
     ("validation_failed", "failed", "denied", "cancelled"), "red"
 )
+_SHORTENED = "This value is shortened. To see it whole, add --json."
 _STILL_LOOKING = "The gateway is still looking for evidence of whether the request took effect."
 _NOTHING_TO_DO = (
     "Nothing is needed from you yet. If it gives up, it hands off to an operator."
@@ -33,7 +36,7 @@ def explanation(operation: Operation, events: Iterable[Event]) -> Iterator[Line]
     yield from columns(_particulars(operation))
     yield from ("", Styled("What happened (UTC)"))
     yield from timeline(events)
-    yield from _result(operation)
+    yield from _result(operation, _short_lines)
     if operation["handoff"]:
         yield from ("", Styled("Handed off"))
         yield from indented(columns(_handoff(operation["handoff"])))
@@ -112,17 +115,21 @@ def _heading(operation: Operation) -> Styled:
     return Styled(f"{operation['id']}  {state}", _COLOURS.get(state, "yellow"))
 
 
-def _result(operation: Operation) -> Iterator[Line]:
+def _result(operation: Operation, lines: Callable[[Any], list[str]] = json_lines) -> Iterator[Line]:
     if operation["result"] is not None:
         trusted = operation["verified"] or operation["kind"] == "read"
         title = "Result" if trusted else "Reported result, not verified"
         if not trusted and operation["state"] == "outcome_verified":
             title = "Result, as verified before the undoing"
         yield from ("", Styled(title))
-        yield from json_lines(operation["result"])
+        yield from lines(operation["result"])
     elif operation["attempts"] and (reply := operation["attempts"][-1]["reply"]) is not None:
         yield from ("", Styled("The target's last reply"))
-        yield from json_lines(reply)
+        yield from lines(reply)
+
+
+def _short_lines(value: Any) -> list[str]:
+    return indented([short, _SHORTENED]) if (short := shortened(value)) else json_lines(value)
 
 
 def _next(steps: list[str]) -> Iterator[Line]:
@@ -134,7 +141,9 @@ def _next(steps: list[str]) -> Iterator[Line]:
 def _particulars(operation: Operation) -> Iterator[tuple[str, str]]:
     planned = operation["manifest"]
     yield "tool", f"{operation['tool']}, of service {operation['service']}"
-    yield "arguments", json.dumps(planned["arguments"], ensure_ascii=False)
+    short = shortened(planned["arguments"])
+    yield "arguments", short or json.dumps(planned["arguments"], ensure_ascii=False)
+    yield from [("", _SHORTENED)] if short else []
     yield "proposer", f"{operation['subject']}, of tenant {operation['tenant']}"
     if planned["resource"] is not None:
         yield "resource", planned["resource"]

@@ -106,6 +106,9 @@ def filled(model: type[B], form: Form, **given: object) -> B:
 class RequestContext(Gateway):
     key: sessions.Key
     form: Form
+    whole: bool
+    """Whether long values are shown whole. Such a page does not refresh itself."""
+    whole_link: str
     _needs: list[reads.Need] | None = None
 
     async def waiting(self) -> list[reads.Need]:
@@ -125,6 +128,8 @@ class RequestContext(Gateway):
             choices=partial(choices.offered, self.config, self.caller),
             form_token=self.key.form_token,
             typed=self.form,
+            whole=self.whole,
+            whole_link=self.whole_link,
             now_ms=self.now_ms(),
             halts=await self.halts(),
             quarantined=await self.is_quarantined(),
@@ -144,10 +149,11 @@ async def key_and_form(request: Request) -> tuple[sessions.Key, Form]:
     return key, form
 
 
-async def _context(request: Request) -> RequestContext:
+async def _context(request: Request, whole: bool = False) -> RequestContext:
     runtime: Runtime = request.app.state.runtime
     key, form = await key_and_form(request)
-    return RequestContext(runtime, await sessions.signed_in(runtime, key), key, form)
+    caller, link = await sessions.signed_in(runtime, key), {**request.query_params, "whole": "true"}
+    return RequestContext(runtime, caller, key, form, whole, f"?{urlencode(link)}")
 
 
 Context = Annotated[RequestContext, Depends(_context)]

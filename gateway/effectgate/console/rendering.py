@@ -11,7 +11,7 @@ from msgspec import json
 from effectgate.actions import ACTIONS
 from effectgate.console import choices
 from effectgate.durations import format_duration
-from effectgate.printable import printable
+from effectgate.printable import printable, shortened
 from effectgate.views import statuses, timeline
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.states import State
@@ -62,6 +62,7 @@ def _templates() -> Environment:
     templates.filters |= {
         "in_words": choices.in_words,
         "json": _json,
+        "shortened": shortened,
         "record": _record,
         "seconds": _seconds,
         "age": _age,

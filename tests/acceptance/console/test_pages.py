@@ -83,9 +83,29 @@ def test_an_approver_is_shown_counterevidence_and_no_manifest_can_swamp_the_inbo
     approver = Visitor(gateway, "approver")
 
     inbox = approver.get("/console/approvals").text
-    page = approver.get(f"/console/operations/{bulky['id']}").text
+    page = approver.get(f"/console/operations/{bulky['id']}?whole=true").text
 
     assert len(inbox) < 20_000 and len(page) < 200_000
     assert bulky["id"] in inbox and bulky["manifest_digest"] not in inbox
     assert "0," * 19_999 in page and 'value="approve"' in page
     assert "Counterevidence on bad_deploy" in inbox
+
+
+def test_a_long_value_is_shortened_and_can_be_approved_only_where_it_is_whole(gateways):
+    config = scenes.config()
+    config["tools"]["refund"]["input_schema"]["properties"] |= {"note": {}, "zone": {}}
+    gateway, note = gateways(config), "x" * 300_000 + "the end"
+    large = scenes.awaiting_approval(gateway, 1, note=note, zone="after the note")
+    approver, path = Visitor(gateway, "approver"), f"/console/operations/{large['id']}"
+
+    page = approver.get(path).text
+    whole = approver.get(path + re.search(r'href="([^"]+)">Read the whole', page)[1]).text
+    explained = gateway.run("explain", large["id"], subject="approver").stdout
+
+    for short in page, explained:
+        assert len(short) < 30_000
+        assert "This value is shortened" in short and "after the note" in short
+    assert 'value="approve"' not in page and "live.js" in page
+    assert note in whole and 'value="approve"' in whole and "live.js" not in whole
+    assert note in gateway.run("explain", large["id"], "--json", subject="approver").stdout
+    assert note in gateway.run("approve", large["id"], subject="approver").stdout
