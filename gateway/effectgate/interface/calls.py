@@ -1,12 +1,14 @@
 """Proposing a call, or trying one as a dry run, with what its caller is shown of the result."""
 
 from effectgate import wire
-from effectgate.engine import admit
+from effectgate.engine import access, admit, operator_actions
 from effectgate.engine.proposals import Proposal
 from effectgate.identity import Principal
-from effectgate.runtime.runtime import Runtime
+from effectgate.payloads.manifests import arguments_of
+from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.views import documents
 from effectgate_journal.commands.admission import Admission
+from effectgate_journal.errors import Refused
 from effectgate_journal.rules.duplicates import PossibleDuplicate
 
 
@@ -28,3 +30,23 @@ async def dry_run(runtime: Runtime, caller: Principal, proposal: Proposal) -> wi
     if latest and latest.release is None and draft.kind == "mutation":
         obstacles.append(latest.as_reason)
     return documents.dry_run(draft, runtime.data_key, decision, obstacles)
+
+
+async def repeat_of(
+    runtime: Runtime, caller: Principal, operation_id: str, key: str | None, task_id: str | None
+) -> Proposal:
+    """The proposal that makes one of the caller's earlier calls again."""
+    earlier = await access.find(runtime, caller, operation_id)
+    # Permission to see it is not enough, since its redacted arguments would be sent again.
+    if earlier.tenant != caller.tenant or not earlier.proposed_by(caller.subject):
+        raise Refused("forbidden", "only the caller that made a call can repeat it")
+    arguments = arguments_of(earlier, runtime.data_key)
+    return Proposal(earlier.tool, arguments, key, task_id or earlier.task_id, earlier.id)
+
+
+async def cancel_if_unsent(runtime: Runtime, caller: Principal, id: str, reason: str) -> None:
+    """Do nothing if it may have been sent, or if another caller has joined it."""
+    if runtime.stage is not Stage.STOPPED:
+        operation = await access.find(runtime, caller, id)
+        if not (operation.ending or operation.may_have_effect or operation.joined_by):
+            await operator_actions.cancel(runtime, caller, id, reason, only_if_unsent=True)

@@ -1,5 +1,6 @@
 """`Gateway`: everything that one authenticated caller can do or see."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -38,6 +39,8 @@ class Gateway:
     tools = _bound(listing.tools)
     propose = _bound(calls.propose)
     dry_run = _bound(calls.dry_run)
+    repeat_of = _bound(calls.repeat_of)
+    cancel_if_unsent = _bound(calls.cancel_if_unsent)
     find = _bound(access.find)
     wait = _bound(waiting.answer)
     wait_for_call = _bound(waiting.answer_to_call)
@@ -75,6 +78,14 @@ class Gateway:
 
     def now_ms(self) -> int:
         return self._runtime.now_ms()
+
+    def masks_secrets(self) -> bool:
+        return bool(self._runtime.setup.masks())
+
+    def keep_running(self, task: asyncio.Task[None]) -> None:
+        """Let a task outlast the request that started it."""
+        self._runtime.background.add(task)
+        task.add_done_callback(self._runtime.background.discard)
 
     async def is_quarantined(self) -> bool:
         return await controls.is_quarantined(self._runtime)

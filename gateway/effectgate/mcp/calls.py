@@ -9,20 +9,14 @@ from functools import partial
 
 from effectgate.config import InvalidArguments
 from effectgate.config.plans.arguments import ArgumentSchema
-from effectgate.engine import access, operator_actions, waiting
-from effectgate.engine.proposals import Proposal
-from effectgate.identity import Principal
 from effectgate.identity.principal import is_name
-from effectgate.interface import calls
+from effectgate.interface.gateway import Admission, Gateway, Proposal
 from effectgate.mcp import results
 from effectgate.mcp.cancellation import Gone
 from effectgate.mcp.catalogue import OWN_TOOLS, REPEAT, STATUS, WAIT_S
-from effectgate.payloads.manifests import arguments_of
 from effectgate.runtime.aside import aside
-from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.strict_json import checked_key, malformed
 from effectgate.views import statuses
-from effectgate_journal.commands.admission import Admission
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.operation import Json, Operation
 from effectgate_journal.rules.duplicates import PossibleDuplicate
@@ -43,17 +37,16 @@ class Call:
 
 
 class Calls:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self) -> None:
         self._waiting: dict[str, set[Gone]] = {}
         """The calls in this process that are waiting for each operation."""
 
-    async def perform(self, caller: Principal, call: Call, gone: Gone) -> dict[str, Json]:
+    async def perform(self, gateway: Gateway, call: Call, gone: Gone) -> dict[str, Json]:
         """Return a tool result even for a refusal, as models may never see protocol errors."""
         try:
             if call.tool == STATUS:
-                return await _status(self._runtime, caller, call, gone)
-            return await self._propose(caller, call, gone)
+                return await _status(gateway, call, gone)
+            return await self._propose(gateway, call, gone)
         except statuses.REFUSALS as error:
             return results.of_refusal(statuses.as_refusal(error))
         except Exception:
@@ -61,94 +54,82 @@ class Calls:
             message = "the gateway had a fault and may have made the call; check before you retry"
             return results.of_refusal(Refused("internal_error", message))
 
-    async def _propose(self, caller: Principal, call: Call, gone: Gone) -> dict[str, Json]:
-        runtime = self._runtime
-        async with access.refusals_journaled(runtime, caller, tool=call.tool):
-            proposal = await _proposal(runtime, caller, call)
+    async def _propose(self, gateway: Gateway, call: Call, gone: Gone) -> dict[str, Json]:
+        async with gateway.refusals_journaled(tool=call.tool):
+            proposal = await _proposal(gateway, call)
         try:
-            admission = await calls.propose(runtime, caller, proposal)
+            admission = await gateway.propose(proposal)
         except PossibleDuplicate as duplicate:
-            latest = await _latest_repeat(runtime, caller, duplicate.earlier)
-            return results.of_duplicate(runtime, caller, duplicate, latest)
-        operation = await self._wait(caller, admission, gone)
+            latest = await _latest_repeat(gateway, duplicate.earlier)
+            return results.of_duplicate(gateway, duplicate, latest)
+        operation = await self._wait(gateway, admission, gone)
         by_own_name = proposal.tool == call.tool
-        return await results.of_call(runtime, caller, operation, by_own_name, admission.replayed)
+        return await results.of_call(gateway, operation, by_own_name, admission.replayed)
 
-    async def _wait(self, caller: Principal, admission: Admission, gone: Gone) -> Operation:
-        runtime, operation = self._runtime, admission.operation
-        left = asyncio.create_task(self._cancel_on_leaving(caller, admission, gone))
+    async def _wait(self, gateway: Gateway, admission: Admission, gone: Gone) -> Operation:
+        operation = admission.operation
+        left = asyncio.create_task(self._cancel_on_leaving(gateway, admission, gone))
         waiters = self._waiting.setdefault(operation.id, set())
         waiters.add(gone)
         try:
             hang_up = partial(asyncio.shield, left)
-            return await waiting.answer_to_call(runtime, caller, operation, WAIT_S, hang_up)
+            return await gateway.wait_for_call(operation, WAIT_S, hang_up)
         finally:
             if gone.done():
-                runtime.background.add(left)  # a cancellation outlasts its request
-                left.add_done_callback(runtime.background.discard)
+                gateway.keep_running(left)  # a cancellation outlasts its request
             else:
                 left.cancel()
             waiters.remove(gone)
             if not waiters:
                 del self._waiting[operation.id]
 
-    async def _cancel_on_leaving(self, caller: Principal, admission: Admission, gone: Gone) -> None:
+    async def _cancel_on_leaving(self, gateway: Gateway, admission: Admission, gone: Gone) -> None:
         """Wait until the client leaves, and cancel the operation if the client asked for that.
 
         It is cancelled only if this call started it, no other call wants it, and it is unsent.
         """
-        runtime, operation_id = self._runtime, admission.operation.id
-        if not await asyncio.shield(gone) or admission.replayed or runtime.stage is Stage.STOPPED:
+        operation_id = admission.operation.id
+        if not await asyncio.shield(gone) or admission.replayed:
             return
         if not all(each.done() for each in self._waiting.get(operation_id, ())):
             return
         try:
-            operation = await access.find(runtime, caller, operation_id)
-            if not (operation.ending or operation.may_have_effect or operation.joined_by):
-                reason = "its MCP client cancelled the request"
-                await operator_actions.cancel(
-                    runtime, caller, operation_id, reason, only_if_unsent=True
-                )
+            await gateway.cancel_if_unsent(operation_id, "its MCP client cancelled the request")
         except statuses.REFUSALS as error:
             log.warning("%s was not cancelled as its client asked: %s", operation_id, error)
 
 
-async def _latest_repeat(runtime: Runtime, caller: Principal, operation: Operation) -> str:
+async def _latest_repeat(gateway: Gateway, operation: Operation) -> str:
     """Return the last of a chain of repeats, which is the only one that can be repeated."""
     with suppress(Refused):
         for _ in range(_LONGEST_CHAIN):
             if operation.repeated_by is None:
                 break
-            repeat = await access.find(runtime, caller, operation.repeated_by)
+            repeat = await gateway.find(operation.repeated_by)
             if repeat.ended_with_nothing:
                 break
             operation = repeat
     return operation.id
 
 
-async def _status(runtime: Runtime, caller: Principal, call: Call, gone: Gone) -> dict[str, Json]:
-    operation = await access.find(runtime, caller, await _operation_id(caller, call))
+async def _status(gateway: Gateway, call: Call, gone: Gone) -> dict[str, Json]:
+    operation = await gateway.find(await _operation_id(gateway, call))
     wait_s, hang_up = call.arguments.get("wait_seconds", 0), partial(asyncio.shield, gone)
-    operation = await waiting.answer(runtime, caller, operation, wait_s, hang_up)
-    return results.of_status(runtime, caller, operation)
+    operation = await gateway.wait(operation, wait_s, hang_up)
+    return results.of_status(gateway, operation)
 
 
-async def _proposal(runtime: Runtime, caller: Principal, call: Call) -> Proposal:
-    key, task_id = _labels(call.meta, runtime.setup.config.input_limits.key_length)
+async def _proposal(gateway: Gateway, call: Call) -> Proposal:
+    key, task_id = _labels(call.meta, gateway.config.input_limits.key_length)
     if call.tool != REPEAT:
         return Proposal(call.tool, call.arguments, key, task_id)
-    earlier = await access.find(runtime, caller, await _operation_id(caller, call))
-    # Permission to see it is not enough, since its redacted arguments would be sent again.
-    if earlier.tenant != caller.tenant or not earlier.proposed_by(caller.subject):
-        raise Refused("forbidden", "only the caller that made a call can repeat it")
-    arguments = arguments_of(earlier, runtime.data_key)
-    return Proposal(earlier.tool, arguments, key, task_id or earlier.task_id, earlier.id)
+    return await gateway.repeat_of(await _operation_id(gateway, call), key, task_id)
 
 
-async def _operation_id(caller: Principal, call: Call) -> str:
+async def _operation_id(gateway: Gateway, call: Call) -> str:
     try:
         check = partial(_OWN_SCHEMAS[call.tool].check, call.arguments)
-        await aside((caller.tenant, caller.subject), check)
+        await aside((gateway.caller.tenant, gateway.caller.subject), check)
     except InvalidArguments as error:
         raise Refused("invalid_arguments", str(error)) from None
     return str(call.arguments["operation_id"])

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from effectgate.api.context import authenticate, parse_body, read_body
-from effectgate.engine import access
+from effectgate.interface.gateway import Gateway
 from effectgate.runtime.pacing import give_way
 from effectgate.runtime.runtime import Runtime
 from effectgate_journal.errors import Refused
@@ -43,19 +43,19 @@ class Endpoint:
                 # Arguments lie one level deeper here than in a REST body.
                 message = await parse_body(request, caller, raw, limits, envelope_levels=1)
         except Refused as refusal:
-            await access.journal_refusal(runtime, caller, refusal)
+            await Gateway(runtime, caller).journal_refusal(refusal)
             await give_way(len(raw))
             return await protocol.unreadable(raw, refusal)(scope, receive, send)
         await give_way(len(raw))
         if setup is not runtime.setup or caller.expires_ms:  # a body can take a while
             caller = await authenticate(runtime, request)
-        scope["user"] = caller
+        scope["user"] = Gateway(runtime, caller)
         return await protocol.answer(request, raw, message, send)
 
     async def _start(self) -> "Protocol":
         # The library takes a second to load, which leases and other callers must not wait for.
         module = await asyncio.to_thread(import_module, "effectgate.mcp.protocol")
-        self._protocol = self._protocol or module.Protocol(self._runtime)
+        self._protocol = self._protocol or module.Protocol(lambda: self._runtime.setup.config)
         return self._protocol
 
 

@@ -7,7 +7,7 @@ are plain JSON, because on an event stream the library abandons a call whose cli
 import asyncio
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
@@ -24,10 +24,10 @@ from starlette.responses import Response
 from starlette.types import Message, Send
 
 from effectgate.api.answers import answer
+from effectgate.config import Config
 from effectgate.mcp import calls, catalogue, jsonrpc
 from effectgate.mcp.cancellation import OpenCalls
-from effectgate.runtime.runtime import Runtime
-from effectgate.views import listing, statuses
+from effectgate.views import statuses
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.operation import Json
 
@@ -37,9 +37,9 @@ _GONE = "effectgate.gone"
 
 
 class Protocol:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._open, self._calls = OpenCalls(), calls.Calls(runtime)
+    def __init__(self, config: Callable[[], Config]) -> None:
+        self._config = config
+        self._open, self._calls = OpenCalls(), calls.Calls()
         self._server: Server[Any] = Server(
             "effectgate",
             version=version("effectgate"),
@@ -104,12 +104,12 @@ class Protocol:
             await asyncio.Future()  # for as long as the process serves
 
     def _input_schema(self, name: str) -> Json:
-        tool = self._runtime.setup.config.tools.get(name)
+        tool = self._config().tools.get(name)
         return tool and tool.input_schema
 
     async def _list(self, context: _Context, _: types.PaginatedRequestParams) -> dict[str, Any]:
         try:
-            tools = await listing.tools(self._runtime, _request(context).user)
+            tools = await _request(context).user.tools()
         except Refused as refusal:
             raise MCPError(types.INTERNAL_ERROR, str(refusal), statuses.problem(refusal)) from None
         return {

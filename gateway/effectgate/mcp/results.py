@@ -15,12 +15,11 @@ from pydantic import TypeAdapter, ValidationError
 from effectgate import wire
 from effectgate.config.expressions.confinement import TooCostly
 from effectgate.config.plans.arguments import ArgumentSchema
-from effectgate.identity import Principal
+from effectgate.interface.gateway import Gateway
 from effectgate.mcp.catalogue import REPEAT, STATUS, output_schema
 from effectgate.payloads.masking import REDACTED, holds_mask
 from effectgate.runtime.aside import aside
-from effectgate.runtime.runtime import Runtime
-from effectgate.views import documents, statuses
+from effectgate.views import statuses
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.operation import Json, Operation
 from effectgate_journal.rules.duplicates import RESOURCE_CHANGED, PossibleDuplicate
@@ -41,16 +40,16 @@ _MASKED = (
 
 
 async def of_call(
-    runtime: Runtime, caller: Principal, op: Operation, by_own_name: bool, replayed: bool
+    gateway: Gateway, op: Operation, by_own_name: bool, replayed: bool
 ) -> dict[str, Json]:
     """Build a call's result. Clients check the output schema only if it is called `by_own_name`."""
-    shown = documents.operation(runtime, op, caller, replayed=replayed)
+    shown = gateway.shown(op, replayed=replayed)
     status, reply = statuses.status_of(op), _mcp_reply(shown)
     content, explanation = _content(shown), _explanation(shown, op, status)
     structured = reply["structured_content"] if reply else None
     is_error = status != 200
     may_not_fit = is_error or not reply or holds_mask(structured)
-    if by_own_name and may_not_fit and not await _fits(runtime, op, structured):
+    if by_own_name and may_not_fit and not await _fits(gateway, op, structured):
         explanation += "" if is_error else f" {_NO_STRUCTURE}"
         structured, is_error = None, True
     if is_error:
@@ -59,25 +58,23 @@ async def of_call(
         structured = structured if reply and reply["is_error"] and op.ending else None
     elif replayed or not (reply or (content and (op.kind == "read" or op.hinted_read))):
         content.append(_text(explanation))
-    content += _mask_notice(runtime, shown, content, structured)
+    content += _mask_notice(gateway, shown, content, structured)
     result = {"content": content, "isError": is_error, "_meta": _meta(_OPERATION, shown)}
     return result if structured is None else {**result, "structuredContent": structured}
 
 
-def of_status(runtime: Runtime, caller: Principal, op: Operation) -> dict[str, Json]:
+def of_status(gateway: Gateway, op: Operation) -> dict[str, Json]:
     """Build the status tool's result. It is never an error, so its text gives the outcome."""
-    shown = documents.operation(runtime, op, caller)
+    shown = gateway.shown(op)
     content = [_text(_explanation(shown, op, statuses.status_of(op))), *_answer_blocks(shown)]
-    content += _mask_notice(runtime, shown, content)
+    content += _mask_notice(gateway, shown, content)
     return {"content": content, "isError": False, "_meta": _meta(_OPERATION, shown)}
 
 
-def of_duplicate(
-    runtime: Runtime, caller: Principal, refusal: PossibleDuplicate, to_repeat: str
-) -> dict[str, Json]:
+def of_duplicate(gateway: Gateway, refusal: PossibleDuplicate, to_repeat: str) -> dict[str, Json]:
     """Build a duplicate's refusal. It omits structured content, which could hide the text."""
     earlier = refusal.earlier
-    shown = documents.operation(runtime, earlier, caller)
+    shown = gateway.shown(earlier)
     # An answer such as "Switched to branch" would read as the present state.
     said = [] if refusal.resource_changed else _answer_blocks(shown)
     sentences = [
@@ -89,7 +86,7 @@ def of_duplicate(
         *(["What follows is the earlier call's answer, and may be out of date."] if said else []),
     ]
     content = [_text(" ".join(sentences)), *said]
-    content += _mask_notice(runtime, shown, content)
+    content += _mask_notice(gateway, shown, content)
     problem = {**statuses.problem(refusal), "summary": shown["summary"], "result": shown["result"]}
     return {"content": content, "isError": True, "_meta": _meta(_PROBLEM, problem)}
 
@@ -151,13 +148,13 @@ def _explanation(shown: wire.Operation, op: Operation, status: int) -> str:
 
 
 def _mask_notice(
-    runtime: Runtime, shown: wire.Operation, content: list[Json], structured: Json = None
+    gateway: Gateway, shown: wire.Operation, content: list[Json], structured: Json = None
 ) -> list[Json]:
     """Return a warning that part of the result is masked, unless the summary already gives one."""
     if shown["masked"]:
         is_due = not any(shown["summary"] in each.get("text", "") for each in content)
     else:  # a reply can be masked where the result that was picked from it is not
-        is_due = holds_mask((content, structured)) and runtime.setup.masks()
+        is_due = holds_mask((content, structured)) and gateway.masks_secrets()
     return [_text(_MASKED)] if is_due else []
 
 
@@ -226,8 +223,8 @@ def _checked(block: Json) -> Json:
     return block if "type" in block else _text(encode(block).decode())
 
 
-async def _fits(runtime: Runtime, op: Operation, structured: Json) -> bool:
-    tool = runtime.setup.config.tools.get(op.tool)
+async def _fits(gateway: Gateway, op: Operation, structured: Json) -> bool:
+    tool = gateway.config.tools.get(op.tool)
     schema = output_schema(tool) if tool else None
     if schema is None:
         return True
