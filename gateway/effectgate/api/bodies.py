@@ -1,4 +1,4 @@
-"""What callers send. The OpenAPI document is generated from these models and their docstrings."""
+"""The bodies of requests. The OpenAPI document is made from these models and their docstrings."""
 
 from functools import cache
 from typing import Annotated, Any, Literal

@@ -35,5 +35,5 @@ async def prune_journal(context: Context) -> Response:
 
 @router.get("/operations/{id}/receipt", **described(wire.Receipt, "not_found", "wrong_state"))
 async def get_receipt(context: Context, id: str) -> Response:
-    """The signed account of a settled operation. `effectgate journal verify` checks it offline."""
+    """The signed record of a settled operation. `effectgate journal verify` checks it offline."""
     return answer(await context.receipt(id))

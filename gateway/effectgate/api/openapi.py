@@ -83,7 +83,7 @@ def described(
 
 
 class Published:
-    """Anyone may ask for the document, so it is made once, and off the event loop."""
+    """Serves the document. Anyone may ask for it, so it is made once, off the event loop."""
 
     def __init__(self, app: FastAPI) -> None:
         self._app = app

@@ -45,7 +45,7 @@ def _proposal(body: bodies.Proposal, key: str | None = None, waits: bool = True)
     ),
 )
 async def propose(context: Context) -> Response:
-    """Ask for a tool to be called. Hanging up cancels nothing."""
+    """Ask for a tool to be called. Closing the connection cancels nothing."""
     body, key = await context.body(bodies.Proposal), await context.idempotency_key()
     proposal = _proposal(body, key, waits=context.wait_s(DEFAULT_WAIT_S) > 0)
     admission = await context.propose(proposal)
@@ -100,7 +100,7 @@ async def list_operation_events(
 async def list_events(
     context: Context, tenant: Tenant = None, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Response:
-    """For operators and auditors: the journal in commit order. Following it skips nothing."""
+    """For operators and auditors: the journal in commit order. Paging misses no event."""
     return answer(await context.feed(tenant, cursor, limit))
 
 

@@ -1,4 +1,4 @@
-"""What callers send about tasks."""
+"""The bodies of requests about tasks."""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -65,13 +65,13 @@ class ObservationReport(Body):
     observed_at: Annotated[str, AfterValidator(_time)] | None = None
     statement: Annotated[str, Field(max_length=2000)] = ""
     supports: Names = Field(default=[])
-    """What it speaks for: a hypothesis by any name, or another observation."""
+    """What it supports: a hypothesis by any name, or another observation."""
     contradicts: Names = Field(default=[])
-    """What it speaks against. This moves the evidence revision."""
+    """What it contradicts. This raises the task's evidence revision."""
     derived_from: Names = Field(default=[])
-    """The observations or sources that it summarises. It then counts as they do."""
+    """The observations or sources that it summarises. It does not count as another source."""
     material: bool = False
-    """For approvers and operators: move the evidence revision."""
+    """For approvers and operators: raise the task's evidence revision."""
 
 
 class QuestionAnswer(Body):

@@ -90,14 +90,14 @@ async def observe(context: Context, id: str) -> Response:
 
 @router.post("/tasks/{id}/answers", **described(wire.Task, *_REFUSALS, body=bodies.QuestionAnswer))
 async def answer_question(context: Context, id: str) -> Response:
-    """For approvers and operators: settle one of the task's questions."""
+    """For approvers and operators: answer one of the task's questions."""
     body = await context.body(bodies.QuestionAnswer)
     return answer(await context.answer_question(id, body.question, body.answer))
 
 
 @router.post("/tasks/{id}/claims", **described(wire.Claim, *_REFUSALS, body=bodies.CompletionClaim))
 async def claim(context: Context, id: str) -> Response:
-    """Say that the task is done. Answers 200 once its probes have run, so read `supported`."""
+    """Claim that the task is done. Answers 200 once its probes have run, so read `supported`."""
     body = await context.body(bodies.CompletionClaim)
     return answer(await context.claim(id, body.statement))
 

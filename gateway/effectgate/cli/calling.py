@@ -18,7 +18,9 @@ def call(
     tool: Annotated[str, typer.Argument(metavar="TOOL", help="The tool to call.")],
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME=VALUE]...", help="Typed by the tool's schema."),
+        typer.Argument(
+            metavar="[NAME=VALUE]...", help="The arguments. The tool's schema gives their types."
+        ),
     ] = None,
     from_file: Annotated[
         list[str] | None,
@@ -27,9 +29,7 @@ def call(
     key: Annotated[
         str | None, typer.Option("--key", metavar="KEY", help="An idempotency key.")
     ] = None,
-    repeat_of: Annotated[
-        str | None, option("ID", "Have that operation's effect a second time.")
-    ] = None,
+    repeat_of: Annotated[str | None, option("ID", "Deliberately repeat this operation.")] = None,
     task: Annotated[str | None, option("ID", "The task it is part of.")] = None,
     wait_s: WaitSeconds = None,
     as_json: AsJson = False,

@@ -20,14 +20,14 @@ def _only(what: str) -> Any:
 
 
 def halt(
-    reason: Annotated[str, option("TEXT", "Why. Refused callers see it.")],
+    reason: Annotated[str, option("TEXT", "Why you halt. Refused callers see this.")],
     tenant: Annotated[list[str] | None, _only("tenant")] = None,
     service: Annotated[list[str] | None, _only("service")] = None,
     tool: Annotated[list[str] | None, _only("tool")] = None,
     subject: Annotated[list[str] | None, _only("subject, and its reads too")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Stop mutations: all that you may stop, unless narrowed."""
+    """Stop mutations. Without options, it stops all that you are allowed to stop."""
     given = {"tenant": tenant, "service": service, "tool": tool, "subject": subject}
     scopes: dict[str, Sequence[str]] = {name: each for name, each in given.items() if each}
     with gateway(as_json) as client:
@@ -40,7 +40,7 @@ def unhalt(
     halt_id: Annotated[str, typer.Argument(metavar="ID", help="The halt, as `status` shows it.")],
     as_json: AsJson = False,
 ) -> None:
-    """Lift a halt. What it blocked goes on by itself."""
+    """Lift a halt. The operations that it blocked continue by themselves."""
     with gateway(as_json) as client:
         lifted = client.unhalt(halt_id)
     show(lifted, [f"Lifted {lifted['id']}, the halt on {halt_scope(lifted)}."], as_json)
@@ -48,7 +48,7 @@ def unhalt(
 
 @limits.command()
 def apply(as_json: AsJson = False) -> None:
-    """Make the limits in the gateway's file the fleet's, even where they are looser."""
+    """Apply the limits in this gateway's file to every replica, even if they are looser."""
     with gateway(as_json) as client:
         applied = client.apply_limits()
     lines = [f"The limits of {name} are now those in the file." for name in applied["changed"]]

@@ -79,7 +79,7 @@ def run(
     repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Run each N times.")] = 1,
     agent: Annotated[str | None, option("CMD", "careful, careless, or your own command.")] = None,
     without_gateway: Annotated[
-        bool, typer.Option("--without-gateway", help="The control, which should fail.")
+        bool, typer.Option("--without-gateway", help="Run with no gateway, which should fail.")
     ] = False,
     config: Annotated[
         Path | None,
@@ -96,7 +96,7 @@ def run(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run drills against real gateway processes, and judge them by the targets' ledgers."""
+    """Run drills against real gateway processes, and judge them by what the targets recorded."""
     if bool(config) != bool(tool) or ((argument or disposable) and not tool):
         raise typer.BadParameter("a tool of your own takes both --config and --tool")
     if sum(map(bool, (agent, without_gateway, tool))) > 1:
@@ -117,12 +117,12 @@ def run(
         disposable=disposable or (),
     )
     with _staging():
-        report = run_campaign(order, lambda each: say(_told(each, repeat), err=as_json))
+        report = run_campaign(order, lambda each: say(_run_lines(each, repeat), err=as_json))
     show(report, ["", f"{totals(report)}. The reports and evidence are in {out}"], as_json)
     raise typer.Exit(0 if report["passed"] else 1)
 
 
-def _told(run: dict[str, Any], repeat: int) -> Iterator[Line]:
+def _run_lines(run: dict[str, Any], repeat: int) -> Iterator[Line]:
     from effectgate.drills.reports import troubles
 
     name = run["name"] + (f" #{run['run']}" if repeat > 1 else "")

@@ -66,7 +66,7 @@ def verify(
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: AsJson = False,
 ) -> None:
-    """Find any event that was edited, removed or reordered, and any state they do not explain."""
+    """Find events that were edited, removed or reordered, and state that does not match them."""
     from effectgate.admin import archive
     from effectgate_journal.errors import CannotOpen
 
@@ -233,7 +233,7 @@ def prune(
     sign_earlier: Annotated[
         bool,
         typer.Option(
-            "--sign-earlier", help="Vouch for pruning done before this key. Needs --config."
+            "--sign-earlier", help="Also sign pruning from before this key. Needs --config."
         ),
     ] = False,
     config: DirectConfig = None,

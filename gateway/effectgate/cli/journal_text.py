@@ -41,11 +41,11 @@ def quarantine(status: wire.Journal) -> Iterator[Line]:
     if latest is None:
         return
     if status["quarantined"]:
-        yield Styled(f"The journal is in quarantine, since {latest['cause']}.", "yellow")
+        yield Styled(f"The journal is in quarantine, because {latest['cause']}.", "yellow")
     else:
         yield (
             f"The quarantine is released. Until {latest['caution_until']}, "
-            "each new send is looked for first."
+            "each new call is looked up before it is sent."
         )
     if latest.get("only_lost_key"):
         yield f"It may not recognise calls of a tool with `redact` from before {latest['at']}."
@@ -113,6 +113,6 @@ def data_key_replaced() -> Iterator[Line]:
 
 def signing_key_replaced(former: tuple[str, ...]) -> Iterator[Line]:
     yield "The next gateway to start signs with the key in its place, or makes a new one."
-    yield "These former keys are now trusted, on the journal's own word:"
+    yield "These former keys are now trusted, only because the journal lists them:"
     yield from (f"  {each}" for each in former)
     yield "Compare them with a receipt or an export from before the loss."

@@ -1,4 +1,4 @@
-"""The commands that only look: `ops`, `explain` and `status`."""
+"""The commands that change nothing: `ops`, `explain` and `status`."""
 
 from contextlib import suppress
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`effectgate policy`: the security team's workbench.
+"""`effectgate policy`: testing, trying, building and replaying policy.
 
 Exit 0 is a clean result, 1 a finding (a failed test, a denial, a changed answer), and 2 means
 that nothing could be tried.

@@ -1,4 +1,4 @@
-"""Reaching the gateway at EFFECTGATE_URL, and ending a command the same way whatever goes wrong."""
+"""Connects a command to the gateway at EFFECTGATE_URL, and turns errors into exit statuses."""
 
 import sys
 from collections.abc import Iterator

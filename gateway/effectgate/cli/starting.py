@@ -77,7 +77,7 @@ def check(
         loaded = load_config(config, need_secrets=secrets)
         slips = asyncio.run(_open_parts(loaded, with_targets=secrets))
     tools, warnings = guarantees(loaded), [*map(str, loaded.warnings), *slips]
-    lines = [line for tool in tools for line in _promises(tool)]
+    lines = [line for tool in tools for line in _guarantee_lines(tool)]
     lines += [f"warning: {each}" for each in warnings]
     lines.append(f"{config} is valid: {_count(len(tools), 'tool')}.")
     show({"ok": True, "warnings": warnings, "tools": list(map(asdict, tools))}, lines, as_json)
@@ -136,7 +136,7 @@ async def _open_parts(config: "Config", *, with_targets: bool) -> list[str]:
     return warnings
 
 
-def _promises(tool: "Guarantee") -> Iterator[str]:
+def _guarantee_lines(tool: "Guarantee") -> Iterator[str]:
     kind = "hinted read" if tool.hinted_read else tool.kind
     yield f"{tool.tool} ({kind}, service {tool.service})"
     if tool.kind == "read":

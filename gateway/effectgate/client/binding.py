@@ -1,4 +1,4 @@
-"""Turns a plan into a method that blocks on one client and is awaited on the other."""
+"""Turns a plan (see `exchange`) into a method that `Client` blocks on and `AsyncClient` awaits."""
 
 import functools
 from collections.abc import Callable, Coroutine

@@ -1,4 +1,4 @@
-"""Every way in which a request ends other than with the gateway's 200."""
+"""The client's exceptions: one for each way in which a request can fail to get a 200."""
 
 from effectgate.errors import EffectgateError
 from effectgate.wire import Operation, Problem
@@ -9,7 +9,7 @@ class GatewayError(EffectgateError):
 
 
 class Refused(GatewayError):
-    """The gateway turned the request down, and started nothing.
+    """The gateway refused the request, and started nothing.
 
     With `possible_duplicate`, the problem has the earlier call's id, `summary` and `result`.
     """
@@ -51,7 +51,7 @@ class OperationError(GatewayError):
 
 
 class Denied(OperationError):
-    """403: policy or an approver said no, and nothing was applied."""
+    """403: the policy or an approver refused it, and nothing was applied."""
 
 
 class Failed(OperationError):
@@ -59,4 +59,4 @@ class Failed(OperationError):
 
 
 class Unsettled(OperationError):
-    """202: it goes on without the caller, and may have had its effect already."""
+    """202: the operation continues without the caller, and may have had its effect already."""

@@ -33,7 +33,7 @@ class Routes:
 
         Without a `key` it makes one, and keeps it across its own retries; False sends none.
         It waits up to 25 seconds, or until a person is needed. With `wait_s` it waits that
-        long, for people too.
+        long, even for a person.
         """
         body = _given(
             tool=tool,
@@ -49,7 +49,7 @@ class Routes:
     def wait(
         self, operation_id: str, *, wait_s: float | None = None, on_progress: Progress | None = None
     ) -> Plan[wire.Operation]:
-        """Go on waiting for an operation. Returns and raises as `call` does."""
+        """Keep waiting for an operation. Returns and raises as `call` does."""
         return settle(look_at(operation_id), wait_s, on_progress)
 
     @planned
@@ -145,7 +145,7 @@ class Routes:
         wait_s: float | None = None,
         on_progress: Progress | None = None,
     ) -> Plan[wire.Operation]:
-        """Have the gateway take an operation up again. Returns and raises as `call` does."""
+        """Have the gateway check an operation again. Returns and raises as `call` does."""
         return settle(_action("resume", operation_id, reason=reason), wait_s, on_progress)
 
     @planned
@@ -286,12 +286,12 @@ class Routes:
 
     @planned
     def answer(self, task_id: str, question: str, answer: str) -> Plan[wire.Task]:
-        """Settle one of a task's questions."""
+        """Answer one of a task's questions."""
         return _body(_of_task(task_id, "answers", question=question, answer=answer))
 
     @planned
     def claim(self, task_id: str, statement: str | None = None) -> Plan[wire.Claim]:
-        """Say that a task is done. It is only if the answer is `supported`."""
+        """Claim that a task is done. The claim holds only if the answer is `supported`."""
         request = _of_task(task_id, "claims", statement=statement)
         return _body(replace(request, wait_s=_SLOW_ANSWER_S))
 
@@ -304,13 +304,13 @@ class Routes:
     def review(
         self, operation_id: str, evidence_revision: int, *, comment: str | None = None
     ) -> Plan[wire.Operation]:
-        """Let a proposal go on, having read its task's evidence at this revision."""
+        """Let a call continue, having read its task's evidence at this revision."""
         given = {"evidence_revision": evidence_revision, "comment": comment}
         return _body(_action("review", operation_id, **given))
 
     @planned
     def receipt(self, operation_id: str) -> Plan[wire.Receipt]:
-        """The signed account of a settled operation."""
+        """The signed record of a settled operation."""
         path = f"{path_of('operations', operation_id)}/receipt"
         return _body(Request("GET", path, changes_nothing=True))
 
@@ -336,7 +336,7 @@ class Routes:
 
     @planned
     def health(self) -> Plan[wire.Health]:
-        """That of the replica that answers."""
+        """The health of the replica that answers."""
         return _body(Request("GET", "/healthz", changes_nothing=True))
 
     @planned

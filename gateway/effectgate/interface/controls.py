@@ -72,7 +72,7 @@ async def unhalt(runtime: Runtime, caller: Principal, halt_id: str) -> wire.Halt
 
 
 async def halts(runtime: Runtime, caller: Principal) -> list[wire.Halt]:
-    """Those that bear on the caller's tenant; for an agent, on the agent."""
+    """The halts that apply to the caller's tenant or, for an agent, to that agent."""
     return [
         documents.halt(each, caller)
         for each in await runtime.journal.read.halts()

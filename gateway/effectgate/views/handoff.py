@@ -1,4 +1,4 @@
-"""What a person is told when automation gives up. All of it is derived from the operation."""
+"""Describes a handoff for the operator who receives it, from the operation's state."""
 
 from typing import Literal
 
