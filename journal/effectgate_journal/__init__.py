@@ -1,5 +1,6 @@
-"""The record of every operation, and the rules that are checked as it is written.
+"""The journal: the durable record of every operation, and the rules that guard it.
 
-Start at `operation` for what is known, `facts` and `history` for how that changes, `commands` for
-what may be asked, and `journal` for how commands reach the disk.
+`model` says what is stored and how each event changes it, and `rules` decides what may be sent.
+Callers use a `journal.Journal`: they submit `commands` to it and query it through `reads`.
+`storage` holds the SQL, `audit` verifies a journal, and `backups` copies and restores one.
 """

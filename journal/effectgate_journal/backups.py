@@ -1,4 +1,4 @@
-"""Backups. Whichever database holds the journal, a backup is one SQLite file with its tables."""
+"""Writing and restoring backups. A backup is one SQLite file, whichever database it came from."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -61,7 +61,7 @@ class Restore:
     clock: Clock = field(default_factory=lambda: Clock(elapsed_s))
 
     def run(self, database: Database, journal: Connection) -> bool:
-        """For `Database.rewrite`: no replica can see the old rows without their quarantine.
+        """Restore inside `Database.rewrite`, so that the rows commit with their quarantine.
 
         Returns whether the replaced journal could be read, and so was carried over.
         """
@@ -138,7 +138,7 @@ class Restore:
         return True
 
     def _carry_data_key(self, tx: Transaction, replaced: Connection) -> None:
-        """Some of the claims that were carried over may be digests made with it."""
+        """Some of the dedup keys that were carried over may be digests made with it."""
         found = identity.read(replaced)
         if self.data_key and found.data_key == self.data_key:
             tx.depend_on_key(self.data_key, in_digests=found.has_keyed_digests)

@@ -1,7 +1,7 @@
 """What a restore takes over from the journal that it replaces.
 
 The backup has forgotten what came after it, and the replaced journal may still know. Its halts,
-its keys and whatever people stopped are carried over, so that a restore undoes none of them. All
+its keys and whatever was stopped are carried over, so that a restore undoes none of them. All
 of that only holds work back, so it is taken even from a journal that does not verify. How an
 operation ended is taken only from one that verifies and that continues the backup.
 """
@@ -21,7 +21,7 @@ _BY = "journal restore"
 
 
 def end_what_applied_nothing(tx: Transaction, replaced: Connection) -> None:
-    """Runs before the quarantine, which would put these operations in doubt."""
+    """End the operations that ended without effect. The quarantine would make them unknown."""
     for active in list(tx.cache.unsettled.values()):
         later = queries.operation(active.id, replaced)
         if active.read or later is None or later.ending is None or not later.ended_with_nothing:
@@ -37,14 +37,14 @@ def end_what_applied_nothing(tx: Transaction, replaced: Connection) -> None:
 
 
 def carry_compensations(tx: Transaction, replaced: Connection, after_seq: int) -> None:
-    """Without them, an effect that was undone would count as standing, and be undone again."""
+    """Carry over compensations, or an effect that was undone could be undone again."""
     columns = schema.events.c
     undone = (columns.seq > after_seq) & columns.type.in_(["undoing", "compensated"])
     query = select(columns.operation_id).where(undone).order_by(columns.seq)
     for operation_id in dict.fromkeys(replaced.scalars(query)):
         operation, later = tx.find(operation_id), queries.operation(operation_id, replaced)
         by = later and (later.compensated_by or later.undone_by)
-        # A compensation that the backup has is in doubt now, and its own lookup decides.
+        # A compensation that the backup has has an unknown outcome now, and its lookup decides.
         if not (operation and later and by) or operation.compensated_by or tx.find(by):
             continue
         operation = tx.record(operation, events.Succeeded(by, "compensation"))
@@ -54,7 +54,7 @@ def carry_compensations(tx: Transaction, replaced: Connection, after_seq: int) -
 
 
 def carry_refutations(tx: Transaction, replaced: Connection, after_seq: int) -> None:
-    """Without them, what was found to hold no longer would be a success again."""
+    """Reopen the operations whose probes failed later, or they would count as verified again."""
     columns = schema.events.c
     reopened = (columns.seq > after_seq) & (columns.type == "reopened")
     for row in replaced.execute(select(schema.events).where(reopened).order_by(columns.seq)):
@@ -74,7 +74,7 @@ def carry_halts(tx: Transaction, replaced: Connection) -> None:
 
 
 def carry_stops(tx: Transaction, replaced: Connection) -> None:
-    """Runs after the quarantine: an operation that is in doubt does not end when it is stopped."""
+    """Carry over stops. It runs after the quarantine, so that a stop ends no unknown outcome."""
     for active in list(tx.cache.unsettled.values()):
         operation, later = tx.operation(active.id), queries.operation(active.id, replaced)
         if later is None or operation.ending:
@@ -100,7 +100,7 @@ def carry_ended_tasks(tx: Transaction, replaced: Connection) -> None:
 
 
 def carry_keys(tx: Transaction, replaced: Connection) -> None:
-    """Runs last, since an operation that has just ended may have given up its effect key."""
+    """Carry over dedup keys. It runs last, since an ending can free an effect key."""
     query = select(schema.dedup_keys).execution_options(yield_per=PAGE)
     for page in replaced.execute(query).partitions(PAGE):
         held = tx.stored_keys([row.digest for row in page])
@@ -115,11 +115,11 @@ def carry_keys(tx: Transaction, replaced: Connection) -> None:
 
 
 def _must_stay(tx: Transaction, digest: str, holder_id: str | None) -> bool:
-    """Whether the backup's own claim is one that its holder, or a tombstone, has for good."""
+    """Whether the backup's own key is one that its holder or a tombstone keeps permanently."""
     if holder_id is None or holder_id.startswith(dedup_keys.FORGOTTEN):
         return False
     operation = tx.find(holder_id)
-    return operation is None or digest in dedup_keys.held_for_good(operation)
+    return operation is None or digest in dedup_keys.permanent_keys(operation)
 
 
 def _would_hide_a_call(
@@ -127,7 +127,7 @@ def _would_hide_a_call(
 ) -> bool:
     """Whether a forgotten call would take the place of an identical one that the backup has.
 
-    The next identical call must be compared with that one, and finds the other by its twin claim.
+    The next identical call must be compared with that one. It finds the other by `forgotten_key`.
     """
     is_forgotten = carried_id and carried_id.startswith(dedup_keys.FORGOTTEN)
     known = tx.find(holder_id) if holder_id and is_forgotten else None
@@ -135,7 +135,7 @@ def _would_hide_a_call(
 
 
 def _keys_for(tx: Transaction, replaced: Connection, digest: str, holder_id: str) -> dict[str, str]:
-    """What one of the replaced journal's claims becomes in the restored one.
+    """What one of the replaced journal's dedup keys becomes in the restored one.
 
     A bare id whose operation is missing refuses every call, as a tombstone does. With
     `FORGOTTEN` before it, the same call may come again to look for its effect.

@@ -1,4 +1,4 @@
-"""What the journal raises, by whose fault it is."""
+"""The errors that the journal raises."""
 
 
 class JournalError(Exception):
@@ -53,8 +53,8 @@ class Undecryptable(Refused):
     """A stored value cannot be read with this process's data key."""
 
     def __init__(self, cause: str) -> None:
-        super().__init__("wrong_state", f"what the journal holds of it cannot be read: {cause}")
+        super().__init__("wrong_state", f"a stored value cannot be decrypted: {cause}")
 
 
 class IllegalTransition(JournalError):
-    """A bug: a fact would move an operation along an edge that the state table lacks."""
+    """A bug: an event would change an operation in a way that the table of transitions forbids."""

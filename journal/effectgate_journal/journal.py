@@ -1,8 +1,9 @@
-"""Group commit: commands from many operations share one transaction and one flush to disk.
+"""The journal's interface: `submit` runs a command, and `read` answers queries.
 
-While a transaction runs, the next batch gathers. Each command sees the ones before it, a refusal
-fails nothing but itself, and no caller hears anything until the commit is durable. A batch is
-bounded in count, bytes and time, since a halt must wait for the one that is running.
+Commands share transactions (group commit). While one transaction runs, the next batch gathers. Each
+command sees the ones before it, a refusal fails only its own command, and no caller gets an answer
+until the commit is durable. A batch is bounded in count, bytes and time, because a halt must wait
+for the one that is running.
 """
 
 import asyncio
@@ -40,12 +41,12 @@ _LONGEST_BATCH_S = 0.1
 
 @dataclass(slots=True)
 class Changes:
-    """What one commit made known."""
+    """What one commit changed, and what it learnt from other replicas."""
 
     written: Sequence[Operation] = ()
     settled: Sequence[Operation] = ()
     recorded: Sequence[tuple[Event, Operation | None]] = ()
-    """Each fact that this commit added, with its operation as it was afterwards."""
+    """Each event that this commit added, with its operation as it was afterwards."""
     elsewhere: set[str] = field(default_factory=set)
     """Operations that another replica wrote."""
     controls_moved: bool = False
@@ -95,7 +96,7 @@ class Journal:
         self._writing: asyncio.Task[None] | None = None
 
     async def open(self, deployment: str) -> None:
-        """Migrate, and make sure whose journal it is. Raises `CannotOpen`, `JournalUnavailable`."""
+        """Migrate it and check its deployment. Raises `CannotOpen`, `JournalUnavailable`."""
         await self.database.write(partial(self._prepare, deployment))
         self._witness.open(deployment)
 
@@ -115,7 +116,7 @@ class Journal:
         return self._in_touch
 
     def free_places(self, service: str) -> int | None:
-        """Slots and places in the queue, as last seen; None if unbounded or unknown. A hint."""
+        """An estimate of the free slots and places in the queue. None if unbounded or unknown."""
         cache = self._cache
         if cache is None or service not in cache.limits or service not in cache.holds:
             return None
@@ -133,7 +134,7 @@ class Journal:
         return self._clock.now().ms
 
     def _read_clock(self, connection: Connection) -> Reading:
-        """A slow reading could make a lookup seem later than it was, so it is made again."""
+        """Read the database's clock, again if that was slow and so could misdate a lookup."""
         for _ in range(3):
             asked_s = self._clock.monotonic_s()
             reading = Reading(self.database.now_ms(connection), asked_s, self._clock.monotonic_s())
@@ -142,7 +143,7 @@ class Journal:
         return reading
 
     def _begin(self, connection: Connection, *, locking: bool) -> tuple[Reading, bool]:
-        """The time, and whether another may have written."""
+        """Begin a transaction. Returns the time, and whether another writer may have written."""
         asked_s, tip_hash = self._clock.monotonic_s(), self._cache.hash if self._cache else ""
         now_ms, waited_ms, moved = self.database.begin(connection, tip_hash, locking=locking)
         answered_s = self._clock.monotonic_s()
@@ -192,7 +193,7 @@ class Journal:
             self._writing = None
 
     async def _write(self, batch: list[_Submission[Any]]) -> list[_Submission[Any]]:
-        """Returns those that did not fit."""
+        """Commit a batch and answer its callers. Returns the submissions that did not fit."""
         left: list[_Submission[Any]] = []
         try:
             changes = await self._commit(batch)
@@ -279,7 +280,7 @@ class Journal:
 
 
 def belongs_to(deployment: str, connection: Connection, what: str = "the journal") -> bool:
-    """False if it is nobody's yet. Raises `CannotOpen` if it is another deployment's."""
+    """Returns False if the journal has no deployment yet. Raises `CannotOpen` if it has another."""
     owner = queries.setting("deployment", connection)
     if owner not in (None, deployment):
         raise CannotOpen(f"{what} belongs to deployment {owner!r}, not {deployment!r}")
@@ -287,7 +288,7 @@ def belongs_to(deployment: str, connection: Connection, what: str = "the journal
 
 
 def _without_its_frames(error: Exception) -> Exception:
-    """They hold a copy of all that was to be written, and each retry would keep another."""
+    """Drop the traceback, whose frames would keep a copy of the whole batch for each retry."""
     if not isinstance(error, JournalUnavailable):
         return error
     error.__traceback__ = error.__cause__ = error.__context__ = None

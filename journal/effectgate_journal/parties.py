@@ -1,4 +1,4 @@
-"""Whom the running task works for, so that no one party can crowd the others out of a queue."""
+"""Fair queues: each party, such as a caller, gets only a few places, so none crowds others out."""
 
 import asyncio
 from collections.abc import Hashable
@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from weakref import WeakValueDictionary
 
 party: ContextVar[Hashable] = ContextVar("party", default=None)
-"""None is the gateway itself."""
+"""Whom the running task works for. None is the gateway itself."""
 
 
 class Places:

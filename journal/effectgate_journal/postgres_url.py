@@ -53,7 +53,7 @@ def place(found: Parameters) -> str:
 
 
 def _encoded_options(options: re.Match[str]) -> str:
-    """People write `=` as it is, and most URL libraries write a space as `+`."""
+    """Users write `=` as it is, and most URL libraries write a space as `+`."""
     return quote(unquote(re.sub(r"(?<=-c)\+|\+(?=-)", " ", options[0])), safe="")
 
 

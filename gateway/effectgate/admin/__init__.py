@@ -1,0 +1,1 @@
+"""What operators do from the command line: upkeep of the journal, and the policy workbench."""

@@ -82,7 +82,7 @@ class Restored:
 
 
 def with_journal(config: Config, work: Callable[[Journal], Awaitable[T]]) -> T:
-    """Open it as a gateway would, so that a restore is noticed, and seal what is written."""
+    """Open the journal as a gateway would, which notices a restore. Do `work`, then checkpoint."""
     with read_only(config.journal.url):  # a mistyped URL must not start a new journal
         pass
     return asyncio.run(_opened(config, open_journal.database_of(config), work))
@@ -154,7 +154,7 @@ def replace_data_key(config: Config) -> wire.Journal:
     found = _identity(config)
     file = open_journal.files_of(config, found).data_key
     if found.data_key is None or not open_journal.data_key_fault(found, file):
-        raise CannotOpen("the journal lacks no data key, so nothing was changed")
+        raise CannotOpen("the journal's data key is not missing, so nothing was changed")
     database, forget = open_journal.database_of(config), ForgetDataKey(found.data_key)
 
     async def first() -> None:
@@ -171,7 +171,7 @@ def replace_signing_key(config: Config) -> tuple[str, ...]:
     journal_id = state.id_of(found)
     file = state.files(journal_id).signing_key
     if not journal_id or not open_journal.signing_key_fault(found, file):
-        raise CannotOpen("the journal lacks no signing key, so nothing was changed")
+        raise CannotOpen("the journal's signing key is not missing, so nothing was changed")
     # With these beside it, the next key is a successor like any other.
     signing.add_public_keys(state.prepare(journal_id).signing_key, found.signing_keys)
     return found.signing_keys
@@ -180,7 +180,7 @@ def replace_signing_key(config: Config) -> tuple[str, ...]:
 def backup(config: Config, file: Path, progress: Progress) -> int:
     """Returns the number of events."""
     if file.exists():
-        raise CannotOpen(f"{file} exists, and a backup replaces nothing")
+        raise CannotOpen(f"{file} exists, and a backup replaces nothing. Choose another name")
     with read_only(config.journal.url) as source:
         belongs_to(config.deployment, source)
         events = queries.event_count(source)
@@ -194,7 +194,7 @@ def backup(config: Config, file: Path, progress: Progress) -> int:
 
 
 def _damage(backup: Path, progress: Progress) -> str | None:
-    """Whose keys signed it is not asked: they may have been lost with the journal."""
+    """The first problem in a backup. Any signer is accepted, since the keys may be lost too."""
     problems = _verify_database(backup, frozenset(), (), progress).problems
     return f"{problems[0].where}: {problems[0].message}" if problems else None
 
@@ -330,7 +330,7 @@ def _verify_database(
 
 def _verify_receipt(file: Path, trusted: Set[str]) -> Findings:
     if not trusted:
-        raise CannotOpen("a receipt is only as good as its signature: give --public-key")
+        raise CannotOpen("a receipt cannot be verified without its signer's key. Give --public-key")
     whole = None
     with suppress(Refused):
         whole = parse_json(file.read_bytes(), _DEEPEST_RECEIPT)
@@ -339,7 +339,7 @@ def _verify_receipt(file: Path, trusted: Set[str]) -> Findings:
     signature = Signature(str(whole["public_key"]), str(whole["signature"]))
     account = rfc8785.dumps(whole["receipt"])
     check = ChainCheck("", trusted)
-    if check.is_vouched(signature, "receipt", account, "the receipt"):
+    if check.is_trusted(signature, "receipt", account, "the receipt"):
         events = whole["receipt"]["events"]
         check.found.events = len(events)
         check.found.last_seq = check.found.signed_through = events[-1]["seq"]

@@ -1,4 +1,4 @@
-"""What an operator does to the journal as a whole, through a gateway or without one."""
+"""Upkeep of an open journal: its status, releasing a quarantine, and pruning."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +15,7 @@ from effectgate_journal.journal import Journal
 from effectgate_journal.model.operation import Actor
 from effectgate_journal.model.quarantine import Quarantine
 
-DEFAULT_CAUTION_MS = 24 * 3_600_000
+DEFAULT_POST_RESTORE_MS = 24 * 3_600_000
 _PATIENCE_S = 30
 
 
@@ -29,10 +29,10 @@ async def status(journal: Journal) -> wire.Journal:
 
 
 async def release(
-    journal: Journal, credentials: Masker, actor: Actor, evidence: str, caution_ms: int
+    journal: Journal, credentials: Masker, actor: Actor, evidence: str, period_ms: int
 ) -> wire.Journal:
     evidence = credentials(evidence)
-    await journal.submit(ReleaseQuarantine(actor, evidence, caution_ms), timeout_s=_PATIENCE_S)
+    await journal.submit(ReleaseQuarantine(actor, evidence, period_ms), timeout_s=_PATIENCE_S)
     return await status(journal)
 
 
@@ -45,14 +45,14 @@ async def prune(
     *,
     sign_earlier: bool = False,
 ) -> wire.Pruned:
-    """Other commands run between its batches. Cut short, it leaves a journal that verifies."""
+    """Prune in batches, with other commands between. If cut short, the journal still verifies."""
     before_ms = journal.now_ms() - older_than_ms
     windows_ms = {name: tool.repeat_window_ms for name, tool in config.tools.items()}
     found = await journal.read.identity()
     if found.signing_keys and journal.signer is None:
         message = "a pruning must be signed, and the journal's signing key is not on this machine"
-        advice = "prune where it is, or name a copy in journal.signing_key_file"
-        raise Refused("wrong_state", f"{message}: {advice}")
+        advice = "Prune where the key is, or name a copy in journal.signing_key_file"
+        raise Refused("wrong_state", f"{message}. {advice}")
     try:
         trusted = public_keys(files_of(config, found).signing_key)
     except CannotOpen as error:
@@ -90,5 +90,5 @@ def _quarantine(latest: Quarantine) -> wire.Quarantine:
         "released_by": lifted.by if lifted else None,
         "released_at": timestamp(lifted.at_ms) if lifted else None,
         "evidence": lifted.evidence if lifted else None,
-        "caution_until": timestamp(lifted.caution_until_ms) if lifted else None,
+        "caution_until": timestamp(lifted.post_restore_until_ms) if lifted else None,
     }

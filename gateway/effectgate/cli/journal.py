@@ -212,7 +212,7 @@ def release(
 
     if not evidence.strip():
         raise typer.BadParameter("must not be blank", param_hint="--evidence")
-    period_ms = upkeep.DEFAULT_CAUTION_MS if caution_ms is None else caution_ms
+    period_ms = upkeep.DEFAULT_POST_RESTORE_MS if caution_ms is None else caution_ms
 
     def directly(loaded: "Config", _: ProgressBar, journal: "Journal") -> Awaitable[JournalStatus]:
         credentials = Masker(loaded.secrets | loaded.directory.secrets())

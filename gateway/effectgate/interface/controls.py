@@ -112,7 +112,7 @@ async def release_journal(
 ) -> wire.Journal:
     async with access.refusals_journaled(runtime, caller):
         access.require_fleet_operator(caller, "the journal spans tenants")
-        period_ms = upkeep.DEFAULT_CAUTION_MS if caution_ms is None else caution_ms
+        period_ms = upkeep.DEFAULT_POST_RESTORE_MS if caution_ms is None else caution_ms
         hide = runtime.setup.credentials()
         return await upkeep.release(runtime.journal, hide, actor_of(caller), evidence, period_ms)
 

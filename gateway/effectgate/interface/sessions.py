@@ -67,7 +67,7 @@ async def signed_in(runtime: Runtime, key: Key) -> Principal:
     session = await runtime.journal.read.session(key.session_id)
     if session is None or session.expires_ms <= runtime.now_ms():
         raise Refused("unauthenticated", "the session has ended")
-    person = await _holder(runtime, key.cipher.decrypt(_NONCE, session.sealed, None).decode())
+    person = await _holder(runtime, key.cipher.decrypt(_NONCE, session.encrypted, None).decode())
     _remember(runtime, key, person)
     return person
 

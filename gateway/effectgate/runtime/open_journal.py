@@ -92,17 +92,18 @@ def data_key_fault(found: Identity, file: Path) -> str | None:
 
 
 def how_to_supply(setting: str, *, is_taken: bool) -> str:
-    """A key that has taken the file may be all that can read or vouch for something else."""
+    """Advice on supplying a key. It never says to overwrite one, which may be needed elsewhere."""
     if is_taken:
         return f"Put a copy of the right key in a new file, and name that in journal.{setting}"
     return f"Copy the key there, or name its file in journal.{setting}"
 
 
 def _check_data_key(config: Config, found: Identity, file: Path) -> None:
-    """A fleet that names no key may span machines, each with a default key of its own.
+    """Raises `CannotOpen` if the journal's data key is not at hand, unless it is optional.
 
-    While it redacts nothing, the key only keeps the true form of masked credentials. A replica
-    can do without those, and the journal stores nothing under that replica's key.
+    A fleet that names no key may span machines, each with a default key of its own. While it
+    redacts nothing, the key only keeps the true form of masked credentials. A replica can do
+    without those, and the journal stores nothing under that replica's key.
     """
     settings = config.journal
     is_optional = sqlite_path(settings.url) is None and not (
@@ -117,7 +118,7 @@ def _check_data_key(config: Config, found: Identity, file: Path) -> None:
     problem = (
         f"the journal needs data key {found.data_key} for its redacted values, and {fault}. "
         f"{advice}: {_WHERE_KEYS_ARE}. "
-        "If it is lost for good, run `effectgate journal replace-key data`"
+        "If it cannot be recovered, run `effectgate journal replace-key data`"
     )
     if not is_optional:
         raise CannotOpen(problem)
@@ -133,7 +134,7 @@ def signing_key_fault(found: Identity, file: Path) -> str | None:
 
 
 def may_go_unsigned(config: Config) -> bool:
-    """A fleet that names no key may span machines, and only one of them made the default key."""
+    """True for a fleet that names no signing key, since only one machine has the default one."""
     return sqlite_path(config.journal.url) is None and config.journal.signing_key_file is None
 
 
@@ -175,7 +176,7 @@ async def _signer(
 
 
 async def _sign_earlier_pruning(journal: Journal) -> None:
-    """A journal's first key vouches for the journal as it finds it, which includes its gaps."""
+    """Sign, with a journal's first key, the pruning that was done before it had one."""
     command = PruneRefusals(Actor("effectgate", "*"), 0, {}, journal.signer, frozenset(), True)
     with suppress(Refused):  # `journal verify` then reports the unsigned pruning
         await journal.submit(command)

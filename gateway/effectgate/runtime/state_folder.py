@@ -7,7 +7,7 @@ They are in the user's state folder, so that no copy of the journal takes them a
 
 The id is stored in the journal, so a journal that is moved keeps its files. A place is a
 deployment with a SQLite file or a PostgreSQL database. When another journal turns up at a place,
-such as an empty one, it has to answer to the witness of the one that was there before. A
+such as an empty one, it is checked against the witness of the one that was there before. A
 journal's file `place` says where it was last opened, so one that has moved on is not waited for.
 """
 
@@ -88,7 +88,7 @@ class StateFolder:
         return self.id_here() or found.origin  # it lost its id while a gateway was using it
 
     def files(self, journal_id: str | None) -> Files:
-        """Where they are now. It changes nothing."""
+        """Where the witness and keys are now. It creates and moves nothing."""
         settings, name = self._settings, journal_id or "new"
         key = settings.signing_key_file or _folder(name) / "signing-key"
         if not settings.signing_key_file and self._old_key and not _has_key(key):
@@ -100,7 +100,7 @@ class StateFolder:
         )
 
     def earlier_witnesses(self, journal_id: str | None) -> list[Path]:
-        """Those that the journal must agree with besides its own."""
+        """The witnesses that the journal must agree with besides its own."""
         if self._settings.witness_file:
             return []
         before = self.id_here()
@@ -151,7 +151,7 @@ def _has_key(path: Path | None) -> bool:
 
 
 def _move_key(old: Path, new: Path) -> None:
-    """A file is removed only once its copy is on disk. Each step can be made again."""
+    """Move a key and its public half. A file is removed only once its copy is on disk."""
     pairs = [(old, new), (public_file(old), public_file(new))]
     pairs = [(source, copy) for source, copy in pairs if key_files.exists(source)]
     same = [key_files.exists(b) and key_files.read(a) == key_files.read(b) for a, b in pairs]

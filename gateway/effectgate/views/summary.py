@@ -7,7 +7,7 @@ that nothing was applied, or that a retry is safe, only if no attempt can have h
 
 from effectgate.payloads.masking import REDACTED
 from effectgate_journal.model.operation import Operation, Reason
-from effectgate_journal.model.quarantine import what_befell
+from effectgate_journal.model.quarantine import cause_text
 from effectgate_journal.model.states import State
 
 _NO_REPEAT = "Do not send it again, and do not report it as done."
@@ -92,7 +92,7 @@ def _effect_by_another(operation: Operation) -> str:
     """Warn that the call may have taken effect, even if this operation has applied nothing."""
     warnings = [_REPEATED.format(operation.repeated_by)] if operation.repeated_by else []
     if operation.may_repeat_forgotten:
-        warnings.append(_AFTER_RESTORE.format(what_befell(operation.after_lost_key)))
+        warnings.append(_AFTER_RESTORE.format(cause_text(operation.after_lost_key)))
     return " ".join(warnings)
 
 

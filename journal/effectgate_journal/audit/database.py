@@ -1,4 +1,4 @@
-"""The whole check of a live journal or a backup."""
+"""Verifying a whole live journal or backup."""
 
 from collections.abc import Callable, Set
 

@@ -19,13 +19,13 @@ def _span(first: int, last: int) -> str:
 
 
 class ChainCheck:
-    """With no trusted keys, signatures are checked and vouch for nothing."""
+    """Checks hashes and signatures. With no trusted keys, no event counts as signed."""
 
     def __init__(self, deployment: str, trusted: Set[str]) -> None:
         self.found = Findings()
         self._deployment = deployment
         self._trusted = trusted
-        self._strangers: set[str] = set()
+        self._unknown_keys: set[str] = set()
         self._agreed_seq = 0
         self._promised_seq = 0
         self._gaps_digest = ""
@@ -47,7 +47,11 @@ class ChainCheck:
             found.add("truncated", where, "a checkpoint signs them, and they are not there")
         self._check_pruning()
         if self._trusted and found.events and not found.signed_through and not found.problems:
-            found.add("signature", "checkpoints", "there is none, so anyone could have written it")
+            found.add(
+                "signature",
+                "checkpoints",
+                "there are none, so anyone could have written the events",
+            )
         return found
 
     def _check_pruning(self) -> None:
@@ -56,19 +60,19 @@ class ChainCheck:
             self.found.add("removed", "gaps", "they are not those that the last pruning recorded")
         elif last and last.signature:
             message = records.pruning_message(last.gaps_digest, last.tombstones_digest)
-            self.is_vouched(last.signature, "pruning", message, where)
+            self.is_trusted(last.signature, "pruning", message, where)
         elif last and self._trusted:
             self.found.add("signature", where, "it is a pruning that nobody has signed")
 
-    def is_vouched(
+    def is_trusted(
         self, signature: Signature, purpose: Purpose, message: bytes, where: str
     ) -> bool:
         if not signature.covers(purpose, message):
             self.found.add("signature", where, "its signature does not match")
             return False
         if self._trusted and signature.public_key not in self._trusted:
-            if signature.public_key not in self._strangers and len(self._strangers) < 100:
-                self._strangers.add(signature.public_key)
+            if signature.public_key not in self._unknown_keys and len(self._unknown_keys) < 100:
+                self._unknown_keys.add(signature.public_key)
                 self.found.add("signature", where, f"signed by unknown key {signature.public_key}")
             return False
         return bool(self._trusted)
@@ -76,7 +80,9 @@ class ChainCheck:
     def _follows(self, seq: int) -> bool:
         expected = self.found.last_seq + 1
         if seq > expected:
-            self.found.add("removed", _span(expected, seq - 1), "missing, and not by pruning")
+            self.found.add(
+                "removed", _span(expected, seq - 1), "missing, and pruning did not remove it"
+            )
         return seq == expected
 
     def _entry(self, entry: Entry) -> None:
@@ -108,7 +114,7 @@ class ChainCheck:
 
     def _out_of_place(self, seq: int) -> None:
         found, where = self.found, f"event {seq}"
-        moved = Problem("reordered", where, f"it stands after event {found.last_seq}")
+        moved = Problem("reordered", where, f"it comes after event {found.last_seq}")
         for index, each in enumerate(found.problems):
             if (each.kind, each.where) == ("removed", where):
                 found.problems[index] = moved
@@ -119,7 +125,7 @@ class ChainCheck:
         found = self.found
         self._gaps_digest = records.with_gap(self._gaps_digest, gap)
         if gap.first_seq <= found.last_seq:
-            found.add("edited", f"event {found.last_seq}", "it stands where all were pruned")
+            found.add("edited", f"event {found.last_seq}", "it is in a range that was pruned")
         elif self._follows(gap.first_seq) and gap.hash_before != found.last_hash:
             found.add("edited", f"event {found.last_seq}", "its hash is not what pruning recorded")
         found.pruned += gap.last_seq - gap.first_seq + 1
@@ -130,7 +136,7 @@ class ChainCheck:
         message = records.checkpoint_message(
             self._deployment, signed.seq, signed.hash, signed.at_ms
         )
-        vouched = self.is_vouched(
+        vouched = self.is_trusted(
             signed.signature, "checkpoint", message, f"checkpoint {signed.seq}"
         )
         self._promised_seq = max(self._promised_seq, signed.seq)

@@ -71,7 +71,7 @@ def check(export: Iterable[bytes], trusted: Set[str]) -> Findings:
     for number, line in numbered:
         record = _record(line)
         if record is None or isinstance(record, Header) or trailer:
-            found.add("edited", f"line {number}", "it is no record, or none belongs there")
+            found.add("edited", f"line {number}", "it is not a record, or it is out of place")
         elif isinstance(record, Trailer):
             trailer = record
         else:
@@ -86,7 +86,7 @@ def check(export: Iterable[bytes], trusted: Set[str]) -> Findings:
     elif trailer.signature is None:
         if trusted:
             found.add("signature", "the last line", "the export is not signed")
-    elif chain.is_vouched(trailer.signature, "export", trailer.sha256.encode(), "the last line"):
+    elif chain.is_trusted(trailer.signature, "export", trailer.sha256.encode(), "the last line"):
         found.signed_through = found.last_seq
     return chain.finish()
 

@@ -21,7 +21,7 @@ class Findings:
     pruned: int = 0
     redacted: int = 0
     restores: int = 0
-    """Each forgot events, which no check can bring back."""
+    """Each may have lost events, which no check can detect."""
     last_seq: int = 0
     last_hash: str = ""
     signed_through: int = 0

@@ -42,7 +42,7 @@ def check_operations(
         elif operation is None or not _is_row(stored, _row_of(operation), operation):
             found.add("state", where, _UNEXPLAINED)
         else:
-            keys.update(dict.fromkeys(dedup_keys.held_for_good(operation), operation.id))
+            keys.update(dict.fromkeys(dedup_keys.permanent_keys(operation), operation.id))
             explained(operation)
         if len(keys) >= PAGE:
             _check_keys(connection, keys, found)
@@ -97,7 +97,9 @@ def _check_keys(connection: Connection, keys: dict[str, str], found: Findings) -
     held = {row[0]: row[1] for row in connection.execute(query)}
     for digest, operation_id in keys.items():
         if held.get(digest) != operation_id:
-            found.add("state", f"operation {operation_id}", "a key of it is gone: it could recur")
+            found.add(
+                "state", f"operation {operation_id}", "a key is gone, so it could be repeated"
+            )
     keys.clear()
 
 
@@ -109,7 +111,7 @@ def check_tombstones(connection: Connection, found: Findings, signed_digest: str
         digest = with_tombstone(digest, row.digest, row.holder_id)
         lost += row.holder_id != row.now_held_by
     if lost or digest != signed_digest:
-        found.add("state", "tombstones", "they are not those that pruning left: a call could recur")
+        found.add("state", "tombstones", "they changed after pruning, so a call could be repeated")
 
 
 def check_tasks(connection: Connection, found: Findings) -> None:
@@ -122,7 +124,7 @@ def check_tasks(connection: Connection, found: Findings) -> None:
         if task is None or not _is_row(stored, task_row(task), task):
             found.add("state", f"task {stored.id}", _UNEXPLAINED)
         elif task.key_digest and queries.key_holder(task.key_digest, connection) != task.id:
-            found.add("state", f"task {task.id}", "its key is gone: it could be opened anew")
+            found.add("state", f"task {task.id}", "its key is gone, so it could be opened again")
     known = select(schema.tasks.c.id).where(schema.tasks.c.id == _events.task_id).exists()
     orphans = select(_events.seq).where(_events.type.in_(_OF_TASKS), ~known)
     for row in _streamed(connection, orphans):
@@ -143,7 +145,7 @@ def _rebuilt_task(recorded: Iterable[events.StoredEvent]) -> Task | None:
 
 def check_controls(connection: Connection, found: Findings) -> None:
     try:
-        told, stored = _controls_told(connection), _controls_stored(connection)
+        told, stored = _controls_rebuilt(connection), _controls_stored(connection)
     except DecodeError:
         return found.add("state", "halts, limits and quarantine", "one of them cannot be read")
     for name in sorted(told.keys() | stored.keys()):
@@ -152,7 +154,7 @@ def check_controls(connection: Connection, found: Findings) -> None:
     return None
 
 
-def _controls_told(connection: Connection) -> dict[str, object]:
+def _controls_rebuilt(connection: Connection) -> dict[str, object]:
     controls: dict[str, object] = {"clock": NO_SKEW}
     query = select(schema.events).where(_events.type.in_(CONTROL_EVENTS)).order_by(_events.seq)
     for row in _streamed(connection, query):

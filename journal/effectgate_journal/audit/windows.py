@@ -1,4 +1,4 @@
-"""A service's limits must still count what its operations have spent inside each window."""
+"""Checking that a service's stored totals still count what was spent inside each window."""
 
 import time
 from contextlib import suppress

@@ -1,1 +1,1 @@
-"""Everything that can be asked of the journal's writer, grouped by who asks."""
+"""The commands that the journal's writer runs. Each one sees only a `Transaction`."""

@@ -30,7 +30,7 @@ class Admission:
 
 
 class Admit(Command[Admission]):
-    """Enter an allowed proposal and, if nothing stands in its way, commit its first attempt."""
+    """Record an allowed proposal and, if nothing stands in its way, commit its first attempt."""
 
     call: duplicates.Candidate
     notes: tuple[events.Note, ...]
@@ -204,7 +204,7 @@ def _adopt_undoing(tx: Transaction, original: Operation, undoing: Operation) -> 
     """The call that undoes it was made by itself, under the same effect key."""
     if undoing.state is not State.OUTCOME_VERIFIED or not was_sent_after(undoing, original):
         message = (
-            f"operation {undoing.id} ({undoing.state}) already stands for this effect, and it is "
+            f"operation {undoing.id} ({undoing.state}) already has this effect key, and it is "
             f"not certain that it has undone {original.id} ({original.state})"
         )
         raise Refused("effect_conflict", message, operation_id=undoing.id)

@@ -1,7 +1,7 @@
 """Whether a proposer is still owed the final answer, which decides what an identical call gets.
 
-Nothing is recorded for a caller that waits and gets its answer. The debt can begin only while the
-operation is unfinished, so that a late record cannot undo an answer that was given.
+Nothing is recorded for a caller that waits and gets its answer. An answer becomes owed only while
+the operation is unsettled, so that a late record cannot undo an answer that was given.
 """
 
 from effectgate_journal.commands.command import Command

@@ -1,4 +1,4 @@
-"""The shape of a command, and the fence that drivers' commands share."""
+"""The base class of commands, and the checks that a replica still owns an operation."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ class Command(ABC, Generic[T_co]):
         dataclass(cls, frozen=True, kw_only=kw_only)
 
     def dedup_keys(self) -> Iterable[str]:
-        """The claims it will look up, to be read ahead."""
+        """The dedup keys that it will look up, to be read ahead."""
         return ()
 
     @abstractmethod

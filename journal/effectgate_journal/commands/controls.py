@@ -15,7 +15,7 @@ from effectgate_journal.storage.transaction import Transaction
 
 
 class SetHalt(Command[tuple[Halt, list[Operation]]]):
-    """Returns the halt, and what it came too late for: the attempts already committed."""
+    """Returns the halt, and the operations it covers whose attempts were already in flight."""
 
     alone = True
     halt: Halt
@@ -40,10 +40,10 @@ class LiftHalt(Command[Halt]):
         if halt is None or self.actor.tenant not in ("*", halt.tenant or self.actor.tenant):
             raise Refused("not_found", f"no halt {self.halt_id} is in force")
         if self.actor.tenant not in ("*", halt.tenant):
-            raise Refused("forbidden", 'only an operator of tenant "*" lifts a global halt')
+            raise Refused("forbidden", 'only an operator of tenant "*" can lift a global halt')
         by_fleet = self.is_fleet_operator(halt.by) if halt.by_fleet is None else halt.by_fleet
         if by_fleet and self.actor.tenant != "*":
-            raise Refused("forbidden", 'an operator of tenant "*" set it, and only one lifts it')
+            raise Refused("forbidden", 'only an operator of tenant "*" can lift this halt')
         refuse_if_revoked(tx, self.actor)
         tx.lift_halt(halt, self.actor.subject)
         return halt
@@ -56,7 +56,7 @@ def refuse_if_revoked(tx: Transaction, actor: Actor) -> None:
 
 
 class ApplyLimits(Command[list[str]]):
-    """An operator's word that these limits stand, even if looser. Returns the services changed."""
+    """Set these limits, even where they are looser. Returns the services that changed."""
 
     limits: Mapping[str, Limits]
     actor: Actor

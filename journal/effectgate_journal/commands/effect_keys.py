@@ -1,4 +1,4 @@
-"""Keeping a tool's earlier effects in mind when its configuration changes.
+"""Registering tools, so that a change of configuration does not forget their earlier effects.
 
 Effects are remembered under the tool's name and the value of its `effect_key`. A tool that takes
 the place of one with the same calls and the same effect key shares its effects. Any other change
@@ -77,5 +77,5 @@ def _require_acknowledgement(tool: ToolRecord, old: str, cause: str) -> None:
         raise Refused(
             "wrong_state",
             f"{cause}, so its earlier effects would no longer be recognised and could be repeated. "
-            f"If that is meant, add to the tool: effect_key_changed_from: {encode(old).decode()}",
+            f"If you intend that, add to the tool: effect_key_changed_from: {encode(old).decode()}",
         )

@@ -1,4 +1,4 @@
-"""An operator who has taken an operation on keeps it for as long as its steps stay stopped."""
+"""Keeping an accepted handoff with its operator while the operation's steps stay stopped."""
 
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation, Reason, Step
@@ -26,7 +26,7 @@ def keep_accepted(tx: Transaction, operation: Operation, source: Operation) -> N
     """The person who accepted `source` may be doing the rest by hand."""
     by = source.accepted_by if source.handoff else source.finished_by
     if by and not operation.accepted_by:
-        closed = Reason("closed", "it had been taken on and closed")
+        closed = Reason("closed", "an operator had accepted its handoff and closed it")
         reason = source.handoff.reason if source.handoff else closed
         operation = tx.record(operation, events.HandedOff(reason))
         tx.record(operation, events.HandoffAccepted(by))

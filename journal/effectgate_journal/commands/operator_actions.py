@@ -1,4 +1,4 @@
-"""What people do to an operation. Any replica may record these; the owner acts on them."""
+"""Operator actions on one operation. Any replica may record one, and the owner then follows it."""
 
 from abc import abstractmethod
 from typing import Literal
@@ -23,7 +23,7 @@ LONGEST_APPROVAL_MS = 7 * 24 * 3_600_000
 
 
 class Action(Command[Operation], kw_only=True):
-    """Something that a subject under a halt may not do."""
+    """An action on an operation. It is refused if a halt names the subject."""
 
     operation_id: str
     actor: Actor
@@ -77,7 +77,7 @@ class Approve(Action, kw_only=True):
         if self.manifest_digest != operation.manifest_digest:
             raise Refused(
                 "manifest_mismatch",
-                "that digest is not this operation's: review its manifest again",
+                "that digest does not belong to this operation. Review its manifest again",
                 operation_id=operation.id,
             )
         if operation.ending or operation.open_step is None:
@@ -126,10 +126,12 @@ class Review(Action, kw_only=True):
         if operation.proposed_by(self.actor.subject):
             raise Refused("forbidden", "whoever proposes an operation cannot review it")
         if operation.ending or operation.task_id is None:
-            raise _wrong_state(operation, "only an unsettled operation of a task is reviewed")
+            raise _wrong_state(operation, "only an unsettled operation of a task can be reviewed")
         latest = tx.task(operation.task_id).evidence_revision
         if self.evidence_revision != latest:
-            raise _wrong_state(operation, f"its task's evidence is at revision {latest}: read that")
+            raise _wrong_state(
+                operation, f"its task's evidence is now at revision {latest}. Read it"
+            )
         return tx.record(operation, events.Reviewed(self.actor.subject, latest, self.comment))
 
 
@@ -154,7 +156,7 @@ class Cancel(Action, kw_only=True):
 
 
 class Resume(Action, kw_only=True):
-    """Look again. Only an operator's resume lifts a stop or renews the attempts."""
+    """Make the owner try again. Only an operator's resume lifts a stop or renews the attempts."""
 
     as_operator: bool
     seen_stop: Stop | None
@@ -175,7 +177,7 @@ class Resume(Action, kw_only=True):
             and not (operation.released or follow_ups.unsettled_follow_ups(tx, operation))
         )
         if renews and stop and stop != self.seen_stop and not stop.this_step_only:
-            raise _wrong_state(operation, "it was stopped meanwhile; look again")
+            raise _wrong_state(operation, "it was stopped meanwhile. Look at it again first")
         if renews and stop and stop.reasons[0].code == "rejected" and not operation.rejected:
             operation = tx.record(operation, events.ApprovalsVoided())  # as format 1 stored it
         return tx.record(operation, events.Resumed(self.actor.subject, self.reason, renews))
@@ -186,7 +188,9 @@ class Revalidate(Action, kw_only=True):
 
     def apply(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.ending or operation.open_step is not None:
-            raise _wrong_state(operation, "only an applied, unverified operation is probed again")
+            raise _wrong_state(
+                operation, "only an applied, unverified operation can be revalidated"
+            )
         follow_ups.refuse_if_accepted(operation, self.actor)
         return tx.record(operation, events.Revalidating(self.actor.subject, self.reason))
 
@@ -199,7 +203,7 @@ class Reverify(Action, kw_only=True):
 
     def apply(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.state is not State.OUTCOME_VERIFIED or operation.undone:
-            raise _wrong_state(operation, "it changed while its probes ran; look again")
+            raise _wrong_state(operation, "it changed while its probes ran. Look at it again")
         operation = tx.record(operation, events.Rechecked(self.actor.subject, self.results))
         by_verdict = {each.verdict: each for each in reversed(self.results)}
         if failed := by_verdict.get("fail"):
@@ -213,7 +217,7 @@ class Reverify(Action, kw_only=True):
         return operation
 
     def _tell_its_task(self, tx: Transaction, operation: Operation) -> None:
-        """As new evidence, which voids a claim that rested on the operation."""
+        """Record the failure as new evidence, which voids a claim that rested on it."""
         if operation.task_id and tx.find_task(operation.task_id):
             seen = Observation(
                 f"reopened:{operation.id}:{operation.version}",
@@ -242,7 +246,7 @@ class AcceptHandoff(Action, kw_only=True):
                 )
                 raise _wrong_state(operation, why, retry_after_ms=1000)
             if follow_up.open_step and "operator" not in follow_up.proposer.roles:
-                reason = Reason("cancelled", f"{self.actor.subject} has taken {operation.id} on")
+                reason = Reason("cancelled", f"{self.actor.subject} has accepted {operation.id}")
                 stop_by(tx, follow_up, self.actor, Stop(State.CANCELLED, (reason,)))
         operation = tx.operation(operation.id)
         if operation.ending:
@@ -280,7 +284,7 @@ class Resolve(Action, kw_only=True):
                 f"its request may still be running for {max(left_ms, 0) / 1000:.1f}s",
                 retry_after_ms=max(left_ms, 1),
             )
-        if self.finding != "close" and (why := self._misfit(operation)):
+        if self.finding != "close" and (why := self._why_not(operation)):
             raise _wrong_state(operation, why)
         if self.finding == "not_applied":
             if not self.force:
@@ -292,16 +296,16 @@ class Resolve(Action, kw_only=True):
         resolved = events.Resolved(by, self.finding, self.evidence, *result)
         return record_finding(tx, operation, resolved)
 
-    def _misfit(self, operation: Operation) -> str | None:
+    def _why_not(self, operation: Operation) -> str | None:
         step = operation.open_step
         if step is None:
-            return "every step has applied; revalidate or close it"
+            return "every step has applied. Revalidate it or close it"
         if operation.hinted_read:
-            return "a hinted read is closed by itself"
+            return "a hinted read needs no finding, because the gateway closes it"
         if operation.open_index != self.step_index:
             return f"it has moved on to step {step.name}"
         if not operation.may_have_effect:
-            return "it has no effect on record; cancel it instead"
+            return "it has no effect on record. Cancel it instead"
         ids = [each.id for each in step.attempts]
         if self.attempt_id is not None and self.attempt_id not in ids:
             return f"that is not an attempt of its open step, {step.name}"
@@ -310,17 +314,17 @@ class Resolve(Action, kw_only=True):
         if self.finding == "applied":
             # Or a finding that is sent twice would pass over the next step as well.
             if not (step.unknown_attempts or operation.stop or operation.handoff):
-                return f"step {step.name} is still to be sent; if it was done by hand, cancel first"
+                return f"step {step.name} is still to be sent. If it was done by hand, cancel first"
         elif not step.unknown_attempts:
-            return f"step {step.name} is not in doubt"
+            return f"step {step.name} has no unknown outcome"
         elif self.attempt_id not in (None, *ids[ids.index(step.unknown_attempts[-1].id) :]):
             latest = step.unknown_attempts[-1].id
-            return f"step {step.name} was sent meanwhile, as {latest}; look again"
+            return f"step {step.name} was sent meanwhile, as {latest}. Look at it again"
         return None
 
 
 def _ambiguity(operation: Operation, finding: str) -> str | None:
-    """Why a finding that names no attempt might be about another than the one now in doubt."""
+    """Why a finding that names no attempt might be about another than the latest unknown one."""
     step = operation.steps[operation.open_index]
     # That a step applied is true whichever of its attempts was seen to.
     steps = [each for each in operation.steps if each is not step or finding == "not_applied"]
@@ -334,7 +338,7 @@ def _ambiguity(operation: Operation, finding: str) -> str | None:
         return None
     has = "may have" if len(others) < 2 else "has"
     return (
-        f"more than one of its requests {has} been in doubt, the latest being "
+        f"more than one of its requests {has} had an unknown outcome. The latest is "
         f"{step.unknown_attempts[-1].id} of step {step.name}. Name the last attempt that you "
         "saw, with --attempt or `attempt_id`"
     )

@@ -1,4 +1,4 @@
-"""The events are the outbox: each receiver has a durable place in them.
+"""The outbox for notifications: each receiver has a durable cursor in the journal's events.
 
 An event commits with the change it tells of, and events have one order with no gaps. So whatever
 lies past a receiver's cursor is still owed to it, whichever replica wrote it and whoever has died
@@ -37,7 +37,7 @@ class Cursor(Value, frozen=True):
 
 
 class Subscribe(Command[None]):
-    """A receiver that is new to the journal is owed what happens from now on.
+    """Give each new receiver a cursor, so that it is told what happens from now on.
 
     It is also told of a quarantine in force, since what caused that may have lost its cursor.
     """

@@ -1,4 +1,4 @@
-"""What the replica that drives an operation reports about it. Every one of these is fenced."""
+"""What a replica reports about an operation. Each raises `Fenced` if it is not the owner."""
 
 from msgspec.structs import replace
 

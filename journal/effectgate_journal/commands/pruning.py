@@ -48,7 +48,7 @@ class Prune(Command[Batch]):
     signer: Signer | None
     trusted: Set[str]
     sign_earlier: bool
-    """The operator's word for earlier pruning that no trusted key has signed."""
+    """Whether the operator accepts an earlier pruning that no trusted key has signed."""
     after: int = 0
 
     def run(self, tx: Transaction) -> Batch:
@@ -58,12 +58,13 @@ class Prune(Command[Batch]):
         gaps = tx.pruner.gaps()
         earlier = _last_pruning(tx)
         if _digest(gaps) != (earlier.gaps_digest if earlier else ""):
-            raise Refused("wrong_state", "the record of earlier pruning was altered: verify first")
+            why = "the record of earlier pruning was altered. Run `effectgate journal verify`"
+            raise Refused("wrong_state", why)
         unsigned = earlier is not None and not self._trusts(earlier)
         if unsigned and not self.sign_earlier:
             raise Refused(
                 "wrong_state",
-                "no trusted key has signed the last pruning: verify first. "
+                "no trusted key has signed the last pruning. Run `effectgate journal verify`. "
                 "If it was done before this key was in use, prune once with --sign-earlier",
             )
         removal = self.remove(tx)
@@ -119,7 +120,7 @@ class PruneOperations(Prune):
             if each.id not in unwritten and self._may_go(tx, each, old.keys()):
                 old[each.id] = each
         events = tx.pruner.delete_operations([each.number for each in old.values()])
-        keys = {key: each.id for each in old.values() for key in dedup_keys.held_for_good(each)}
+        keys = {key: each.id for each in old.values() for key in dedup_keys.permanent_keys(each)}
         identities = {dedup_keys.identity(each): each.id for each in old.values()}
         tx.release_keys({key: each for key, each in identities.items() if key not in keys})
         more = page and page[-1].created_ms <= self.before_ms
@@ -146,7 +147,7 @@ class PruneOperations(Prune):
 
 
 class PruneRefusals(Prune):
-    """Also the running totals that no window reaches back to, but the last of each service."""
+    """Remove old refusals, and the running totals that no window reaches back to."""
 
     def remove(self, tx: Transaction) -> Removal:
         last = tx.pruner.end_of_page(self.after)
@@ -165,7 +166,7 @@ def _digest(gaps: Sequence[Gap]) -> str:
 
 
 def _last_pruning(tx: Transaction) -> events.Pruned | None:
-    """From the chain itself, so that pruning cannot vouch for a gap that someone else made."""
+    """The latest `pruned` event. Reading the chain keeps pruning from signing another's gap."""
     for event, _ in reversed(tx.recorded):
         if isinstance(event, events.Pruned):
             return event

@@ -1,7 +1,8 @@
-"""After a restore: the quarantine, its release, and the caution that follows.
+"""After a restore: imposing the quarantine and releasing it.
 
-A restored journal has forgotten sends. What it still knows as unsettled is put in doubt, and what
-it has forgotten altogether can only be recognised at the target, when it is asked for again.
+A restored journal may omit requests that were sent. Its unsettled operations therefore get an
+unknown outcome. An operation that it omits altogether can only be recognised at the target, when
+the call is made again.
 """
 
 from collections.abc import Sequence
@@ -35,7 +36,7 @@ def quarantine_if_restored(tx: Transaction, mark: Mark | None) -> bool:
 
 
 def explains(latest: Quarantine | None, missing: Mark) -> bool:
-    """A quarantine that came after the missing event has accounted for its loss.
+    """Whether the quarantine came after the missing event, and so accounts for its loss.
 
     A witness's time never goes back, so a clock that does can only cause one quarantine too many.
     """
@@ -84,18 +85,18 @@ class ForgetDataKey(Command[None]):
 
 
 class ReleaseQuarantine(Command[Quarantine]):
-    """It resolves nothing: each doubt still takes a lookup, a resend contract or a finding."""
+    """End the quarantine. Each unknown outcome still needs a lookup, a resend or a finding."""
 
     actor: Actor
     evidence: str
-    caution_ms: int
+    post_restore_ms: int
 
     def run(self, tx: Transaction) -> Quarantine:
         refuse_if_revoked(tx, self.actor)
         imposed, now_ms = tx.quarantine(), tx.now_ms
         if imposed is None:
             raise Refused("wrong_state", "the journal is not in quarantine")
-        until_ms = now_ms + self.caution_ms
+        until_ms = now_ms + self.post_restore_ms
         release = Release(self.actor.subject, self.evidence, now_ms, until_ms, tx.cache.skew)
         released = replace(imposed, release=release)
         tx.set_quarantine(events.QuarantineReleased(released))

@@ -3,6 +3,8 @@
 The journal holds only ciphertext. Its key is in the browser's cookie and nowhere else.
 """
 
+from msgspec import field
+
 from effectgate_journal.commands.command import Command
 from effectgate_journal.model.operation import Value
 from effectgate_journal.storage.transaction import Transaction
@@ -14,12 +16,12 @@ _MOST_FOR_ONE_PERSON = 20
 class Session(Value, frozen=True):
     tenant: str
     subject: str
-    sealed: bytes
+    encrypted: bytes = field(name="sealed")
     expires_ms: int
 
 
 class OpenSession(Command[None]):
-    """Also forgets those that have expired, and this person's oldest if they have too many."""
+    """Store a session. Delete expired ones, and this person's oldest if they have too many."""
 
     urgent = True  # whoever signs in may be about to halt
     id: str

@@ -1,4 +1,4 @@
-"""Questions that only the writer's own tallies can answer. They record nothing."""
+"""Reading how much of each service's limits is in use, from the writer's own tallies."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What is asked of a task: to open it, to add to what is known of it, and to end it."""
+"""The commands that open a task, add evidence, answers and claims to it, and end it."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -59,7 +59,7 @@ def unless_pruned(earlier: Task | None, earlier_id: str) -> Task:
 
 
 class TaskAction(Command[T_co], kw_only=True):
-    """Something that a subject under a halt may not do."""
+    """An action on a task. It is refused if a halt names the subject."""
 
     task_id: str
     actor: Actor
@@ -74,7 +74,7 @@ class TaskAction(Command[T_co], kw_only=True):
 
 
 class TextAction(TaskAction[T_co], kw_only=True):
-    """An act that adds text to a task."""
+    """An action that adds text to a task."""
 
     key: DataKey
     encrypts: bool
@@ -93,7 +93,7 @@ def _refuse_if_revoked(tx: Transaction, subject: str, tenant: str) -> None:
 
 
 def _unsettled(tx: Transaction, task: Task) -> Iterator[Operation]:
-    """Its own work: a compensation is left to finish."""
+    """The task's unsettled operations, except compensations, which are left to finish."""
     for active in [each for each in tx.cache.unsettled.values() if each.task_id == task.id]:
         operation = tx.operation(active.id)
         if not (operation.ending or is_exempt_from_budget(tx, operation)):
@@ -153,10 +153,10 @@ class Observe(TextAction[tuple[Task, Observation, bool]], kw_only=True):
             if each.id in ids and evidence.content(each) == evidence.content(new):
                 return task, each, True
             if each.id in ids:
-                message = "the observation with this id says something else, and is never changed"
-                raise Refused("wrong_state", f"{message}: add another that contradicts it")
+                message = "the observation with this id says something else, and cannot be changed"
+                raise Refused("wrong_state", f"{message}. Add another that contradicts it")
         if sum(each.by == new.by for each in earlier) >= MOST_OBSERVATIONS:
-            message = f"{new.by} has made {MOST_OBSERVATIONS} observations on task {task.id}"
+            message = f"{new.by} has made the {MOST_OBSERVATIONS} observations allowed on {task.id}"
             raise Refused("limit_exceeded", message)
         new = replace(new, recorded_ms=tx.now_ms, moved_revision=evidence.is_news(new, earlier))
         task = tx.record_of_task(task_events.Observed(task.id, self.stored(tx, new)))
@@ -220,7 +220,7 @@ class CancelTask(TextAction[Task], kw_only=True):
             return task
         by = self.actor.subject
         if task.state == "accepted":
-            raise Refused("wrong_state", f"task {task.id} is accepted; cancelling undoes nothing")
+            raise Refused("wrong_state", f"task {task.id} is accepted, and cannot be cancelled")
         reason, encrypted = task_text.cancellation(task.id, by, self.reason), None
         if self.encrypts and self.reason:
             # Each operation gets a copy, and could mask only its own arguments in it.

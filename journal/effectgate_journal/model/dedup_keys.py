@@ -1,7 +1,7 @@
-"""The keys under which earlier operations are remembered.
+"""Dedup keys: the digests under which earlier operations are found again.
 
-A claim maps one of these digests to an operation's id. It is a row of its own, so it can outlive
-the operation as a tombstone. Stored claims depend on these formulas: they never change.
+The journal maps each digest to an operation's id. That is a row of its own, so it can outlive the
+operation as a tombstone. Stored keys depend on these formulas, which must never change.
 """
 
 from functools import lru_cache
@@ -13,7 +13,7 @@ from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.tasks import Task
 
 FORGOTTEN = "forgotten:"
-"""Before an operation's id in a claim that a restore carried over without its operation."""
+"""The prefix of a holder's id, where a restore carried over the key without its operation."""
 
 
 @lru_cache(maxsize=1024)
@@ -36,8 +36,8 @@ def identical_call(operation: Operation) -> str:
     return digest("lookalike", operation.tenant, operation.proposer.subject, operation.call_digest)
 
 
-def held_for_good(operation: Operation) -> list[str]:
-    """An effect key is among them only if the effect may have happened, and may still stand."""
+def permanent_keys(operation: Operation) -> list[str]:
+    """The keys that outlive the operation. Its effect key does so only if the effect may stand."""
     held = [operation.key_digest] if operation.key_digest else []
     if operation.effect_key is not None and not (
         operation.ended_with_nothing or operation.compensated_by

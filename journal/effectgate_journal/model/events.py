@@ -1,7 +1,7 @@
-"""Everything the journal can record. An event is one of these facts with its place and time.
+"""Every event that the journal can record. A `StoredEvent` adds its place and time.
 
 A class's tag is the event's public type, and its fields are the event's data. Both are stored, so
-they keep their names for good.
+their names never change.
 """
 
 from typing import Literal, TypeAlias
@@ -19,7 +19,7 @@ from effectgate_journal.model.signature import Signature
 
 Relation: TypeAlias = Literal["repeat", "compensation"]
 
-# Facts that change an operation.
+# Events that change an operation.
 
 
 class Proposed(Value, frozen=True, tag="proposed"):
@@ -181,7 +181,7 @@ class Resolved(Value, frozen=True, tag="resolved"):
 
     encrypted: str | None = None
     accepted_by: str | None = None
-    """Who had taken its handoff on."""
+    """Who had accepted its handoff."""
 
 
 class FindingFiled(Value, frozen=True, tag="finding_filed"):
@@ -275,7 +275,7 @@ Change: TypeAlias = (
     | SkewNoted
 )
 
-# Facts that change no operation.
+# Events that change no operation.
 
 
 class Decision(Value, frozen=True):

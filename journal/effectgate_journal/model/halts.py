@@ -31,11 +31,11 @@ class Halt(Value, frozen=True):
         return self._covers(operation, operation.proposer.subject, renamed)
 
     def revokes(self, actor: Actor, operation: Operation, renamed: Renamed = _NONE) -> bool:
-        """Whether this takes away the actor's say over the operation."""
+        """Whether this forbids the actor to do anything to the operation."""
         return self.subject is not None and self._covers(operation, actor.subject, renamed)
 
     def silences(self, subject: str, tenant: str) -> bool:
-        """Whether this takes away all of a subject's say in a tenant."""
+        """Whether this forbids a subject to do anything at all in a tenant."""
         whole = self.service is None and self.tool is None
         return whole and self.subject == subject and self.tenant in (None, tenant)
 
@@ -49,6 +49,6 @@ class Halt(Value, frozen=True):
 
     @property
     def as_reason(self) -> Reason:
-        """As one tenant is told of it. The words of a halt on all may name another's business."""
+        """What a tenant is told. A global halt's reason is left out, as it may concern others."""
         why = "" if self.tenant is None else f": {self.reason}"
         return Reason("halted", f"halt {self.id} by {self.by} is in force{why}")

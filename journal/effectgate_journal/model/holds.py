@@ -1,7 +1,7 @@
 """Who holds a service's slots and resources, and who waits for them.
 
-Nothing here is a stored counter that could drift. Each unsettled operation has a seat, derived
-from the operation and stored with it, and these tallies are rebuilt from the seats.
+Nothing here is a stored counter that could drift. An `ActiveOperation` is derived from each
+unsettled operation and stored with it, and these tallies are rebuilt from those.
 """
 
 from collections import Counter, defaultdict
@@ -163,7 +163,7 @@ class Holds:
         return limits.max_concurrent is not None and len(self.slots) >= limits.max_concurrent
 
     def obstacle(self, active: ActiveOperation, limits: Limits) -> str | None:
-        """The code of what keeps this seat from its slot and resource, if anything does."""
+        """The code of what keeps this operation from its slot and resource, if anything does."""
         if self._resources.is_busy(active):
             return "resource_busy"
         if active.group in self.slots:

@@ -1,8 +1,8 @@
 """What is known about one operation.
 
 What happened to each step and what the operation waits on are kept apart; its state and its holds
-are derived from them. These values are stored as JSON, so a field keeps its name and meaning for
-good, and a new one needs a default.
+are derived from them. These values are stored as JSON, so a field never changes its name or
+meaning, and a new one needs a default.
 """
 
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -173,7 +173,7 @@ class Validation(Value, frozen=True):
 
 
 class Wait(Value, frozen=True):
-    """What stands before the next send. It passes by itself once its cause does."""
+    """What the next send is waiting for. The wait ends by itself once its cause does."""
 
     on: Literal["approval", "queue", "predecessor", "lookup", "blocked"]
     reasons: tuple[Reason, ...]
@@ -192,7 +192,7 @@ class Stop(Value, frozen=True):
 
 
 class Finding(Value, frozen=True):
-    """An operator's word that the open step had no effect. It waits for one more lookup."""
+    """An operator's report that the open step had no effect. It waits for one more lookup."""
 
     by: str
     evidence: str
@@ -261,7 +261,7 @@ class Operation(Value, frozen=True):
     probe_names: tuple[str, ...] = ()
     kind: Literal["mutation", "read"] = "mutation"
     hinted_read: bool = False
-    """A mutation that its server calls a read. Each call is new, and no doubt is kept open."""
+    """A mutation that its server calls a read. Each call is new, and none stays unknown."""
 
     resource: str | None = None
     resource_scopes: tuple[str, ...] = ()
@@ -292,7 +292,7 @@ class Operation(Value, frozen=True):
     """Its place in lists and queues. It is 0 until the operation is recorded."""
     version: int = 0
     owner: ReplicaNumber | None = None
-    """The replica that drives it. Replica numbers are never reused, so this is the fence."""
+    """The replica that drives it. Replica numbers are never reused, so this is a fencing token."""
     created_ms: int = 0
     updated_ms: int = 0
     settled_ms: int | None = None
@@ -300,7 +300,7 @@ class Operation(Value, frozen=True):
     """As of its admission, and then as of its settling."""
 
     key_digest: str | None = field(default=None, name="key_claim")
-    """The claim of the idempotency key that it was admitted under, from which its id derives."""
+    """The digest of the idempotency key that it was admitted under, from which its id derives."""
     earlier_identical: str | None = field(default=None, name="earlier_lookalike")
     hold_group: str | None = None
     """The operation whose slot and resource this one takes over."""
@@ -341,11 +341,11 @@ class Operation(Value, frozen=True):
     may_repeat_forgotten: bool = False
     """It came after a restore, and a send that the journal forgot may have made its effect."""
     after_lost_key: bool = False
-    """That doubt comes from the loss of the data key, and from no known restore."""
+    """That risk comes from the loss of the data key, and from no known restore."""
 
     handoff: Handoff | None = None
     finished_by: str | None = None
-    """The operator who had taken it on when it was closed, and may have finished it by hand."""
+    """The operator whose accepted handoff was closed. They may have finished it by hand."""
 
     repeated_by: str | None = None
     compensation: str | None = None

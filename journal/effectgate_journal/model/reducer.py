@@ -1,6 +1,6 @@
-"""How each fact changes an operation.
+"""The reducer: how each event changes an operation.
 
-This is the only place an operation changes. The journal runs it as facts are recorded, and running
+This is the only place an operation changes. The journal runs it as events are recorded, and running
 it again over stored events rebuilds the same operation without calling anything.
 """
 
@@ -22,7 +22,7 @@ _PROBE_RESULTS_SHOWN = 32
 
 
 def apply(operation: Operation, event: events.Change, at_ms: int) -> Operation:
-    """The operation once `fact` has happened. Raises `IllegalTransition`."""
+    """Returns the operation as it is after the event. Raises `IllegalTransition`."""
     changed = _concluded(_changed(operation, event, at_ms), at_ms)
     before, after = operation.state, changed.state
     if after != before and after not in TRANSITIONS.get(before, {}).get(type(event), ()):
@@ -184,7 +184,7 @@ def _with_step(op: Operation, **changes: Any) -> Operation:
 
 
 def _stopped(op: Operation, stop: Stop) -> Operation:
-    """A later cause does not hide that a person had stopped it."""
+    """Set the stop, and keep the name of any person who had already stopped the operation."""
     if op.stop and op.stop.by and not stop.by:
         stop = replace(stop, by=op.stop.by, this_step_only=False)
     return replace(op, stop=stop)
@@ -249,7 +249,7 @@ def _restored(op: Operation, event: events.JournalRestored, at_ms: int) -> Opera
         else "the journal was restored, and may have forgotten a send"
     )
 
-    def in_doubt(step: Step) -> Step:
+    def with_forgotten_attempt(step: Step) -> Step:
         forgotten = values.Attempt(
             id=f"forgotten_{step.name}_{at_ms}",
             target="(forgotten)",
@@ -267,7 +267,7 @@ def _restored(op: Operation, event: events.JournalRestored, at_ms: int) -> Opera
 
     return replace(
         op,
-        steps=tuple(step if step.applied_by else in_doubt(step) for step in op.steps),
+        steps=tuple(step if step.applied_by else with_forgotten_attempt(step) for step in op.steps),
         approvals=tuple(replace(a, withdrawn_ms=a.withdrawn_ms or at_ms) for a in op.approvals),
         wait=None,
         handoff=None,

@@ -1,4 +1,4 @@
-"""Everything the journal can record of a task, and how each fact changes it."""
+"""Every event that the journal can record about a task, and how each one changes the task."""
 
 from typing import TypeAlias, assert_never
 
@@ -49,7 +49,7 @@ class Exhausted(TaskEvent, frozen=True, tag="task_exhausted"):
 
 
 class CallRefused(TaskEvent, frozen=True, tag="task_call_refused"):
-    """A mutation that was allowed, and could not be let in."""
+    """A mutation that was allowed, and could not be admitted."""
 
     call_digest: str
     tool: str

@@ -1,4 +1,4 @@
-"""Encrypting the text of a task: its input, and whatever people, agents and probes wrote into it.
+"""Encrypting the text of a task: its input, and whatever users, agents and probes wrote into it.
 
 That text may hold a value that a tool redacts. It usually arrives before the call that shows which
 part is the secret, so it is encrypted whole. The stored value then has placeholders where its text

@@ -1,6 +1,6 @@
 """What is known about one task: its budget, what it has used, its evidence and its latest claim.
 
-As with an operation, the state is derived, and stored fields keep their names for good.
+As with an operation, the state is derived, and stored fields never change their names.
 A value whose `encrypted` field is set has placeholders for its text: see `task_text`.
 """
 
@@ -60,7 +60,7 @@ class Answer(Value, frozen=True):
 
 
 class Claim(Value, frozen=True):
-    """Someone's word that the task is done, and what the gateway found when it looked."""
+    """Someone's statement that the task is done, and what the gateway found when it looked."""
 
     by: str
     evidence_revision: int
@@ -113,7 +113,7 @@ class Task(Value, frozen=True):
     observations: tuple[Observation, ...] = ()
     answers: dict[str, Answer] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
-    """What became of each call that was never let in, by its digest."""
+    """What became of each call that was refused admission, by its digest."""
     claim: Claim | None = None
     handoff: Handoff | None = None
     cancelled: Reason | None = None
@@ -145,7 +145,7 @@ class Task(Value, frozen=True):
         return self.agents is None or subject in self.agents
 
     def spent(self, now_ms: int) -> Reason | None:
-        """What has run out that even an admitted operation needs."""
+        """Why the task can send nothing more, if its deadline, tokens or spend have run out."""
         budget, used = self.budget, self.used
         if self.due_ms is not None and now_ms >= self.due_ms:
             return self._exhausted("has passed its deadline")

@@ -99,7 +99,7 @@ def task_has_budget(journal: JournalView, new: NewCall) -> None:
     if task is None or follow_ups.is_exempt_from_budget(journal, new.draft):
         return
     if task.state in ("cancelled", "accepted"):
-        raise Refused("wrong_state", f"task {task.id} is {task.state}, and takes no new work")
+        raise Refused("wrong_state", f"task {task.id} is {task.state}, and accepts no new calls")
     if lack := task.lacks_for_operation(new.draft.cost, journal.now_ms):
         raise BudgetExhausted(lack)
 
@@ -121,7 +121,7 @@ def fits_the_service_limits(journal: JournalView, new: NewCall) -> None:
         if not journal.fits_window(window, active):
             raise Refused(
                 "limit_exceeded",
-                f"this would exceed service {service}'s limit: {window.measure} "
+                f"this call would exceed service {service}'s limit: {window.measure} "
                 f"{window.limit} per {window.per_ms / 1000:g}s",
                 retry_after_ms=journal.window_frees_in_ms(service, window),
             )

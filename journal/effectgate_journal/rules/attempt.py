@@ -222,5 +222,5 @@ def least_approvals(operation: Operation) -> int:
 def approval_wait(have: int, required: int, restore_cause: str = "") -> Wait:
     message = f"it needs {required} approval{'s' * (required != 1)} and has {have}"
     if restore_cause:
-        message += f"; {restore_cause}, and nothing can show that this was not sent before"
+        message += f". Since {restore_cause}, this call may have been sent before"
     return Wait("approval", (Reason("approval_required", message),))

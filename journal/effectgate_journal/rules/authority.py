@@ -70,8 +70,8 @@ async def authorize(op: Operation, now: Moment, known: Configuration[P]) -> Allo
     if proposer is None:
         return _denied("proposer_unknown", f"{op.proposer.subject} is no longer a principal")
     if proposer.expires_ms is not None and now.ms >= proposer.expires_ms:
-        renewal = "it goes on once they read, resume or repeat it with a current one"
-        return _blocked("credential_expired", f"the token of {proposer.subject} expired; {renewal}")
+        renewal = "It continues once they read, resume or repeat it with a current token"
+        return _blocked("credential_expired", f"the token of {proposer.subject} expired. {renewal}")
     try:
         if drift := await known.drift():
             return _denied("manifest_mismatch", drift)

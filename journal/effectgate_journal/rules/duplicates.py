@@ -285,7 +285,7 @@ def _holder_of_effect_key(journal: JournalView, call: Candidate) -> Operation | 
 def _is_no_undoing(holder: Operation, original: Operation, forced: bool) -> bool:
     """Whether the holder's effect cannot be the undoing of the original.
 
-    Where their order is in doubt, it takes an operator to say so, by forcing the compensation.
+    Where their order is uncertain, it takes an operator to say so, by forcing the compensation.
     """
     if holder.compensates not in (None, original.id) or holder.number <= original.number:
         return True
@@ -311,7 +311,7 @@ def _same_effect(journal: JournalView, call: Candidate, holder: Operation) -> Sa
 def _conflict(holder: Operation, conflict: str) -> Refused:
     return Refused(
         "effect_conflict",
-        f"operation {holder.id} ({holder.state}) already stands for this effect, {conflict}. "
+        f"operation {holder.id} ({holder.state}) already has this effect key, {conflict}. "
         "This call was not sent",
         operation_id=holder.id,
     )

@@ -19,7 +19,7 @@ def refuse_if_accepted(operation: Operation, actor: Actor) -> None:
     """The operator who took it on may be finishing it by hand."""
     by = operation.accepted_by
     if by and "operator" not in actor.roles:
-        message = f"{by} has taken operation {operation.id} on, so only an operator moves it now"
+        message = f"{by} has accepted operation {operation.id}, so only an operator can change it"
         raise Refused("wrong_state", message, operation_id=operation.id)
 
 

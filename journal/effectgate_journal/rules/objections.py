@@ -46,7 +46,7 @@ def after_work_by_hand(draft: Operation, original: Operation | None) -> Operatio
     """An agent's repeat or compensation could double or undo what the operator did."""
     if original is None or original.finished_by is None or "operator" in draft.proposer.roles:
         return draft
-    message = f"{original.finished_by} took it on, and may have finished it by hand"
+    message = f"{original.finished_by} accepted its handoff, and may have finished it by hand"
     objection = Objection("handoff", original.id, original.proposer.subject, message, True)
     return replace(draft, objection=objection)
 

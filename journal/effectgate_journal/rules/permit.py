@@ -48,7 +48,7 @@ def check_permit(
     elif has_reloaded:
         cause = "the configuration changed"
     elif now.ms - permit.decided_ms > _OLDEST_DECISION_MS:
-        cause = "its decision grew old while the journal was slow"
+        cause = "the journal was so slow that the policy's decision expired"
     elif op.stop:
         cause = "it was stopped"
     elif time_left_ms(attempt, now) * 2 < attempt.deadline_ms - attempt.started_ms:

@@ -121,7 +121,7 @@ def only_lost_key(journal: JournalView) -> bool:
 
 
 def cause(journal: JournalView) -> str:
-    return quarantine.what_befell(only_lost_key(journal))
+    return quarantine.cause_text(only_lost_key(journal))
 
 
 def _applies(journal: JournalView, operation: Operation) -> bool:
@@ -131,7 +131,7 @@ def _applies(journal: JournalView, operation: Operation) -> bool:
     # One that was admitted in the period stays under it, however long it then waits.
     proposed_seq = first_seq(operation.number)
     came_after = proposed_seq > latest.first_seq if latest.first_seq else not operation.restored
-    return came_after and latest.is_cautious_of(operation.created_ms, operation.skew)
+    return came_after and latest.is_post_restore(operation.created_ms, operation.skew)
 
 
 def wait_for_a_turn(journal: JournalView, operation: Operation) -> Wait | None:

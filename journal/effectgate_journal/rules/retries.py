@@ -24,7 +24,9 @@ def has_attempts_left(
     step: Step, limits: RetryLimits, now_ms: int, written: FormatDuration
 ) -> Stop | None:
     if spent := step.counted and exhaustion(step, limits, now_ms, written):
-        return step_failed("retries_exhausted", f"{spent}; the last: {step.counted[-1].detail}")
+        return step_failed(
+            "retries_exhausted", f"{spent}. The last attempt: {step.counted[-1].detail}"
+        )
     return None
 
 

@@ -1,4 +1,4 @@
-"""Which unsettled operations will not go on until a person does something."""
+"""Finding the unsettled operations that cannot go on until a person does something."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -28,8 +28,8 @@ class Need:
     """Roughly, of the stored operation."""
 
 
-class _Glance(Value, frozen=True):
-    """The few fields of a stored operation that tell, so that the rest is skipped unread."""
+class _Excerpt(Value, frozen=True):
+    """The few fields of a stored operation that are needed. The decoder skips the rest."""
 
     id: str
     tool: str
@@ -40,7 +40,7 @@ class _Glance(Value, frozen=True):
     handoff: Handoff | None = None
 
 
-_GLANCE = Decoder(_Glance)
+_EXCERPT = Decoder(_Excerpt)
 
 
 def needs(tenant: str | None, connection: Connection) -> list[Need]:
@@ -56,7 +56,7 @@ def needs(tenant: str | None, connection: Connection) -> list[Need]:
 
 
 def _need(document: str) -> Need | None:
-    seen = _GLANCE.decode(document)
+    seen = _EXCERPT.decode(document)
     need = partial(Need, seen.id, seen.service, tool=seen.tool, size_bytes=len(document))
     if handoff := seen.handoff:
         kind: Kind = "accepted_handoff" if handoff.accepted_by else "handoff"

@@ -1,4 +1,4 @@
-"""The writer's copy of everything unsettled: seats, holds, halts and limits.
+"""The writer's copy of everything in force: unsettled operations, holds, halts and limits.
 
 With it, a limit or halt is checked without a query. It is brought up to date from the events at
 the start of every transaction, under the write lock, and thrown away if a transaction fails.
@@ -19,7 +19,7 @@ CONTROL_EVENTS = (
     *("halted", "halt_lifted", "limits_set", "quarantined", "quarantine_released"),
     *("clock_jumped", "tool_renamed"),
 )
-# Past this many events, reading every unsettled seat is the shorter way.
+# Past this many events, it is quicker to load every unsettled operation again.
 _MOST_EVENTS_REPLAYED = 5000
 
 _events, _operations = schema.events, schema.operations

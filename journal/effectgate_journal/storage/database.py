@@ -58,11 +58,11 @@ class Database(ABC):
 
     @abstractmethod
     def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-        """Write whole rows, in few statements. Any with the same key are replaced, but events."""
+        """Write whole rows, in few statements. Except in `events`, a row replaces its key's."""
 
     @abstractmethod
     def key_holders(self, connection: Connection, digests: list[str]) -> list[Row]:
-        """The digest and holder of each that is claimed."""
+        """The digest and holder of each of these dedup keys that exists."""
 
     def put_all(self, connection: Connection, tables: Mapping[Table, Sequence[Row]]) -> None:
         for table, rows in tables.items():

@@ -1,4 +1,4 @@
-"""What a journal says of itself, so that the files kept outside it can be found and checked.
+"""A journal's id and the keys that it depends on, by which its outside files are found and checked.
 
 Its id is a row of its own, so it goes wherever the journal is moved, dumped or restored.
 """
@@ -62,7 +62,7 @@ def give_id(database: Database, wanted: str | None, connection: Connection) -> s
 def add_signing_key(
     database: Database, public_key: str, own: frozenset[str] | None, connection: Connection
 ) -> bool:
-    """Refused, with False, if the journal has signing keys and none is among `own`."""
+    """List a public key. Returns False, and lists nothing, if `own` has none of the listed keys."""
     listed = _signing_keys(connection)
     if listed and own is not None and own.isdisjoint(listed):
         return False

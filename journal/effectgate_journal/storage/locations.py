@@ -1,4 +1,4 @@
-"""From a journal's URL to its database."""
+"""Opening the database that a journal's URL names."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""A page is bounded in bytes as well as in count. Sizes are read first, and then what fits."""
+"""Reading a page that is bounded in bytes as well as in rows: first the sizes, then what fits."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

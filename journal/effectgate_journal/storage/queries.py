@@ -1,4 +1,4 @@
-"""Reading the journal beside its writer. Each query takes the connection last."""
+"""The queries that read the journal. Each takes the connection last, for `reads` to bind."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass

@@ -53,7 +53,7 @@ class Gap(_Record, frozen=True, tag="gap"):
 
 
 class Checkpoint(_Record, frozen=True, tag="checkpoint"):
-    """A gateway's signed word that the chain had this hash at this event."""
+    """A gateway's signed statement that the chain had this hash at this event."""
 
     deployment: str
     seq: int
@@ -81,8 +81,8 @@ def pruning_message(gaps_digest: str, tombstones_digest: str) -> bytes:
     return encode((gaps_digest, tombstones_digest))
 
 
-def with_tombstone(digest: str, claim: str, holder_id: str) -> str:
-    return sha256(encode((digest, claim, holder_id))).hexdigest()
+def with_tombstone(digest: str, key: str, holder_id: str) -> str:
+    return sha256(encode((digest, key, holder_id))).hexdigest()
 
 
 def with_gap(digest: str, gap: Gap) -> str:

@@ -101,7 +101,7 @@ dedup_keys = Table(
     sqlite_with_rowid=False,
 )
 
-# The claims that must outlast their pruned holders, listed so that the loss of one can be seen.
+# The dedup keys that must outlast their pruned holders, listed so that the loss of one can be seen.
 tombstones = Table("tombstones", metadata, _serial("number"), _text("digest"), _text("holder_id"))
 
 # Running totals since the journal began. What a window holds is the difference of two rows.

@@ -29,7 +29,7 @@ class Sqlite(Database):
         self._path = path.resolve()
         self._lock_fd = _lock_out_other_processes(self._path, aside)
         self._inode = self._path.stat().st_ino
-        # One writing connection, kept for good: older SQLite can corrupt a WAL that two write to.
+        # One writing connection, kept open: older SQLite can corrupt a WAL that two write to.
         writer = create_engine(
             URL.create("sqlite", database=str(self._path)),
             connect_args={

@@ -1,4 +1,4 @@
-"""What only the events can tell a report: where the time went, and what was turned away."""
+"""The queries for reports that need events: how long operations took, and what was refused."""
 
 from collections import defaultdict
 from collections.abc import Collection

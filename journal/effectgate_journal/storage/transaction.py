@@ -44,7 +44,7 @@ _FETCHED = (events.PreRead, events.LookedUp, events.Probed, events.Rechecked)
 
 
 Redact: TypeAlias = Callable[[Operation, Any], Any]
-"""A fact about an operation that has redacted arguments, with every echo of them taken out."""
+"""Returns an event with every echo of its operation's redacted arguments taken out."""
 
 
 class Transaction(Tables, JournalView):
@@ -93,7 +93,7 @@ class Transaction(Tables, JournalView):
         return _OPERATION.decode(document) if document else None
 
     def find_task(self, task_id: str) -> Task | None:
-        """Tasks are not mirrored, so each transaction reads what any replica last wrote."""
+        """Tasks are not cached, so each transaction reads what any replica last wrote."""
         if task_id not in self._tasks and (stored := queries.task(task_id, self._connection)):
             self._tasks[task_id] = stored
         return self._tasks.get(task_id)
@@ -103,7 +103,7 @@ class Transaction(Tables, JournalView):
         return set(self._tasks)
 
     def prefetch_keys(self, digests: Iterable[str]) -> None:
-        """Read ahead, so that a whole batch's claims cost one query."""
+        """Read ahead, so that a whole batch's dedup keys cost one query."""
         missing = [each for each in digests if each not in self._keys]
         if missing:
             self._keys.update(dict.fromkeys(missing))
@@ -166,7 +166,7 @@ class Transaction(Tables, JournalView):
         return self.cache.seq + 1
 
     def begin(self, draft: Operation) -> Operation:
-        """Enter a new operation. Raises `Refused` if this gateway lacks a key that it needs."""
+        """Record a new operation. Raises `Refused` if this gateway lacks a key that it needs."""
         if draft.state not in INITIAL:
             raise IllegalTransition(f"an operation cannot begin as {draft.state}")
         self._check_key(draft)
@@ -254,7 +254,7 @@ class Transaction(Tables, JournalView):
             )
 
     def index_objections(self, operation: Operation) -> None:
-        """Make it the one that later calls with its aim learn of objections from."""
+        """Let later calls with the same aim find the objections to this operation."""
         for digest in dedup_keys.objections(operation):
             self.set_key(digest, operation.id)
 
@@ -280,7 +280,7 @@ class Transaction(Tables, JournalView):
         return task
 
     def note(self, operation: Operation, notes: Iterable[events.Note]) -> None:
-        """Add to an operation's story without changing it."""
+        """Add events to an operation's timeline without changing the operation."""
         for each in notes:
             self._append(self._redacted(operation, each), operation.tenant, operation)
 
@@ -293,7 +293,7 @@ class Transaction(Tables, JournalView):
         self._keys[digest] = self._new_keys[digest] = operation_id
 
     def release_keys(self, held: Mapping[str, str]) -> None:
-        """Drop each claim that is still that operation's."""
+        """Delete each dedup key that still points to the given operation."""
         pairs = tuple_(*schema.dedup_keys.c).in_(list(held.items()))
         self._connection.execute(delete(schema.dedup_keys).where(pairs))
         for digest, operation_id in held.items():
@@ -351,7 +351,7 @@ class Transaction(Tables, JournalView):
             self.announce(events.ReplicaLeft(number, lease_expired))
 
     def give_turns(self) -> None:
-        """Pass what was freed to the longest waiting. Runs after each command: nobody cuts in."""
+        """Give freed slots and resources to the longest waiting. It runs after each command."""
         while self._freed_services:
             services, self._freed_services = self._freed_services, set()
             queued = (

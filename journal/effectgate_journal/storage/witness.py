@@ -3,7 +3,7 @@
 A journal that lacks that event has been put back to an earlier time. The note is made only after
 a commit, so no crash can leave it ahead of an honest journal; and it is made before any caller
 hears of the commit or any attempt is sent, so a killed process leaves it current. It costs one
-small write and no flush, so a power cut can leave it behind or unreadable, which accuses nobody.
+small write and no flush, so a power cut can leave it stale or unreadable, which raises no alarm.
 
 Processes that share a witness each lock a file of their own: FILE, FILE.2 and so on. So none waits
 for another, or writes an older note over a newer one. A process that starts reads them all.
@@ -59,7 +59,7 @@ def read_mark(path: Path, deployment: str) -> Mark | None:
             mark = decode(written, type=Mark)
             return mark if mark.deployment == deployment else None
     if line.strip(b"\0"):
-        log.warning("the witness %s is unreadable, so it cannot tell of a restore", path)
+        log.warning("the witness %s is unreadable, so it cannot detect a restore", path)
     return None
 
 
@@ -100,7 +100,7 @@ def _lock(path: Path) -> int | None:
 
 
 class Witness:
-    """Without a file it still notices a restore that happens while this process runs."""
+    """One process's witness. Without a file, it notices only a restore made while it runs."""
 
     def __init__(self, path: Path | None = None, earlier: Sequence[Path] = ()) -> None:
         """`earlier` are witnesses whose place this one takes. They are only read."""

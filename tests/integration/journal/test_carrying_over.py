@@ -74,7 +74,7 @@ def test_with_no_keys_to_carry_over_a_new_key_needs_a_person(gateways, target, c
     assert len(target.mutations) == 3
 
 
-def test_what_people_stopped_stays_stopped(gateways, target, journal, command):
+def test_what_was_stopped_stays_stopped(gateways, target, journal, command):
     gateway = gateways(base_config(journal=journal, tools=TOOLS))
     agent, operator = gateway.agent, gateway.operator
 
@@ -105,7 +105,7 @@ def test_what_people_stopped_stays_stopped(gateways, target, journal, command):
 
 
 @pytest.mark.parametrize("is_intact", [True, False])
-def test_call_stopped_after_a_forgotten_send_stays_in_doubt(gateways, target, command, is_intact):
+def test_call_stopped_after_a_forgotten_send_stays_unknown(gateways, target, command, is_intact):
     bare = resource_tool(step={"reconcile": None})
     gateway = gateways(base_config(tools={"bare": bare}, grants=[_NEEDS_APPROVAL]))
     agent, operator = gateway.agent, gateway.operator
@@ -130,7 +130,7 @@ def test_call_stopped_after_a_forgotten_send_stays_in_doubt(gateways, target, co
 _NEEDS_APPROVAL = {"subjects": ["agent"], "tenant": "acme", "tools": ["bare"], "approvals": 1}
 
 
-def test_clock_set_back_hides_no_restore_and_ends_no_caution(gateways, target, clock):
+def test_clock_set_back_hides_no_restore_and_ends_no_post_restore_period(gateways, target, clock):
     gateway = gateways(base_config(tools=TOOLS), env=clock.env)
     agent = gateway.agent
 

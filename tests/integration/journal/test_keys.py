@@ -160,14 +160,14 @@ def test_a_lost_data_key_is_not_told_as_a_restore(gateways, command):
     replaced = gateway.run("journal", "replace-key", "data").stdout
     released = gateway.run("journal", "release", "--evidence", "looked").stdout
     agent = gateway.start().agent
-    doubted = agent.get(waiting)
+    restored = agent.get(waiting)
     again = agent.propose("put", call, key="k")
     new = agent.propose("refund", refund(2, FREE_LIMIT + 1)).json()
 
-    assert doubted["state"] == "outcome_unknown" and "outcome_unknown" in replaced
+    assert restored["state"] == "outcome_unknown" and "outcome_unknown" in replaced
     assert again.status_code == 422 and "data key was lost" in again.json()["detail"]
     assert "may not recognise" in released and "forgotten" not in released
-    for each in doubted, new:
+    for each in restored, new:
         assert "lost its data key" in each["summary"] and "restored" not in each["summary"]
     found = command(gateway, "verify")
     assert (found["restores"], found["lost_data_keys"]) == (0, 1)

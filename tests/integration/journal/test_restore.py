@@ -196,13 +196,13 @@ def test_foreign_or_damaged_backup_changes_nothing(gateways, command, tmp_path):
     assert refusal(ours.start().agent.propose("refund", refund())) == QUARANTINED
 
 
-@pytest.mark.parametrize("door", ["gateway", "command"])
-def test_credential_in_a_persons_words_is_not_exported(gateways, target, command, door):
+@pytest.mark.parametrize("route", ["gateway", "command"])
+def test_credential_in_a_persons_words_is_not_exported(gateways, target, command, route):
     gateway, words = gateways(start=False), f"checked with key {target.key}"
     gateway.start().stop()
     command(gateway, "backup", gateway.folder / "backup")
     command(gateway, "restore", gateway.folder / "backup")
-    if door == "command":
+    if route == "command":
         ran = gateway.run(
             "journal", "release", "--evidence", words, "--config", gateway.config_file
         )

@@ -25,7 +25,7 @@ def test_restore_lets_no_agent_undo_what_an_operator_finished(gateways, target, 
     operator.act(stuck, "handoff/accept")
     operator.act(stuck, "resolve", finding="close", evidence="paid by hand")
     restore(gateway, command)
-    assert "only an operator moves it" in agent.act(stuck, "compensate").json()["detail"]
+    assert "only an operator can change" in agent.act(stuck, "compensate").json()["detail"]
 
 
 @pytest.mark.parametrize("keys", [("k1", "k2"), (None, None)])
