@@ -20,6 +20,7 @@ from effectgate.mcp.catalogue import REPEAT, STATUS, output_schema
 from effectgate.payloads.masking import REDACTED, holds_mask
 from effectgate.runtime.aside import aside
 from effectgate.views import statuses
+from effectgate.views.summary import MASK_NOTICE
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.operation import Json, Operation
 from effectgate_journal.rules.duplicates import RESOURCE_CHANGED, PossibleDuplicate
@@ -32,10 +33,6 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/]++={0,2}")
 _NO_STRUCTURE = (
     "The call itself succeeded, so do not make it again. This is marked as an error only because "
     "the gateway has no answer to it that fits the tool's output schema."
-)
-_MASKED = (
-    f"The gateway has masked part of this result as {REDACTED}. That is not the real value: never "
-    "write it back."
 )
 
 
@@ -155,7 +152,7 @@ def _mask_notice(
         is_due = not any(shown["summary"] in each.get("text", "") for each in content)
     else:  # a reply can be masked where the result that was picked from it is not
         is_due = holds_mask((content, structured)) and gateway.masks_secrets()
-    return [_text(_MASKED)] if is_due else []
+    return [_text(MASK_NOTICE)] if is_due else []
 
 
 def _answer_blocks(shown: wire.Operation) -> list[Json]:

@@ -26,7 +26,7 @@ _OBJECTIONS = {
     "evidence": "unreviewed_evidence",
     "handoff": "finished_by_hand",
 }
-_MASKED = (
+MASK_NOTICE = (
     f"Part of the result is shown as {REDACTED}. That is not the real value. Never write it back."
 )
 
@@ -84,7 +84,7 @@ def summary(operation: Operation, replayed: bool, masked: bool = False) -> str:
     elif operation.omitted:
         sentences.append("The result was too large to keep. Make the call again to read it.")
     if masked:
-        sentences.append(_MASKED)
+        sentences.append(MASK_NOTICE)
     return " ".join(sentences)
 
 

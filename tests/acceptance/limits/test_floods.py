@@ -108,7 +108,7 @@ def test_flood_at_a_full_service_is_shed_and_nobody_else_is(gateways, target):
     for _ in range(FLOOD // 2):
         assert not is_shed()
     eventually(is_shed, "the flood to be shed")
-    assert "send the same request again" in agent.propose("refund", refund(1)).json()["detail"]
+    assert "Send the same request again" in agent.propose("refund", refund(1)).json()["detail"]
     assert other.propose("refund", refund(1), wait=0).json()["id"] == first["id"]
 
     held.release()

@@ -119,7 +119,7 @@ async def test_what_rest_refuses_is_an_error_result_that_says_why(shared, effect
             ("refund", {**call, "amount": "5"}, None, "invalid_arguments", "arguments.amount"),
             ("refund", call, {KEY: 7}, "malformed_request", "must be a string"),
             ("refund", call, {KEY: "k" * 256}, "malformed_request", "255"),
-            ("refund", call, {f"{KEY}s": "k"}, "malformed_request", "known names"),
+            ("refund", call, {f"{KEY}s": "k"}, "malformed_request", "unknown name"),
             ("refund", call, {"dev.effectgate/task-id": "task_none"}, "not_found", "task"),
             ("effectgate_status", {"id": "x"}, None, "invalid_arguments", "operation_id"),
             ("effectgate_repeat", {"operation_id": "op_x"}, None, "not_found", "op_x"),
@@ -144,13 +144,13 @@ async def test_a_failure_gives_the_summary_and_then_what_the_target_said(shared,
         complaint = await client.call_tool("complain", {"text": f"disk {number} is full"})
         silent = await client.call_tool("anything")
     assert result.is_error
-    assert result.content[0].text.startswith("refund failed")
+    assert result.content[0].text.startswith("The call to refund failed")
     assert result.content[1].text == 'HTTP 402: {"error": "card_declined"}'
     assert complaint.is_error
     assert complaint.content[0].text.startswith("The call to complain may or may not have taken")
     assert complaint.content[1].text == f"stderr: disk {number} is full"
     assert not silent.is_error
-    assert text(silent).startswith("anything answered")
+    assert text(silent).startswith("The call to anything was answered")
 
 
 async def test_a_result_found_by_lookup_replaces_the_failed_reply(shared, service, effects, number):
@@ -231,7 +231,7 @@ async def test_a_redacted_argument_reaches_the_target_and_no_result(shared, effe
             results.append(await client.call_tool(tool, about(results[0])))
     for result in results:
         assert "[redacted]" in text(result)
-        assert text(result).count("never write it back") == 1
+        assert text(result).count("Never write it back") == 1
         assert "horse" not in result.model_dump_json()
     assert "horse" not in shared.log
     assert [each.data["value"] for each in effects()] == [{"value": call["value"]}] * 2

@@ -200,7 +200,7 @@ async def test_redaction_covers_a_servers_content_even_where_it_spoils_a_block(g
     assert not result.is_error
     assert result.structured_content == {"was": "[redacted]"}
     assert "[redacted]" in text(result)
-    assert "never write it back" in result.content[-1].text
+    assert "Never write it back" in result.content[-1].text
     assert secret not in text(result) + json.dumps(operation(result)["attempts"])
 
 
