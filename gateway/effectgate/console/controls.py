@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 from effectgate.api.bodies import HaltOrder
 from effectgate.console.context import ConsoleRoute, Context, RequestContext, filled, go_to
 from effectgate.console.operations import listed
+from effectgate.console.rendering import page
 from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.reads import Filter, Need
 
@@ -61,7 +62,10 @@ async def halt(context: Context) -> Response:
         made = await context.halt(**dict(filled(HaltOrder, context.form)))
     except Refused as refusal:
         return await _overview(context, refusal)
-    return await context.page("halted", halt=made)
+    try:
+        return await context.page("halted", halt=made)
+    except JournalUnavailable:  # the halt stands, although the rest of the page cannot be read
+        return page("halted", halt=made, me=context.caller, frame="frame.html")
 
 
 @router.post("/halts/{id}/lift")

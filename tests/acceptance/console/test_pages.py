@@ -1,6 +1,7 @@
 """What the pages show, to whom, and what an action from an outdated page does."""
 
 import re
+import sys
 
 from tests.acceptance.console import scenes
 from tests.acceptance.console.visitor import Visitor
@@ -109,3 +110,29 @@ def test_a_long_value_is_shortened_and_can_be_approved_only_where_it_is_whole(ga
     assert note in whole and 'value="approve"' in whole and "live.js" not in whole
     assert note in gateway.run("explain", large["id"], "--json", subject="approver").stdout
     assert note in gateway.run("approve", large["id"], subject="approver").stdout
+
+
+READS_FAIL_ONCE_HALTED = """
+from effectgate.cli import main
+from effectgate_journal.errors import JournalUnavailable
+from effectgate_journal.storage import queries
+
+def quarantine(connection, real=queries.quarantine):
+    if queries.halts(connection):
+        raise JournalUnavailable("the database did not answer in time")
+    return real(connection)
+
+queries.quarantine = quarantine
+main()
+"""
+
+
+def test_a_halt_is_confirmed_even_if_the_journal_cannot_be_read_afterwards(gateways):
+    gateway = gateways(command=(sys.executable, "-c", READS_FAIL_ONCE_HALTED))
+    operator = Visitor(gateway, "operator")
+
+    halted = operator.post("/console", reason="a test")
+
+    assert (halted.status_code, "The halt is in force" in halted.text) == (200, True)
+    assert operator.get("/console").status_code == 503
+    assert len(gateway.operator.read("/v1/halts")["items"]) == 1
