@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from effectgate_journal.model import events
+from effectgate_journal.model.reducer import TRANSITIONS
 from effectgate_journal.model.states import State
-from effectgate_journal.model.transitions import TRANSITIONS
 
 PAGE = Path(__file__).parents[1] / "docs/explanation/architecture.md"
 

@@ -371,7 +371,7 @@ def keeping_approvals_after_a_rejection(patch):
 
 @breaks("done needs probes", scene=scenes.revalidation_after_a_later_change)
 def staying_verified_whatever_the_probes_say_now(patch):
-    patch(operator_actions.Reverify, "act", lambda command, tx, operation: operation)
+    patch(operator_actions.Reverify, "apply", lambda command, tx, operation: operation)
 
 
 # Compensations

@@ -17,9 +17,7 @@ _COLOURS = {"outcome_verified": "green", "answered": "green"} | dict.fromkeys(
 )
 _SHORTENED = "This value is shortened. To see it whole, add --json."
 _STILL_LOOKING = "The gateway is still looking for evidence of whether the request took effect."
-_NOTHING_TO_DO = (
-    "Nothing is needed from you yet. If it gives up, it hands off to an operator."
-)
+_NOTHING_TO_DO = "Nothing is needed from you yet. If it gives up, it hands off to an operator."
 
 
 def outcome(operation: Operation) -> Iterator[Line]:

@@ -22,7 +22,6 @@ from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.quarantine import QUARANTINE_SETTING
 from effectgate_journal.model.states import State
 from effectgate_journal.model.tasks import Task, Use
-from effectgate_journal.model.transitions import INITIAL
 from effectgate_journal.rules.view import JournalView
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.cache import StateCache
@@ -167,7 +166,7 @@ class Transaction(Tables, JournalView):
 
     def begin(self, draft: Operation) -> Operation:
         """Record a new operation. Raises `Refused` if this gateway lacks a key that it needs."""
-        if draft.state not in INITIAL:
+        if draft.state not in reducer.INITIAL:
             raise IllegalTransition(f"an operation cannot begin as {draft.state}")
         self._check_key(draft)
         operation = replace(

@@ -8,8 +8,8 @@ import pytest
 from effectgate_journal.errors import IllegalTransition
 from effectgate_journal.model import events, reducer
 from effectgate_journal.model import operation as model
+from effectgate_journal.model.reducer import TRANSITIONS
 from effectgate_journal.model.states import NOTHING_APPLIED, State
-from effectgate_journal.model.transitions import TRANSITIONS
 
 WAITING = {"awaiting_approval", "dispatch_pending", "blocked"}
 APPLIED = {"dispatch_pending", "blocked", "applied_unverified", "closed_unverified"}
