@@ -24,6 +24,8 @@ class Field:
     """A tuple lists the words to choose from."""
     help: str
     required: bool = False
+    only_with: tuple[str, str] | None = None
+    """Another member, and the word that it must be for this one to be given."""
 
     @property
     def option(self) -> str:
@@ -87,7 +89,12 @@ BODIES: Mapping[str, tuple[Field, ...]] = {
             required=True,
         ),
         Field("evidence", "statement", "How you know. It is kept in the journal.", required=True),
-        Field("result", "json", "With `applied`: the step's result, for later steps and probes."),
+        Field(
+            "result",
+            "json",
+            "With `applied`: the step's result, for later steps and probes.",
+            only_with=("finding", "applied"),
+        ),
         Field(
             "attempt_id",
             "name",

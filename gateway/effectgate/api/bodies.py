@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model, model_validator
 
 from effectgate.actions import BODIES, Kind
 from effectgate.config.schema.section import Count
@@ -70,7 +70,17 @@ def action_body(name: str) -> type[Body]:
         default = ... if each.required else False if kind is bool else None
         nullable = default is None and kind is not Any
         fields[each.name] = kind | None if nullable else kind, Field(default, description=each.help)
-    return create_model(name, __base__=Body, **fields)
+
+    def check(body: Body) -> Body:
+        for each in BODIES[name]:
+            if each.only_with and getattr(body, each.name) is not None:
+                other, word = each.only_with
+                if getattr(body, other) != word:
+                    raise ValueError(f"a {each.name} goes only with the {other} `{word}`")
+        return body
+
+    validators: dict[str, Any] = {"check": model_validator(mode="after")(check)}
+    return create_model(name, __base__=Body, __validators__=validators, **fields)
 
 
 Note = action_body("Note")

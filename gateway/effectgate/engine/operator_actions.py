@@ -24,7 +24,6 @@ from effectgate.payloads.masking import REDACTED, holds_mask
 from effectgate.payloads.redaction import Kept, redacted_paths, redaction, took_whole_answer
 from effectgate.runtime.aside import aside
 from effectgate.runtime.runtime import Runtime
-from effectgate.strict_json import malformed
 from effectgate_journal.commands import operator_actions as commands
 from effectgate_journal.commands.admission import Admission
 from effectgate_journal.commands.command import Command
@@ -185,8 +184,6 @@ async def resolve(
     force: bool = False,
 ) -> Operation:
     """`not_applied` waits for one more lookup, and is refused if that finds the effect."""
-    if result is not None and finding != "applied":
-        raise malformed("result: a result goes only with the finding `applied`")
     access.require_role(request.caller, "operator")
     runtime, seen = request.runtime, request.operation
     has_lookup, stored = False, Kept(None, masked=False, encrypted=None)
