@@ -1,9 +1,10 @@
-"""Reaching targets: one call becomes at most one request, and an honest account of it."""
+"""Adapters send a call to its target, at most once, and report what is known of the outcome."""
 
 from effectgate_adapters.contract import (
     Adapter,
     AdapterError,
     AdapterKind,
+    Capabilities,
     Fields,
     Filled,
     InvalidCall,
@@ -23,6 +24,7 @@ __all__ = [
     "Adapter",
     "AdapterError",
     "AdapterKind",
+    "Capabilities",
     "Fields",
     "Filled",
     "InvalidCall",

@@ -1,4 +1,4 @@
-"""What the gateway asks of an adapter, built in or third party.
+"""Defines what the gateway asks of an adapter, whether it is built in or a plugin.
 
 An adapter turns one call into at most one request, and says what is known about it afterwards.
 It never retries, and it says `NOT_SENT` only when no byte of the request can have arrived.
@@ -71,20 +71,31 @@ Fields: TypeAlias = Mapping[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """What is known about one request after its adapter has tried to send it."""
+
     outcome: Outcome
     detail: str
-    """What happened, in a few words fit for a person: `HTTP 502`, `connection refused`."""
+    """What happened, in a few words for a person to read: `HTTP 502`, `connection refused`."""
     response: Mapping[str, Json] | None = None
     """What expressions see as `response`. None when no whole, readable answer came."""
     record: Json = None
     """The part of the answer that the journal keeps and callers are shown."""
     retryable: bool = False
-    """A rejection that invites another try, such as HTTP 429."""
+    """With `REJECTED`: the request may be tried again, as after HTTP 429."""
     retry_after_s: float | None = None
-
     is_error: bool = False
     """With `UNKNOWN`: the target itself answered with an error. That may follow an effect, but it
     shows that the request is over."""
+    in_progress: bool = False
+    """The target answered, but it may still be working on the request."""
+    http_status: int | None = None
+    """The HTTP status of the answer, or 0 if it has none. It defaults to `response["status"]` if
+    that is an integer, so that a 503 which is merely passed on never counts as proof."""
+
+    def __post_init__(self) -> None:
+        if self.http_status is None:
+            status = self.response.get("status") if self.response else None
+            object.__setattr__(self, "http_status", status if isinstance(status, int) else 0)
 
 
 class Adapter(Protocol):
@@ -122,6 +133,24 @@ class ToolSource(Protocol):
 
     async def list_tools(self, timeout_s: float) -> list[dict[str, Json]]:
         """Every tool's definition that can be read. Raises `ToolsUnavailable`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Capabilities:
+    """What sets a kind apart. A kind may have one of these as its `capabilities` attribute."""
+
+    stops_on_cancel: bool = False
+    """Cancelling `send` ends the work. Without this, it would only lose the reply."""
+    has_tools: bool = False
+    """Its adapters are `ToolSource`s, and its calls have the keys `tool` and `arguments`."""
+    error_keys: frozenset[str] = frozenset({"exit_code", "is_error"})
+    """The keys of `response` that show an error. Only an expression that reads one of them can
+    draw a conclusion from a read that failed."""
+
+    @classmethod
+    def of(cls, kind: "AdapterKind") -> "Capabilities":
+        declared = getattr(kind, "capabilities", None)
+        return declared if isinstance(declared, cls) else cls()
 
 
 class AdapterKind(Protocol):

@@ -11,6 +11,7 @@ from pydantic import Field
 from effectgate_adapters.answers import TooLarge, decoded, excerpt
 from effectgate_adapters.backpressure import reserve
 from effectgate_adapters.contract import (
+    Capabilities,
     Fields,
     Filled,
     InvalidCall,
@@ -128,6 +129,7 @@ class CommandKind:
     response_keys = frozenset({"exit_code", "stdout", "stderr"})
     secret_keys = frozenset({"env"})
     mutates = True
+    capabilities = Capabilities(stops_on_cancel=True)
 
     def address(self, settings: CommandSettings) -> str:
         return f"command:{settings.cwd}" + (f" as {settings.user}" if settings.user else "")

@@ -1,4 +1,4 @@
-"""The one way the gateway reads the world for itself: pre-reads, lookups and probes."""
+"""Makes the reads that the gateway needs for its own decisions: pre-reads, lookups and probes."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -10,19 +10,18 @@ from msgspec.json import encode
 
 from effectgate.config import Condition, ExpressionError, Plan, PreRead, Read, Scope
 from effectgate.config.expressions.cel import MASKED
+from effectgate.errors import EffectgateError
 from effectgate.runtime.aside import aside
 from effectgate.runtime.open_target import OpenTarget
 from effectgate.runtime.setup import Setup
-from effectgate_adapters import Json, Outcome, Reply
+from effectgate_adapters import Capabilities, Json, Outcome
 from effectgate_journal.model.operation import Reason
 
 _LONGEST_OBSERVATION = 8192
 T = TypeVar("T")
 
-_ERROR_SIGNS = (("response", "exit_code"), ("response", "is_error"))
 
-
-class Inconclusive(Exception):
+class Inconclusive(EffectgateError):
     """A read, or an expression over its answer, shows nothing either way."""
 
     def __init__(self, detail: str, observed: Json = None) -> None:
@@ -32,28 +31,34 @@ class Inconclusive(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """What a target said to a read."""
+
     opened: OpenTarget
     scope: Scope
-    """With the answer as `response`."""
+    """What expressions see. It includes the answer, as `response`."""
     detail: str
     observed: Json
-    """The part that is kept."""
+    """The part that the journal keeps."""
     is_error: bool
+    is_not_found: bool
 
     async def judged(self, judge: Callable[[], T]) -> T:
-        """For whatever evaluates an expression over it."""
+        """Run `judge`, which evaluates expressions over the answer, without stalling the loop."""
         return await aside(self.opened.target.name, judge)
 
     def holds(self, condition: Condition) -> bool:
         """Raises `Inconclusive`."""
-        references = condition.expression.syntax.references
-        if self.is_error and not any(each[:2] in _ERROR_SIGNS for each in references):
+        if self.is_error and not self._checks_for_errors(condition):
             # A command that crashed prints nothing, which is no proof that there is nothing.
             raise Inconclusive(f"{self.detail}, which the expression ignores", self.observed)
         try:
             return condition.holds(self.scope)
         except ExpressionError as error:
             raise Inconclusive(f"{self.detail}, but {error}", self.observed) from None
+
+    def _checks_for_errors(self, condition: Condition) -> bool:
+        signs = {("response", key) for key in Capabilities.of(self.opened.target.kind).error_keys}
+        return any(each[:2] in signs for each in condition.expression.syntax.references)
 
 
 async def read(setup: Setup, planned: Read, scope: Scope) -> Answer:
@@ -68,9 +73,13 @@ async def read(setup: Setup, planned: Read, scope: Scope) -> Answer:
             reply = await opened.send(prepared.request, planned.timeout_ms / 1000)
             await reservation.arrived(reply)
     detail, observed = opened.masked(reply.detail), _kept(opened.masked(reply.record))
-    if reply.response is None or not _is_an_answer(reply.response, planned):
+    status = reply.http_status
+    is_usual = not status or status // 100 == 2 or status == 404
+    if reply.response is None or not (status in planned.statuses if planned.statuses else is_usual):
         raise Inconclusive(detail, observed)
-    return Answer(opened, {**scope, "response": reply.response}, detail, observed, _is_error(reply))
+    is_error = reply.outcome is not Outcome.APPLIED and not status
+    scope = {**scope, "response": reply.response}
+    return Answer(opened, scope, detail, observed, is_error, is_not_found=status == 404)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,27 +91,27 @@ class PreReads:
 
 
 async def read_before(setup: Setup, plan: Plan, scope: Scope) -> PreReads | Reason:
-    """Or why they do not allow going on."""
+    """Run a plan's pre-reads. Give their responses, or the reason that the call cannot go on."""
     responses: dict[str, Json] = {}
     masked: dict[str, Json] = {}
     masks = [path for path in scope.get(MASKED, ()) if path[0] != "before"]
     scope = {**scope, "before": responses, MASKED: masks}
     for each in plan.before:
         try:
-            answer = await _patiently(setup, each, scope, plan)
+            answer = await _read_with_retries(setup, each, scope, plan)
             if each.require and not await answer.judged(partial(answer.holds, each.require)):
                 cause = f"pre-read {each.name} does not meet `{each.require.source}`"
                 return Reason("precondition_failed", cause)
             if answer.is_error and not each.require:
                 raise Inconclusive(answer.detail)
-        except Inconclusive as doubt:
-            return Reason("precondition_unknown", f"pre-read {each.name} could not tell: {doubt}")
+        except Inconclusive as error:
+            return Reason("precondition_unknown", f"pre-read {each.name} could not tell: {error}")
         responses[each.name] = dict(answer.scope["response"])
         masked[each.name] = answer.opened.masked(responses[each.name])
     return PreReads(responses, masked)
 
 
-async def _patiently(setup: Setup, each: PreRead, scope: Scope, plan: Plan) -> Answer:
+async def _read_with_retries(setup: Setup, each: PreRead, scope: Scope, plan: Plan) -> Answer:
     for tried in range(min(plan.retry.attempts, 3) - 1):
         try:
             return await read(setup, each, scope)
@@ -113,17 +122,6 @@ async def _patiently(setup: Setup, each: PreRead, scope: Scope, plan: Plan) -> A
 
 def default_result(response: Mapping[str, Json]) -> Json:
     return response["body"] if "body" in response else dict(response)
-
-
-def _is_an_answer(response: Mapping[str, Json], planned: Read) -> bool:
-    status = response.get("status")
-    if status is None:
-        return True
-    return status in planned.statuses if planned.statuses else status // 100 == 2 or status == 404
-
-
-def _is_error(reply: Reply) -> bool:
-    return reply.outcome is not Outcome.APPLIED and "status" not in (reply.response or {})
 
 
 def _kept(record: Json) -> Json:

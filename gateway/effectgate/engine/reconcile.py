@@ -1,4 +1,4 @@
-"""After an unknown outcome: ask the target, by another way, whether the step took effect."""
+"""Runs a step's lookup, which asks the target whether an unknown outcome took effect."""
 
 from functools import partial
 from typing import Literal
@@ -23,7 +23,7 @@ _Finding = Literal["applied", "absent", "not_found", "inconclusive"]
 async def look_up(
     runtime: Runtime, operation: Operation, replica: ReplicaNumber, plan: Plan, lookup: Reconcile
 ) -> bool:
-    """Whether the target gave an answer that could be judged."""
+    """Run and record one lookup. Return whether its answer could be judged."""
     await give_way(len(operation.manifest))
     began, scope = runtime.now(), scope_of(operation, runtime.data_key)
     result = Kept(None, masked=False, encrypted=None)
@@ -37,8 +37,8 @@ async def look_up(
         show = (lambda _: REDACTED) if is_hidden else answer.opened.masked
         result = kept_result(runtime, operation, plan, show, value)
         detail, observed = answer.detail, answer.observed
-    except Inconclusive as doubt:
-        finding, detail, observed = "inconclusive", str(doubt), doubt.observed
+    except Inconclusive as error:
+        finding, detail, observed = "inconclusive", str(error), error.observed
     picked = finding == "applied" and lookup.result is not None
     found = Lookup(finding, began.ms, runtime.now_ms(), detail, observed, began.skew, picked)
     step = operation.steps[operation.open_index].name
@@ -56,8 +56,7 @@ def _finding(answer: Answer, lookup: Reconcile) -> tuple[_Finding, Json]:
             return "applied", _result(answer, lookup)
     except Inconclusive:
         # The body of a 404 seldom has the fields that `applied_when` reads.
-        not_found = answer.scope["response"].get("status") == 404
-        if not (not_found and lookup.absent_when and answer.holds(lookup.absent_when)):
+        if not (answer.is_not_found and lookup.absent_when and answer.holds(lookup.absent_when)):
             raise
     is_absent = lookup.absent_when is not None and answer.holds(lookup.absent_when)
     return "absent" if is_absent else "not_found", None

@@ -1,4 +1,4 @@
-"""What a target's reply proves about an attempt, and whether another may follow it."""
+"""Decides what a target's reply proves about an attempt, and whether to try again."""
 
 from dataclasses import dataclass, replace
 from random import Random
@@ -35,12 +35,12 @@ def judge(reply: Reply, planned: config.Step, target: str, scope: config.Scope) 
             if planned.result is None:
                 return Judged(reply, default_result(reply.response))
             return Judged(reply, planned.result.value(scope))
-        doubt, failed = "`applied_when` does not hold", False
+        why, failed = "`applied_when` does not hold", False
     except config.ExpressionError as error:
         if reply.outcome is not Outcome.APPLIED:
             return Judged(reply)
-        doubt, failed = str(error), True
-    unknown = replace(reply, outcome=Outcome.UNKNOWN, detail=f"{reply.detail}, but {doubt}")
+        why, failed = str(error), True
+    unknown = replace(reply, outcome=Outcome.UNKNOWN, detail=f"{reply.detail}, but {why}")
     return Judged(unknown, expression_failed=failed)
 
 
@@ -56,16 +56,16 @@ def _proves(condition: config.Condition | None, scope: config.Scope) -> bool:
 def is_over(reply: Reply) -> bool:
     """Whether the target has finished with the request.
 
-    A 5xx above 500 may come from a proxy that gave up on it, and a 202 says that it goes on.
+    In HTTP, a 408, a 499 or a status above 500 may come from a proxy that stopped waiting, and a
+    202 says that the work goes on.
     """
-    if reply.is_error or reply.response is None:
-        return reply.is_error
-    status = reply.response.get("status")
-    return not (isinstance(status, int) and (status > 500 or status in (202, 408, 499)))
+    status = reply.http_status or 0
+    may_go_on = reply.response is None or status > 500 or status in (202, 408, 499)
+    return not reply.in_progress and (reply.is_error or not may_go_on)
 
 
 def target_words(attempt: Attempt) -> str:
-    """What the target said of an error, in short."""
+    """The attempt's detail, followed by the start of the target's own error message."""
     match attempt.record:
         case {"content": [*blocks]}:
             said = " ".join(str(each.get("text", "")) for each in blocks if isinstance(each, dict))
@@ -80,12 +80,12 @@ def target_words(attempt: Attempt) -> str:
 
 
 def stop_after(judged: Judged, operation: Operation, detail: str) -> Stop | None:
-    """The end of this step's sends, after a reply that trying again cannot change."""
+    """Stop the step if trying again cannot change this reply."""
     reply = judged.reply
     refused = reply.outcome is Outcome.REJECTED and not reply.retryable
     if operation.kind == "read" and reply.outcome is Outcome.UNKNOWN:
-        status = reply.response.get("status", 0) if reply.response else None
-        refused = reply.is_error or (status is not None and status < 500 and status != 408)
+        status = reply.http_status or 0
+        refused = reply.is_error or (bool(reply.response) and status < 500 and status != 408)
     if not refused:
         return None
     reason = Reason("rejected_by_target", f"the target refused it: {detail}")

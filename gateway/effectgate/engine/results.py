@@ -1,4 +1,4 @@
-"""A step's result as the journal keeps it, whether a reply, a lookup or an operator gave it."""
+"""Masks a step's result for the journal, whether a reply, a lookup or an operator gave it."""
 
 from collections.abc import Callable
 

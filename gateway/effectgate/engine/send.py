@@ -1,4 +1,4 @@
-"""Sending a committed attempt, once, and recording what came of it."""
+"""Sends a committed attempt once, and records its outcome."""
 
 import asyncio
 from contextlib import suppress
@@ -15,7 +15,7 @@ from effectgate.runtime.pacing import give_way
 from effectgate.runtime.runtime import Runtime
 from effectgate.runtime.watches import Watch
 from effectgate.telemetry.spans import span
-from effectgate_adapters import Outcome, Reply
+from effectgate_adapters import Capabilities, Outcome, Reply
 from effectgate_journal.commands.progress import FinishAttempt
 from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.model import events
@@ -57,8 +57,8 @@ async def send(runtime: Runtime, watch: Watch, operation: Operation, plan: Plan)
 async def _exchange(
     opened: OpenTarget, prepared: Prepared, timeout_s: float, watch: Watch
 ) -> Reply:
-    """Hanging up on a remote target would only lose its reply; a local command can be ended."""
-    if opened.target.adapter != "command":
+    """Send the request. A cancellation interrupts it only if that really ends the work."""
+    if not Capabilities.of(opened.target.kind).stops_on_cancel:
         return await opened.send(prepared.request, timeout_s)
     try:
         async with asyncio.timeout(None) as interruption:
@@ -98,7 +98,7 @@ async def _outcome(
         record,
         result.shown,
         answered=is_over(reply),
-        errored=reply.is_error and reply.outcome is Outcome.UNKNOWN,
+        errored=reply.is_error and reply.outcome is Outcome.UNKNOWN and not reply.in_progress,
         masked=result.masked or (record is not reply.record and record != reply.record),
         encrypted=result.encrypted,
         pause_ms=pause_ms(reply, step, plan.retry, runtime.random),

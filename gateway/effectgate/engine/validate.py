@@ -1,4 +1,4 @@
-"""Once every step has applied: run the pinned probes, the only way to `outcome_verified`."""
+"""Runs an operation's probes after its steps have applied. Only probes can verify an outcome."""
 
 import asyncio
 from functools import partial
@@ -72,12 +72,10 @@ async def run_probe(
     scope: config.Scope,
 ) -> tuple[ProbeResult, bool]:
     """The probe's result, and whether it ends validation at once."""
+    verdict: Verdict = "inconclusive"
     if moved := runtime.setup.moved_target(pins):  # by a reload since validation began
         detail = f"target {moved} is gone or has another address or account"
-        return ProbeResult(
-            planned.name, "inconclusive", runtime.now_ms(), planned.scope, detail
-        ), True
-    verdict: Verdict
+        return ProbeResult(planned.name, verdict, runtime.now_ms(), planned.scope, detail), True
     final = False
     try:
         with span("probe", about, probe=planned.name):
@@ -86,11 +84,10 @@ async def run_probe(
         verdict, final = await answer.judged(partial(_verdict, answer, planned))
         if verdict == "fail":
             detail += ", and `fail_when` holds" if final else ", and `expect` does not hold"
-    except Inconclusive as doubt:
-        verdict, detail, observed = "inconclusive", str(doubt), doubt.observed
-    return ProbeResult(
-        planned.name, verdict, runtime.now_ms(), planned.scope, detail, observed
-    ), final
+    except Inconclusive as error:
+        detail, observed = str(error), error.observed
+    result = ProbeResult(planned.name, verdict, runtime.now_ms(), planned.scope, detail, observed)
+    return result, final
 
 
 def _verdict(answer: Answer, planned: config.Probe) -> tuple[Verdict, bool]:

@@ -179,7 +179,7 @@ def _content(shown: wire.Operation) -> list[Json]:
     if shown["steps"][-1]["applied_by"]:
         return _result(shown)
     match said := _last_reply(shown):
-        case {"status": status, "text": body}:
+        case {"status": int(status), "text": body}:
             said = body and f"HTTP {status}: {body}"
     return list(map(_text, _texts(said)))
 

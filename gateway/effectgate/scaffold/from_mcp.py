@@ -97,7 +97,7 @@ def _safe_place(
 def _tools_of(command: Sequence[str], env: Mapping[str, str], folder: Path) -> Definitions:
     settings = adapter_kind("mcp").settings.model_validate({"command": command, "env": env})
     try:
-        return ask_server(settings, folder)
+        return ask_server(adapter_kind("mcp"), settings, folder)
     except ToolsUnavailable as error:
         raise CannotGenerate(
             f"the server did not list its tools: {error}. It runs in {folder} and sees only PATH, "

@@ -12,7 +12,7 @@ from effectgate.config.loading import load_imported_targets
 from effectgate.config.plans.pinned_schemas import input_schema, is_valid_schema
 from effectgate.config.source.lock_file import Definitions, by_name, lock_path, lock_text, read_lock
 from effectgate.runtime.drift import changed_parts
-from effectgate_adapters import ToolSource, ToolsUnavailable, adapter_kind
+from effectgate_adapters import AdapterKind, ToolSource, ToolsUnavailable
 
 _TIMEOUT_S = 150.0
 """A first start may have to download the server."""
@@ -27,15 +27,14 @@ class Change:
     parts: tuple[str, ...] = ()
 
 
-def ask_server(settings: Any, folder: Path) -> Definitions:
-    """Start or reach an `mcp` target, list its tools and hang up. Raises `ToolsUnavailable`."""
+def ask_server(kind: AdapterKind, settings: Any, folder: Path) -> Definitions:
+    """Start or reach a target, list its tools and hang up. Raises `ToolsUnavailable`."""
 
     async def ask() -> Definitions:
-        kind = adapter_kind("mcp")
         adapter = kind.open(settings, folder=folder, max_reply_bytes=_MAX_LISTING_BYTES)
         try:
             if not isinstance(adapter, ToolSource):
-                raise TypeError("the `mcp` adapter cannot list tools")
+                raise TypeError("the adapter cannot list tools")
             return by_name(await adapter.list_tools(_TIMEOUT_S))
         finally:
             await adapter.close()
@@ -53,10 +52,10 @@ def lock_tools(config_file: Path, env: Mapping[str, str] = os.environ) -> list[C
         raise ConfigError([Problem(config_file, 1, "there is nothing to lock: add `tools_from`")])
     path = lock_path(config_file)
     pinned = read_lock(path)
-    listed = {}
+    listed, folder = {}, config_file.absolute().parent
     for target in targets:
         try:
-            listed[target.name] = ask_server(target.settings, config_file.absolute().parent)
+            listed[target.name] = ask_server(target.kind, target.settings, folder)
         except ToolsUnavailable as error:
             cause = f"`{target.name}` did not list its tools, so nothing was locked: {error}"
             raise ConfigError([Problem(config_file, target.line, cause)]) from None

@@ -1,4 +1,4 @@
-"""What a whole HTTP answer proves about the request."""
+"""Turns a complete HTTP response into a `Reply`, and decides the outcome from its status."""
 
 import base64
 import math
@@ -58,6 +58,7 @@ def read_reply(
         f"HTTP {status}",
         {"status": status, "headers": headers, "body": body, "text": text},
         record,
+        http_status=status,
         retryable=status in TRY_AGAIN,
         retry_after_s=retry_after_s(headers.get("retry-after")),
         is_error=outcome is Outcome.UNKNOWN and ends_the_request(status),

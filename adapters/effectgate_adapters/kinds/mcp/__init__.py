@@ -4,7 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from effectgate_adapters.contract import Adapter, Fields
+from effectgate_adapters.contract import Adapter, Capabilities, Fields
 from effectgate_adapters.fields import own_text, plain_object
 from effectgate_adapters.kinds.mcp.call import ToolCall
 from effectgate_adapters.kinds.mcp.settings import McpSettings
@@ -17,6 +17,7 @@ class McpKind:
     response_keys = frozenset({"is_error", "text", "body", "content"})
     secret_keys = frozenset({"env", "headers"})
     mutates = True
+    capabilities = Capabilities(has_tools=True)
 
     def address(self, settings: McpSettings) -> str:
         if settings.url is not None:

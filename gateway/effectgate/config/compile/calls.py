@@ -13,7 +13,7 @@ from effectgate.config.expressions.templates import compile_tree, leaves, litera
 from effectgate.config.plans.compiled import Target
 from effectgate.config.schema.tools import CallSettings, ReadSettings
 from effectgate.config.source.location import SourceLocation
-from effectgate_adapters import InvalidCall
+from effectgate_adapters import Capabilities, InvalidCall
 
 _TYPED_KEYS = ("json", "arguments")
 """The keys of a call in which a number stays a number."""
@@ -72,7 +72,7 @@ class CallCompiler:
             )
         if is_step and self._kind == "mutation" and "method" in target.kind.call_keys - {*fields}:
             where.report("needs `method`: a mutation does not default to GET")
-        if target.adapter == "mcp":
+        if Capabilities.of(target.kind).has_tools:
             if "tool" not in fields and not is_step and self._kind == "mutation":
                 where.report("needs `tool`: by default it would call the mutation itself again")
             fields = {"tool": literal(self._tool), "arguments": "${args}", **fields}

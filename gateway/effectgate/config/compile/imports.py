@@ -22,7 +22,7 @@ from effectgate.config.schema.settings import ImportSettings
 from effectgate.config.schema.tools import CallSettings, StepKeys, ToolSettings
 from effectgate.config.source.location import SourceLocation
 from effectgate.config.source.lock_file import LOCK_AGAIN, Definitions, hints, lock_path, read_lock
-from effectgate_adapters import Json
+from effectgate_adapters import Capabilities, Json
 
 _NOT_FOR_READS = {*FOR_MUTATIONS, "validation", "reconcile", "resource"}
 _UNFIT = {"mutation": set(), "read": _NOT_FOR_READS, "hinted_read": {*_NOT_FOR_READS, "resend"}}
@@ -67,7 +67,7 @@ def read_imports(written: Json, where: SourceLocation) -> list[ImportSettings | 
 def is_importable(name: str, targets: Mapping[str, Target | None], where: SourceLocation) -> bool:
     if name not in targets:
         where.report(f"no target is named `{name}`{suggestion(name, targets)}")
-    elif (target := targets[name]) and target.adapter != "mcp":
+    elif (target := targets[name]) and not Capabilities.of(target.kind).has_tools:
         where.report(f"only an `mcp` target lists its tools, and `{name}` is `{target.adapter}`")
     else:
         return target is not None
