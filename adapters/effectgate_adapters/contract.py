@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
-from pydantic import BaseModel
+if TYPE_CHECKING:  # The client imports this package, and must start quickly.
+    from pydantic import BaseModel
 
 Json: TypeAlias = Any
 """A user's or a target's own JSON."""
@@ -157,7 +158,7 @@ class AdapterKind(Protocol):
     """A way of reaching targets, published in the `effectgate.adapters` entry-point group."""
 
     @property
-    def settings(self) -> type[BaseModel]:
+    def settings(self) -> "type[BaseModel]":
         """The keys of a target of this kind."""
 
     @property

@@ -1,5 +1,6 @@
 """Defines the interface that the gateway uses for a policy, whichever engine runs it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -16,7 +17,8 @@ class PolicySource:
     bundle: Path | None = None
     server: str | None = None
     token: str | None = field(default=None, repr=False)
-    token_file: Path | None = None
+    read_token: Callable[[], str] | None = None
+    """Gives a token that may rotate, in place of `token`. Raises `ValueError`."""
     ca_file: Path | None = None
     timeout_ms: int = 1000
     max_bundle_age_ms: int | None = None

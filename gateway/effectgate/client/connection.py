@@ -3,16 +3,14 @@
 import os
 import ssl
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import httpx2
 
 from effectgate.client.exchange import Request
-from effectgate.identity.files import read_token
-from effectgate.identity.tokens import parse_token
 from effectgate.json_shape import utf8_json
+from effectgate_adapters.credentials import TokenFile, parse_token
 
 Token: TypeAlias = str | Callable[[], str]
 File: TypeAlias = str | os.PathLike[str]
@@ -28,7 +26,7 @@ class Connection:
         self._url = _checked_url(_setting(url, "EFFECTGATE_URL", "the gateway's address"))
         if token is None and not os.environ.get("EFFECTGATE_TOKEN"):
             file = os.environ.get("EFFECTGATE_TOKEN_FILE")
-            token = partial(_token_in, Path(file)) if file else None
+            token = TokenFile(Path(file)).token if file else None
         self._token = _setting(token, "EFFECTGATE_TOKEN", "your token")
         self._ca_file = ca_file or os.environ.get("EFFECTGATE_CA_FILE")
         self._bearer()
@@ -60,10 +58,7 @@ class Connection:
 
     def _bearer(self) -> str:
         text = self._token() if callable(self._token) else self._token
-        try:
-            return f"Bearer {parse_token(text)}"
-        except ValueError as error:
-            raise ValueError(f"the token setting {error}") from None
+        return f"Bearer {parse_token(text, 'the token setting')}"
 
     def _trust(self) -> ssl.SSLContext:
         if self._url.scheme == "http":
@@ -77,14 +72,6 @@ class Connection:
                 "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
             )
             raise ValueError(f"cannot trust {os.fspath(self._ca_file)}: {cause}") from None
-
-
-def _token_in(file: Path) -> str:
-    """Read a token file. It is read for each request, since a projected token rotates."""
-    try:
-        return read_token(file)
-    except ValueError as error:
-        raise ValueError(f"{file} {error}") from None
 
 
 def _setting(given: Any, variable: str, meaning: str) -> Any:

@@ -1,4 +1,4 @@
-"""Who is calling: a bearer token becomes a principal, and nothing else in a request can.
+"""Authenticates callers. Only the bearer token of a request decides its principal.
 
 Importing this package is cheap. The configuration models are in `settings`, and the JWT
 libraries load only when an issuer is configured.

@@ -1,4 +1,4 @@
-"""From a token's claims to a principal, within what its issuer is pinned to. No I/O.
+"""Maps a token's claims to a principal, within the limits set for its issuer. It does no I/O.
 
 The same mapping runs on a fresh token and on claims recorded in the journal, so a change to an
 issuer's settings reaches operations that are already waiting.
@@ -38,7 +38,7 @@ def principal_of(
 def check_addresses(issuer: OidcSettings, claims: Mapping[str, Any]) -> None:
     """Raises Unauthenticated if a fresh token's authority rests on an unverified address.
 
-    Where people sign themselves up, an unverified address can be anybody's.
+    Where users sign themselves up, an unverified address can be anybody's.
     """
     for path in issuer.deciding_claims:
         standard, value = standard_address(path), _find(claims, path)

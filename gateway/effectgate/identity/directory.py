@@ -1,4 +1,4 @@
-"""Everyone who may call, under one configuration. A reload builds a new directory."""
+"""Finds the principal for a bearer token. Each loaded configuration has its own directory."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from effectgate.identity.principal import Principal, Unauthenticated
 from effectgate.identity.static import StaticTokens
-from effectgate.identity.tokens import MIN_TOKEN_LENGTH, TOO_SHORT, is_token, token_sha256
+from effectgate.identity.tokens import MIN_TOKEN_LENGTH, TOO_SHORT, token_sha256
+from effectgate_adapters.credentials import is_token
 
 if TYPE_CHECKING:
     from effectgate.identity.oidc import Issuers
@@ -28,7 +29,7 @@ class Directory:
     ) -> None:
         """Relative paths start at `folder`. Uses no network. Raises InvalidIdentity.
 
-        With `need_secrets=False` a missing variable or file is no error, and lets nobody in.
+        With `need_secrets=False` a missing variable or file is no error, and matches no token.
         """
         self._static = StaticTokens(principals, env=env, folder=folder, need_secrets=need_secrets)
         self._by_subject: dict[str, list[Principal]] = {}

@@ -1,7 +1,7 @@
-"""An issuer's public keys, from a file or a URL.
+"""Reads an issuer's public keys from a file or a URL.
 
 A source returns the very same tuple for as long as its keys stand, so whoever checked a token
-against them can tell, by identity, that the check still holds. No keys means nobody gets in.
+against them can tell, by identity, that the check still holds. With no keys, every token fails.
 """
 
 import asyncio
@@ -11,13 +11,14 @@ import ssl
 from collections.abc import Sequence
 from pathlib import Path
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
 from jwt import PyJWK, PyJWTError
 
-from effectgate.identity.files import read_text, read_token
+from effectgate.identity.settings import OidcSettings
+from effectgate_adapters.credentials import Credential, read_text
 
 log = logging.getLogger(__name__)
 
@@ -30,30 +31,19 @@ FETCH_PAUSE_S = 1.0
 Keys = tuple[PyJWK, ...]
 
 
-class KeySource(Protocol):
-    def current(self) -> Keys:
-        """The keys that can be trusted now, without waiting."""
-
-    async def latest(self) -> Keys:
-        """The same, after looking for newer ones."""
-
-
-def parse_keys(text: str, algorithms: Sequence[str]) -> Keys:
-    """The usable keys of a JWKS, each bound to one algorithm.
-
-    Raises ValueError, with words that can follow the name of the file or URL.
-    """
+def parse_keys(text: str, algorithms: Sequence[str], source: object) -> Keys:
+    """The usable keys of a JWKS, each bound to one algorithm. Raises ValueError."""
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:
-        raise ValueError(f"is not JSON: {error.msg} (line {error.lineno})") from None
+        raise ValueError(f"{source} is not JSON: {error.msg} (line {error.lineno})") from None
     except (ValueError, RecursionError):
-        raise ValueError("is not JSON") from None
+        raise ValueError(f"{source} is not JSON") from None
     entries = document.get("keys") if isinstance(document, dict) else None
     if not isinstance(entries, list):
-        raise ValueError('is not a JWKS: it has no list of "keys"')
+        raise ValueError(f'{source} is not a JWKS: it has no list of "keys"')
     if len(entries) > MAX_KEYS:
-        raise ValueError(f"has more than {MAX_KEYS} keys")
+        raise ValueError(f"{source} has more than {MAX_KEYS} keys")
     return tuple(key for entry in entries for name in algorithms if (key := _usable(entry, name)))
 
 
@@ -79,12 +69,13 @@ class KeyFile:
         self._keys: Keys = ()
 
     def read(self) -> Keys:
-        """Raises ValueError, with words that can follow the file's name."""
+        """Raises ValueError."""
         text = read_text(self._path, MAX_JWKS_BYTES)
         if text != self._text:
-            keys = parse_keys(text, self._algorithms)
+            keys = parse_keys(text, self._algorithms, self._path)
             if not keys:
-                raise ValueError(f"has no usable public key for {', '.join(self._algorithms)}")
+                wanted = ", ".join(self._algorithms)
+                raise ValueError(f"{self._path} has no usable public key for {wanted}")
             self._text, self._keys = text, keys
         return self._keys
 
@@ -93,7 +84,7 @@ class KeyFile:
             return self.read()
         except ValueError as error:
             if self._keys:
-                log.warning("JWKS file %s %s; its issuer lets nobody in", self._path, error)
+                log.warning("JWKS file %s. Its issuer's tokens are refused for now.", error)
             self._text, self._keys = None, ()
             return ()
 
@@ -104,31 +95,24 @@ class KeyFile:
 class KeyServer:
     """Keys fetched on first use, renewed in the background from half their age, then dropped."""
 
-    def __init__(
-        self,
-        url: str,
-        algorithms: Sequence[str],
-        *,
-        max_age_ms: int,
-        ca_file: Path | None,
-        token_file: Path | None,
-    ) -> None:
-        self._url = url
-        self._algorithms = algorithms
-        self._max_age_s = max_age_ms / 1000
-        self._ca_file = ca_file
-        self._token_file = token_file
+    def __init__(self, issuer: OidcSettings, folder: Path, credential: Credential | None) -> None:
+        self._url, self._algorithms = str(issuer.jwks_url), issuer.algorithms
+        self._max_age_s = issuer.jwks_max_age / 1000
+        self._ca_file = issuer.ca_file and folder / issuer.ca_file
+        self._credential = credential
         self._keys: Keys = ()
         self._fetched_at_s = self._tried_at_s = float("-inf")
         self._renewal: asyncio.Task[None] | None = None
 
     def current(self) -> Keys:
+        """The keys that can be trusted now, without waiting."""
         age_s = monotonic() - self._fetched_at_s
         if age_s >= self._max_age_s / 2:
             self._renew_if_due()
         return self._keys if age_s < self._max_age_s else ()
 
     async def latest(self) -> Keys:
+        """The same, after looking for newer ones."""
         self._renew_if_due()
         if self._renewal is not None:
             # Every waiting caller shares one fetch, and one hanging up must not end it.
@@ -146,11 +130,8 @@ class KeyServer:
                 keys = await self._fetch()
         except (ValueError, OSError, httpx2.HTTPError, httpx2.InvalidURL) as error:
             # Only the host is named, as some providers put a credential in the path or query.
-            log.warning(
-                "JWKS at %s was not renewed: %s",
-                urlsplit(self._url).netloc,
-                str(error) or type(error).__name__,
-            )
+            why = str(error) or type(error).__name__
+            log.warning("JWKS at %s was not renewed: %s", urlsplit(self._url).netloc, why)
         else:
             self._keys, self._fetched_at_s = keys, started_s
         finally:
@@ -167,20 +148,14 @@ class KeyServer:
                 if len(body) > MAX_JWKS_BYTES:
                     raise ValueError(f"it is larger than {MAX_JWKS_BYTES} bytes")
         text = body.decode("utf-8-sig")
-        try:
-            return await asyncio.to_thread(parse_keys, text, self._algorithms)
-        except ValueError as error:
-            raise ValueError(f"the answer {error}") from None
+        return await asyncio.to_thread(parse_keys, text, self._algorithms, "the answer")
 
     def _client(self) -> httpx2.AsyncClient:
         """Made for each fetch, as the authority and the token both rotate. This blocks."""
         # Uncompressed, so that the limit on size holds for what is parsed.
         headers = {"Accept-Encoding": "identity"}
-        if self._token_file is not None:
-            try:
-                headers["Authorization"] = f"Bearer {read_token(self._token_file)}"
-            except ValueError as error:
-                raise ValueError(f"{self._token_file} {error}") from None
+        if self._credential:
+            headers.update(self._credential.headers("GET", self._url, None))
         return httpx2.AsyncClient(
             headers=headers,
             verify=ssl.create_default_context(cafile=self._ca_file),

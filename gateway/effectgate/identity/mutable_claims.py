@@ -1,4 +1,4 @@
-"""Claims that a user may be able to set to somebody else's value.
+"""Lists the claims that a user may be able to set to somebody else's value.
 
 OpenID Connect promises only that `sub` is stable and unique, and Microsoft Entra says not to
 authorise on `email`, `preferred_username`, `unique_name` or `upn`. An address can come with proof,

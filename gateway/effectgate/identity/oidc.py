@@ -1,4 +1,4 @@
-"""Callers vouched for by a configured issuer.
+"""Verifies signed tokens (JWTs) from the configured OpenID Connect issuers.
 
 A token's unverified `iss` and `alg` only choose among what is configured. Keys come from the
 issuer's JWKS and never from the token. A verified token is remembered by its hash, until it
@@ -16,13 +16,13 @@ from typing import Any
 import jwt
 
 from effectgate.identity.claims import check_addresses, principal_of
-from effectgate.identity.files import read_token
-from effectgate.identity.jwks import KeyFile, Keys, KeyServer, KeySource
+from effectgate.identity.jwks import KeyFile, Keys, KeyServer
 from effectgate.identity.principal import InvalidIdentity, Principal, Unauthenticated
 from effectgate.identity.settings import OidcSettings
+from effectgate_adapters.credentials import TokenFile
 
 MAX_REMEMBERED = 4096
-# For `iat` and `nbf`, which a fresh token from a fast clock would fail. Expiry has no allowance.
+# For `iat` and `nbf`, which a fresh token from a fast clock would fail. Expiry has no leeway.
 CLOCK_SKEW_S = 30
 LAST_EXPIRY_S = 253_402_300_799  # the end of the year 9999
 
@@ -31,7 +31,7 @@ LAST_EXPIRY_S = 253_402_300_799  # the end of the year 9999
 class _Verified:
     principal: Principal
     expires_ms: int
-    source: KeySource
+    source: KeyFile | KeyServer
     keys: Keys
 
 
@@ -47,9 +47,9 @@ class Issuers:
         """`reserved` holds the subjects that no issuer may name. Raises InvalidIdentity."""
         self._reserved = reserved
         self._settings: dict[str, OidcSettings] = {}
-        self._sources: dict[str, KeySource] = {}
+        self._sources: dict[str, KeyFile | KeyServer] = {}
         self._issuer_by_prefix: dict[str, str] = {}
-        self._token_files = [folder / each.token_file for each in entries if each.token_file]
+        self._token_files: list[TokenFile] = []
         self._verified: dict[str, _Verified] = {}
         for index, entry in enumerate(entries):
             if entry.issuer in self._settings:
@@ -62,7 +62,7 @@ class Issuers:
                     ("oidc", index, "subject_prefix" if entry.subject_prefix else "issuer"),
                 )
             self._settings[entry.issuer] = entry
-            self._sources[entry.issuer] = _key_source(entry, folder)
+            self._sources[entry.issuer] = self._key_source(entry, folder)
             if need_secrets:
                 _check_files(entry, folder, index)
 
@@ -119,10 +119,18 @@ class Issuers:
 
     def secrets(self) -> frozenset[str]:
         tokens = set()
-        for path in self._token_files:
+        for file in self._token_files:
             with contextlib.suppress(ValueError):
-                tokens.add(read_token(path))
+                tokens.add(file.token())
         return frozenset(tokens)
+
+    def _key_source(self, entry: OidcSettings, folder: Path) -> KeyFile | KeyServer:
+        if entry.jwks_file is not None:
+            return KeyFile(folder / entry.jwks_file, entry.algorithms)
+        if entry.token_file is None:
+            return KeyServer(entry, folder, None)
+        self._token_files.append(TokenFile(folder / entry.token_file))
+        return KeyServer(entry, folder, self._token_files[-1])
 
     def _principal(
         self, issuer: OidcSettings, claims: Mapping[str, Any], expires_ms: int | None
@@ -172,23 +180,11 @@ def _expiry_ms(claims: Mapping[str, Any]) -> int:
     return int(expiry_s * 1000)
 
 
-def _key_source(entry: OidcSettings, folder: Path) -> KeySource:
-    if entry.jwks_file is not None:
-        return KeyFile(folder / entry.jwks_file, entry.algorithms)
-    return KeyServer(
-        str(entry.jwks_url),
-        entry.algorithms,
-        max_age_ms=entry.jwks_max_age,
-        ca_file=None if entry.ca_file is None else folder / entry.ca_file,
-        token_file=None if entry.token_file is None else folder / entry.token_file,
-    )
-
-
 def _check_files(entry: OidcSettings, folder: Path, index: int) -> None:
-    """A mistyped path is found at load, and not by the first caller."""
+    """Read each file now, so that a mistyped path fails the load and not the first caller."""
     readers = (
         ("jwks_file", entry.jwks_file, lambda path: KeyFile(path, entry.algorithms).read()),
-        ("token_file", entry.token_file, read_token),
+        ("token_file", entry.token_file, lambda path: TokenFile(path).token()),
         ("ca_file", entry.ca_file, _read_authorities),
     )
     for key, path, read in readers:
@@ -196,13 +192,13 @@ def _check_files(entry: OidcSettings, folder: Path, index: int) -> None:
             try:
                 read(folder / path)
             except ValueError as error:
-                raise InvalidIdentity(f"{folder / path} {error}", ("oidc", index, key)) from None
+                raise InvalidIdentity(str(error), ("oidc", index, key)) from None
 
 
 def _read_authorities(path: Path) -> None:
     try:
         ssl.create_default_context(cafile=path)
     except ssl.SSLError:
-        raise ValueError("holds no PEM certificate") from None
+        raise ValueError(f"{path} holds no PEM certificate") from None
     except OSError as error:
-        raise ValueError(f"cannot be read: {error.strerror}") from None
+        raise ValueError(f"{path} cannot be read: {error.strerror}") from None

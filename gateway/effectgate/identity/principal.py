@@ -1,8 +1,10 @@
-"""A known caller, and the two ways of failing to get one."""
+"""Defines an authenticated caller, and the errors of authentication."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from effectgate.errors import EffectgateError
 
 Role = Literal["agent", "approver", "operator", "auditor"]
 
@@ -22,11 +24,11 @@ class Principal:
     expires_ms: int | None = None
 
 
-class Unauthenticated(Exception):
-    """The token lets nobody in. The message quotes none of it and is safe to show the caller."""
+class Unauthenticated(EffectgateError):
+    """The token was refused. The message quotes none of it and is safe to show the caller."""
 
 
-class InvalidIdentity(Exception):
+class InvalidIdentity(EffectgateError):
     """The configured identities cannot be used. `location` is the path of the setting at fault."""
 
     def __init__(self, message: str, location: tuple[str | int, ...]) -> None:

@@ -1,4 +1,4 @@
-"""Principals listed in the configuration, found by the hash of their token.
+"""Finds the principals that the configuration lists, by the hash of their token.
 
 Looking up a hash takes the same time however much of a guess is right. A token file is read again
 whenever its token is presented, so rotating or deleting it takes effect on the next request.
@@ -13,9 +13,9 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from effectgate.identity.files import read_token
 from effectgate.identity.principal import InvalidIdentity, Principal, Unauthenticated
-from effectgate.identity.tokens import MIN_TOKEN_LENGTH, TOO_SHORT, parse_token, token_sha256
+from effectgate.identity.tokens import MIN_TOKEN_LENGTH, TOO_SHORT, token_sha256
+from effectgate_adapters.credentials import TokenFile, parse_token
 
 if TYPE_CHECKING:
     from effectgate.identity.settings import PrincipalSettings
@@ -27,9 +27,9 @@ SWEEP_INTERVAL_S = 1.0
 
 
 @dataclass(slots=True)
-class _Credential:
+class _Entry:
     principal: Principal
-    file: Path | None
+    file: TokenFile | None
     token: str | None = None
     digest: str | None = None
 
@@ -42,11 +42,11 @@ class _Credential:
         if self.file is None:
             return False
         try:
-            token = _long_enough(read_token(self.file))
+            token = _long_enough(self.file.token(), self.file.path)
         except ValueError as error:
             token = None
             if self.token is not None:
-                log.warning("token file %s %s; it lets nobody in", self.file, error)
+                log.warning("token file %s. Its token is refused until this is fixed.", error)
         if token == self.token:
             return False
         self.hold(token)
@@ -63,50 +63,49 @@ class StaticTokens:
         need_secrets: bool,
     ) -> None:
         """Raises InvalidIdentity."""
-        self._credentials: list[_Credential] = []
+        self._entries: list[_Entry] = []
         first_holder: dict[str, Principal] = {}
         for index, entry in enumerate(entries):
             principal = Principal(entry.subject, entry.tenant, frozenset(entry.roles))
-            file = None if entry.token_file is None else folder / entry.token_file
-            credential = _Credential(principal, file, digest=entry.token_sha256)
+            file = None if entry.token_file is None else TokenFile(folder / entry.token_file)
+            held = _Entry(principal, file, digest=entry.token_sha256)
             key = "token_env" if entry.token_env else "token_file" if file else "token_sha256"
             location = ("principals", index, key)
             try:
                 if file is not None:
-                    credential.hold(_long_enough(read_token(file)))
+                    held.hold(_long_enough(file.token(), file.path))
                 elif entry.token_env is not None:
-                    credential.hold(_variable(env, entry.token_env))
+                    held.hold(_variable(env, entry.token_env))
             except ValueError as error:
                 if need_secrets:
-                    source = file or f"the environment variable {entry.token_env}"
-                    raise InvalidIdentity(f"{source} {error}", location) from None
-            if credential.digest is not None:
-                holder = first_holder.setdefault(credential.digest, principal)
+                    raise InvalidIdentity(str(error), location) from None
+            if held.digest is not None:
+                holder = first_holder.setdefault(held.digest, principal)
                 if holder != principal:
                     raise InvalidIdentity(
                         f"{principal.subject} has the same token as {holder.subject}, listed "
                         "earlier; a token stands for one subject, tenant and set of roles",
                         location,
                     )
-            self._credentials.append(credential)
-        self._files = [each for each in self._credentials if each.file is not None]
+            self._entries.append(held)
+        self._files = [each for each in self._entries if each.file is not None]
         self._swept_at_s = monotonic()
         self._index()
 
     @property
     def principals(self) -> list[Principal]:
-        return list(dict.fromkeys(each.principal for each in self._credentials))
+        return list(dict.fromkeys(each.principal for each in self._entries))
 
     def holder(self, digest: str, *, maybe_new: bool) -> Principal | None:
         """Whose token has this hash. With `maybe_new`, a miss looks for it in every token file.
 
         Raises Unauthenticated if rotation has left two principals with that token.
         """
-        suspects = self._by_digest.get(digest, [])
+        candidates = self._by_digest.get(digest, [])
         now_s = monotonic()
-        if (maybe_new and not suspects) or now_s - self._swept_at_s >= SWEEP_INTERVAL_S:
+        if (maybe_new and not candidates) or now_s - self._swept_at_s >= SWEEP_INTERVAL_S:
             self._sweep()
-        elif any(each.reread() for each in suspects):
+        elif any(each.reread() for each in candidates):
             # A token that has left one file may have moved to another.
             self._sweep()
             self._index()
@@ -116,7 +115,7 @@ class StaticTokens:
         return holders.pop() if holders else None
 
     def secrets(self) -> frozenset[str]:
-        return frozenset(each.token for each in self._credentials if each.token is not None)
+        return frozenset(each.token for each in self._entries if each.token is not None)
 
     def _sweep(self) -> None:
         self._swept_at_s = monotonic()
@@ -125,19 +124,20 @@ class StaticTokens:
             self._index()
 
     def _index(self) -> None:
-        self._by_digest: dict[str, list[_Credential]] = {}
-        for each in self._credentials:
+        self._by_digest: dict[str, list[_Entry]] = {}
+        for each in self._entries:
             if each.digest is not None:
                 self._by_digest.setdefault(each.digest, []).append(each)
 
 
 def _variable(env: Mapping[str, str], name: str) -> str:
+    source = f"the environment variable {name}"
     if name not in env:
-        raise ValueError("is not set")
-    return _long_enough(parse_token(env[name]))
+        raise ValueError(f"{source} is not set")
+    return _long_enough(parse_token(env[name], source), source)
 
 
-def _long_enough(token: str) -> str:
+def _long_enough(token: str, source: object) -> str:
     if len(token) < MIN_TOKEN_LENGTH:
-        raise ValueError(TOO_SHORT)
+        raise ValueError(f"{source} {TOO_SHORT}")
     return token

@@ -71,16 +71,14 @@ class _Client(AsyncOpaClient):  # type: ignore[misc]
             raise InvalidPolicy(str(error)) from None
 
     def _credential(self) -> dict[str, str]:
-        token, path = self._source.token, self._source.token_file
-        if path is not None:
-            try:
-                token = path.read_text(encoding="utf-8-sig", errors="replace")
-            except OSError as error:
-                raise PolicyUnavailable(f"{path}: {error.strerror}") from None
+        try:
+            token = read() if (read := self._source.read_token) else self._source.token
+        except ValueError as error:
+            raise PolicyUnavailable(str(error)) from None
         if token is None:
             return {}
         if not _TOKEN.fullmatch(token.strip()):
-            raise PolicyUnavailable(f"{path or 'policy.token'}: the token must be one ASCII word")
+            raise PolicyUnavailable("policy.token: the token must be one ASCII word")
         return {"Authorization": f"Bearer {token.strip()}"}
 
     @asynccontextmanager

@@ -15,9 +15,10 @@ def test_the_client_imports_nothing_of_the_server():
     script = "import sys, effectgate.client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     ours = {name.split(".")[1] for name in loaded if name.startswith("effectgate.")}
-    assert ours == {"actions", "client", "errors", "identity", "json_shape", "wire"}
+    assert ours == {"actions", "client", "errors", "json_shape", "wire"}
     heavy = {"aiohttp", "fastapi", "jwt", "mcp", "pydantic", "sqlalchemy", "uvicorn", "wasmtime"}
-    assert not [name for name in loaded if name in heavy or name.startswith("effectgate_")]
+    server = ("effectgate_journal", "effectgate_policies", "effectgate_adapters.kinds.")
+    assert not [name for name in loaded if name in heavy or name.startswith(server)]
 
 
 def test_settings_come_from_the_environment_and_proxies_do_not(world, monkeypatch):

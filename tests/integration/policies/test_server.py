@@ -11,6 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from effectgate_adapters.credentials import TokenFile
 from effectgate_policies import InvalidPolicy, PolicyUnavailable
 from effectgate_policies.build.bundle import pack_bundle
 from effectgate_policies.loading import build_bundle
@@ -84,7 +85,7 @@ async def test_the_token_is_sent_and_read_again_when_it_rotates(opened, tmp_path
     token_file = tmp_path / "token"
     token_file.write_text("outdated\n")
     with OpaServer(tmp_path, token="s3cret") as opa:
-        policy = await opened(server=opa.url, token_file=token_file, **PATIENT)
+        policy = await opened(server=opa.url, read_token=TokenFile(token_file).token, **PATIENT)
         with pytest.raises(PolicyUnavailable, match="HTTP 401") as refusal:
             await policy.decide(policy_input())
         assert "outdated" not in str(refusal.value)

@@ -1,8 +1,7 @@
-"""Sending one HTTP request, with the target's credentials, and reading a bounded answer."""
+"""Sends one HTTP request with the target's credentials, and reads a bounded response."""
 
 import re
 import ssl
-from collections import deque
 from pathlib import Path
 
 import aiohttp
@@ -10,16 +9,15 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from effectgate_adapters import backpressure
-from effectgate_adapters.answers import TooLarge, cause, decoded, excerpt
+from effectgate_adapters.answers import TooLarge, cause, excerpt
 from effectgate_adapters.contract import InvalidTarget, Outcome, Reply
+from effectgate_adapters.credentials import Credential, CredentialUnavailable, TokenFile
 from effectgate_adapters.kinds.http.connections import connecting, new_session
 from effectgate_adapters.kinds.http.reply import ends_the_request, read_reply
 from effectgate_adapters.kinds.http.request import HttpRequest
 from effectgate_adapters.kinds.http.settings import HttpSettings
 from effectgate_adapters.settings import CONTROL_CHARACTER, Endpoint, tls_context
 
-_REMEMBERED_TOKENS = 8
-"""A reply can echo a token that was rotated while its request ran."""
 _PLAIN_HEADER = re.compile(r"accept.*|content-.*|user-agent|.*version", re.I)
 _SHORTEST_CREDENTIAL = 8
 """Anything shorter turns up in a large file by chance."""
@@ -39,21 +37,18 @@ class HttpAdapter:
         self._max_reply_bytes = max_reply_bytes
         self._session: aiohttp.ClientSession | None = None
         self._closed = False
-        self._tokens: deque[str] = deque(maxlen=_REMEMBERED_TOKENS)
-        self._token_file = settings.token_file and folder / settings.token_file
-        if self._token_file:
-            self._read_token(self._token_file)
+        self._credential = _credential(settings, folder)
 
     async def send(self, request: HttpRequest, *, timeout_s: float) -> Reply:
         if self._closed:
             return Reply(Outcome.NOT_SENT, "the target is closed")
-        headers = CIMultiDict(request.headers)
+        url, headers = self._url(request), CIMultiDict(request.headers)
         headers.update(self._headers)
-        if self._token_file:
+        if self._credential:
             try:
-                headers["Authorization"] = f"Bearer {self._read_token(self._token_file)}"
-            except InvalidTarget as error:
-                return Reply(Outcome.NOT_SENT, str(error))
+                headers.update(self._credential.headers(request.method, str(url), request.body))
+            except CredentialUnavailable as error:
+                return Reply(Outcome.NOT_SENT, f"no credential: {error}")
         if self._session is None:
             self._session = new_session(ssl=self._tls or True)
 
@@ -65,7 +60,7 @@ class HttpAdapter:
                 backpressure.timeout(timeout_s),
                 self._session.request(
                     request.method,
-                    self._url(request),
+                    url,
                     headers=headers,
                     data=request.body,
                     allow_redirects=False,
@@ -93,7 +88,7 @@ class HttpAdapter:
         )
 
     def secrets(self) -> frozenset[str]:
-        return self._endpoint.secrets.union(self._tokens)
+        return self._endpoint.secrets.union(self._credential.secrets() if self._credential else ())
 
     async def close(self) -> None:
         self._closed = True
@@ -120,16 +115,23 @@ class HttpAdapter:
                 raise TooLarge(self._max_reply_bytes)
             await backpressure.reserve(len(raw))
 
-    def _read_token(self, path: Path) -> str:
-        try:
-            token = decoded(path.read_bytes()).strip()
-        except OSError as error:
-            raise InvalidTarget(f"token_file {path}: {error.strerror}") from None
-        if not token or CONTROL_CHARACTER.search(token):
-            raise InvalidTarget(f"token_file {path}: must hold one line of text")
-        if token not in self._tokens:
-            self._tokens.append(token)
-        return token
+
+def _credential(settings: HttpSettings, folder: Path) -> Credential | None:
+    if settings.token_file is None:
+        return None
+    file = TokenFile(folder / settings.token_file, _one_line)
+    try:
+        file.token()
+    except CredentialUnavailable as error:
+        raise InvalidTarget(f"token_file {error}") from None
+    return file
+
+
+def _one_line(text: str, path: Path) -> str:
+    """A target chooses the form of its own tokens, which may have spaces in them."""
+    if not (token := text.strip()) or CONTROL_CHARACTER.search(token):
+        raise CredentialUnavailable(f"{path} must hold one line of text")
+    return token
 
 
 def _why(error: Exception) -> str:

@@ -40,7 +40,7 @@ class NoLink(AdapterError):
 
 def described(error: BaseException) -> str:
     error = _root(error)
-    if isinstance(error, AdapterError | Refused):
+    if isinstance(error, AdapterError):
         return str(error)
     if isinstance(error, ConnectionClosedError):
         return "the connection was closed"
@@ -69,7 +69,7 @@ def diagnosed(
     error, why = _root(error), described(error)
     if isinstance(error, NotStarted):
         return f"{why}; install it on the gateway's PATH, or give its full path in `command`"
-    if isinstance(error, AdapterError) or (isinstance(error, Refused) and ";" in why):
+    if isinstance(error, AdapterError) and (";" in why or not isinstance(error, Refused)):
         return why
     if _shares_no_version(error):
         return "the server speaks no protocol version that the gateway does; upgrade the older one"

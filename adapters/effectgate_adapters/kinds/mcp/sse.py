@@ -19,6 +19,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCRequest
 
 from effectgate_adapters.answers import TooLarge
+from effectgate_adapters.contract import AdapterError
 from effectgate_adapters.kinds.mcp.call import journey
 from effectgate_adapters.kinds.mcp.diagnosis import cure_for
 from effectgate_adapters.kinds.mcp.framing import ENDLESS
@@ -30,7 +31,7 @@ _IN_THE_WAY = frozenset({401, 403, 429, 500, 502, 503, 504})
 """These say why no stream was opened, and not that there is none."""
 
 
-class NotSse(Exception):
+class NotSse(AdapterError):
     """Nothing at the URL speaks this transport."""
 
 

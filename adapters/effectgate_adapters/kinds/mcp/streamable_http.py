@@ -14,6 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from effectgate_adapters.answers import TooLarge, mended
 from effectgate_adapters.backpressure import reserve
+from effectgate_adapters.contract import AdapterError
 from effectgate_adapters.kinds.http.connections import IDLE_S
 from effectgate_adapters.kinds.http.reply import retry_after_s
 from effectgate_adapters.kinds.mcp.call import Journey, journey
@@ -28,7 +29,7 @@ _HOUSEKEEPING_S = 2.0
 """For a goodbye or a cancellation notice. The library sends nothing else until one is answered."""
 
 
-class Refused(httpx2.RequestError):
+class Refused(httpx2.RequestError, AdapterError):
     """This transport stopped a request or a reply. The message is fit to show."""
 
 

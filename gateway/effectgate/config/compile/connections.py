@@ -14,6 +14,7 @@ from effectgate.config.source.environment import Environment
 from effectgate.config.source.lists import Model
 from effectgate.config.source.location import SourceLocation
 from effectgate_adapters import InvalidTarget, Json
+from effectgate_adapters.credentials import TokenFile
 from effectgate_adapters.settings import tls_context
 from effectgate_journal.errors import CannotOpen
 from effectgate_journal.postgres_url import parameters
@@ -89,12 +90,13 @@ def _source(
     environment.note_secrets(source.token, where.at("token"))
     if source.server:
         environment.note_url(source.server, where.at("server"))
+    token_file = environment.path(source.token_file, where.at("token_file"))
     return PolicySource(
         rego=environment.path(source.rego, where.at("rego"), is_secret=False),
         bundle=environment.path(source.bundle, where.at("bundle"), is_secret=False),
         server=source.server,
         token=source.token if environment.is_filled(where.at("token")) else None,
-        token_file=environment.path(source.token_file, where.at("token_file")),
+        read_token=TokenFile(token_file).token if token_file else None,
         ca_file=environment.path(source.ca_file, where.at("ca_file")),
         timeout_ms=source.timeout,
         max_bundle_age_ms=source.max_bundle_age,
