@@ -16,7 +16,6 @@ MCP_SERVER = str(Path(__file__).with_name("mcp_server.py"))
 OLD_MCP_SERVER = str(Path(__file__).with_name("old_mcp_server.py"))
 PYTHON = [sys.executable, "-I", "-S"]
 PATIENT_S = 60
-AWKWARD = ["..", "a/b?x=1", "--force", "$(id)", "one\r\ntwo: 2\n", "a&b=c#d", "%2e%2e", "é 日本"]
 
 
 def supplied(value):

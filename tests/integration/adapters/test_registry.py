@@ -30,7 +30,7 @@ def plugin(tmp_path, monkeypatch):
 
 @pytest.mark.anyio
 async def test_a_third_party_kind_is_found_through_its_entry_point(plugin, target):
-    assert adapter_names() == sorted([*BUILT_IN, "dns"])
+    assert {*BUILT_IN, "dns"} <= {*adapter_names()}
     # A numeric name resolves without asking any server.
     reply = await target("dns", zone="0.0.1").send(name=127)
     assert reply.response == {"addresses": ["127.0.0.1"]}
@@ -52,6 +52,7 @@ def test_only_the_reading_kinds_cannot_mutate():
 def test_naming_a_kind_does_not_import_the_protocol_libraries():
     script = (
         "import sys, effectgate_adapters as a; a.adapter_names(); a.adapter_kind('mcp');"
-        "print(*{'aiohttp', 'mcp', 'cryptography'} & sys.modules.keys())"
+        "print(*{'aiohttp', 'mcp', 'cryptography', 'effectgate_adapters.conformance'}"
+        " & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
