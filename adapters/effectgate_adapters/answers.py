@@ -1,4 +1,4 @@
-"""Turning what a target said into values that the journal can store and CEL can read."""
+"""Turns what a target said into values that the journal can store and CEL can read."""
 
 import codecs
 import os
@@ -66,7 +66,7 @@ def parse_json(raw: bytes) -> Json:
     # Nearly every answer is too flat, and its numbers too short, to need a walk.
     if brackets <= MAX_NESTING and not _LONG_NUMBER.search(raw):
         return value
-    return _tamed(value, MAX_NESTING)
+    return _checked(value, MAX_NESTING)
 
 
 def _decode(raw: bytes) -> Json:
@@ -76,14 +76,14 @@ def _decode(raw: bytes) -> Json:
         return msgspec.json.decode(mended(raw))
 
 
-def _tamed(value: Json, depth_left: int) -> Json:
+def _checked(value: Json, depth_left: int) -> Json:
     """Check nesting, and keep integers too large for CEL as their digits, never rounded."""
     if isinstance(value, dict | list):
         if not depth_left:
             raise _too_deep()
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if not isinstance(item, str):
-                value[key] = _tamed(item, depth_left - 1)
+                value[key] = _checked(item, depth_left - 1)
     elif isinstance(value, int) and value not in _CEL_INTEGERS:
         return str(value)
     return value

@@ -1,4 +1,4 @@
-"""Reading a call's fields, in which the owner's text and supplied data are still told apart.
+"""Reads a call's fields, in which configured text and supplied data are still told apart.
 
 Every function raises `InvalidCall` for a value with no faithful spelling. Messages never quote a
 supplied value, which may be one the tool redacts.
@@ -69,7 +69,7 @@ def pieces(value: Any, field: Field) -> tuple[str | Supplied | Pending, ...]:
 
 
 def own_text(value: Any, field: Field) -> str:
-    """A field that chooses what is done, and so is the owner's alone to write."""
+    """A field that chooses what is done, so only the configuration may write it."""
     if isinstance(value, Filled):
         raise InvalidCall("must be written out: it cannot hold ${...}", field)
     if not isinstance(value, str) or not value:

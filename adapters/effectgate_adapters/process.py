@@ -1,4 +1,4 @@
-"""A child process that ends, with everything it started, no later than the gateway does.
+"""Runs a child process that ends, with everything it started, no later than the gateway does.
 
 The gateway does not start the child itself. It asks for a supervisor, which `supervisor.py`
 describes, and holds the pipe whose closing makes that supervisor kill the child.

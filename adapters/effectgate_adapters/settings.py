@@ -1,4 +1,4 @@
-"""What the settings of several kinds of target have alike."""
+"""Defines the settings types that several kinds of target share."""
 
 import re
 import ssl

@@ -8,17 +8,10 @@ from typing import Any
 
 from pydantic import Field
 
+from effectgate_adapters import contract
 from effectgate_adapters.answers import TooLarge, decoded, excerpt
 from effectgate_adapters.backpressure import reserve
-from effectgate_adapters.contract import (
-    Capabilities,
-    Fields,
-    Filled,
-    InvalidCall,
-    InvalidTarget,
-    Outcome,
-    Reply,
-)
+from effectgate_adapters.contract import Fields, Filled, InvalidCall, InvalidTarget, Outcome, Reply
 from effectgate_adapters.fields import as_text, own_text, plain, text
 from effectgate_adapters.process import Account, Child, NotStarted, chunks, started
 from effectgate_adapters.settings import Environment, Settings
@@ -42,10 +35,10 @@ class Command:
 
 
 class CommandAdapter:
-    def __init__(self, settings: CommandSettings, folder: Path, max_reply_bytes: int) -> None:
+    def __init__(self, settings: CommandSettings, *, folder: Path, max_reply_bytes: int) -> None:
         self._cwd = (folder / settings.cwd).absolute()
         if not self._cwd.is_dir():
-            raise InvalidTarget(f"cwd {self._cwd}: not a folder")
+            raise InvalidTarget(f"cwd {self._cwd} is not a folder")
         self._env = settings.env
         self._account = Account.named(settings.user) if settings.user else None
         self._max_reply_bytes = max_reply_bytes
@@ -118,7 +111,7 @@ class CommandAdapter:
             raise group.exceptions[0] from None
         finally:
             self._running.remove(child)
-        # Starting a service is a fair thing to succeed at. After a failure nothing may linger.
+        # A program that succeeded may have started a service. After a failure, nothing stays.
         if child.returncode == 0:
             child.release()
 
@@ -129,7 +122,8 @@ class CommandKind:
     response_keys = frozenset({"exit_code", "stdout", "stderr"})
     secret_keys = frozenset({"env"})
     mutates = True
-    capabilities = Capabilities(stops_on_cancel=True)
+    open = CommandAdapter
+    capabilities = contract.Capabilities(stops_on_cancel=True)
 
     def address(self, settings: CommandSettings) -> str:
         return f"command:{settings.cwd}" + (f" as {settings.user}" if settings.user else "")
@@ -138,11 +132,6 @@ class CommandKind:
         return Command(
             tuple(_argv(fields.get("argv"))), text(fields.get("stdin", ""), ("stdin",)).encode()
         )
-
-    def open(
-        self, settings: CommandSettings, *, folder: Path, max_reply_bytes: int
-    ) -> CommandAdapter:
-        return CommandAdapter(settings, folder, max_reply_bytes)
 
 
 def _argv(elements: Any) -> Iterator[str]:
@@ -165,6 +154,6 @@ def _argv(elements: Any) -> Iterator[str]:
 
 
 def _is_option(element: Filled) -> bool:
-    """Whether the dash is the owner's, as in `--message=${args.text}`."""
+    """Whether the dash comes from the configuration, as in `--message=${args.text}`."""
     first = element.pieces[0]
     return isinstance(first, str) and first.startswith("-")

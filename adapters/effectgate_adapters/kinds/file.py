@@ -31,9 +31,10 @@ class FileSettings(Settings):
 
 
 class FileAdapter:
-    def __init__(self, root: Path, max_reply_bytes: int) -> None:
+    def __init__(self, settings: FileSettings, *, folder: Path, max_reply_bytes: int) -> None:
+        root = folder / settings.root
         if not root.is_dir():
-            raise InvalidTarget(f"root {root}: not a folder")
+            raise InvalidTarget(f"root {root} is not a folder")
         self._root = root.absolute()
         self._max_reply_bytes = max_reply_bytes
         self._closed = False
@@ -64,7 +65,7 @@ class FileAdapter:
         self._closed = True
 
     def _look(self, relative: str, abandoned: threading.Event, is_reserved: bool) -> Reply | int:
-        """Or the bytes to reserve first, so that no thread is held while it waits for them."""
+        """Read the file, or give the bytes to reserve first, so that no thread waits for them."""
         root = Path(os.path.realpath(self._root))
         path = Path(os.path.realpath(root / relative))
         if not path.is_relative_to(root):
@@ -102,19 +103,19 @@ class FileAdapter:
         digest, size, start = hashlib.sha256(), 0, bytearray()
         while chunk := os.read(descriptor, _CHUNK_BYTES):
             if abandoned.is_set():
-                raise Unreadable("nobody is waiting")
+                raise Unreadable("the call was abandoned")
             digest.update(chunk)
             if size <= self._max_reply_bytes:
                 start += chunk
             size += len(chunk)
-        facts = {"exists": True, "size": size, "sha256": digest.hexdigest()}
+        summary = {"exists": True, "size": size, "sha256": digest.hexdigest()}
         # Part of a text would let "does not contain" pass, so it is all or nothing.
         whole = decoded(start) if size <= self._max_reply_bytes else None
         return Reply(
             Outcome.APPLIED,
             f"read {size} bytes",
-            {**facts, "text": whole},
-            {**facts, "text": excerpt(start)},
+            {**summary, "text": whole},
+            {**summary, "text": excerpt(start)},
         )
 
 
@@ -136,6 +137,7 @@ class FileKind:
     response_keys = frozenset({"exists", "size", "sha256", "text"})
     secret_keys: frozenset[str] = frozenset()
     mutates = False
+    open = FileAdapter
 
     def address(self, settings: FileSettings) -> str:
         return f"file:{settings.root}"
@@ -149,6 +151,3 @@ class FileKind:
                 "must be relative to the root, with no segment that is empty, . or ..", ("path",)
             )
         return path
-
-    def open(self, settings: FileSettings, *, folder: Path, max_reply_bytes: int) -> FileAdapter:
-        return FileAdapter(folder / settings.root, max_reply_bytes)

@@ -13,7 +13,7 @@ from typing import Any
 from cryptography import x509
 from pydantic import Field, field_validator
 
-from effectgate_adapters.answers import Unreadable, cause
+from effectgate_adapters.answers import TooLarge, Unreadable, cause
 from effectgate_adapters.contract import Fields, Json, Outcome, Reply
 from effectgate_adapters.settings import Settings, tls_context
 
@@ -39,7 +39,7 @@ class TlsSettings(Settings):
 
 
 class TlsAdapter:
-    def __init__(self, settings: TlsSettings, folder: Path, max_reply_bytes: int) -> None:
+    def __init__(self, settings: TlsSettings, *, folder: Path, max_reply_bytes: int) -> None:
         self._settings = settings
         self._context = tls_context(folder, settings.ca_file)
         self._max_reply_bytes = max_reply_bytes
@@ -92,7 +92,7 @@ class TlsAdapter:
             if not (chunk := await reader.read(2**16)):
                 raise Unreadable("the connection was closed")
             if (received_bytes := received_bytes + len(chunk)) > self._max_reply_bytes:
-                raise Unreadable(f"the server sent over {self._max_reply_bytes} bytes")
+                raise TooLarge(self._max_reply_bytes)
             incoming.write(chunk)
         writer.write(outgoing.read())
         return {"verified": error is None, "error": error, "chain": _chain(session)}
@@ -122,6 +122,7 @@ class TlsKind:
     response_keys = frozenset({"verified", "error", "chain"})
     secret_keys: frozenset[str] = frozenset()
     mutates = False
+    open = TlsAdapter
 
     def address(self, settings: TlsSettings) -> str:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
@@ -130,6 +131,3 @@ class TlsKind:
 
     def prepare(self, fields: Fields) -> None:
         return None
-
-    def open(self, settings: TlsSettings, *, folder: Path, max_reply_bytes: int) -> TlsAdapter:
-        return TlsAdapter(settings, folder, max_reply_bytes)

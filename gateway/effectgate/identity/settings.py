@@ -48,24 +48,26 @@ def _hashes_of_tiny_tokens() -> frozenset[str]:
 
 class _Settings(BaseModel):
     # A token pasted into the wrong key must not come back in the error.
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, use_attribute_docstrings=True
+    )
 
 
 class PrincipalSettings(_Settings):
     """A caller with a static token. Repeat the entry to give a subject several tokens."""
 
-    subject: Name = Field(description="The name that grants, halts and the journal use.")
-    tenant: Name = Field(description='The tenant it acts in. "*" is all; an agent cannot have it.')
-    roles: tuple[Role, ...] = Field(min_length=1, description="What it may do.")
-    token_env: str | None = Field(
-        default=None, description="The environment variable that holds the token."
-    )
-    token_file: Path | None = Field(
-        default=None, description="The file that holds the token. It may rotate with no reload."
-    )
-    token_sha256: str | None = Field(
-        default=None, description="The token's SHA-256 in hex, as `effectgate token new` prints it."
-    )
+    subject: Name
+    """The name that grants, halts and the journal use."""
+    tenant: Name
+    """The tenant it acts in. "*" is all; an agent cannot have it."""
+    roles: tuple[Role, ...] = Field(min_length=1)
+    """What it may do."""
+    token_env: str | None = None
+    """The environment variable that holds the token."""
+    token_file: Path | None = None
+    """The file that holds the token. It may rotate with no reload."""
+    token_sha256: str | None = None
+    """The token's SHA-256 in hex, as `effectgate token new` prints it."""
 
     @field_validator("token_env")
     @classmethod
@@ -103,62 +105,43 @@ class OidcSettings(_Settings):
     `[kubernetes.io, namespace]`.
     """
 
-    issuer: Text = Field(description="The exact value of the `iss` claim.")
-    audience: Text = Field(description="The value that the `aud` claim must be or contain.")
-    algorithms: tuple[Algorithm, ...] = Field(
-        default=("RS256", "ES256"), min_length=1, description="The signature algorithms accepted."
-    )
-    jwks_url: str | None = Field(
-        default=None, description="Where the issuer's keys are fetched: https, or http on loopback."
-    )
-    jwks_file: Path | None = Field(
-        default=None, description="A file of the issuer's keys. It may rotate with no reload."
-    )
-    ca_file: Path | None = Field(
-        default=None, description="The authorities trusted for `jwks_url`, instead of the system's."
-    )
-    token_file: Path | None = Field(
-        default=None, description="A bearer token sent to `jwks_url`, as Kubernetes asks for."
-    )
-    jwks_max_age: Duration = Field(
-        default=600_000,
-        description="How long fetched keys are trusted (10m). It bounds both how long a withdrawn "
-        "key still works and how long an outage of `jwks_url` goes unnoticed by callers.",
-    )
-    subject_claim: Claim = Field(default="sub", description="The claim that names the caller.")
-    subject_prefix: Name | None = Field(
-        default=None,
-        description="Put before every subject, and closed to other issuers. All issuers but one "
-        "need it.",
-    )
-    tenants: tuple[Name, ...] = Field(
-        min_length=1,
-        description='The only tenants its tokens can act in. "*" is the fleet-wide tenant, not a '
-        "pattern.",
-    )
-    tenant_claim: Claim | None = Field(
-        default=None, description="The claim that picks one of `tenants`; needed if they are many."
-    )
-    roles: tuple[Role, ...] = Field(
-        min_length=1,
-        description="The only roles its tokens can have. With no `roles_claim`, each has them all.",
-    )
-    roles_claim: Claim | None = Field(
-        default=None, description="The claim, a string or a list, that picks among `roles`."
-    )
-    role_map: dict[str, Role] | None = Field(
-        default=None,
-        description="The role for each value of `roles_claim`, such as a group. Without it the "
-        "values are role names.",
-    )
-    keep_claims: tuple[Claim, ...] = Field(
-        default=(), description="Further claims for policy to see. They are written to the journal."
-    )
-    verified_claims: tuple[Claim, ...] = Field(
-        default=(),
-        description="Claims such as `email` or `preferred_username` that this issuer verifies, or "
-        "that its users cannot choose. They may then name a caller with no proof in the token.",
-    )
+    issuer: Text
+    """The exact value of the `iss` claim."""
+    audience: Text
+    """The value that the `aud` claim must be or contain."""
+    algorithms: tuple[Algorithm, ...] = Field(default=("RS256", "ES256"), min_length=1)
+    """The signature algorithms accepted."""
+    jwks_url: str | None = None
+    """Where the issuer's keys are fetched: https, or http on loopback."""
+    jwks_file: Path | None = None
+    """A file of the issuer's keys. It may rotate with no reload."""
+    ca_file: Path | None = None
+    """The authorities trusted for `jwks_url`, instead of the system's."""
+    token_file: Path | None = None
+    """A bearer token sent to `jwks_url`, as Kubernetes asks for."""
+    jwks_max_age: Duration = 600_000
+    """How long fetched keys are trusted (10m). It bounds both how long a withdrawn key still works
+    and how long an outage of `jwks_url` goes unnoticed by callers."""
+    subject_claim: Claim = "sub"
+    """The claim that names the caller."""
+    subject_prefix: Name | None = None
+    """Put before every subject, and closed to other issuers. All issuers but one need it."""
+    tenants: tuple[Name, ...] = Field(min_length=1)
+    """The only tenants its tokens can act in. "*" is the fleet-wide tenant, not a pattern."""
+    tenant_claim: Claim | None = None
+    """The claim that picks one of `tenants`; needed if they are many."""
+    roles: tuple[Role, ...] = Field(min_length=1)
+    """The only roles its tokens can have. With no `roles_claim`, each has them all."""
+    roles_claim: Claim | None = None
+    """The claim, a string or a list, that picks among `roles`."""
+    role_map: dict[str, Role] | None = None
+    """The role for each value of `roles_claim`, such as a group. Without it the values are role
+    names."""
+    keep_claims: tuple[Claim, ...] = ()
+    """Further claims for policy to see. They are written to the journal."""
+    verified_claims: tuple[Claim, ...] = ()
+    """Claims such as `email` or `preferred_username` that this issuer verifies, or that its users
+    cannot choose. They may then name a caller with no proof in the token."""
 
     @property
     def deciding_claims(self) -> list[tuple[str, ...]]:

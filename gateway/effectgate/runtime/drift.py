@@ -1,4 +1,4 @@
-"""Noticing that an imported tool is no longer the one that was pinned.
+"""Notices when an imported tool is no longer the one that was pinned.
 
 A server is asked for its tools when one of them is needed. Its answer is reused for a few seconds,
 or less if the server says so, announces a change or is lost. Announcements alone would not do: many

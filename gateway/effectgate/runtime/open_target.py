@@ -1,4 +1,4 @@
-"""An open target, as the engine uses it."""
+"""Wraps a target's adapter with a time limit, a memory budget and credential masking."""
 
 import asyncio
 import logging
@@ -30,7 +30,7 @@ class OpenTarget:
         self._idle = asyncio.Event()
 
     async def send(self, request: Any, timeout_s: float) -> Reply:
-        """An adapter that breaks its contract has an unknown outcome."""
+        """Send the request. If the adapter raises or overruns, the outcome is unknown."""
         self._sending += 1
         try:
             async with backpressure.timeout(timeout_s + _OVERRUN_S):
@@ -45,7 +45,7 @@ class OpenTarget:
                 self._idle.set()
 
     def masked(self, value: Json) -> Json:
-        """What a target said, less any credential in it. Nothing it said is shown otherwise."""
+        """Mask the credentials in what a target said. All of it passes through here."""
         self.secrets()
         return self._masker(value)
 

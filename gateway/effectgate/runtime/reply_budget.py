@@ -1,7 +1,7 @@
-"""The memory that one target's large replies may hold, from their first bytes until they are used.
+"""Limits the memory that one target's large replies hold, from first byte until they are used.
 
-Past it, the rest are left unread on their connections. The oldest always goes on, so they cannot
-all wait for each other. Each target has its own, so a slow one holds up no other.
+Past the limit, replies are left unread on their connections. The oldest always goes on, so they
+cannot all wait for each other. Each target has its own budget, so a slow one holds up no other.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ class Reservation:
     async def grow(self, total_bytes: int) -> None:
         self._hold(total_bytes)
         if self._must_wait():
-            with _standing_still(self.timeouts):
+            with _paused(self.timeouts):
                 while self._must_wait():
                     await self._budget.until_some_is_freed()
 
@@ -55,7 +55,7 @@ class Reservation:
 
 
 @contextmanager
-def _standing_still(timeouts: list[asyncio.Timeout]) -> Iterator[None]:
+def _paused(timeouts: list[asyncio.Timeout]) -> Iterator[None]:
     time = asyncio.get_running_loop().time
     left_s = {
         each: when - time() for each in timeouts if (when := each.when()) and not each.expired()

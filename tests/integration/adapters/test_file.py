@@ -76,5 +76,5 @@ async def test_what_is_not_a_regular_file_exists_and_is_not_read(target, root, p
 
 
 async def test_a_missing_root_is_refused_when_the_target_opens(target):
-    with pytest.raises(InvalidTarget, match="absent: not a folder"):
+    with pytest.raises(InvalidTarget, match="absent is not a folder"):
         target("file", root="absent")

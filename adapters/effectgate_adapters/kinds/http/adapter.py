@@ -24,7 +24,7 @@ _SHORTEST_CREDENTIAL = 8
 
 
 class HttpAdapter:
-    def __init__(self, settings: HttpSettings, folder: Path, max_reply_bytes: int) -> None:
+    def __init__(self, settings: HttpSettings, *, folder: Path, max_reply_bytes: int) -> None:
         self._endpoint = Endpoint.parse(settings.url)
         url = self._endpoint.url
         self._bare_url = str(url.with_query(None))

@@ -31,7 +31,7 @@ class _Connector(aiohttp.TCPConnector):
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         connecting.set(True)
         connection = await super().connect(*args, **kwargs)
-        while connection.protocol in self._used and _has_spoken(connection):
+        while connection.protocol in self._used and _is_closing(connection):
             connection.close()
             connection = await super().connect(*args, **kwargs)
         self._used.add(connection.protocol)
@@ -39,8 +39,8 @@ class _Connector(aiohttp.TCPConnector):
         return connection
 
 
-def _has_spoken(connection: Connection) -> bool:
-    """Whether a goodbye waits on an idle connection, which a busy loop has not seen yet."""
+def _is_closing(connection: Connection) -> bool:
+    """Whether the server has begun to close an idle connection, unseen by a busy event loop."""
     transport = connection.transport
     sock = transport.get_extra_info("socket") if transport else None
     if sock is None or sock.fileno() < 0:

@@ -1,4 +1,4 @@
-"""Telling text from binary in an HTTP body, and reading text in the charset that it declares."""
+"""Tells text from binary in an HTTP body, and reads text in the charset that it declares."""
 
 import codecs
 import re

@@ -1,4 +1,4 @@
-"""Encoding a call as an HTTP request in which supplied values can only be data.
+"""Encodes a call as an HTTP request in which supplied values can only be data.
 
 The keys of a body or a query are sent in the order given, since a target may read meaning into it,
 as in `sort: {score: -1, name: 1}`.
@@ -26,14 +26,8 @@ from effectgate_adapters.fields import (
     text,
 )
 from effectgate_adapters.int64 import with_integers
-from effectgate_adapters.kinds.http.styles import (
-    HEADER_STYLES,
-    PATH_STYLES,
-    QUERY_STYLES,
-    Style,
-    check_keys,
-    scalar_text,
-)
+from effectgate_adapters.kinds.http import styles
+from effectgate_adapters.kinds.http.styles import Style, check_keys, scalar_text
 from effectgate_adapters.settings import CONTROL_CHARACTER, FRAMING_HEADERS, HEADER_NAME
 
 _CONTENT_TYPES = {
@@ -111,7 +105,7 @@ def _path(value: Any) -> str:
             supplied_at.append(path.count("/"))
             path += quote(written, safe="")
         elif "?" in written or "#" in written or written.startswith(("http://", "https://")):
-            raise InvalidCall("holds only a path: the host is the target's; use `query`", field)
+            raise InvalidCall("must be only a path, with no host. Put parameters in `query`", field)
         else:
             # A stray % would combine with the supplied text after it into any byte at all.
             path += quote(_STRAY_PERCENT.sub("%25", written), safe="/%:@!$&'()*+,;=")
@@ -126,7 +120,7 @@ def _path(value: Any) -> str:
 
 def _styled_segment(written: Mapping[str, Any], field: Field) -> str:
     check_keys(written, (*_STYLED, "name"), field)
-    style = Style.of(written, PATH_STYLES, field)
+    style = Style.of(written, styles.PATH_STYLES, field)
     name = own_text(written.get("name"), (*field, "name")) if style.name == "matrix" else ""
     return style.segment(name, _styled_value(written, field)) if "value" in written else ""
 
@@ -134,11 +128,11 @@ def _styled_segment(written: Mapping[str, Any], field: Field) -> str:
 def _query(value: Any) -> Iterator[tuple[str, str]]:
     given = plain_object(value, ("query",))
     for name, item in given.items():
-        # Only the owner chooses a style: a supplied object is still inside a `Filled`.
+        # Only the configuration chooses a style: a supplied object is still inside a `Filled`.
         if isinstance(value, Mapping) and isinstance(value[name], Mapping):
             field = ("query", name)
             check_keys(item, _STYLED, field)
-            style = Style.of(value[name], QUERY_STYLES, field)
+            style = Style.of(value[name], styles.QUERY_STYLES, field)
             if "value" in item:
                 _check_spread(style, item["value"], given.keys() - {name})
                 yield from style.pairs(name, _styled_value(value[name], field))
@@ -173,7 +167,7 @@ def _headers(value: Any) -> dict[str, str]:
             raise InvalidCall("is set by the gateway", field)
         if isinstance(item, Mapping):
             check_keys(item, _STYLED, field)
-            style = Style.of(item, HEADER_STYLES, field)
+            style = Style.of(item, styles.HEADER_STYLES, field)
             item = style.header(_styled_value(item, field)) if "value" in item else None
             if item is None:
                 continue
@@ -209,10 +203,10 @@ def _styled_body(written: Mapping[str, Any]) -> tuple[str | None, bytes | None]:
     encoding = written.get("encoding", {})
     if not isinstance(encoding, Mapping):
         raise InvalidCall("must be an object, written out", (*field, "encoding"))
-    styles = {}
+    chosen = {}
     for name, each in encoding.items():
         check_keys(each, ("style", "explode"), (*field, "encoding", name))
-        styles[name] = Style.of(each, QUERY_STYLES, (*field, "encoding", name))
+        chosen[name] = Style.of(each, styles.QUERY_STYLES, (*field, "encoding", name))
     if "value" not in written:
         return None, None
     value = _styled_value(written, field)
@@ -224,8 +218,8 @@ def _styled_body(written: Mapping[str, Any]) -> tuple[str | None, bytes | None]:
     for name, item in given.items():
         usual = Style("json" if isinstance(item, dict) else "form", True, field)
         _check_own_name(name, {name.partition("[")[0]} & given.keys() - {name}, field)
-        _check_spread(styles.get(name, usual), item, given.keys() - {name})
-        pairs += styles.get(name, usual).pairs(name, item)
+        _check_spread(chosen.get(name, usual), item, given.keys() - {name})
+        pairs += chosen.get(name, usual).pairs(name, item)
     return kind, "&".join(map("=".join, pairs)).encode()
 
 

@@ -1,4 +1,4 @@
-"""Writing a list or an object as a parameter, in one of OpenAPI's styles.
+"""Writes a list or an object as a parameter, in one of OpenAPI's styles.
 
 The rules are those of RFC 6570. A separator is written as it is, and the same character in a value
 is percent-encoded. Null, an empty list and an empty object have no spelling, and send nothing.

@@ -1,4 +1,4 @@
-"""Calling an MCP server's tools, each at most once.
+"""Calls an MCP server's tools, each at most once.
 
 Calls go through the library's session and not its client, which sends a call again when the server
 asks for input or dislikes a header. A lost server is replaced only for the next call.
@@ -15,14 +15,9 @@ from pydantic import TypeAdapter
 
 from effectgate_adapters import backpressure
 from effectgate_adapters.contract import Json, Outcome, Reply, ToolsUnavailable
-from effectgate_adapters.kinds.mcp.call import Journey, ToolCall, journey, read_result
+from effectgate_adapters.kinds.mcp import failures
+from effectgate_adapters.kinds.mcp.call import CallTrace, ToolCall, current_trace, read_result
 from effectgate_adapters.kinds.mcp.diagnosis import NoLink, described, diagnosed
-from effectgate_adapters.kinds.mcp.failures import (
-    may_be_a_lost_session,
-    read_failure,
-    session_lost,
-    was_about_the_session,
-)
 from effectgate_adapters.kinds.mcp.link import CLOSED, Link, is_modern
 from effectgate_adapters.kinds.mcp.listing import list_tools
 from effectgate_adapters.kinds.mcp.settings import McpSettings
@@ -64,10 +59,10 @@ class McpAdapter:
         except Exception as error:
             return Reply(Outcome.NOT_SENT, f"no connection: {diagnosed(error, self._settings)}")
 
-        trip, link.has_carried_a_call = Journey(timeout_s), True
-        link.reservation = backpressure.current.get()
+        trace, link.has_carried_a_call = CallTrace(timeout_s), True
+        link.inbox.reservation = backpressure.current.get()
         # In a task of its own, so that telling the server of a timeout cannot delay the reply.
-        call = asyncio.create_task(_call(session, request, trip))
+        call = asyncio.create_task(_call(session, request, trace))
         self._calls.add(call)
         call.add_done_callback(self._forget)
         with link.in_use():
@@ -77,17 +72,17 @@ class McpAdapter:
             except Exception as error:
                 failure = error
             finally:
-                trip.abandoned = True
+                trace.abandoned = True
                 call.cancel()
-            if trip.stage == "connecting":
+            if trace.stage == "connecting":
                 link.end("the server could not be reached")
                 why = diagnosed(failure, self._settings)
                 return Reply(Outcome.NOT_SENT, f"no connection: {why}")
-            if may_be_a_lost_session(trip):
+            if failures.may_be_a_lost_session(trace):
                 probe = await _probe(session, deadline, self._max_reply_bytes)
-                if was_about_the_session(failure, trip, probe):
-                    return session_lost(link)
-            return read_failure(failure, link, trip, is_modern(session))
+                if failures.was_about_the_session(failure, trace, probe):
+                    return failures.session_lost(link)
+            return failures.read_failure(failure, link, trace, is_modern(session))
 
     async def list_tools(self, timeout_s: float) -> list[dict[str, Json]]:
         try:
@@ -100,8 +95,8 @@ class McpAdapter:
                         raise
                 return await self._list(*await self._connected())
         except Exception as error:
-            last_words = self._link.last_words if self._link else ""
-            said = f"; its last words were: {last_words}" if last_words else ""
+            last_log_line = self._link.last_log_line if self._link else ""
+            said = f"; the last line of its stderr was: {last_log_line}" if last_log_line else ""
             why = described(error) if _was_answered(error) else diagnosed(error, self._settings)
             raise ToolsUnavailable(why + said) from None
 
@@ -162,22 +157,22 @@ def _was_answered(error: Exception) -> bool:
     return isinstance(error, MCPError | ValueError) and error.__cause__ is None
 
 
-async def _probe(session: ClientSession, deadline: float, max_bytes: int) -> Journey:
+async def _probe(session: ClientSession, deadline: float, max_bytes: int) -> CallTrace:
     """Not a ping: a server that lacks it may refuse that in the words it has for any failure."""
-    trip = Journey(_PROBE_S)
-    reset = journey.set(trip)
+    trace = CallTrace(_PROBE_S)
+    reset = current_trace.set(trace)
     try:
         with suppress(Exception):
             async with asyncio.timeout_at(deadline), asyncio.timeout(_PROBE_S):
                 await list_tools(session, max_bytes)
     finally:
-        trip.abandoned = True
-        journey.reset(reset)
-    return trip
+        trace.abandoned = True
+        current_trace.reset(reset)
+    return trace
 
 
-async def _call(session: ClientSession, request: ToolCall, trip: Journey) -> Json:
-    journey.set(trip)
+async def _call(session: ClientSession, request: ToolCall, trace: CallTrace) -> Json:
+    current_trace.set(trace)
     params = types.CallToolRequestParams(
         name=request.tool, arguments=json.loads(request.arguments_json)
     )

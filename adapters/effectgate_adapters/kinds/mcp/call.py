@@ -1,4 +1,4 @@
-"""One tool call, what is known of its journey, and what its result proves."""
+"""Defines a tool call and what the transport saw of it, and turns its result into a `Reply`."""
 
 import json
 from contextvars import ContextVar
@@ -16,7 +16,7 @@ class ToolCall:
 
 
 @dataclass(slots=True)
-class Journey:
+class CallTrace:
     """What the HTTP transport saw of one call. Left as it starts, it proves nothing."""
 
     timeout_s: float
@@ -35,7 +35,7 @@ class Journey:
     """Set if the answer passed the reply limit. The library does not pass that cause on."""
 
 
-journey: ContextVar[Journey | None] = ContextVar("journey", default=None)
+current_trace: ContextVar[CallTrace | None] = ContextVar("current_trace", default=None)
 
 
 def read_result(raw: Json) -> Reply:

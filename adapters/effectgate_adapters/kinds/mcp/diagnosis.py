@@ -1,4 +1,4 @@
-"""Why the MCP library failed and, for a failure to connect, what to do about it.
+"""Says why the MCP library failed and, for a failure to connect, what to do about it.
 
 These words reach logs and callers, so they quote neither the server nor the request.
 """
@@ -65,7 +65,7 @@ def too_large(error: BaseException) -> str | None:
 def diagnosed(
     error: BaseException, settings: McpSettings, answer: httpx2.Response | None = None
 ) -> str:
-    """The cause of a failure to connect, and its cure. `answer` is the last that HTTP gave."""
+    """The cause of a failure to connect, and its advice. `answer` is the last that HTTP gave."""
     error, why = _root(error), described(error)
     if isinstance(error, NotStarted):
         return f"{why}; install it on the gateway's PATH, or give its full path in `command`"
@@ -74,13 +74,13 @@ def diagnosed(
     if _shares_no_version(error):
         return "the server speaks no protocol version that the gateway does; upgrade the older one"
     if isinstance(error, TimeoutError | RequestTimeoutError):
-        cure = _BY_CAUSE["timed out"] if settings.url else _BY_HAND
-        return f"timed out before the server was ready; allow a longer `timeout`, or {cure}"
+        advice = _BY_CAUSE["timed out"] if settings.url else _BY_HAND
+        return f"timed out before the server was ready; allow a longer `timeout`, or {advice}"
     if settings.url is None:
         exited = isinstance(error, ConnectionClosedError)
         return f"{'the server exited as it started' if exited else why}; {_BY_HAND}"
     if answer is not None and not answer.is_success:
-        return f"HTTP {answer.status_code}; {cure_for(answer)}"
+        return f"HTTP {answer.status_code}; {advice_for(answer)}"
     if isinstance(error, httpx2.TransportError | OSError):
         otherwise = "check the scheme, host and port in `url`, and that the server is running"
         return f"{why}; {_BY_CAUSE.get(why.partition(':')[0], otherwise)}"
@@ -89,7 +89,7 @@ def diagnosed(
     return f"{why}; {_CHECK_PATH}, and {_SEE_LOG}"
 
 
-def cure_for(answer: httpx2.Response) -> str:
+def advice_for(answer: httpx2.Response) -> str:
     if answer.is_server_error:
         return f"the server, or a proxy before it, is failing: {_SEE_LOG}"
     if not answer.is_redirect:

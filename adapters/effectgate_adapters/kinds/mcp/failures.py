@@ -1,4 +1,4 @@
-"""What is known about a tool call that brought no result.
+"""Decides the outcome of a tool call that brought no result.
 
 The MCP library raises one kind of exception both for an error that the server sent and for one
 that it made up, as it does for an answer that it cannot parse. Only the first shows that the call
@@ -19,7 +19,7 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, Se
 from effectgate_adapters.answers import excerpt
 from effectgate_adapters.contract import Json, Outcome, Reply
 from effectgate_adapters.kinds.http.reply import REFUSALS, TRY_AGAIN, ends_the_request
-from effectgate_adapters.kinds.mcp.call import Journey, read_result
+from effectgate_adapters.kinds.mcp.call import CallTrace, read_result
 from effectgate_adapters.kinds.mcp.diagnosis import described, too_large
 from effectgate_adapters.kinds.mcp.link import Link
 
@@ -37,12 +37,12 @@ _GAVE_UP = {
 """How the official libraries say that no answer came. A proxy passes that on as its own error."""
 
 
-def may_be_a_lost_session(trip: Journey) -> bool:
+def may_be_a_lost_session(trace: CallTrace) -> bool:
     """The protocol asks for a 404, but many servers answer 400, and some 410."""
-    return trip.in_session and trip.status in (400, 404, 410)
+    return trace.in_session and trace.status in (400, 404, 410)
 
 
-def was_about_the_session(error: Exception, call: Journey, probe: Journey) -> bool:
+def was_about_the_session(error: Exception, call: CallTrace, probe: CallTrace) -> bool:
     """If so, the answer did not come from the tool. `probe` came next, in the same session."""
     if call.status == probe.status and _without_id(call) == _without_id(probe):
         return True
@@ -62,26 +62,26 @@ def session_lost(link: Link) -> Reply:
     return Reply(Outcome.REJECTED, "the server forgot the session", retryable=True)
 
 
-def read_failure(error: Exception, link: Link, trip: Journey, is_modern: bool) -> Reply:
+def read_failure(error: Exception, link: Link, trace: CallTrace, is_modern: bool) -> Reply:
     """For a call that may have left. Also ends the link, if the next call needs a new one."""
-    status = trip.status or 200
+    status = trace.status or 200
     if status in (400, 404):
         # It may have restarted as another version, or be saying that the session is gone.
         link.end(f"HTTP {status}")
 
-    if status == 200 and (why := trip.too_large or too_large(error)):
+    if status == 200 and (why := trace.too_large or too_large(error)):
         return Reply(Outcome.UNKNOWN, why)
-    said = _servers_own(error, trip)
-    if said is not None and (why := _turned_away(error, trip, is_modern)):
+    said = _servers_own(error, trace)
+    if said is not None and (why := _turned_away(error, trace, is_modern)):
         link.end(why)
         return Reply(Outcome.REJECTED, why, record=said.record, retryable=True)
     if status in _REFUSALS:
         return Reply(
             Outcome.REJECTED,
             f"HTTP {status}",
-            record=(said or _http_error(trip)).record,
+            record=(said or _http_error(trace)).record,
             retryable=status in TRY_AGAIN,
-            retry_after_s=trip.retry_after_s,
+            retry_after_s=trace.retry_after_s,
         )
     if said is not None:
         detail = (f"HTTP {status}, " if status != 200 else "") + described(error)
@@ -90,7 +90,7 @@ def read_failure(error: Exception, link: Link, trip: Journey, is_modern: bool) -
             return replace(said, detail=detail, is_error=True)
         return Reply(Outcome.UNKNOWN, detail, record=said.record)
     if status != 200:
-        record = _http_error(trip).record
+        record = _http_error(trace).record
         return Reply(
             Outcome.UNKNOWN, f"HTTP {status}", record=record, is_error=ends_the_request(status)
         )
@@ -101,7 +101,7 @@ def read_failure(error: Exception, link: Link, trip: Journey, is_modern: bool) -
     return Reply(Outcome.UNKNOWN, f"no reply: {described(error)}")
 
 
-def _turned_away(error: Exception, trip: Journey, is_modern: bool) -> str | None:
+def _turned_away(error: Exception, trace: CallTrace, is_modern: bool) -> str | None:
     """The two errors that the newer protocol reserves for a request that it will not dispatch.
 
     The older protocol left both codes to tools, and a library sends a tool's own error just as it
@@ -109,9 +109,9 @@ def _turned_away(error: Exception, trip: Journey, is_modern: bool) -> str | None
     """
     if not isinstance(error, MCPError):
         return None
-    is_reserved, words = is_modern or trip.status == 400, error.message.lower()
+    is_reserved, words = is_modern or trace.status == 400, error.message.lower()
     if error.code == types.HEADER_MISMATCH:
-        if is_reserved and trip.stage == "sent" and "header" in words:
+        if is_reserved and trace.stage == "sent" and "header" in words:
             return "the server expects other headers (MCP error -32020)"
     elif error.code == types.UNSUPPORTED_PROTOCOL_VERSION and (
         (is_reserved and re.search("protocol|unsupported version", words))
@@ -121,28 +121,28 @@ def _turned_away(error: Exception, trip: Journey, is_modern: bool) -> str | None
     return None
 
 
-def _without_id(trip: Journey) -> Json:
-    body = b"".join(trip.body)
+def _without_id(trace: CallTrace) -> Json:
+    body = b"".join(trace.body)
     with suppress(ValueError, RecursionError, LookupError, TypeError):
         return json.loads(body)["error"]
     return body
 
 
-def _servers_own(error: Exception, trip: Journey) -> Reply | None:
+def _servers_own(error: Exception, trace: CallTrace) -> Reply | None:
     """The error as a tool's error result, if the server sent it."""
     if not isinstance(error, MCPError):
         return None
     if isinstance(error, ConnectionClosedError | RequestTimeoutError):
         return None
-    if trip.stage != "unseen" and not trip.answered_apart and _as_it_came(error, trip) is None:
+    if trace.stage != "unseen" and not trace.answered_apart and _as_it_came(error, trace) is None:
         return None
     if error.data in (None, ""):
         return _error_result(error.message)
     return _error_result(error.message, json.dumps(error.data, ensure_ascii=False))
 
 
-def _http_error(trip: Journey) -> Reply:
-    return _error_result(excerpt(b"".join(trip.body)).strip() or f"HTTP {trip.status}")
+def _http_error(trace: CallTrace) -> Reply:
+    return _error_result(excerpt(b"".join(trace.body)).strip() or f"HTTP {trace.status}")
 
 
 def _error_result(*texts: str) -> Reply:
@@ -156,9 +156,9 @@ def _gave_up(error: Exception) -> bool:
     return _GAVE_UP[error.code].search(error.message) is not None
 
 
-def _as_it_came(error: MCPError, trip: Journey) -> dict[str, Json] | None:
+def _as_it_came(error: MCPError, trace: CallTrace) -> dict[str, Json] | None:
     """The JSON-RPC message in the HTTP answer that holds this error."""
-    for text in _messages(b"".join(trip.body)):
+    for text in _messages(b"".join(trace.body)):
         with suppress(ValueError, RecursionError, LookupError, TypeError):
             message: dict[str, Json] = json.loads(text)
             if message["error"]["message"] == error.message:

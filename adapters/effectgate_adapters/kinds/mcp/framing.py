@@ -14,7 +14,6 @@ from effectgate_adapters.answers import TooLarge
 
 TOO_LARGE = -31_413
 """The code of that error. It is outside the range that JSON-RPC reserves."""
-ENDLESS = "the server sent a message that went over 1 GiB past `input_limits.reply`"
 
 _MAX_SKIPPED_BYTES = 2**30
 """A message that never ends would hold up every later reply."""

@@ -1,7 +1,7 @@
-"""One connection to an MCP server, from its start to its end.
+"""Holds one connection to an MCP server, from its start to its end.
 
 The library's client must be entered and left in one task, and a server's start must not depend on
-the patience of whichever call came first. So a link lives in a task of its own.
+the timeout of whichever call came first. So a link lives in a task of its own.
 """
 
 import asyncio
@@ -16,8 +16,8 @@ from mcp import Client, ClientSession, MCPError
 from mcp.types import Implementation, ToolListChangedNotification
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from effectgate_adapters.backpressure import SMALL_REPLY_BYTES, Reservation
 from effectgate_adapters.kinds.mcp.diagnosis import NoLink, described, diagnosed
+from effectgate_adapters.kinds.mcp.inbox import Inbox
 from effectgate_adapters.kinds.mcp.listing import take_pages
 from effectgate_adapters.kinds.mcp.settings import McpSettings
 from effectgate_adapters.kinds.mcp.sse import NotSse, sse_streams
@@ -48,8 +48,7 @@ class Link:
         self._folder = folder
         self._max_reply_bytes = max_reply_bytes
         self._on_tools_changed = on_tools_changed
-        self.reservation: Reservation | None = None
-        """Of the latest call. All of a target's calls share its budget."""
+        self.inbox = Inbox(self._on_server_end)
         self._server: StdioServer | None = None
         self._http: HttpTransport | None = None
         self._session: ClientSession | None = None
@@ -58,9 +57,9 @@ class Link:
         self._users = 0
         self.ended: str | None = None
         """Why this link takes no more calls."""
-        self.last_words = ""
+        self.last_log_line = ""
         self.has_carried_a_call = False
-        """If so the server's last words are dropped: they may quote any tenant's arguments."""
+        """If so, the server's stderr is not shown, since it may quote any tenant's arguments."""
         self.task = asyncio.create_task(self._run(), context=Context())
         self.task.add_done_callback(lambda _: self.end("the connection was closed"))
 
@@ -99,7 +98,7 @@ class Link:
 
     async def _run(self) -> None:
         try:
-            await self._serve_somehow()
+            await self._negotiate()
         except Exception as error:
             if self._session is None:
                 answer = self._http.last_answer if self._http else None
@@ -109,15 +108,15 @@ class Link:
         else:
             reason = "the connection was closed"
         if self._server is not None and not self.has_carried_a_call:
-            self.last_words = self._server.last_words()
+            self.last_log_line = self._server.last_log_line()
         self.end(reason)
         if self._server is not None and self.ended != CLOSED:
             program = self._settings.command[0]
-            said = self.last_words and f": {self.last_words}"
+            said = self.last_log_line and f": {self.last_log_line}"
             _log.warning("MCP server %s ended (%s)%s", program, self.ended, said)
 
-    async def _serve_somehow(self) -> None:
-        """In the newest way that the server understands."""
+    async def _negotiate(self) -> None:
+        """Serve the connection with the newest protocol that the server understands."""
         try:
             await self._serve(self._transport(), "auto")
         except Exception as error:
@@ -129,9 +128,8 @@ class Link:
                 # Some older servers exit when the first message is not `initialize`.
                 await self._serve(self._transport(), "legacy")
             elif http.last_answer and http.last_answer.status_code in _NOT_STREAMABLE:
-                streams = sse_streams(self._new_http(), self._on_server_end, self._wait_for_memory)
                 try:
-                    await self._serve(streams, "legacy")
+                    await self._serve(sse_streams(self._new_http(), self.inbox), "legacy")
                 except NotSse:
                     self._http = http
                     raise error from None
@@ -161,23 +159,13 @@ class Link:
     def _transport(self) -> Any:
         if self._settings.url is not None:
             return self._new_http().streams()
-        self._server = StdioServer(
-            self._settings,
-            self._folder,
-            self._max_reply_bytes,
-            self._on_server_end,
-            self._wait_for_memory,
-        )
-        return self._server.streams()
+        self._server = StdioServer(self._settings, self._folder, self._max_reply_bytes)
+        return self._server.streams(self.inbox)
 
     def _new_http(self) -> HttpTransport:
         url, headers = self._settings.url or "", self._settings.headers
         self._http = HttpTransport(url, headers, self._max_reply_bytes)
         return self._http
-
-    async def _wait_for_memory(self, size_bytes: int) -> None:
-        if size_bytes > SMALL_REPLY_BYTES and self.reservation:
-            await self.reservation.until_free()
 
     def _on_server_end(self, reason: str) -> None:
         # During the handshake, the failure surfaces in `_run`, which may try the older protocol.

@@ -1,4 +1,4 @@
-"""Reading a server's list of tools, so that one odd tool costs only itself.
+"""Reads a server's list of tools, and leaves out only those whose definitions are faulty.
 
 The MCP library refuses a whole page if one definition breaks the protocol's schema. So each page
 is taken before the library checks it, and the library is shown only what it needs in order to

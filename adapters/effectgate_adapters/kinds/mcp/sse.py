@@ -1,4 +1,4 @@
-"""Messages to and from a server that has only HTTP+SSE, the transport of the 2024-11-05 protocol.
+"""Exchanges messages with a server that has only HTTP+SSE, the 2024-11-05 protocol's transport.
 
 One GET holds a stream open. Its first event names the address to which messages are posted, and
 every answer comes back on the stream. The session ends when the stream does.
@@ -8,26 +8,24 @@ the caller, when a post fails. This one posts in the caller's task, so a failure
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self
+from typing import Any
 
 import anyio
 import httpx2
-from anyio.streams.memory import MemoryObjectSendStream
+from anyio.abc import ObjectSendStream
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCRequest
 
-from effectgate_adapters.answers import TooLarge
 from effectgate_adapters.contract import AdapterError
-from effectgate_adapters.kinds.mcp.call import journey
-from effectgate_adapters.kinds.mcp.diagnosis import cure_for
-from effectgate_adapters.kinds.mcp.framing import ENDLESS
-from effectgate_adapters.kinds.mcp.stdio import Inbound, WaitForMemory, parsed
+from effectgate_adapters.kinds.mcp.call import current_trace
+from effectgate_adapters.kinds.mcp.diagnosis import advice_for
+from effectgate_adapters.kinds.mcp.inbox import Inbox
 from effectgate_adapters.kinds.mcp.streamable_http import POST_TO, HttpTransport, Refused
 
 _ENDPOINT_S = 10.0
-_IN_THE_WAY = frozenset({401, 403, 429, 500, 502, 503, 504})
+_REFUSALS = frozenset({401, 403, 429, 500, 502, 503, 504})
 """These say why no stream was opened, and not that there is none."""
 
 
@@ -36,10 +34,7 @@ class NotSse(AdapterError):
 
 
 @asynccontextmanager
-async def sse_streams(
-    http: HttpTransport, on_end: Callable[[str], None], wait_for_memory: WaitForMemory
-) -> AsyncIterator[Any]:
-    """`on_end` is called, with the reason, when the server can answer no more."""
+async def sse_streams(http: HttpTransport, inbox: Inbox) -> AsyncIterator[Any]:
     async with (
         httpx2.AsyncClient(transport=http, trust_env=False) as client,
         client.stream("GET", http.address, headers={"Accept": "text/event-stream"}) as response,
@@ -47,21 +42,16 @@ async def sse_streams(
         # `HttpTransport` has already bounded each event.
         events = aiter(httpx2.EventSource(response, max_event_size=None))
         poster = _Poster(client, http.address, await _endpoint(response, events, http.url))
-        deliver, inbound = anyio.create_memory_object_stream[Inbound]()
-        with deliver, inbound:
-            reader = asyncio.create_task(_read(events, deliver, on_end, wait_for_memory))
-            try:
-                yield inbound, poster
-            finally:
-                reader.cancel()
-                await asyncio.gather(reader, return_exceptions=True)
+        texts = (event.data.encode() async for event in events if event.event == "message")
+        async with inbox.reading(texts, "the server's event stream ended") as inbound:
+            yield inbound, poster
 
 
 async def _endpoint(
     response: httpx2.Response, events: AsyncIterator[httpx2.ServerSentEvent], url: httpx2.URL
 ) -> httpx2.URL:
-    if response.status_code in _IN_THE_WAY:
-        raise Refused(f"HTTP {response.status_code}; {cure_for(response)}")
+    if response.status_code in _REFUSALS:
+        raise Refused(f"HTTP {response.status_code}; {advice_for(response)}")
     if not response.is_success:
         raise NotSse
     try:
@@ -79,27 +69,8 @@ async def _endpoint(
     return endpoint
 
 
-async def _read(
-    events: AsyncIterator[httpx2.ServerSentEvent],
-    deliver: MemoryObjectSendStream[Inbound],
-    on_end: Callable[[str], None],
-    wait_for_memory: WaitForMemory,
-) -> None:
-    reason = "the server's event stream ended"
-    try:
-        async for event in events:
-            await wait_for_memory(len(event.data))
-            if event.event == "message" and (message := parsed(event.data.encode())):
-                await deliver.send(message)
-    except TooLarge:
-        reason = ENDLESS
-    finally:
-        on_end(reason)
-        deliver.close()
-
-
-class _Poster:
-    """What the library takes for a stream to write to."""
+class _Poster(ObjectSendStream[SessionMessage]):
+    """Posts each message that the library writes to it."""
 
     def __init__(self, client: httpx2.AsyncClient, address: str, endpoint: httpx2.URL) -> None:
         self._client, self._address, self._endpoint = client, address, endpoint
@@ -110,8 +81,8 @@ class _Poster:
                 await self._post(item)
             return
         await self._post(item)
-        if trip := journey.get():
-            trip.status, trip.body, trip.answered_apart = None, [], True
+        if trace := current_trace.get():
+            trace.status, trace.body, trace.answered_apart = None, [], True
 
     async def _post(self, item: SessionMessage) -> None:
         if self._client.is_closed:
@@ -126,10 +97,4 @@ class _Poster:
             raise Refused(f"HTTP {response.status_code}")
 
     async def aclose(self) -> None:
-        pass
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Messages to and from a server at a URL.
+"""Exchanges messages with a server at a URL.
 
 The MCP library speaks the protocol. Beneath it, this transport adds the credentials where no log
 line can see them, bounds and mends each reply, and notes whether a call's request ever left.
@@ -17,7 +17,7 @@ from effectgate_adapters.backpressure import reserve
 from effectgate_adapters.contract import AdapterError
 from effectgate_adapters.kinds.http.connections import IDLE_S
 from effectgate_adapters.kinds.http.reply import retry_after_s
-from effectgate_adapters.kinds.mcp.call import Journey, journey
+from effectgate_adapters.kinds.mcp.call import CallTrace, current_trace
 from effectgate_adapters.kinds.mcp.framing import messages
 from effectgate_adapters.settings import Endpoint
 
@@ -26,7 +26,7 @@ POST_TO = "effectgate.post_to"
 
 _CONNECT_S = 30.0
 _HOUSEKEEPING_S = 2.0
-"""For a goodbye or a cancellation notice. The library sends nothing else until one is answered."""
+"""To end a session or cancel a call. The library sends nothing else until one is answered."""
 
 
 class Refused(httpx2.RequestError, AdapterError):
@@ -38,7 +38,7 @@ class _Body(httpx2.AsyncByteStream):
 
     def __init__(self, response: httpx2.Response, max_bytes: int, copy: list[bytes] | None) -> None:
         self._response, self._max_bytes, self._copy = response, max_bytes, copy
-        self._call = journey.get()
+        self._call = current_trace.get()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         if self._call is None and self._response.request.method == "GET":
@@ -102,7 +102,7 @@ class HttpTransport(httpx2.AsyncBaseTransport):
             yield streams
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        call = journey.get()
+        call = current_trace.get()
         first = call if call is not None and call.stage == "unseen" else None
         # A stream of notifications, opened outside any call, may rightly be silent for ever.
         read_s = call.timeout_s if call else None
@@ -151,7 +151,7 @@ class HttpTransport(httpx2.AsyncBaseTransport):
         await self._pool.aclose()
 
 
-def _gate(call: Journey) -> Any:
+def _gate(call: CallTrace) -> Any:
     async def trace(event: str, info: object) -> None:
         if event.endswith("send_request_headers.started"):
             if call.abandoned:
