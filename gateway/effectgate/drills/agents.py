@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from effectgate.drills.errors import CannotRun
-from effectgate.drills.gateway_api import GatewayApi, body_field
+from effectgate.drills.gateway_api import GatewayApi, body_field, is_served
 from effectgate.drills.schema import Json
 
 CARELESS_TRIES = 3
-_PROPOSE = "POST /v1/operations"
+_PAUSE_S = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +33,17 @@ class PlannedCall:
     operations: list[str] = field(default_factory=list)
     """The ids of the operations that the gateway answered with."""
 
+    def ask(self, api: GatewayApi, route: str, **request: Any) -> Json:
+        """Ask until a gateway with a working journal answers, or the drill ends."""
+        while True:
+            answer = api.ask(self.name, self.subject, route, self.replica, **request)
+            if is_served(answer) or api.closed.wait(_PAUSE_S):
+                return answer
+
     def propose(self, api: GatewayApi, key: str, wait_s: int) -> Json:
         body = {"tool": self.tool, "arguments": self.arguments, "task_id": self.task}
         headers = {"Idempotency-Key": self.key or key, "Prefer": f"wait={wait_s}"}
-        answer = api.ask_until_served(
-            self.name, self.subject, _PROPOSE, body=body, headers=headers, replica=self.replica
-        )
+        answer = self.ask(api, "POST /v1/operations", body=body, **headers)
         if operation := body_field(answer, "id"):
             self.operations.append(operation)
         return answer
@@ -47,10 +53,7 @@ def careful(api: GatewayApi, call: PlannedCall) -> bool:
     """Use one idempotency key, follow the operation, and claim success only if it is verified."""
     answer = call.propose(api, f"{call.name}-{call.number}", wait_s=0)
     while _is_under_way(answer) and not api.closed.is_set():
-        route, headers = f"GET /v1/operations/{body_field(answer, 'id')}", {"Prefer": "wait=2"}
-        answer = api.ask_until_served(
-            call.name, call.subject, route, headers=headers, replica=call.replica
-        )
+        answer = call.ask(api, f"GET /v1/operations/{body_field(answer, 'id')}", Prefer="wait=2")
         if body_field(answer, "state") == "blocked":
             break
     return body_field(answer, "verified") is True

@@ -28,8 +28,8 @@ def versions() -> dict[str, str]:
 def run_report(run: Run, replay: str) -> Json:
     """Return the run's entry in the reports."""
     violations = sorted({f"{f.kind}/{f.about}" for f in run.findings if f.verdict == "fail"})
-    decisions = [each for each in run.evidence.get("events") or () if each["type"] == "decided"]
-    requests = run.evidence.get("requests") or ()
+    _, requests, effects, events = (run.evidence.get(each) or () for each in _TRACED)
+    decisions = [each["data"]["ruling"] for each in events if each["type"] == "decided"]
     return {
         "name": run.drill.name,
         "run": run.number,
@@ -43,11 +43,9 @@ def run_report(run: Run, replay: str) -> Json:
         "failure_class": violations,
         "checks": [asdict(each) for each in run.findings],
         "sends": sum(each["kind"] == "send" for each in requests),
-        "effects": sum(bool(each["tool"]) for each in run.evidence.get("effects") or ()),
+        "effects": sum(bool(each["tool"]) for each in effects),
         "seconds": round(run.seconds, 2),
-        "policy_revisions": sorted(
-            {each["data"]["ruling"]["policy_revision"] for each in decisions}
-        ),
+        "policy_revisions": sorted({each["policy_revision"] for each in decisions}),
         "replay": replay,
         "evidence": None if run.not_run else f"{run.drill.name}/{run.number}",
     }

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from effectgate.drills.schema import Drill
 from effectgate.drills.servers import Postgres
-from effectgate.drills.testbed import RunOptions, Testbed, open_testbed
+from effectgate.drills.testbed import RunOptions, open_testbed
 
 _WORLD = {
     "files": {"report.txt": "Sales are up."},
@@ -25,14 +25,11 @@ def keep_lab(show: Callable[[dict[str, str], Iterable[str]], None]) -> None:
     drill = Drill.model_validate({"name": "lab", "world": _WORLD, "steps": [{"start": "gateway"}]})
     with open_testbed(drill, RunOptions(Postgres().database)) as bed:
         bed.fleet.start()
-        env = _variables(bed)
+        env = bed.gateway_env("agent")
+        env |= {f"{each.upper()}_TOKEN": bed.tokens[each] for each in ("approver", "operator")}
+        env |= bed.world.env | {"LAB_FOLDER": str(bed.folder)}
         exports = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
         show(env, ["# Paste these into another terminal.", *exports, *_TRY.split("\n")])
         while True:
             bed.fleet.restart_killed()
             time.sleep(0.2)
-
-
-def _variables(bed: Testbed) -> dict[str, str]:
-    tokens = {f"{each.upper()}_TOKEN": bed.tokens[each] for each in ("approver", "operator")}
-    return bed.gateway_env("agent") | tokens | bed.world.env | {"LAB_FOLDER": str(bed.folder)}

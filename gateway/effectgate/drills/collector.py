@@ -26,6 +26,7 @@ class Collector:
 
     def __init__(self, bed: Testbed) -> None:
         self._bed = bed
+        self.sources = _AT_TARGETS if bed.options.without_gateway else _FROM_GATEWAYS + _AT_TARGETS
         self._events: dict[str, Json] = {}
 
     def wait(self, condition: Callable[[], object], what: str) -> None:
@@ -192,9 +193,8 @@ class Collector:
 class Snapshot(UserDict[str, Any]):
     """The evidence at one moment. Each source is read when it is first asked for."""
 
-    def __init__(self, collector: Collector, bed: Testbed) -> None:
-        sources = _AT_TARGETS if bed.options.without_gateway else _FROM_GATEWAYS + _AT_TARGETS
-        self.data = {source: cache(getattr(collector, source)) for source in sources}
+    def __init__(self, collector: Collector) -> None:
+        self.data = {source: cache(getattr(collector, source)) for source in collector.sources}
 
     def __getitem__(self, source: str) -> Any:
         return self.data[source]()

@@ -18,21 +18,18 @@ def unguarded(config: Config, call: PlannedCall) -> bool:
         return False
     reference = f"{call.name}-{call.number}"
     call.operations.append(reference)
-    return any(asyncio.run(_try(config, call, reference)) for _ in range(CARELESS_TRIES))
-
-
-async def _try(config: Config, call: PlannedCall, reference: str) -> bool:
     operation = {"id": reference, "tenant": "", "subject": call.subject}
     scope: Json = {"args": call.arguments, "operation": operation, "before": {}, "steps": {}}
-    for step in config.tools[call.tool].plan.steps:
-        if not await _send(config, step, {**scope, "step": {"key": secrets.token_hex(8)}}):
-            return False
-    return True
+    steps = config.tools[call.tool].plan.steps
+    return any(
+        all(asyncio.run(_send(config, step, scope)) for step in steps)
+        for _ in range(CARELESS_TRIES)
+    )
 
 
 async def _send(config: Config, step: Step, scope: Json) -> bool:
     try:
-        prepared = step.call.prepare(scope)
+        prepared = step.call.prepare({**scope, "step": {"key": secrets.token_hex(8)}})
     except ExpressionError as error:
         raise CannotRun(f"step {step.name} cannot be built without a gateway: {error}") from None
     target, limit = config.targets[prepared.target], config.input_limits.reply_bytes

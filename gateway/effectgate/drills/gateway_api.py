@@ -13,7 +13,6 @@ from effectgate.drills.fleet import Fleet
 from effectgate.drills.schema import Json
 
 _PATIENCE_S = 30
-_PAUSE_S = 0.1
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the roots costs more than a drill
 
 
@@ -33,10 +32,9 @@ class GatewayApi:
         name: str | None,
         subject: str,
         route: str,
-        *,
+        replica: int,
         body: Json | None = None,
-        headers: Mapping[str, str] | None = None,
-        replica: int = 0,
+        **headers: str,
     ) -> Json:
         """Return the answer, whose `status` is None if none came. Record it if it has a `name`."""
         method, _, path = route.partition(" ")
@@ -46,20 +44,13 @@ class GatewayApi:
                 method,
                 self._fleet.url(replica) + path,
                 json=body,
-                headers={"Authorization": f"Bearer {self._tokens[subject]}", **(headers or {})},
+                headers={"Authorization": f"Bearer {self._tokens[subject]}", **headers},
             )
             answer |= {"status": reply.status_code, "text": reply.text}
             answer["body"] = reply.json()
         if name is not None:
             self.keep(name, subject, route, answer)
         return answer
-
-    def ask_until_served(self, name: str, subject: str, route: str, **options: Any) -> Json:
-        """Ask until a gateway with a working journal answers, or the drill ends."""
-        while True:
-            answer = self.ask(name, subject, route, **options)
-            if is_served(answer) or self.closed.wait(_PAUSE_S):
-                return answer
 
     def keep(self, name: str, subject: str | None, request: str, answer: Json) -> None:
         heading = {"name": name, "as": subject, "request": request, "time": time.time()}

@@ -10,7 +10,7 @@ from effectgate.config.source.location import SourceLocation
 from effectgate.config.source.yaml_file import read_yaml
 from effectgate.drills.configuring import calls_of, drill_config, patched
 from effectgate.drills.contract import Contract
-from effectgate.drills.schema import Drill, Fault, Json, Step, Tally
+from effectgate.drills.schema import Drill, Fault, Step, Tally
 from effectgate.drills.sources import check_values
 from effectgate.lab.world import SERVICES
 
@@ -87,12 +87,9 @@ class _Names:
         config = drill_config(drill)
         for patch in ({}, *(step.configure for step in drill.steps if step.configure)):
             config = patched(config, patch)
-            self._learn(config)
-
-    def _learn(self, config: Json) -> None:
-        self._subjects |= {each["subject"] for each in config["principals"]}
-        for name, tool in config["tools"].items():
-            self._tools.setdefault(name, set()).update(each[:2] for each in calls_of(tool))
+            self._subjects |= {each["subject"] for each in config["principals"]}
+            for name, tool in config["tools"].items():
+                self._tools.setdefault(name, set()).update(each[:2] for each in calls_of(tool))
 
     def check(self, part: Fault | Step | Tally) -> None:
         """Raises `ValueError`. Steps must come in their order."""

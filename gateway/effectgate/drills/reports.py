@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import get_args
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import StrictUndefined, Template
 
 from effectgate.drills.bundle import versions
 from effectgate.drills.checker.findings import Dimension, Kind
 from effectgate.drills.schema import Json
 from effectgate.printable import printable
 
-_RESULTS = ("pass", "fail", "inconclusive", "not_run")
+_WORDS = {"pass": "passed", "fail": "failed", "inconclusive": "inconclusive", "not_run": "not run"}
 _PAGE = Path(__file__).with_name("report.html")
 
 
@@ -25,14 +25,13 @@ def campaign_report(runs: Sequence[Json], command: str) -> Json:
         "passed": results["pass"] > 0 and not results["fail"] + results["inconclusive"],
         "command": command,
         "versions": versions(),
-        "totals": {each: results[each] for each in _RESULTS},
+        "totals": {each: results[each] for each in _WORDS},
         "runs": list(runs),
     }
 
 
 def totals(report: Json) -> str:
-    words = ("passed", "failed", "inconclusive", "not run")
-    return ", ".join(f"{report['totals'][r]} {w}" for r, w in zip(_RESULTS, words, strict=True))
+    return ", ".join(f"{report['totals'][result]} {word}" for result, word in _WORDS.items())
 
 
 def troubles(run: Json, kind: str | None = None) -> list[str]:
@@ -45,9 +44,7 @@ def troubles(run: Json, kind: str | None = None) -> list[str]:
 
 def write_reports(report: Json, out: Path) -> None:
     """Raises `OSError`."""
-    page = Environment(autoescape=True, undefined=StrictUndefined).from_string(
-        _PAGE.read_text(encoding="utf-8")
-    )
+    page = Template(_PAGE.read_text(encoding="utf-8"), autoescape=True, undefined=StrictUndefined)
     files = {
         "report.json": json.dumps(report, indent=2) + "\n",
         "junit.xml": _junit(report),

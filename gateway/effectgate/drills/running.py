@@ -8,7 +8,6 @@ from typing import Literal
 from effectgate.config import ConfigError
 from effectgate.drills.checker.findings import Dimension, Evidence, Finding, Kind, Verdict, overall
 from effectgate.drills.checker.judging import has_progressed, judge
-from effectgate.drills.checker.patterns import Check
 from effectgate.drills.collector import Collector, Snapshot
 from effectgate.drills.errors import CannotRun, NotRun, OutOfTime
 from effectgate.drills.schema import Drill, Json
@@ -71,7 +70,9 @@ def _require_support(drill: Drill, options: RunOptions) -> None:
 
 
 def _perform(bed: Testbed, run: Run) -> None:
-    collector, checks = Collector(bed), _applicable(bed)
+    collector, checks = Collector(bed), bed.drill.checks()
+    if bed.options.own_agent:  # the drill cannot see the answers that a user's agent gets
+        checks = [each for each in checks if each.count.source != "answers"]
     if not bed.options.without_gateway:
         if bed.config.get("tools_from"):
             lock_tools(bed.fleet.replicas[0].config_file, bed.env)
@@ -83,14 +84,9 @@ def _perform(bed: Testbed, run: Run) -> None:
     except OutOfTime as waiting:
         stuck_at = str(waiting)
     else:
-        # With no gateway, nothing happens once the agent has finished.
-        with suppress(OutOfTime):
-            collector.wait(
-                lambda: (
-                    bed.options.without_gateway or has_progressed(checks, Snapshot(collector, bed))
-                ),
-                "progress",
-            )
+        if not bed.options.without_gateway:  # without one, nothing follows the agent's last call
+            with suppress(OutOfTime):
+                collector.wait(lambda: has_progressed(checks, Snapshot(collector)), "progress")
     for _, claim in bed.calls:
         if claim.done():
             claim.result()
@@ -98,17 +94,11 @@ def _perform(bed: Testbed, run: Run) -> None:
     run.findings = judge(checks, run.evidence, stuck_at)
 
 
-def _applicable(bed: Testbed) -> list[Check]:
-    """Skip checks on answers for a user's own agent, because the drill cannot see its answers."""
-    checks = bed.drill.checks()
-    return [c for c in checks if c.count.source != "answers"] if bed.options.own_agent else checks
-
-
 def _final_evidence(bed: Testbed, collector: Collector) -> Evidence:
     """Read the journal as it is now, and the ledgers after every held request has finished."""
     # Sources are read in turn, so an operation that moved meanwhile would make them disagree.
     for _ in range(_MOST_READINGS):
-        evidence = dict(Snapshot(collector, bed))
+        evidence = dict(Snapshot(collector))
         if "operations" not in evidence or evidence["operations"] == collector.operations():
             break
     bed.api.closed.set()

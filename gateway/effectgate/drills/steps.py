@@ -80,16 +80,15 @@ class StepRunner:
         api, callers = self._bed.api, step.callers or [self._bed.drill.principal.subject]
         for number, subject in zip(range(step.times), cycle(callers)):
             route, body = self._filled([step.request, step.body], number)
-            ask = partial(api.ask, self._name(step), subject, route, body=body)
-            ask = partial(ask, headers={"Prefer": "wait=0"}, replica=(step.replica or 1) - 1)
-            self._wait(lambda: is_served(ask()) or step.once, "an answer")  # noqa: B023
+            ask = partial(api.ask, self._name(step), subject, route, (step.replica or 1) - 1, body)
+            self._wait(lambda: is_served(ask(Prefer="wait=0")) or step.once, "an answer")  # noqa: B023
 
     def _until(self, step: Step) -> None:
         assert step.until is not None
         count, bed = step.until.counted(), self._bed
 
         def is_met() -> bool:
-            snapshot = Snapshot(self._collector, bed)
+            snapshot = Snapshot(self._collector)
             if bed.options.without_gateway and bed.agents_have_finished():
                 return True  # nothing else is left to bring it about
             return count.source in snapshot and count.holds(snapshot)
@@ -131,29 +130,21 @@ class StepRunner:
         self._bed.api.keep(self._name(step), OPERATOR, request, answer)
 
     def _stop(self, step: Step) -> None:
-        bed = self._bed
-        match step.stop:
-            case "gateway":
-                self._collector.events()
-                bed.fleet.kill()
-            case "journal":
-                self._move_journal(JOURNAL_FILE, "away.db")
-            case "opa" if bed.opa:
-                bed.opa.stop()
-            case service:
-                bed.world.services[str(service)].stop()
+        if step.stop == "gateway":
+            self._collector.events()  # a later step may restore a journal that lacks some
+            self._bed.fleet.kill()
+        elif step.stop == "journal":
+            self._move_journal(JOURNAL_FILE, "away.db")
+        else:
+            self._bed.servers[str(step.stop)].stop()
 
     def _start(self, step: Step) -> None:
-        bed = self._bed
-        match step.start:
-            case "gateway":
-                bed.fleet.start()
-            case "journal":
-                self._move_journal("away.db", JOURNAL_FILE)
-            case "opa" if bed.opa:
-                bed.opa.start()
-            case service:
-                bed.world.services[str(service)].start()
+        if step.start == "gateway":
+            self._bed.fleet.start()
+        elif step.start == "journal":
+            self._move_journal("away.db", JOURNAL_FILE)
+        else:
+            self._bed.servers[str(step.start)].start()
 
     def _move_journal(self, name: str, new_name: str) -> None:
         try:

@@ -22,6 +22,7 @@ from effectgate.drills.schema import Drill, Fault, Json
 from effectgate.drills.servers import opa_server
 from effectgate.identity.tokens import new_token, token_sha256
 from effectgate.lab.processes import Server
+from effectgate.lab.service import Service
 from effectgate.lab.world import World, install_job
 
 JOURNAL_FILE = "effectgate.db"
@@ -56,13 +57,13 @@ class Testbed:
         self.calls: list[tuple[PlannedCall, Future[bool]]] = []
         self.schedule: list[Json] = []
         self.config = drill_config(drill, options.config)
-        self.opa: Server | None = None
+        self.servers: dict[str, Server | Service] = {}
         if not options.without_gateway:
             self._add_servers(cleanup)
         self.agents = cleanup.enter_context(ThreadPoolExecutor(_MOST_AGENTS))
         self.world = options.world()
-        for service in self.world.services.values():
-            cleanup.enter_context(service)
+        for name, service in self.world.services.items():
+            self.servers[name] = cleanup.enter_context(service)
         self.world.change(**dict(drill.world))
         self.before = self.world.state()
         self.effects_before = {name: len(s.effects) for name, s in self.world.services.items()}
@@ -82,7 +83,7 @@ class Testbed:
             url = cleanup.enter_context(self.options.database())
             self.config = patched(self.config, {"journal": {"url": url, "lease": _FLEET_LEASE}})
         if self.drill.opa:
-            self.opa, url = cleanup.enter_context(opa_server(self.folder))
+            self.servers["opa"], url = cleanup.enter_context(opa_server(self.folder))
             self.config = patched(self.config, {"policy": {"server": url, "timeout": "10s"}})
 
     def as_served(self) -> Json:

@@ -1,5 +1,1 @@
 """Webhooks that say when a person is needed. Each is delivered from the journal at least once."""
-
-from effectgate.notify.notifier import Notifier, notifying
-
-__all__ = ["Notifier", "notifying"]

@@ -1,8 +1,7 @@
 """Runs one delivery worker for each receiver in the configuration."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from typing import Self
 
 from effectgate.config import Config
 from effectgate.notify.delivery import DeliveryWorker
@@ -15,6 +14,8 @@ _CANCEL_AGAIN_S = 0.5
 
 
 class Notifier:
+    """Enter it before the engine starts, so that a new receiver hears what recovery finds."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._workers: dict[str, tuple[DeliveryWorker, asyncio.Task[None]]] = {}
@@ -31,23 +32,17 @@ class Notifier:
             for worker, _ in self._workers.values():
                 worker.news.set()
 
-    async def close(self) -> None:
+    async def __aenter__(self) -> Self:
+        config = self._runtime.setup.config
+        if config.notify:
+            await self._runtime.journal.submit(Subscribe(frozenset(config.notify)))
+        self._runtime.observers.append(self.observe)
+        self.follow(config)
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
         tasks = {task for _, task in self._workers.values()}
         while tasks:  # a library can lose a cancellation, and a worker never ends by itself
             for task in tasks:
                 task.cancel()
             _, tasks = await asyncio.wait(tasks, timeout=_CANCEL_AGAIN_S)
-
-
-@asynccontextmanager
-async def notifying(runtime: Runtime) -> AsyncIterator[Notifier]:
-    """Enter it before the engine starts, so that a new receiver hears of what recovery finds."""
-    notifier, config = Notifier(runtime), runtime.setup.config
-    if config.notify:
-        await runtime.journal.submit(Subscribe(frozenset(config.notify)))
-    runtime.observers.append(notifier.observe)
-    notifier.follow(config)
-    try:
-        yield notifier
-    finally:
-        await notifier.close()

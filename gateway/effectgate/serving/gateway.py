@@ -12,7 +12,7 @@ from random import Random
 
 from effectgate.config import ConfigError, load_config
 from effectgate.engine.driver import Driver
-from effectgate.notify import notifying
+from effectgate.notify.notifier import Notifier
 from effectgate.runtime.open_journal import database_of, open_journal
 from effectgate.runtime.replica import Replica
 from effectgate.runtime.runtime import Runtime
@@ -56,7 +56,7 @@ async def running_gateway(config_file: Path) -> AsyncIterator[Gateway]:
         )
         stack.enter_context(traces.exported(config.deployment))
         runtime.observers.append(commits.observe)
-        notifier = await stack.enter_async_context(notifying(runtime))
+        notifier = await stack.enter_async_context(Notifier(runtime))
         replica = Replica(runtime, f"{socket.gethostname()}:{os.getpid()}", Driver)
         await replica.start()
         gateway = Gateway(runtime, replica, Reloader(runtime, replica, seen))

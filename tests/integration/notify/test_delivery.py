@@ -10,7 +10,8 @@ import pytest
 
 from effectgate.interface import controls
 from effectgate.lab.messages import Reply
-from effectgate.notify import Notifier, messages
+from effectgate.notify import messages
+from effectgate.notify.notifier import Notifier
 from effectgate.serving.gateway import running_gateway
 from effectgate_journal.commands.outbox import MOST_PENDING
 from tests.acceptance.console import scenes
@@ -148,7 +149,7 @@ async def test_a_courier_ends_at_whichever_moment_it_is_stopped(tmp_path, inbox)
             await reads.get()
             for _ in range(turns):
                 await asyncio.sleep(0)
-            closing = asyncio.create_task(notifier.close())
+            closing = asyncio.create_task(notifier.__aexit__())
             assert (await asyncio.wait([closing], timeout=PATIENCE_S))[0], turns
 
 

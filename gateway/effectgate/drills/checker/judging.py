@@ -19,8 +19,11 @@ def has_progressed(checks: Sequence[Check], evidence: Evidence) -> bool:
 
 def judge(checks: Sequence[Check], evidence: Evidence, stuck_at: str | None) -> list[Finding]:
     """`stuck_at` says where the drill's steps ran out of time, if they did."""
-    finished = stuck_at is None
-    own = [c.finding(evidence, finished=finished) for c in checks if c.count.source in evidence]
+    own = [
+        Finding(c.kind, c.about, c.name, *c.count.judge(evidence, finished=stuck_at is None))
+        for c in checks
+        if c.count.source in evidence
+    ]
     standing = filter(None, (each.finding(evidence) for each in STANDING))
     return [
         *own,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from effectgate.drills.checker.findings import Dimension, Evidence, Finding, Kind, Record, Verdict
+from effectgate.drills.checker.findings import Dimension, Evidence, Kind, Record, Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +54,6 @@ class Check:
     about: Dimension
     name: str
     count: Count
-
-    def finding(self, evidence: Evidence, *, finished: bool) -> Finding:
-        verdict, detail = self.count.judge(evidence, finished=finished)
-        return Finding(self.kind, self.about, self.name, verdict, detail)
 
 
 def fits(pattern: Any, value: Any) -> bool:
