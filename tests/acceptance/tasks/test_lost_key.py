@@ -38,7 +38,7 @@ def test_work_whose_key_is_lost_can_be_seen_and_ended(gateways, target):
     for each in sent, unsent:
         ended = agent.wait_until(each, lambda op: op["terminal"] or op["handoff"])
         assert "data_key_lost" in codes(ended), ended
-        # Replacing the key quarantines the journal, which puts even an unsent call in doubt.
+        # Replacing the key quarantines the journal, so even an unsent call is treated as sent.
         closed = operator.act(each, "resolve", finding="close", evidence="looked").json()
         assert (closed["state"], closed["holds"]) == ("closed_unverified", [])
     seen = look(agent, task)

@@ -124,17 +124,17 @@ def test_a_silent_receiver_holds_up_nothing_and_no_url_is_logged(gateways, targe
 
 
 def in_this_process(folder, inbox):
-    people = [principal("operator", roles=["operator"])]
-    config = {"principals": people, "notify": {"pager": inbox.receiver()}}
+    principals = [principal("operator", roles=["operator"])]
+    config = {"principals": principals, "notify": {"pager": inbox.receiver()}}
     (folder / "effectgate.yaml").write_text(json.dumps(config))
     return running_gateway(folder / "effectgate.yaml")
 
 
 @pytest.mark.anyio
-async def test_a_courier_ends_at_whichever_moment_it_is_stopped(tmp_path, inbox):
+async def test_a_delivery_worker_ends_at_whichever_moment_it_is_stopped(tmp_path, inbox):
     """Python 3.11's `wait_for` loses a cancellation that arrives together with its result."""
     async with in_this_process(tmp_path, inbox) as gateway:
-        database, reads = gateway.core.journal.database, asyncio.Queue()
+        database, reads = gateway.runtime.journal.database, asyncio.Queue()
         read = database._read
 
         async def noted(work):
@@ -144,8 +144,8 @@ async def test_a_courier_ends_at_whichever_moment_it_is_stopped(tmp_path, inbox)
 
         database._read = noted
         for turns in range(4):
-            notifier, reads = Notifier(gateway.core), asyncio.Queue()
-            notifier.follow(gateway.core.setup.config)
+            notifier, reads = Notifier(gateway.runtime), asyncio.Queue()
+            notifier.follow(gateway.runtime.setup.config)
             await reads.get()
             for _ in range(turns):
                 await asyncio.sleep(0)
@@ -164,9 +164,9 @@ async def test_one_that_cannot_be_composed_holds_up_no_other(tmp_path, inbox, mo
 
     monkeypatch.setattr(messages, "compose", faulty)
     async with in_this_process(tmp_path, inbox) as gateway:
-        operator = await gateway.core.setup.config.directory.authenticate(token_of("operator"))
+        operator = await gateway.runtime.setup.config.directory.authenticate(token_of("operator"))
         for reason in ("poison", "fine"):
-            await controls.halt(gateway.core, operator, reason)
+            await controls.halt(gateway.runtime, operator, reason)
 
         told = await anyio.to_thread.run_sync(inbox.wait_for, 1)
 

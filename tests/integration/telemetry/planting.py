@@ -239,7 +239,7 @@ def halt_the_fleet(gateway):
 
 
 def read_everything(gateway, task):
-    """Each kind of caller asks for all that it may see, through each door."""
+    """Each kind of caller asks for all that it may see, through each API."""
     ids = [each["id"] for each in gateway.auditor.operations()]
     paths = [f"operations/{id}{part}" for id in ids for part in ("", "/events", "/receipt")]
     paths += ["operations", "events?limit=500", "tasks", f"tasks/{task}", "halts", "tools"]
