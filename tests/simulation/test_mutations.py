@@ -215,11 +215,11 @@ def forgetting_who_hung_up(patch):
 
 @breaks(REPEAT, scene=scenes.wait_runs_out_as_the_operation_ends)
 def saying_wait_when_it_is_too_late_to_record_that(patch):
-    async def owing(runtime, operation, real=waiting._owing):
+    async def owing(runtime, operation, real=waiting._owe_answer):
         await real(runtime, operation)
         return operation
 
-    patch(waiting, "_owing", owing)
+    patch(waiting, "_owe_answer", owing)
 
 
 @breaks(REPEAT, scene=scenes.two_appends_made_twice)
@@ -330,7 +330,7 @@ def reading_a_precondition_once(patch):
 
 @breaks(NOTHING, scene=scenes.finding_while_the_target_is_at_work)
 def taking_a_finding_while_the_request_can_land(patch):
-    patch(operator_actions, "refuse_if_it_may_land", lambda *_: None)
+    patch(follow_ups, "refuse_if_it_may_land", lambda *_: None)
 
 
 @breaks(NOTHING, scene=scenes.finding_while_the_target_is_at_work)
@@ -357,7 +357,7 @@ def letting_a_finding_cover_attempts_that_nobody_saw(patch):
 
 @breaks(REPEAT, scene=scenes.second_step_done_by_hand)
 def letting_an_agent_resume_an_accepted_handoff(patch):
-    patch(operator_actions, "refuse_if_accepted", lambda *_: None)
+    patch(follow_ups, "refuse_if_accepted", lambda *_: None)
 
 
 @breaks("what was approved runs", scene=scenes.rejection_between_steps)
