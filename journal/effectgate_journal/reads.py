@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from effectgate_journal.commands import outbox, sessions
 from effectgate_journal.model.events import StoredEvent
 from effectgate_journal.model.operation import Operation
+from effectgate_journal.model.quarantine import Quarantine
 from effectgate_journal.storage import attention, identity, locations, queries, timing
 from effectgate_journal.storage.attention import Need
 from effectgate_journal.storage.database import Database
@@ -55,12 +56,18 @@ class Reads:
         self.halts = bind(queries.halts)
         self.halts_on = bind(queries.halts_on)
         self.quarantine = bind(queries.quarantine)
+        self.quarantine_in_force = bind(_quarantine_in_force)
         self.revision = bind(queries.revision)
         self.replica_name = bind(queries.replica_name)
         self.identity = bind(identity.read)
         self.cursors = bind(_cursors)
         self.unread = bind(_unread)
         self.session = bind(_session)
+
+
+def _quarantine_in_force(connection: Connection) -> Quarantine | None:
+    latest = queries.quarantine(connection)
+    return latest if latest and latest.release is None else None
 
 
 def _cursors(connection: Connection) -> dict[str, outbox.Cursor]:

@@ -76,5 +76,5 @@ def recorded_decisions(journal_url: str, key: DataKey | None) -> Iterator[Record
             if event.tool_revision:
                 manifest |= {"tool_revision": event.tool_revision, "resource": event.resource}
             policy_input = cast(PolicyInput, {**event.input, "manifest": manifest})
-            allow, required = event.ruling.allow, event.ruling.approvals_required
+            allow, required = event.decision.allow, event.decision.approvals_required
             yield Recorded(operation.id, stored.at_ms, policy_input, allow, required)

@@ -11,8 +11,8 @@ from effectgate.engine.authorize import CurrentConfiguration, intent_for
 from effectgate.engine.reading import read_before
 from effectgate.payloads.manifests import scope_of
 from effectgate.payloads.redaction import kept, unreadable
-from effectgate.runtime.aside import aside
 from effectgate.runtime.byte_budget import footprint
+from effectgate.runtime.offload import offload
 from effectgate.runtime.pacing import give_way
 from effectgate.runtime.permits import SendPermit
 from effectgate.runtime.runtime import Runtime, Stage
@@ -99,7 +99,7 @@ async def _ask(
             if MASKED in scope and not operation.may_have_effect:  # better not begun than stuck
                 for expression in plan.expressions():
                     expression.refuse_masks(scope)
-            prepared = await aside(("step", operation.tool), partial(call.prepare, scope))
+            prepared = await offload(("step", operation.tool), partial(call.prepare, scope))
         except ExpressionError as error:
             cause = f"step {planned.name} cannot be built: {error}"
             return await conclude(events.Stopped(step_failed("invalid_call", cause)))

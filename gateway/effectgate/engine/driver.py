@@ -99,9 +99,8 @@ class Driver:
         if action is Do.LOOK_UP and (wait_ms := self._wait_for_lookup_ms(operation)) > 0:
             given = replace(given, next_lookup_ms=given.now_ms + wait_ms)
             action = next_action(operation, plan, given)
-        if runtime.stage is not Stage.RUNNING and (
-            action is Do.DISPATCH or isinstance(action, Sleep)
-        ):
+        can_be_left = action is Do.DISPATCH or isinstance(action, Sleep)
+        if can_be_left and runtime.stage is not Stage.RUNNING:
             return False
         match action:
             case Do.DISPATCH:

@@ -16,13 +16,13 @@ from effectgate.engine import access, admit, waiting
 from effectgate.engine.decisions import decide, policy_required
 from effectgate.engine.policy_input import policy_input
 from effectgate.engine.proposals import Proposal
-from effectgate.engine.results import kept_result
+from effectgate.engine.replies import kept_result
 from effectgate.engine.validate import probe_again
 from effectgate.identity import Principal
 from effectgate.payloads.manifests import actor_of, digest_of, scope_of
 from effectgate.payloads.masking import REDACTED, holds_mask
 from effectgate.payloads.redaction import Kept, redacted_paths, redaction, took_whole_answer
-from effectgate.runtime.aside import aside
+from effectgate.runtime.offload import offload
 from effectgate.runtime.runtime import Runtime
 from effectgate_journal.commands import operator_actions as commands
 from effectgate_journal.commands.admission import Admission
@@ -49,7 +49,7 @@ class _Request:
     operation: Operation
     notes: list[events.Note] = field(default_factory=list)
 
-    async def authorise(self, phase: Phase) -> None:
+    async def authorize(self, phase: Phase) -> None:
         runtime, operation = self.runtime, self.operation
         asked = policy_input(phase, self.caller, operation, runtime.now_ms(), runtime.data_key)
         with policy_required():
@@ -69,8 +69,8 @@ class _Request:
 
     async def commit(self, command: Callable[..., Command[Operation]], **fields: Any) -> Operation:
         """Run a command in the caller's name. It journals the policy's decisions too."""
-        notes, self.notes = tuple(self.notes), []
-        actor = actor_of(self.caller)
+        notes, actor = tuple(self.notes), actor_of(self.caller)
+        self.notes.clear()
         return await self.runtime.commit(
             command(operation_id=self.operation.id, actor=actor, notes=notes, **fields)
         )
@@ -86,13 +86,8 @@ def _action(
     ) -> T:
         operation = await access.find(runtime, caller, operation_id)
         request = _Request(runtime, caller, operation)
-        try:
+        async with access.refusals_journaled(runtime, caller, about=operation, notes=request.notes):
             return await handler(request, *args, **fields)
-        except Refused as refusal:
-            await access.journal_refusal(
-                runtime, caller, refusal, about=operation, notes=request.notes
-            )
-            raise
 
     return cast("Callable[Concatenate[Runtime, Principal, str, P], Awaitable[T]]", perform)
 
@@ -106,7 +101,7 @@ async def approve(
     comment: str | None = None,
 ) -> Operation:
     """`expires_in` is in milliseconds."""
-    await request.authorise("approve")
+    await request.authorize("approve")
     operation = request.operation
     if operation.fetched:  # its agent knows it only by the digest of the redacted manifest
         shown, _ = redaction(request.runtime.setup.config, operation, also=operation.fetched)
@@ -132,7 +127,7 @@ async def withdraw_approval(request: _Request) -> Operation:
 
 @_action
 async def review(request: _Request, evidence_revision: int, comment: str | None) -> Operation:
-    await request.authorise("resume" if "operator" in request.caller.roles else "approve")
+    await request.authorize("resume" if "operator" in request.caller.roles else "approve")
     return await request.commit(
         commands.Review, evidence_revision=evidence_revision, comment=request.masked(comment)
     )
@@ -142,7 +137,7 @@ async def review(request: _Request, evidence_revision: int, comment: str | None)
 async def resume(request: _Request, reason: str | None) -> Operation:
     if request.operation.state is State.DENIED:
         return request.operation
-    await request.authorise("resume")
+    await request.authorize("resume")
     return await request.commit(
         commands.Resume,
         as_operator="operator" in request.caller.roles,
@@ -160,7 +155,7 @@ async def cancel(request: _Request, reason: str | None, only_if_unsent: bool = F
 
 @_action
 async def revalidate(request: _Request, reason: str | None) -> Operation:
-    await request.authorise("revalidate")
+    await request.authorize("revalidate")
     runtime, operation = request.runtime, request.operation
     if operation.state is not State.OUTCOME_VERIFIED or operation.undone:
         return await request.commit(commands.Revalidate, reason=request.masked(reason))
@@ -188,13 +183,13 @@ async def resolve(
     runtime, seen = request.runtime, request.operation
     has_lookup, stored = False, Kept(None, masked=False, encrypted=None)
     if finding != "close":
-        await request.authorise("resolve")
+        await request.authorize("resolve")
         plan = await runtime.plan_of(seen)
         has_lookup = bool(seen.open_step and plan.steps[seen.open_index].reconcile)
         if (plan.uses_results or seen.undoable) and holds_mask(result) and runtime.setup.masks():
             message = f"the result contains {REDACTED}, and a request may be built from it"
             raise Refused("invalid_arguments", f"{message}: give the true value")
-        stored = kept_result(runtime, seen, plan, runtime.setup.credentials(), result)
+        stored = kept_result(runtime.data_key, seen, plan, runtime.setup.credentials(), result)
     operation = await request.commit(
         commands.Resolve,
         finding=finding,
@@ -245,7 +240,7 @@ async def _compensation(request: _Request, reason: str | None, force: bool) -> P
         raise _cannot_compensate(original, cause)
     try:
         scope = scope_of(original, runtime.data_key)
-        arguments = await aside(("step", original.tool), partial(undo.arguments, scope))
+        arguments = await offload(("step", original.tool), partial(undo.arguments, scope))
     except ExpressionError as error:
         raise _cannot_compensate(original, str(error)) from None
     fetched = _fetched(runtime, original, undo)

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from effectgate.config import ExpressionError, InvalidArguments, Prepared, Tool
 from effectgate.engine import access
-from effectgate.engine.ungranted import effort_for
+from effectgate.engine.shedding import effort_for
 from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.payloads.manifests import draft_operation, manifest_of, scope_of
 from effectgate.payloads.masking import REDACTED, paths_to_hidden
 from effectgate.payloads.redaction import NO_ARGUMENT, carries_mask, protected, redaction
-from effectgate.runtime.aside import aside
+from effectgate.runtime.offload import offload
 from effectgate.runtime.runtime import Runtime
 from effectgate.runtime.setup import Setup
 from effectgate_journal.errors import Refused
@@ -67,14 +67,14 @@ async def draft_of(
     elif original and original.task_id:
         task = await runtime.journal.read.task(original.task_id)
     party, size_bytes = (caller.tenant, caller.subject), len(encode(proposal.arguments))
-    permit = None if original else partial(effort_for, runtime, setup, caller, tool, size_bytes)
+    cpu_limit = None if original else partial(effort_for, runtime, setup, caller, tool, size_bytes)
     drafted = partial(
         draft_operation,
         *(runtime.new_id("op"), tool, proposal.arguments, caller, tenant, task),
         for_admission=True,
     )
     try:
-        draft = await aside(party, drafted, size_bytes, permit)
+        draft = await offload(party, drafted, size_bytes, cpu_limit)
     except InvalidArguments as error:
         raise Refused("invalid_arguments", str(error)) from None
     if carries_mask(draft, proposal.fetched) and setup.masks():
@@ -88,7 +88,7 @@ async def draft_of(
         draft = replace(draft, repeat_of=earlier.id, redact=redact, fetched=earlier.fetched)
         draft = replace(draft, encrypted_echoes=earlier.encrypted_echoes)
     protect = partial(protected, draft, tool, runtime.data_key, earlier)
-    draft, alias = await aside(party, protect, size_bytes)
+    draft, alias = await offload(party, protect, size_bytes)
     if proposal.manifest_digest not in (None, draft.manifest_digest):
         raise Refused(
             "manifest_mismatch",
@@ -127,7 +127,7 @@ async def first_request(
     if tool.plan.before:
         return None
     try:
-        return await aside(
+        return await offload(
             (caller.tenant, caller.subject),
             lambda: tool.plan.steps[0].call.prepare(scope_of(draft, runtime.data_key)),
             len(draft.encrypted_arguments or draft.manifest),

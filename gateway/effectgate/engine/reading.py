@@ -11,7 +11,7 @@ from msgspec.json import encode
 from effectgate.config import Condition, ExpressionError, Plan, PreRead, Read, Scope
 from effectgate.config.expressions.cel import MASKED
 from effectgate.errors import EffectgateError
-from effectgate.runtime.aside import aside
+from effectgate.runtime.offload import offload
 from effectgate.runtime.open_target import OpenTarget
 from effectgate.runtime.setup import Setup
 from effectgate_adapters import Capabilities, Json, Outcome
@@ -44,7 +44,7 @@ class Answer:
 
     async def judged(self, judge: Callable[[], T]) -> T:
         """Run `judge`, which evaluates expressions over the answer, without stalling the loop."""
-        return await aside(self.opened.target.name, judge)
+        return await offload(self.opened.target.name, judge)
 
     def holds(self, condition: Condition) -> bool:
         """Raises `Inconclusive`."""
@@ -64,7 +64,7 @@ class Answer:
 async def read(setup: Setup, planned: Read, scope: Scope) -> Answer:
     """Raises `Inconclusive`."""
     try:
-        prepared = await aside(planned.call.target, partial(planned.call.prepare, scope))
+        prepared = await offload(planned.call.target, partial(planned.call.prepare, scope))
     except ExpressionError as error:
         raise Inconclusive(f"the call cannot be made: {error}") from None
     opened = setup.targets[prepared.target]

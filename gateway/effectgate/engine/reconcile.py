@@ -5,7 +5,7 @@ from typing import Literal
 
 from effectgate.config import ExpressionError, Plan, Reconcile
 from effectgate.engine.reading import Answer, Inconclusive, default_result, read
-from effectgate.engine.results import kept_result
+from effectgate.engine.replies import kept_result
 from effectgate.payloads.manifests import scope_of
 from effectgate.payloads.masking import REDACTED
 from effectgate.payloads.redaction import Kept
@@ -35,7 +35,7 @@ async def look_up(
         # Like a pre-read, a whole answer may hold the secret that is being replaced.
         is_hidden = operation.redact and value is not None and lookup.result is None
         show = (lambda _: REDACTED) if is_hidden else answer.opened.masked
-        result = kept_result(runtime, operation, plan, show, value)
+        result = kept_result(runtime.data_key, operation, plan, show, value)
         detail, observed = answer.detail, answer.observed
     except Inconclusive as error:
         finding, detail, observed = "inconclusive", str(error), error.observed

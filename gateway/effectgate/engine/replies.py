@@ -1,14 +1,17 @@
 """Decides what a target's reply proves about an attempt, and whether to try again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from random import Random
 
 from effectgate import config
 from effectgate.config.errors import OverLimit
 from effectgate.engine.reading import default_result
+from effectgate.payloads.redaction import Kept, kept, redaction
 from effectgate_adapters import Json, Outcome, Reply
-from effectgate_journal.model.operation import Attempt, Operation, Reason, Step, Stop
-from effectgate_journal.model.states import State
+from effectgate_journal.model.encryption import DataKey
+from effectgate_journal.model.operation import Attempt, Json, Operation, Step, Stop
+from effectgate_journal.rules.retries import step_failed
 
 _LONGEST_QUOTE = 500
 _LONGEST_PAUSE_MS = 30 * 24 * 3_600_000
@@ -88,10 +91,9 @@ def stop_after(judged: Judged, operation: Operation, detail: str) -> Stop | None
         refused = reply.is_error or (bool(reply.response) and status < 500 and status != 408)
     if not refused:
         return None
-    reason = Reason("rejected_by_target", f"the target refused it: {detail}")
     if judged.expression_failed:
-        reason = Reason("expression_failed", f"the target answered {detail}")
-    return Stop(State.FAILED, (reason,), this_step_only=True)
+        return step_failed("expression_failed", f"the target answered {detail}")
+    return step_failed("rejected_by_target", f"the target refused it: {detail}")
 
 
 def pause_ms(reply: Reply, step: Step, retry: config.Retry, random: Random) -> int:
@@ -101,3 +103,11 @@ def pause_ms(reply: Reply, step: Step, retry: config.Retry, random: Random) -> i
     doublings = min(max(len(step.counted) - 1, 0), 32)
     backoff_ms = random.randint(0, min(retry.backoff_ms << doublings, retry.max_backoff_ms))
     return round(min((reply.retry_after_s or 0) * 1000, _LONGEST_PAUSE_MS)) + backoff_ms
+
+
+def kept_result(
+    key: DataKey, op: Operation, plan: config.Plan, hide: Callable[[Json], Json], result: Json
+) -> Kept:
+    """A step's result as the journal keeps it, whether a reply, a lookup or an operator gave it."""
+    shown = redaction(None, op, key)[1](hide(result)) if op.encrypted_arguments else hide(result)
+    return kept(result, shown, key, needed=plan.uses_results or op.undoable)

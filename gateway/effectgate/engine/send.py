@@ -6,10 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from effectgate.config import Plan, Prepared
-from effectgate.engine.replies import is_over, judge, pause_ms, stop_after
-from effectgate.engine.results import kept_result
+from effectgate.engine.replies import is_over, judge, kept_result, pause_ms, stop_after
 from effectgate.payloads.manifests import scope_of
-from effectgate.runtime.aside import aside
+from effectgate.runtime.offload import offload
 from effectgate.runtime.open_target import OpenTarget
 from effectgate.runtime.pacing import give_way
 from effectgate.runtime.runtime import Runtime
@@ -86,10 +85,10 @@ async def _outcome(
 ) -> tuple[events.AttemptFinished, Stop | None]:
     step, planned = operation.steps[operation.open_index], plan.steps[operation.open_index]
     target, scope = opened.target.name, scope_of(operation, runtime.data_key)
-    judged = await aside(("reply", target), partial(judge, reply, planned, target, scope))
+    judged = await offload(("reply", target), partial(judge, reply, planned, target, scope))
     reply = judged.reply
     detail, record = opened.masked([reply.detail, reply.record])
-    result = kept_result(runtime, operation, plan, opened.masked, judged.result)
+    result = kept_result(runtime.data_key, operation, plan, opened.masked, judged.result)
     finished = events.AttemptFinished(
         step.name,
         step.attempts[-1].id,

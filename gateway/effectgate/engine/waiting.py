@@ -163,8 +163,7 @@ async def _needs_a_person(runtime: Runtime, operation: Operation) -> bool:
     if wait.reasons[0].code == "halted":  # it may have been lifted a moment ago
         return bool(await runtime.journal.read.halts_on(operation))
     if wait.reasons[0].code == "quarantined":
-        latest = await runtime.journal.read.quarantine()
-        return latest is not None and latest.release is None
+        return bool(await runtime.journal.read.quarantine_in_force())
     if wait.reasons[0].code == "credential_expired":  # or renewed
         return (operation.proposer.expires_ms or 0) <= runtime.now_ms()
     return True

@@ -26,9 +26,8 @@ async def dry_run(runtime: Runtime, caller: Principal, proposal: Proposal) -> wi
     draft, decision = await admit.dry_run(runtime, caller, proposal)
     halts = await runtime.journal.read.halts_on(draft)
     obstacles = [halt.as_reason for halt in halts]
-    latest = await runtime.journal.read.quarantine()
-    if latest and latest.release is None and draft.kind == "mutation":
-        obstacles.append(latest.as_reason)
+    if draft.kind == "mutation" and (imposed := await runtime.journal.read.quarantine_in_force()):
+        obstacles.append(imposed.as_reason)
     return documents.dry_run(draft, runtime.data_key, decision, obstacles)
 
 

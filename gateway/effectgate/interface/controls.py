@@ -83,9 +83,8 @@ async def halts(runtime: Runtime, caller: Principal) -> list[wire.Halt]:
 async def apply_limits(runtime: Runtime, caller: Principal) -> wire.LimitsApplied:
     async with access.refusals_journaled(runtime, caller):
         access.require_fleet_operator(caller, "limits span tenants")
-        return {
-            "changed": await runtime.commit(ApplyLimits(runtime.setup.limits(), actor_of(caller)))
-        }
+        command = ApplyLimits(runtime.setup.config.services, actor_of(caller))
+        return {"changed": await runtime.commit(command)}
 
 
 async def needs(runtime: Runtime, caller: Principal) -> list[reads.Need]:
@@ -93,11 +92,6 @@ async def needs(runtime: Runtime, caller: Principal) -> list[reads.Need]:
     access.require_role(caller, "approver", "operator", "auditor")
     tenant = access.tenant_meant(caller, None)
     return await runtime.journal.read.needs(tenant)
-
-
-async def is_quarantined(runtime: Runtime) -> bool:
-    latest = await runtime.journal.read.quarantine()
-    return latest is not None and latest.release is None
 
 
 async def journal(runtime: Runtime, caller: Principal) -> wire.Journal:
@@ -135,7 +129,7 @@ async def readiness(runtime: Runtime) -> str:
 
 
 async def services(runtime: Runtime, caller: Principal) -> list[wire.Service]:
-    survey, configured = await runtime.commit(TakeSurvey()), runtime.setup.limits()
+    survey, configured = await runtime.commit(TakeSurvey()), runtime.setup.config.services
     return [
         _service(use, configured.get(use.name), caller)
         for use in survey.services
@@ -146,6 +140,7 @@ async def services(runtime: Runtime, caller: Principal) -> list[wire.Service]:
 def _service(use: ServiceUse, configured: Limits | None, caller: Principal) -> wire.Service:
     limits, sees_all = use.limits, access.oversees_fleet(caller)
     unsettled = [each for each in use.unsettled if sees_all or _is_theirs(each, caller)]
+    holding = [each for each in unsettled if each.holds_resource]
     return {
         "name": use.name,
         "version": use.version,
@@ -173,9 +168,7 @@ def _service(use: ServiceUse, configured: Limits | None, caller: Principal) -> w
             for budget, (used, allowed) in zip(limits.retry_budgets, use.retries, strict=True)
         ],
         "differs_from_file": limits != configured,
-        "holding": [documents.holder(each) for each in unsettled if each.holds_resource][
-            :_HOLDERS_SHOWN
-        ],
+        "holding": [documents.holder(each) for each in holding[:_HOLDERS_SHOWN]],
         "waiting": [documents.holder(each) for each in unsettled if each.queued][:_HOLDERS_SHOWN],
     }
 

@@ -9,14 +9,11 @@ from effectgate import wire
 from effectgate.actions import Action
 from effectgate.config import Config
 from effectgate.engine import access, operator_actions, waiting
-from effectgate.engine.proposals import Proposal as Proposal
-from effectgate.engine.waiting import LONGEST_WAIT_S as LONGEST_WAIT_S
 from effectgate.identity import Principal
 from effectgate.interface import calls, controls, metrics, tasks
 from effectgate.runtime.runtime import Runtime
 from effectgate.views import documents, listing, receipts, report
-from effectgate_journal.commands.admission import Admission as Admission
-from effectgate_journal.commands.operator_actions import LONGEST_APPROVAL_MS as LONGEST_APPROVAL_MS
+from effectgate_journal.commands.admission import Admission
 from effectgate_journal.model.operation import Operation
 
 P = ParamSpec("P")
@@ -83,12 +80,10 @@ class Gateway:
         return bool(self._runtime.setup.masks())
 
     def keep_running(self, task: asyncio.Task[None]) -> None:
-        """Let a task outlast the request that started it."""
-        self._runtime.background.add(task)
-        task.add_done_callback(self._runtime.background.discard)
+        self._runtime.keep_running(task)
 
     async def is_quarantined(self) -> bool:
-        return await controls.is_quarantined(self._runtime)
+        return bool(await self._runtime.journal.read.quarantine_in_force())
 
     def shown(self, operation: Operation, *, replayed: bool = False) -> wire.Operation:
         """The operation as this caller may see it."""

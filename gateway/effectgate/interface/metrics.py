@@ -15,7 +15,6 @@ from effectgate.durations import format_duration
 from effectgate.engine import access
 from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
-from effectgate.interface.controls import is_quarantined
 from effectgate.runtime.runtime import Runtime
 from effectgate.telemetry.instruments import REGISTRY
 from effectgate_journal import reads
@@ -77,7 +76,7 @@ async def _of_the_fleet(runtime: Runtime) -> list[_Sample]:
     in_use = [use for use in survey.services if use.name in config.services or use.unsettled]
     return [
         ("replicas", (), survey.replicas),
-        ("quarantined", (), await is_quarantined(runtime)),
+        ("quarantined", (), bool(await runtime.journal.read.quarantine_in_force())),
         ("halts", (), len(survey.halts)),
         *(sample for use in in_use for sample in _of_a_service(use)),
         *_of_needs(needs, now_ms),

@@ -14,7 +14,7 @@ from effectgate.interface.gateway import Admission, Gateway, Proposal
 from effectgate.mcp import results
 from effectgate.mcp.cancellation import Gone
 from effectgate.mcp.catalogue import OWN_TOOLS, REPEAT, STATUS, WAIT_S
-from effectgate.runtime.aside import aside
+from effectgate.runtime.offload import offload
 from effectgate.strict_json import checked_key, malformed
 from effectgate.views import statuses
 from effectgate_journal.errors import Refused
@@ -129,7 +129,7 @@ async def _proposal(gateway: Gateway, call: Call) -> Proposal:
 async def _operation_id(gateway: Gateway, call: Call) -> str:
     try:
         check = partial(_OWN_SCHEMAS[call.tool].check, call.arguments)
-        await aside((gateway.caller.tenant, gateway.caller.subject), check)
+        await offload((gateway.caller.tenant, gateway.caller.subject), check)
     except InvalidArguments as error:
         raise Refused("invalid_arguments", str(error)) from None
     return str(call.arguments["operation_id"])

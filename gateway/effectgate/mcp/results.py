@@ -18,7 +18,7 @@ from effectgate.config.plans.arguments import ArgumentSchema
 from effectgate.interface.gateway import Gateway
 from effectgate.mcp.catalogue import REPEAT, STATUS, output_schema
 from effectgate.payloads.masking import REDACTED, holds_mask
-from effectgate.runtime.aside import aside
+from effectgate.runtime.offload import offload
 from effectgate.views import statuses
 from effectgate.views.summary import MASK_NOTICE
 from effectgate_journal.errors import Refused
@@ -227,7 +227,7 @@ async def _fits(gateway: Gateway, op: Operation, structured: Json) -> bool:
         return True
     try:
         fits = ArgumentSchema.of(schema, formats=False).fits
-        return await aside(("output", op.tool), partial(fits, structured))
+        return await offload(("output", op.tool), partial(fits, structured))
     except (TooCostly, ValueError, jsonschema_rs.ReferencingError):
         return False
 

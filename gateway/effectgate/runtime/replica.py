@@ -51,9 +51,7 @@ class Replica:
         runtime.journal.on_commit = self._on_commit
         await self._register(runtime.setup)
         runtime.stage = Stage.RUNNING
-        await self._leases.beat(
-            take_all=False
-        )  # the rest of a backlog waits until halts can get in
+        await self._leases.beat(take_all=False)  # halts must get in before the rest of a backlog
         await self._rescan()
         await runtime.journal.checkpoints.sign()
         await self._warn_of_quarantine()
@@ -117,9 +115,8 @@ class Replica:
                 log.exception("an observer of the journal failed")
 
     async def _warn_of_quarantine(self) -> None:
-        latest = await self._runtime.journal.read.quarantine()
-        if latest and latest.release is None:
-            log.error("%s", latest.as_reason.message)
+        if imposed := await self._runtime.journal.read.quarantine_in_force():
+            log.error("%s", imposed.as_reason.message)
 
     def _drive(self, operation_id: str, latest: Operation | None = None) -> None:
         if operation_id in self._drivers or self._runtime.stage is Stage.STOPPED:
@@ -132,9 +129,8 @@ class Replica:
         driver = self._driver(self._runtime, watch)
         if asyncio.get_running_loop().time() < self._stale_until_s:
             watch.nudge()  # it may have been decided before a reload, and committed after it
-        self._drivers[operation_id] = asyncio.create_task(
-            self._run(driver, watch), context=Context()
-        )
+        running = self._run(driver, watch)
+        self._drivers[operation_id] = asyncio.create_task(running, context=Context())
 
     async def _run(self, driver: Callable[[], Awaitable[None]], watch: Watch) -> None:
         try:
@@ -166,14 +162,12 @@ class Replica:
         runtime = self._runtime
         shared = runtime.journal.shared
         while True:
-            await asyncio.sleep(
-                _EAGER_POLL_S if shared and runtime.load.callers_waiting else _IDLE_POLL_S
-            )
+            is_eager = shared and runtime.load.callers_waiting
+            await asyncio.sleep(_EAGER_POLL_S if is_eager else _IDLE_POLL_S)
             if not runtime.journal.in_touch or (shared and runtime.watches):
                 await _surviving(runtime.journal.submit(Refresh()))
-            if runtime.journal.in_touch and (
-                self._leases.is_due or not runtime.lease.held(runtime.now())
-            ):
+            is_due = self._leases.is_due or not runtime.lease.held(runtime.now())
+            if is_due and runtime.journal.in_touch:
                 await _surviving(self._leases.beat())
             if self._must_rescan or self._scanned_as != runtime.lease.replica:
                 await _surviving(self._rescan())

@@ -103,11 +103,13 @@ class Runtime:
         """Commit with retries for a caller that is leaving, unless too many commits wait."""
         if len(self.background) < _MOST_IN_BACKGROUND and self.stage is not Stage.STOPPED:
             # It is small, and is worth nothing once the operation has ended.
-            task = asyncio.create_task(
-                self.commit_with_retry(operation_id, command, backs_off=False)
-            )
-            self.background.add(task)
-            task.add_done_callback(self.background.discard)
+            committing = self.commit_with_retry(operation_id, command, backs_off=False)
+            self.keep_running(asyncio.create_task(committing))
+
+    def keep_running(self, task: asyncio.Task[None]) -> None:
+        """Let a task outlast whatever started it. It is cancelled when the gateway stops."""
+        self.background.add(task)
+        task.add_done_callback(self.background.discard)
 
     async def plan_of(self, operation: Operation) -> Plan:
         """The plan it was admitted under. Raises `JournalUnavailable`."""

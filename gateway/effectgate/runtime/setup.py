@@ -11,7 +11,6 @@ from effectgate.runtime.open_target import OpenTarget
 from effectgate_adapters import InvalidTarget, ToolSource
 from effectgate_journal.commands.controls import Register
 from effectgate_journal.commands.effect_keys import ToolRecord
-from effectgate_journal.model.limits import Limits
 from effectgate_policies import Policy, open_policy
 
 
@@ -58,9 +57,6 @@ class Setup:
             )
         )
 
-    def limits(self) -> dict[str, Limits]:
-        return dict(self.config.services)
-
     def registration(self, data_key_id: str) -> Register:
         tools = [
             ToolRecord(
@@ -74,7 +70,7 @@ class Setup:
             )
             for name, tool in self.config.tools.items()
         ]
-        return Register(tools, self.limits(), data_key_id if self.redacts() else None)
+        return Register(tools, self.config.services, data_key_id if self.redacts() else None)
 
     def targets_not_in(self, other: "Setup | None") -> list[OpenTarget]:
         shared = other.targets if other else {}

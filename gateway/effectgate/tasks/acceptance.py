@@ -13,7 +13,7 @@ from effectgate.config import ExpressionError, Plan, Probe, Scope, Validation
 from effectgate.engine.validate import run_probe
 from effectgate.identity import Principal
 from effectgate.payloads.masking import Masker
-from effectgate.runtime.aside import aside
+from effectgate.runtime.offload import offload
 from effectgate.runtime.runtime import Runtime
 from effectgate.tasks.lifecycle import common_fields, refuse_if_halted, scope_of_task, taking_part
 from effectgate.tasks.masking import masking_of
@@ -149,7 +149,7 @@ async def _run(
     runtime: Runtime, task_id: str, plan: Plan, scope: Scope, hide: Masker, probe: Probe
 ) -> list[_Outcome]:
     try:
-        runs = await aside(task_id, lambda: list(_each(probe, scope, hide)))
+        runs = await offload(task_id, lambda: list(_each(probe, scope, hide)))
     except ExpressionError as error:
         result = ProbeResult(probe.name, "inconclusive", runtime.now_ms(), probe.scope, str(error))
         return [(result, True)]

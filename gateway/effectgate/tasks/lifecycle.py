@@ -22,7 +22,7 @@ from effectgate.identity.principal import EVERY_TENANT
 from effectgate.payloads.manifests import TrueValues, actor_of
 from effectgate.payloads.masking import holds_mask, redacted_anywhere
 from effectgate.payloads.redaction import unreadable
-from effectgate.runtime.aside import aside
+from effectgate.runtime.offload import offload
 from effectgate.runtime.runtime import Runtime
 from effectgate.tasks.masking import input_paths, masking_of, must_encrypt
 from effectgate_journal.commands import tasks as commands
@@ -53,7 +53,7 @@ async def open_task(runtime: Runtime, caller: Principal, opening: Opening) -> tu
         kind = _kind(runtime, caller, opening.kind)
         access.require_role(caller, *kind.opened_by)
         draft = _draft(runtime, caller, kind, opening)
-        await aside((caller.tenant, caller.subject), partial(_check_input, runtime, kind, draft))
+        await offload((caller.tenant, caller.subject), partial(_check_input, runtime, kind, draft))
         if opening.key is not None and (earlier := await _opened_by(runtime, draft, opening.key)):
             return earlier, True  # its pre-reads need not hold any longer
         await refuse_if_halted(runtime, caller, draft)

@@ -83,7 +83,7 @@ def _without(shown: Mapping[str, object], name: str) -> Json:
 
 
 def _decision(event: events.StoredEvent, decided: events.Decided) -> Json:
-    decision = decided.ruling
+    decision = decided.decision
     return {
         "seq": event.seq,
         "at": documents.timestamp(event.at_ms),

@@ -288,7 +288,7 @@ class Decision(Value, frozen=True):
 class Decided(Value, frozen=True, tag="decided"):
     input: dict[str, Json]
     """What the policy was asked, less the manifest, which is stored once with the operation."""
-    ruling: Decision
+    decision: Decision = field(name="ruling")
     tool_revision: str | None = None
     """With `resource`, where the manifest of a replay differed from the operation's."""
     resource: str | None = None

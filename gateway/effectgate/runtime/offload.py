@@ -18,24 +18,24 @@ T = TypeVar("T")
 
 _LARGEST_ON_LOOP_BYTES = 16 * 2**10
 
-_thread = ThreadPoolExecutor(1, thread_name_prefix="effectgate-aside")
+_thread = ThreadPoolExecutor(1, thread_name_prefix="effectgate-offload")
 _places: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
 
-async def aside(
+async def offload(
     party: Hashable,
     work: Callable[[], T],
     size_bytes: int = 0,
-    permit: Callable[[], Awaitable[float]] | None = None,
+    cpu_limit: Callable[[], Awaitable[float]] | None = None,
 ) -> T:
-    """`work` may be begun twice, so it must change nothing.
+    """Run `work`, on the loop if it is cheap. It may be begun twice, so it must change nothing.
 
-    `permit` is asked before anything costly. It raises, or gives the limit on processor time.
+    `cpu_limit` is asked before anything costly. It raises, or gives the limit on processor time.
     """
     if size_bytes <= _LARGEST_ON_LOOP_BYTES:
         with suppress(MustWait):
             return _within(0, work)
-    limit_s = await permit() if permit else CPU_S
+    limit_s = await cpu_limit() if cpu_limit else CPU_S
     async with _places.setdefault(party, asyncio.Lock()):
         await give_way(size_bytes)
         return await asyncio.wrap_future(_thread.submit(_within, limit_s, work))
