@@ -10,7 +10,7 @@ from effectgate.engine.reading import default_result
 from effectgate.payloads.redaction import Kept, kept, redaction
 from effectgate_adapters import Json, Outcome, Reply
 from effectgate_journal.model.encryption import DataKey
-from effectgate_journal.model.operation import Attempt, Json, Operation, Step, Stop
+from effectgate_journal.model.operation import Attempt, Operation, Step, Stop
 from effectgate_journal.rules.retries import step_failed
 
 _LONGEST_QUOTE = 500

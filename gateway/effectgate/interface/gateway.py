@@ -9,12 +9,17 @@ from effectgate import wire
 from effectgate.actions import Action
 from effectgate.config import Config
 from effectgate.engine import access, operator_actions, waiting
+from effectgate.engine.proposals import Proposal
+from effectgate.engine.waiting import LONGEST_WAIT_S
 from effectgate.identity import Principal
 from effectgate.interface import calls, controls, metrics, tasks
 from effectgate.runtime.runtime import Runtime
 from effectgate.views import documents, listing, receipts, report
 from effectgate_journal.commands.admission import Admission
+from effectgate_journal.commands.operator_actions import LONGEST_APPROVAL_MS
 from effectgate_journal.model.operation import Operation
+
+__all__ = ["LONGEST_APPROVAL_MS", "LONGEST_WAIT_S", "Admission", "Gateway", "Proposal"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
