@@ -107,7 +107,7 @@ def test_the_runbook_has_an_entry_for_each_alert_and_handoff_reason():
 def handoff_reasons():
     """What the engine gives `_hand_off` or assigns to `code`, and the budgets that it passes on."""
     reasons = set()
-    for name in ("moves.py", "validate.py"):
+    for name in ("next_action.py", "validate.py"):
         for node in ast.walk(ast.parse((ROOT / "gateway/effectgate/engine" / name).read_text())):
             match node:
                 case ast.Call(func=ast.Name("_hand_off"), args=[ast.Constant(code), _]):
@@ -118,7 +118,7 @@ def handoff_reasons():
     driver = (ROOT / "gateway/effectgate/engine/driver.py").read_text()
     reasons.update(re.findall(r'\bReason\("(\w+)"', driver))
     handoffs = (ROOT / "journal/effectgate_journal/commands/handoffs.py").read_text()
-    reasons.update(re.findall(r'\bReason\("(\w+)"', handoffs))
-    for command in (ROOT / "journal/effectgate_journal/commands").glob("*.py"):
-        reasons.update(re.findall(r'"(\w*budget_exhausted)"', command.read_text()))
+    reasons.update(re.findall(r'HandedOff\(Reason\("(\w+)"', handoffs))
+    for module in (ROOT / "journal/effectgate_journal").rglob("*.py"):
+        reasons.update(re.findall(r'"(\w*budget_exhausted)"', module.read_text()))
     return reasons

@@ -68,7 +68,7 @@ def test_the_tracer_provider_is_not_made_global(collector):
     """Libraries would trace through it by themselves, quoting their input."""
     script = """
 from opentelemetry import trace
-from effectgate.engine.tracing import span
+from effectgate.telemetry.spans import span
 from effectgate.telemetry.traces import exported
 with exported("test"), span("ours", "op_1"):
     print(trace.get_current_span().is_recording())
