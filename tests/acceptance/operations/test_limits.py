@@ -38,7 +38,7 @@ def test_one_tenant_cannot_take_every_slot(gateways, target, journal):
     assert len(target.mutations) == 2
 
 
-def test_windows_count_effects_and_doubts_across_tenants_and_restarts(gateways, target, journal):
+def test_windows_hold_across_tenants_and_restarts(gateways, target, journal):
     services = {
         "payments-api": {"limits": [{"cost": 1000, "per": "1h"}]},
         "places": {"limits": [{"resources": 2, "per": "1h"}]},

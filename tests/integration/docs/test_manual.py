@@ -76,6 +76,17 @@ def test_the_index_lists_every_page():
     assert {docs / each for each in listed} == set(docs.glob("*/*.md"))
 
 
+def test_each_guarantee_names_a_function_and_a_test_that_exist():
+    page = ROOT / "docs/explanation/guarantees.md"
+    promised, _, enforced = page.read_text().partition("## Where each is enforced")
+    rows = re.findall(r"(?m)^\| ([^|]+) \| (\[.*)", enforced)
+    assert [name for name, _ in rows] == re.findall(r"(?m)^\| \*\*(.+?)\*\*", promised) != []
+    for _, links in rows:
+        function, test = re.findall(r"\[`(\w+)`\]\((.+?)\)", links)
+        for name, file in function, test:
+            assert f"def {name}(" in (page.parent / file).read_text()
+
+
 def test_state_diagram_is_the_table():
     assert "in_flight --> outcome_unknown" in diagram.redrawn()
     assert diagram.PAGE.read_text() == diagram.redrawn()
