@@ -33,11 +33,7 @@ _PLACE = re.compile(r"(?:[a-z]+_)?path|repo|repository|file|source")
 
 
 def mcp_draft(
-    command: Sequence[str],
-    passed: Sequence[str],
-    config: Path,
-    is_chosen: bool,
-    env: Mapping[str, str] = os.environ,
+    command: Sequence[str], passed: Sequence[str], config: Path, is_chosen: bool
 ) -> tuple[Draft, Path]:
     """The draft, and where it is safe to save it. Raises `CannotGenerate`.
 
@@ -46,12 +42,12 @@ def mcp_draft(
     for variable in passed:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable):
             raise CannotGenerate("--env takes only the name of a variable, and never its value")
-        if variable not in env:
+        if variable not in os.environ:
             raise CannotGenerate(f"--env {variable}: the variable is not set")
     # Without HOME, git has no author, and npx and uvx lose their settings.
-    variables = dict.fromkeys([*(["HOME"] if "HOME" in env else []), *passed])
-    name, given = _name(command), {variable: env[variable] for variable in variables}
-    place, pinned = _safe_place(places(config, is_chosen, name, env), command, given)
+    given = {each: os.environ[each] for each in ("HOME", *passed) if each in os.environ}
+    name = _name(command)
+    place, pinned = _safe_place(places(config, is_chosen, name), command, given)
     faults = {tool: fault for tool, each in pinned.items() if (fault := why_unusable(tool, each))}
     tools = {tool: _tool(each) for tool, each in pinned.items() if tool not in faults}
     left_out = tuple(f"{tool[:80]}: {fault}" for tool, fault in faults.items())
@@ -65,7 +61,7 @@ def mcp_draft(
         )
     draft = Draft(
         name=name,
-        targets={name: _target(started, list(variables))},
+        targets={name: _target(started, list(given))},
         tool_sections={"tools_from": [_import(name, list(tools))], "tools": tools},
         pinned=pinned,
         variables=tuple(passed),

@@ -13,7 +13,7 @@ from effectgate.config.compile.tools import RESERVED_PREFIX
 from effectgate.scaffold.draft import CannotGenerate, Draft, slug, unaccented
 from effectgate.scaffold.openapi_document import Document, Unsupported, items, mapping, text
 from effectgate.scaffold.openapi_request import Request
-from effectgate.scaffold.openapi_target import ApiTarget, api_target, server_url
+from effectgate.scaffold.openapi_target import api_target, server_url
 from effectgate.scaffold.yaml_writing import review
 from effectgate_adapters import Json
 
@@ -34,7 +34,9 @@ def openapi_draft(file: Path) -> Draft:
     tools: dict[Any, Any] = {review("remove the tools that agents should not have."): None}
     for (method, path), operation in operations.items():
         try:
-            request = _request(document, method, path, operation, target)
+            if server_url(operation) not in ("", server_url(document.root)):
+                raise Unsupported("it has a server of its own")
+            request = Request(document, method, path, operation, target.credentials)
         except Unsupported as error:
             left_out.append(f"{method} {path[:120]}: {error}")
             continue
@@ -69,14 +71,6 @@ def _operations(
             parameters = [*items(shared.get("parameters")), *items(own.get("parameters"))]
             operation = {"servers": shared.get("servers"), **own, "parameters": parameters}
             yield (method.upper(), path), operation
-
-
-def _request(
-    document: Document, method: str, path: str, operation: dict[str, Json], target: ApiTarget
-) -> Request:
-    if server_url(operation) not in ("", server_url(document.root)):
-        raise Unsupported("it has a server of its own")
-    return Request(document, method, path, operation, target.credentials)
 
 
 def _tool_name(operation_id: str, method: str, path: str, taken: dict[Any, Any]) -> str:

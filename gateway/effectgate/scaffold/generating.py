@@ -56,15 +56,9 @@ def generate(draft: Draft, path: Path) -> Generated:
     _save(files)
     # A client passes on few variables, and its gateway must find the keys that `serve` would.
     state = {name: os.environ[name] for name in ["XDG_STATE_HOME"] if os.environ.get(name)}
-    server = {
-        "command": sys.executable,
-        "args": ["-m", "effectgate", "mcp", "--config", str(path.absolute())],
-        "env": {
-            "EFFECTGATE_TOKEN": tokens["agent"][0],
-            **dict.fromkeys(draft.variables, "..."),
-            **state,
-        },
-    }
+    env = {"EFFECTGATE_TOKEN": tokens["agent"][0], **dict.fromkeys(draft.variables, "..."), **state}
+    arguments = ["-m", "effectgate", "mcp", "--config", str(path.absolute())]
+    server = {"command": sys.executable, "args": arguments, "env": env}
     return Generated(
         files=[str(file) for file in files],
         tools=tools,

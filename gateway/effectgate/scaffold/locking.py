@@ -52,19 +52,18 @@ def lock_tools(config_file: Path, env: Mapping[str, str] = os.environ) -> list[C
         raise ConfigError([Problem(config_file, 1, "there is nothing to lock: add `tools_from`")])
     path = lock_path(config_file)
     pinned = read_lock(path)
-    listed, folder = {}, config_file.absolute().parent
+    folder = config_file.absolute().parent
+    locked = dict(pinned)
+    changes: list[Change] = []
     for target in targets:
         try:
-            listed[target.name] = ask_server(target.kind, target.settings, folder)
+            listed = ask_server(target.kind, target.settings, folder)
         except ToolsUnavailable as error:
             cause = f"`{target.name}` did not list its tools, so nothing was locked: {error}"
             raise ConfigError([Problem(config_file, target.line, cause)]) from None
-    changes = [
-        change
-        for name, definitions in listed.items()
-        for change in _changes(name, pinned.get(name, {}), definitions)
-    ]
-    locked = pinned | {name: _pins(pinned.get(name, {}), each) for name, each in listed.items()}
+        before = pinned.get(target.name, {})
+        changes += _changes(target.name, before, listed)
+        locked[target.name] = _pins(before, listed)
     if lock_text(locked) != lock_text(pinned):
         _replace(path.resolve(), lock_text(locked))
     return changes
@@ -72,15 +71,12 @@ def lock_tools(config_file: Path, env: Mapping[str, str] = os.environ) -> list[C
 
 def _pins(pinned: Definitions, listed: Definitions) -> Definitions:
     """The new pins. A usable one with the same meaning is kept, so that no revision moves."""
-
-    def stays(name: str) -> bool:
-        return (
-            name in pinned
-            and not changed_parts(pinned[name], listed[name])
-            and is_valid_schema(input_schema(pinned[name]))
-        )
-
-    return {name: pinned[name] if stays(name) else each for name, each in listed.items()}
+    pins = dict(listed)
+    for name in pinned.keys() & listed.keys():
+        is_same = not changed_parts(pinned[name], listed[name])
+        if is_same and is_valid_schema(input_schema(pinned[name])):
+            pins[name] = pinned[name]
+    return pins
 
 
 def _changes(target: str, pinned: Definitions, listed: Definitions) -> Iterator[Change]:

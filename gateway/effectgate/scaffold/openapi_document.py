@@ -16,10 +16,7 @@ from effectgate.scaffold.draft import CannotGenerate
 from effectgate_adapters import Json
 
 _MAX_HOPS = 20
-_FLAGS = {
-    **dict.fromkeys(("true", "yes", "on"), True),
-    **dict.fromkeys(("false", "no", "off"), False),
-}
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Unsupported(EffectgateError):

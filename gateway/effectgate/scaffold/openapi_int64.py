@@ -13,21 +13,14 @@ _HINT = "Beyond 9007199254740991, give it as a string of digits."
 
 def may_be_large(schema: dict[str, Json]) -> bool:
     """Whether it is for integers, and neither its format nor its bounds keep them exact in JSON."""
+    if types_of(schema) - {"null"} != {"integer"} or _NARROW.fullmatch(text(schema.get("format"))):
+        return False
+    sides = (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"))
+    return not all(any(_is_exact(schema.get(key)) for key in side) for side in sides)
 
-    def is_bounded(*keys: str) -> bool:
-        bounds = map(schema.get, keys)
-        return any(
-            isinstance(each, int | float) and type(each) is not bool and abs(each) < 2**53
-            for each in bounds
-        )
 
-    return (
-        types_of(schema) - {"null"} == {"integer"}
-        and not _NARROW.fullmatch(text(schema.get("format")))
-        and not (
-            is_bounded("minimum", "exclusiveMinimum") and is_bounded("maximum", "exclusiveMaximum")
-        )
-    )
+def _is_exact(bound: Json) -> bool:
+    return type(bound) in (int, float) and abs(bound) < 2**53
 
 
 def widened(schema: dict[str, Json]) -> dict[str, Json]:

@@ -30,18 +30,13 @@ _JSON = re.compile(r"[\w.-]+/([\w.-]+\+)?json")
 _SCALARS = {"string", "integer", "number", "boolean"}
 
 
-def argument(name: str) -> str:
-    """The expression for an argument."""
-    return f"args['{name}']" if name in _CEL_WORDS.split() else f"args.{name}"
-
-
 def _style(holder: dict[str, Json]) -> dict[str, Json]:
-    written = {
-        "style": literal(text(holder.get("style"))) or None,
-        "explode": flag(holder.get("explode")),
-    }
-    kinds = {"style": str, "explode": bool}
-    return {key: value for key, value in written.items() if isinstance(value, kinds[key])}
+    how: dict[str, Json] = {}
+    if style := text(holder.get("style")):
+        how["style"] = literal(style)
+    if isinstance(explode := flag(holder.get("explode")), bool):
+        how["explode"] = explode
+    return how
 
 
 def _spreads(how: dict[str, Json]) -> bool:
@@ -101,9 +96,8 @@ class Request:
             (text(each.get("in")).lower(), text(each.get("name"))): _with_schema(each)
             for each in map(document.resolved, operation["parameters"])
         }
-        self._query_names = {
-            name for place, name in (*parameters, *credentials) if place == "query"
-        }
+        taken = (*parameters, *credentials)
+        self._query_names = {name for place, name in taken if place == "query"}
         if "requestBody" in operation:
             self._body(document.resolved(operation["requestBody"]))
         self.call["path"] = self._path(path, parameters)
@@ -129,14 +123,13 @@ class Request:
             schema = described(schema, description)
         self._properties[name] = schema
         self._required += [name] if required else []
-        return f"${{{argument(name)}}}"
+        return f"${{args['{name}']}}" if name in _CEL_WORDS.split() else f"${{args.{name}}}"
 
     def _path(self, path: str, parameters: dict[tuple[str, str], dict[str, Json]]) -> Json:
         parts = _PLACEHOLDER.split(path)
         values = {}
         for name in dict.fromkeys(parts[1::2]):
-            parameter = parameters.get(("path", name), {})
-            parameter = {**parameter, "required": True}
+            parameter = {**parameters.get(("path", name), {}), "required": True}
             values[name] = self._value("path", name, _with_schema(parameter))
         # The document's own `$` must not join the `${` that follows it.
         pieces = [
@@ -169,7 +162,7 @@ class Request:
         for media, each in list(mapping(parameter.get("content")).items())[:1]:
             written = mapping(each).get("schema")
             how = {"style": "json"} if _JSON.match(media.lower()) else {}
-        schema = self._schemas.converted({} if written is None else written)
+        schema = self._schemas.converted(written)
         types = self._types(written)
         style = how.get("style", "form" if place == "query" else "simple")
         if types & {"object", "any"} and place == "query" and _spreads({"style": style, **how}):
@@ -248,8 +241,7 @@ class Request:
             return
         if media is None:
             raise Unsupported("its body is not JSON, a URL-encoded form or plain text")
-        written = offered[media].get("schema")
-        schema = self._schemas.converted({} if written is None else written)
+        schema = self._schemas.converted(offered[media].get("schema"))
         guarded = self._form(schema, offered[media]) if keys[media] == "form" else schema
         template = self._declare("body", body, guarded, required)
         if keys[media] == "body":

@@ -5,6 +5,7 @@ in the environment sent to a server of its choice.
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,10 +65,8 @@ def api_target(document: Document, operations: list[dict[str, Json]]) -> ApiTarg
         if mapping(requirement)
     )
     for name in next(requirements, ()):
-        try:
+        with suppress(Unsupported):  # The owner is asked to review the credentials in any case.
             _authenticate(target, document.resolved(schemes.get(name)))
-        except Unsupported:
-            continue  # The owner is asked to review the credentials in any case.
     return target
 
 

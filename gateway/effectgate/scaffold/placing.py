@@ -59,12 +59,12 @@ class Place:
         return None
 
 
-def places(config: Path, is_chosen: bool, name: str, env: Mapping[str, str]) -> list[Place]:
+def places(config: Path, is_chosen: bool, name: str) -> list[Place]:
     """`is_chosen` says that the user gave `config`, which then stays where it is."""
     here, elsewhere = Path.cwd(), config
     if not is_chosen:
-        home = Path(env.get("XDG_CONFIG_HOME", ""))
-        home = home if home.is_absolute() else Path(env.get("HOME") or here, ".config")
+        home = Path(os.environ.get("XDG_CONFIG_HOME", ""))
+        home = home if home.is_absolute() else Path(os.environ.get("HOME") or here, ".config")
         digest = sha256(os.fsencode(here)).hexdigest()[:8]
         folder = f"{name}-{slug(here.name, 'root')}-{digest}"
         elsewhere = home / "effectgate" / folder / config.name
