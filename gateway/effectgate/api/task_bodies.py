@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from effectgate.api.bodies import Body, Name, Remark, Statement
-from effectgate.config.compile.task_kinds import DEFAULT_KIND
+from effectgate.config.compile.tools import DEFAULT_KIND
 from effectgate.config.schema.section import Amount, Count
 from effectgate.config.schema.task_kinds import BudgetSettings
 

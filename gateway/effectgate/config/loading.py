@@ -17,18 +17,16 @@ from effectgate.config.compile import connections, imports
 from effectgate.config.compile.imports import Entry
 from effectgate.config.compile.resources import sharing_resources
 from effectgate.config.compile.targets import build_target
-from effectgate.config.compile.task_kinds import build_task_kinds
-from effectgate.config.compile.tools import build_tool, check_compensation
+from effectgate.config.compile.tools import build_task_kinds, build_tool, check_compensation
 from effectgate.config.errors import ConfigError, Problem, suggestion
 from effectgate.config.expressions.templates import leaves
-from effectgate.config.plans.compiled import Config, Target, Tool
+from effectgate.config.plans.compiled import Config, Target, Targets, Tool
 from effectgate.config.schema.settings import ConfigSettings, ServiceSettings, TargetSettings
 from effectgate.config.schema.task_kinds import TaskKindSettings
 from effectgate.config.schema.tools import ToolSettings
 from effectgate.config.source.credentials import masked
 from effectgate.config.source.environment import Environment
-from effectgate.config.source.lists import Model
-from effectgate.config.source.location import BLANK, SourceLocation
+from effectgate.config.source.location import BLANK, Model, SourceLocation
 from effectgate.config.source.lock_file import lock_path
 from effectgate.config.source.yaml_file import read_yaml
 from effectgate.identity import Directory, InvalidIdentity
@@ -152,10 +150,10 @@ def _read(
     public = [str(name) for name in (written if isinstance(written, list) else [written]) if name]
     # Links stay unresolved: a mounted ConfigMap changes by swapping one.
     folder = path.absolute().parent
-    return root, data, Environment(env, folder, need_secrets=need_secrets, not_secret=public)
+    return root, data, Environment(dict(env), folder, need_secrets, frozenset(public))
 
 
-def _tool(name: str, entry: Entry, targets: Mapping[str, Target | None]) -> Tool | None:
+def _tool(name: str, entry: Entry, targets: Targets) -> Tool | None:
     tool = build_tool(name, entry.settings, entry.where, targets) if entry.settings else None
     return tool and replace(tool, imported_from=entry.imported_from, definition=entry.definition)
 

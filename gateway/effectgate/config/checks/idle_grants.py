@@ -9,16 +9,14 @@ from fnmatch import fnmatchcase
 
 from effectgate.config.compile.imports import Entry
 from effectgate.config.errors import Problem, suggestion
-from effectgate.config.plans.compiled import Tool
+from effectgate.config.plans.compiled import Tools
 from effectgate.config.schema.settings import ConfigSettings
 from effectgate.config.source.location import SourceLocation
 from effectgate_policies import Grant
 from effectgate_policies.grants import argument_path
 
 
-def idle_grants(
-    file: ConfigSettings, tools: Mapping[str, Tool | None], root: SourceLocation
-) -> Iterator[Problem]:
+def idle_grants(file: ConfigSettings, tools: Tools, root: SourceLocation) -> Iterator[Problem]:
     tenants = {each.tenant for each in file.principals}.union(*(each.tenants for each in file.oidc))
     for index, grant in enumerate(file.grants):
         where = root.at("grants", index)
@@ -44,18 +42,15 @@ def ungranted_compensations(
             yield entry.where.at("compensate", "tool").problem(cause)
 
 
-def _tools_and_arguments(
-    grant: Grant, tools: Mapping[str, Tool | None], where: SourceLocation
-) -> Iterator[Problem]:
+def _tools_and_arguments(grant: Grant, tools: Tools, where: SourceLocation) -> Iterator[Problem]:
     for index, pattern in enumerate(grant.tools):
         matched = [tool for name in _matching(pattern, tools) if (tool := tools[name])]
         if not matched:
             near = suggestion(pattern, tools)
             yield where.at("tools", index).problem(f"`{pattern}` matches no tool{near}")
         for name in grant.arguments if matched else ():
-            faults = [
-                each.argument_schema.undeclared_key((*argument_path(name),)) for each in matched
-            ]
+            path = tuple(argument_path(name))
+            faults = [each.argument_schema.undeclared_key(path) for each in matched]
             if all(faults):
                 cause = f"for `{pattern}`, {faults[0]}; a call without it never matches this grant"
                 yield where.at("arguments", name).problem(cause)

@@ -9,7 +9,7 @@ from effectgate.config.checks.served_folders import holder, served_paths
 from effectgate.config.compile.imports import Entry
 from effectgate.config.errors import ConfigError, Problem
 from effectgate.config.expressions.templates import leaves
-from effectgate.config.plans.compiled import Target
+from effectgate.config.plans.compiled import Targets
 from effectgate.config.source.location import SourceLocation
 from effectgate.config.source.yaml_file import MAX_FILE_BYTES, read_text
 from effectgate_adapters.kinds.mcp.settings import McpSettings
@@ -44,9 +44,7 @@ def unreviewed_reads(entries: Mapping[str, Entry], root: SourceLocation) -> Iter
                 )
 
 
-def served_configuration(
-    targets: Mapping[str, Target | None], root: SourceLocation
-) -> Iterator[Problem]:
+def served_configuration(targets: Targets, root: SourceLocation) -> Iterator[Problem]:
     path = root.file.path.absolute()
     for name, target in targets.items():
         if target and isinstance(server := target.settings, McpSettings) and server.command:

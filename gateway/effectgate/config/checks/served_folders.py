@@ -64,9 +64,8 @@ def holder(served: Iterable[Path], path: Path) -> Path | None:
     """The served path that holds this one, or holds a link on the way to it."""
     written = Path(os.path.normpath(path.absolute()))
     places = [_real(path), *map(_real, written.parents)]
-    return min(
-        (each for each in served if any(p.is_relative_to(each) for p in places)), default=None
-    )
+    holders = (each for each in served if any(place.is_relative_to(each) for place in places))
+    return min(holders, default=None)
 
 
 def _words(command: Sequence[str]) -> Iterator[str]:

@@ -4,13 +4,12 @@ The adapter checks each call here with every `${...}` still pending, so a bad me
 found at load, with its line, and not by the first caller.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 from effectgate.config.compile.visibility import Shape, Visibility, names
 from effectgate.config.errors import suggestion
 from effectgate.config.expressions.templates import compile_tree, leaves, literal, render_tree
-from effectgate.config.plans.compiled import Target
+from effectgate.config.plans.compiled import Target, Targets
 from effectgate.config.schema.tools import CallSettings, ReadSettings
 from effectgate.config.source.location import SourceLocation
 from effectgate_adapters import Capabilities, InvalidCall
@@ -20,11 +19,9 @@ _TYPED_KEYS = ("json", "arguments")
 
 
 class CallCompiler:
-    """Compiles the calls of one tool. A target that is None is broken, and already reported."""
+    """Compiles the calls of one tool, and notes the targets that they use."""
 
-    def __init__(
-        self, tool: str, kind: str, targets: Mapping[str, Target | None], admission: Visibility
-    ) -> None:
+    def __init__(self, tool: str, kind: str, targets: Targets, admission: Visibility) -> None:
         self._tool, self._kind, self._declared, self._admission = tool, kind, targets, admission
         self.used: dict[str, Target] = {}
         self.is_complete = True

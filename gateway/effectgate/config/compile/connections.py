@@ -11,8 +11,7 @@ from effectgate.config.schema import settings as schema
 from effectgate.config.schema.notify import Receiver
 from effectgate.config.source.credentials import passwords_in
 from effectgate.config.source.environment import Environment
-from effectgate.config.source.lists import Model
-from effectgate.config.source.location import SourceLocation
+from effectgate.config.source.location import Model, SourceLocation
 from effectgate_adapters import InvalidTarget, Json
 from effectgate_adapters.credentials import TokenFile
 from effectgate_adapters.settings import tls_context

@@ -15,7 +15,7 @@ from effectgate.config.compile.tools import FOR_MUTATIONS, RESERVED_PREFIX
 from effectgate.config.errors import ConfigError, Problem, suggestion
 from effectgate.config.expressions.templates import literal
 from effectgate.config.plans.arguments import schema_fault
-from effectgate.config.plans.compiled import Target
+from effectgate.config.plans.compiled import Targets
 from effectgate.config.plans.pinned_schemas import input_schema
 from effectgate.config.schema.section import NAME_RULE, is_name
 from effectgate.config.schema.settings import ImportSettings
@@ -64,7 +64,7 @@ def read_imports(written: Json, where: SourceLocation) -> list[ImportSettings | 
     return [where.at(index).parse(ImportSettings, each) for index, each in enumerate(written)]
 
 
-def is_importable(name: str, targets: Mapping[str, Target | None], where: SourceLocation) -> bool:
+def is_importable(name: str, targets: Targets, where: SourceLocation) -> bool:
     if name not in targets:
         where.report(f"no target is named `{name}`{suggestion(name, targets)}")
     elif (target := targets[name]) and not Capabilities.of(target.kind).has_tools:
@@ -77,7 +77,7 @@ def is_importable(name: str, targets: Mapping[str, Target | None], where: Source
 def with_imports(
     imports: list[ImportSettings | None],
     declared: Mapping[str, ToolSettings | None],
-    targets: Mapping[str, Target | None],
+    targets: Targets,
     root: SourceLocation,
 ) -> tuple[dict[str, Entry], list[Problem]]:
     """Every tool of the file, imported or its own, and a warning for each that is left out."""
@@ -126,7 +126,7 @@ def likely_reads(entries: Mapping[str, Entry]) -> Iterator[Problem]:
 
 
 def _offers(
-    imports: list[ImportSettings | None], targets: Mapping[str, Target | None], root: SourceLocation
+    imports: list[ImportSettings | None], targets: Targets, root: SourceLocation
 ) -> Iterator[tuple[str, _Offer]]:
     path = lock_path(root.file.path)
     try:
@@ -161,9 +161,8 @@ def _included(source: ImportSettings, pinned: Definitions, where: SourceLocation
 def _imported(name: str, offer: _Offer, own: ToolSettings, where: SourceLocation) -> Entry:
     source, definition = offer.source, offer.definition
     given, defaults = _given(own), _given(source.defaults)
-    call = CallSettings.model_validate(
-        {"target": source.target, "tool": literal(definition["name"])}
-    )
+    tool = literal(definition["name"])
+    call = CallSettings.model_validate({"target": source.target, "tool": tool})
     pinned: dict[str, Any] = {
         "description": definition.get("description") or "",
         "input_schema": input_schema(definition),

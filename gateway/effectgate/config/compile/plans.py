@@ -5,55 +5,50 @@ a check or a conversion are named here: `Part.document_of` copies the others.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from effectgate.config.compile.calls import CallCompiler
-from effectgate.config.compile.visibility import Visibility, names
+from effectgate.config.compile.visibility import IDENTITY, Visibility, names
 from effectgate.config.expressions.templates import trimmed
 from effectgate.config.plans import plan
-from effectgate.config.plans.arguments import ArgumentSchema
-from effectgate.config.plans.compiled import Target
+from effectgate.config.plans.arguments import compile_schema
+from effectgate.config.plans.compiled import Targets
 from effectgate.config.schema import tools as schema
 from effectgate.config.schema.task_kinds import TaskKindSettings, TaskProbeSettings
 from effectgate.config.source.location import SourceLocation
 from effectgate.durations import format_duration
 
 Document = dict[str, Any]
+Settings = schema.ToolSettings | TaskKindSettings
 
 _NUMBERS = ("INT", "UINT", "DOUBLE", "DYN")
+_TASK_KEYS = ("input_schema", "before", "validation")
 
 
 class PlanCompiler:
     def __init__(
-        self,
-        name: str,
-        settings: schema.ToolSettings | TaskKindSettings,
-        where: SourceLocation,
-        arguments: ArgumentSchema | None,
-        targets: Mapping[str, Target | None],
+        self, name: str, settings: Settings, where: SourceLocation, targets: Targets
     ) -> None:
         self._name, self._where = name, where
-        identity = names(["id", "tenant", "subject"])
+        self._problems_before = len(where.problems)
+        self.arguments = arguments = compile_schema(settings.input_schema, where.at("input_schema"))
         if isinstance(settings, TaskKindSettings):
             # A task kind's plan is that of a read with no steps. It may have probes all the same.
-            shared = {
-                key: getattr(settings, key) for key in ("input_schema", "before", "validation")
-            }
+            shared = {key: getattr(settings, key) for key in _TASK_KEYS}
             self._tool = schema.ToolSettings(kind="read").model_copy(update={**shared, "steps": []})
-            self._admission = self.visible = Visibility({"args": None, "task": identity}, arguments)
+            self._admission = self.visible = Visibility({"args": None, "task": IDENTITY}, arguments)
             kind = "mutation"
         else:
             self._tool, kind = settings, "read" if settings.kind == "read" else "mutation"
             caller = names(["tenant", "subject"])
             self._admission = Visibility({"args": None, "operation": caller}, arguments)
-            self.visible = self._admission.seeing(operation=identity)
+            self.visible = self._admission.seeing(operation=IDENTITY)
             """What a call may read. It grows as pre-reads and steps are compiled."""
-        self.calls = CallCompiler(name, kind, targets, self._admission)
+        self._calls = CallCompiler(name, kind, targets, self._admission)
 
     def document(self) -> Document:
-        """The result is usable only if no problem was reported and `calls.is_complete`."""
         tool, where = self._tool, self._where
         _check_unique(tool.before, where.at("before"))
         before = [self._pre_read(each, where.at("before", n)) for n, each in enumerate(tool.before)]
@@ -75,8 +70,14 @@ class PlanCompiler:
             before=before,
             steps=steps,
             validation=validation,
-            targets={name: asdict(target.pin) for name, target in self.calls.used.items()},
+            targets={name: asdict(target.pin) for name, target in self._calls.used.items()},
         )
+
+    def plan_of(self, document: Document) -> plan.Plan | None:
+        """None if a target is broken, or a problem was reported since this compiler was made."""
+        if len(self._where.problems) > self._problems_before or not self._calls.is_complete:
+            return None
+        return plan.Plan.from_document(json.dumps(document, separators=(",", ":")))
 
     def _key(self, text: str | None, where: SourceLocation) -> str | None:
         template = None if text is None else self._admission.template(text, where)
@@ -100,8 +101,8 @@ class PlanCompiler:
         return plan.Retry.document_of(retry, max_backoff_ms=max(retry.backoff, retry.max_backoff))
 
     def _pre_read(self, read: schema.PreReadSettings, where: SourceLocation) -> Document:
-        request = self.calls.read(read, where, self.visible)
-        response = self.calls.response(read.call)
+        request = self._calls.read(read, where, self.visible)
+        response = self._calls.response(read.call)
         judging = self.visible.seeing(response=response)
         require = judging.condition(read.require, where.at("require"), is_evidence=False)
         self.visible = self.visible.adding("before", read.name, response)
@@ -125,9 +126,9 @@ class PlanCompiler:
     def _step(
         self, name: str, call: schema.CallSettings, step: schema.StepKeys, where: SourceLocation
     ) -> Document:
-        tool, targets = self._tool, self.calls.targets(call)
+        tool, targets = self._tool, self._calls.targets(call)
         visible = self.visible.seeing(step=names(["key"]))
-        judging = visible.seeing(response=self.calls.response(call))
+        judging = visible.seeing(response=self._calls.response(call))
         self.visible = self.visible.adding("steps", name, names(["result"]))
         within_ms = step.resend.within if isinstance(step.resend, schema.ResendSettings) else None
         if within_ms is not None and within_ms <= step.timeout:
@@ -144,7 +145,7 @@ class PlanCompiler:
         return plan.Step.document_of(
             step,
             name=name,
-            call=self.calls.call(call, where.at("call"), visible, is_step=True),
+            call=self._calls.call(call, where.at("call"), visible, is_step=True),
             applied_when=judging.condition(
                 step.applied_when, where.at("applied_when"), is_evidence=False
             ),
@@ -160,10 +161,10 @@ class PlanCompiler:
     def _lookup(
         self, lookup: schema.ReconcileSettings, where: SourceLocation, visible: Visibility
     ) -> Document:
-        judging = visible.seeing(response=self.calls.response(lookup.call))
+        judging = visible.seeing(response=self._calls.response(lookup.call))
         return plan.Reconcile.document_of(
             lookup,
-            **self.calls.read(lookup, where, visible),
+            **self._calls.read(lookup, where, visible),
             applied_when=judging.condition(lookup.applied_when, where.at("applied_when")),
             result=judging.expression(lookup.result, where.at("result")),
             absent_when=judging.condition(lookup.absent_when, where.at("absent_when")),
@@ -197,18 +198,14 @@ class PlanCompiler:
             elif listing:
                 place.report("must be one ${...} that gives a list")
             visible, blind = visible.seeing(item=None), blind.seeing(item=None)
-        judging = blind.seeing(response=self.calls.response(probe.call))
+        judging = blind.seeing(response=self._calls.response(probe.call))
         return plan.Probe.document_of(
             probe,
-            **self.calls.read(probe, where, visible),
+            **self._calls.read(probe, where, visible),
             expect=judging.condition(probe.expect, where.at("expect")),
             fail_when=judging.condition(probe.fail_when, where.at("fail_when")),
             for_each=for_each,
         )
-
-
-def plan_of(document: Document) -> plan.Plan:
-    return plan.Plan.from_document(json.dumps(document, separators=(",", ":")))
 
 
 def _check_unique(

@@ -1,9 +1,10 @@
 """Builds a target: finds its adapter, which checks its settings, and notes its secrets."""
 
+from dataclasses import replace
 from functools import partial
 
 from effectgate.config.compile.addresses import stored_account, stored_address, without_named
-from effectgate.config.compile.visibility import Visibility, names
+from effectgate.config.compile.visibility import IDENTITY, Visibility, names
 from effectgate.config.errors import suggestion
 from effectgate.config.expressions.templates import leaves
 from effectgate.config.plans.compiled import Target
@@ -38,14 +39,8 @@ def build_target(
         embedded = _host_secrets(filled, place, environment)
     environment.secrets |= embedded
     settings = environment.parse(kind.settings, filled, place)
-    judging = Visibility(
-        {
-            "response": names(kind.response_keys),
-            "args": None,
-            "operation": names(["id", "tenant", "subject"]),
-            "step": names(["key"]),
-        }
-    )
+    judging = Visibility({"response": names(kind.response_keys)})
+    judging = judging.seeing(args=None, operation=IDENTITY, step=names(["key"]))
     rejected_when = judging.condition(target.rejected_when, where.at("rejected_when"))
     account = environment.fill(target.account, where.at("account"))
     if not isinstance(filled, dict):
@@ -57,14 +52,13 @@ def build_target(
             environment.path(value, place.at(key))
     if settings is not None:
         address, clear = stored_address(kind, settings, named, embedded), kind.address(settings)
-        marked, every = _embedded_secrets(filled, kind, place, environment.with_all_secret())
+        all_secret = replace(environment, not_secret=frozenset())
+        marked, every = _embedded_secrets(filled, kind, place, all_secret)
         spellings = {
             clear,
             without_named(clear, marked),
             stored_address(kind, settings, marked, every),
-            stored_address(
-                kind, settings, set(), _host_secrets(filled, place, environment.with_all_secret())
-            ),
+            stored_address(kind, settings, set(), _host_secrets(filled, place, all_secret)),
         }
     elif len(where.problems) == problems_before or not environment.is_filled(place):
         # Tools are still checked against it. It is never opened: either the load fails, or
@@ -73,8 +67,8 @@ def build_target(
         spellings = set()
     else:
         return None
-    line = where.file.line_of(where.location)
     accounts = [None] if account is None else _accounts(str(account), where, environment)
+    pins = (TargetPin(adapter, each, label) for each in {address, *spellings} for label in accounts)
     return Target(
         name,
         adapter,
@@ -84,10 +78,8 @@ def build_target(
         accounts[0],
         rejected_when,
         target.on_error,
-        line,
-        other_pins=frozenset(
-            TargetPin(adapter, each, label) for each in {address, *spellings} for label in accounts
-        ),
+        line=where.file.line_of(where.location),
+        other_pins=frozenset(pins),
         public_values=environment.public_values(place),
     )
 

@@ -1,18 +1,20 @@
-"""Builds a tool: its plan, and the other settings, which are not part of its revision."""
+"""Builds tools and task kinds: the plan of each, and the settings that are not in its revision."""
 
 from collections.abc import Mapping
 
-from effectgate.config.compile.plans import PlanCompiler, plan_of
+from effectgate.config.compile.plans import PlanCompiler
 from effectgate.config.errors import suggestion
+from effectgate.config.expressions import templates
 from effectgate.config.expressions.cel import InvalidExpression
-from effectgate.config.expressions.origins import reads_arguments, references_of
 from effectgate.config.expressions.syntax import tokens
-from effectgate.config.expressions.templates import compile_template, compile_tree, leaves, trimmed
-from effectgate.config.plans.arguments import ArgumentSchema, compile_schema
-from effectgate.config.plans.compiled import Compensation, Target, Tool
+from effectgate.config.expressions.templates import leaves, references_of
+from effectgate.config.plans.arguments import ArgumentSchema
+from effectgate.config.plans.compiled import Compensation, Targets, TaskKind, Tool, Tools
+from effectgate.config.schema.task_kinds import TaskKindSettings
 from effectgate.config.schema.tools import CompensateSettings, ToolSettings
 from effectgate.config.source.location import SourceLocation
 
+DEFAULT_KIND = "default"
 RESERVED_PREFIX = "effectgate_"
 FOR_MUTATIONS = {
     "effect_key",
@@ -25,18 +27,16 @@ FOR_MUTATIONS = {
 
 
 def build_tool(
-    name: str, settings: ToolSettings, where: SourceLocation, targets: Mapping[str, Target | None]
+    name: str, settings: ToolSettings, where: SourceLocation, targets: Targets
 ) -> Tool | None:
     """Gives None after its problems, or those of a target that it uses, are reported."""
-    problems_before = len(where.problems)
+    compiler = PlanCompiler(name, settings, where, targets)
     if name.startswith(RESERVED_PREFIX):
         where.report(
             f"names that start with {RESERVED_PREFIX} are kept for the gateway's own tools"
         )
     _check_kind(settings, where)
-    arguments = compile_schema(settings.input_schema, where.at("input_schema"))
-    compiler = PlanCompiler(name, settings, where, arguments, targets)
-    document = compiler.document()
+    arguments, document = compiler.arguments, compiler.document()
     undo = settings.compensate
     for location, leaf in leaves(undo.arguments if undo else {}):
         if isinstance(leaf, str):
@@ -45,16 +45,16 @@ def build_tool(
         _check_redact(settings.redact, document["resource"], arguments, where)
     previous_effect_key = None
     try:
-        previous_effect_key = trimmed(settings.effect_key_changed_from or "") or None
+        previous_effect_key = templates.trimmed(settings.effect_key_changed_from or "") or None
     except InvalidExpression as error:
         where.at("effect_key_changed_from").report(str(error))
-    if arguments is None or len(where.problems) > problems_before or not compiler.calls.is_complete:
+    if arguments is None or (plan := compiler.plan_of(document)) is None:
         return None
     return Tool(
         name=name,
         description=settings.description,
         argument_schema=arguments,
-        plan=plan_of(document),
+        plan=plan,
         repeat_window_ms=settings.repeat_window,
         expires_after_ms=settings.expires_after,
         release_slot=settings.release_slot,
@@ -68,17 +68,41 @@ def build_tool(
     )
 
 
+def build_task_kinds(
+    declared: Mapping[str, TaskKindSettings | None], where: SourceLocation, targets: Targets
+) -> dict[str, TaskKind]:
+    """The default kind exists only if none is declared, since it would evade their budgets."""
+    kinds = {}
+    for name, settings in (declared or {DEFAULT_KIND: TaskKindSettings()}).items():
+        if settings is None:
+            continue
+        compiler = PlanCompiler(name, settings, where.at(name), targets)
+        plan = compiler.plan_of(compiler.document())
+        if plan is None or compiler.arguments is None:
+            continue
+        has_budget = any(limit is not None for _, limit in settings.budget)
+        opened_by = settings.opened_by or (["operator"] if has_budget else ["agent", "operator"])
+        kinds[name] = TaskKind(
+            name=name,
+            tenants=None if settings.tenants is None else frozenset(settings.tenants),
+            opened_by=tuple(opened_by),
+            input_schema=compiler.arguments,
+            budget=settings.budget,
+            questions=tuple(settings.questions),
+            plan=plan,
+        )
+    return kinds
+
+
 def _compensation(undo: CompensateSettings) -> Compensation:
     references = tuple(
         (".".join("*" if "." in str(key) else str(key) for key in location), references_of(leaf))
         for location, leaf in leaves(undo.arguments)
     )
-    return Compensation(undo.tool, compile_tree(undo.arguments), references)
+    return Compensation(undo.tool, templates.compile_tree(undo.arguments), references)
 
 
-def check_compensation(
-    settings: ToolSettings, where: SourceLocation, tools: Mapping[str, Tool | None]
-) -> None:
+def check_compensation(settings: ToolSettings, where: SourceLocation, tools: Tools) -> None:
     """Checks `compensate` against the tool that it names, before an emergency needs it."""
     if settings.compensate is None:
         return
@@ -124,7 +148,7 @@ def _check_redact(
 def _shows(template: object, path: str) -> bool:
     """Whether a template's value is made from the argument at a path, other than by a digest."""
     return isinstance(template, str) and any(
-        reads_arguments(expression.syntax.references, [path])
-        for expression in compile_template(template).expressions
+        templates.reads_arguments(expression.syntax.references, [path])
+        for expression in templates.compile_template(template).expressions
         if tokens(expression.source)[0] != "sha256"
     )

@@ -17,6 +17,8 @@ from effectgate.config.source.location import SourceLocation
 Shape = Mapping[str, "Shape"] | None
 """The names under a variable, and under those. None where anything may follow."""
 
+IDENTITY: Shape = dict.fromkeys(["id", "tenant", "subject"])
+
 _WHY_NOT = {
     "env": "only targets, journal, policy, listen and notify can read the environment",
     "steps": "a step sees the steps before it, and a probe sees them only in its call",

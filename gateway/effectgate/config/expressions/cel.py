@@ -263,9 +263,8 @@ def _compile_cause(source: str, message: str) -> str:
         return "this is a bare expression; write it without ${...}"
     code = " ".join("''" if each[-1] in "'\"`" else each for each in tokens(source))
     if foreign := _FOREIGN_OPERATOR.search(re.sub(r"(?<=[=!<>]) (?=[=>])", "", code)):
-        return (
-            f"not a valid expression: write `{_OPERATORS[foreign[0].lower()]}` for `{foreign[0]}`"
-        )
+        meant = _OPERATORS[foreign[0].lower()]
+        return f"not a valid expression: write `{meant}` for `{foreign[0]}`"
     if unknown := re.search(r"undeclared reference to '\.?(\w+)", message):
         near = suggestion(unknown[1], [*VARIABLES, *_FUNCTIONS.split()])
         return f"unknown name `{unknown[1]}`{near}"
@@ -278,7 +277,7 @@ def _sha256(value: str | bytearray) -> str:
     return hashlib.sha256(value.encode() if isinstance(value, str) else value).hexdigest()
 
 
-def _number_functions() -> list[cel.FunctionDecl]:
+def _functions() -> list[cel.FunctionDecl]:
     kind = cel.Type
     numbers = (kind.INT, kind.DOUBLE, kind.STRING)
     kinds = (*numbers, kind.BOOL, kind.NULL, kind.LIST, kind.MAP)
@@ -287,6 +286,7 @@ def _number_functions() -> list[cel.FunctionDecl]:
         return values.to_cel(quote_int64(values.from_cel(value)), None, [])
 
     functions: dict[str, list[tuple[cel.Type, list[cel.Type], Any]]] = {
+        "sha256": [(kind.STRING, [each], _sha256) for each in (kind.STRING, kind.BYTES)],
         "scaled": [(kind.INT, [each, kind.INT], scaled) for each in numbers],
         "round": [
             *((kind.INT, [each], scaled) for each in numbers),
@@ -310,16 +310,9 @@ def _number_functions() -> list[cel.FunctionDecl]:
 @cache
 def _environment(*, lists: bool = False) -> cel.Env:
     """The list functions are there only for `with_linear_lists`."""
-    text = cel.Type.STRING
-    sha256 = [
-        cel.Overload(f"sha256_{kind.name()}", text, [kind], impl=_sha256)
-        for kind in (text, cel.Type.BYTES)
-    ]
+    variables = dict.fromkeys(VARIABLES, cel.Type.Map(cel.Type.STRING, cel.Type.DYN))
     return cel.NewEnv(
-        variables={
-            **dict.fromkeys(VARIABLES, cel.Type.Map(text, cel.Type.DYN)),
-            "item": cel.Type.DYN,
-        },
+        variables={**variables, "item": cel.Type.DYN},
         extensions=[
             ext_optional.ExtOptional(),
             ext_strings.ExtStrings(),
@@ -328,5 +321,5 @@ def _environment(*, lists: bool = False) -> cel.Env:
             ext_math.ExtMath(),
             *([ext_lists.ExtLists()] if lists else []),
         ],
-        functions=[cel.FunctionDecl("sha256", sha256), *_number_functions()],
+        functions=_functions(),
     )

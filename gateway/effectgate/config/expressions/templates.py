@@ -4,13 +4,14 @@ Rendering keeps the owner's text apart from the values put into it (`Filled`), s
 can encode each value for where it lands. Mapping keys are never templates.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 from effectgate.config.errors import Location, dotted
 from effectgate.config.expressions import cel
+from effectgate.config.expressions.cel import Scope
 from effectgate.config.expressions.syntax import TOKEN
 from effectgate_adapters import Filled, Json, Pending, Supplied
 
@@ -74,9 +75,7 @@ class Template:
         """One `${...}` and nothing else: its value keeps its type."""
         return len(self.pieces) == 1 == len(self.expressions)
 
-    def render(
-        self, scope: cel.Scope, known: Known | None = None, *, optional: bool = False
-    ) -> Any:
+    def render(self, scope: Scope, known: Known | None = None, *, optional: bool = False) -> Any:
         """A `Filled`, or `ABSENT` if that is allowed. Raises `ExpressionError`."""
         pieces: list[str | Supplied | Pending] = []
         for piece in self.pieces:
@@ -93,7 +92,7 @@ class Template:
         return Filled(tuple(pieces))
 
 
-def repeatable_value(expression: cel.Expression, scope: cel.Scope) -> Any:
+def repeatable_value(expression: cel.Expression, scope: Scope) -> Any:
     """Evaluates it, and refuses a value whose order could differ in a resend or in a key."""
     for path in expression.syntax.listed:
         if isinstance(cel.follow(scope, path), dict):
@@ -133,7 +132,7 @@ def compile_tree(value: Json) -> Any:
     return template if template.expressions else template.pieces[0]
 
 
-def render_tree(tree: Any, scope: cel.Scope, known: Known | None = None) -> Any:
+def render_tree(tree: Any, scope: Scope, known: Known | None = None) -> Any:
     """Renders a compiled tree. An absent value omits its key, and is an error in a list."""
     kind = type(tree)
     if kind is Template:
@@ -149,3 +148,20 @@ def render_tree(tree: Any, scope: cel.Scope, known: Known | None = None) -> Any:
         elif (value := item.render(scope, known, optional=True)) is not cel.ABSENT:
             rendered[key] = value
     return rendered
+
+
+def references_of(template: object) -> frozenset[Location]:
+    expressions = compile_template(template).expressions if isinstance(template, str) else ()
+    return frozenset(each for expression in expressions for each in expression.syntax.references)
+
+
+def reads_arguments(references: Iterable[Location], paths: Iterable[str]) -> bool:
+    """Whether any reference is to an argument at one of these dotted paths, or to part of one."""
+    read = [each[1:] for each in references if each[0] == "args"]
+    return any(_overlap(path.split("."), each) for path in paths for each in read)
+
+
+def _overlap(path: list[str], reference: Location) -> bool:
+    keys = [key for key in path if key != "*" and not key.isdigit()]
+    read = [key for key in reference if isinstance(key, str) and not key.isdigit()]
+    return all(key == other for key, other in zip(keys, read, strict=False))

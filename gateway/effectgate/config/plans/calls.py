@@ -11,6 +11,7 @@ from effectgate.config.plans.key_order import arranged, order_of, sorted_through
 from effectgate.config.plans.keys import part_text
 from effectgate_adapters import InvalidCall, Json, adapter_kind
 
+_CALLER = (("operation", "tenant"), ("operation", "subject"))
 _NEVER_OMITTED = frozenset({"method", "path", "tool", "argv"})
 """Without one of these, a default would turn the call into a different request."""
 
@@ -23,10 +24,7 @@ class Prepared:
 
 
 def is_known_at_admission(reference: Location) -> bool:
-    return reference[0] == "args" or reference in (
-        ("operation", "tenant"),
-        ("operation", "subject"),
-    )
+    return reference[0] == "args" or reference in _CALLER
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +66,7 @@ class Call:
         """Raise `ExpressionError` if the arguments alone already make this call impossible."""
         self.target(scope)
         if self.early:
-            self._request(scope, self._is_early)
+            self._request(scope, lambda expression: expression.source in self.early)
 
     def target(self, scope: Scope) -> str:
         if self.by is None:
@@ -80,9 +78,6 @@ class Call:
             raise self.by.expressions[0].error(f"it must be one of {', '.join(self.one_of)}")
         return self.one_of[choice]
 
-    def _is_early(self, expression: Expression) -> bool:
-        return expression.source in self.early
-
     def _request(self, scope: Scope, known: templates.Known | None) -> Any:
         try:
             kind = adapter_kind(self.adapter)
@@ -91,9 +86,8 @@ class Call:
         fields = templates.render_tree(self.fields, scope, known)
         if len(fields) < len(self.fields):
             for key in _NEVER_OMITTED & (self.fields.keys() - fields.keys()):
-                raise (
-                    self.fields[key].expressions[0].error(f"it has no value, and `{key}` needs it")
-                )
+                expression = self.fields[key].expressions[0]
+                raise expression.error(f"it has no value, and `{key}` needs it")
         try:
             return kind.prepare(sorted_throughout(fields) if self.key_order is None else fields)
         except InvalidCall as error:
@@ -104,13 +98,10 @@ class Call:
         while field and follow(self.fields, field) is None:
             field = field[:-1]
         leaf = follow(self.fields, field)
-        sources = (
-            [each.source for each in leaf.expressions]
-            if isinstance(leaf, templates.Template)
-            else []
-        )
-        origin = f" (from {', '.join(sources)})" if sources else ""
-        return dotted(("call", *field)) + origin
+        name = dotted(("call", *field))
+        if not isinstance(leaf, templates.Template):
+            return name
+        return f"{name} (from {', '.join(each.source for each in leaf.expressions)})"
 
 
 def compile_call(document: Json) -> Call:

@@ -9,8 +9,7 @@ from pydantic import BaseModel
 
 from effectgate.config.errors import ExpressionError, Location, Problem
 from effectgate.config.expressions.cel import Scope
-from effectgate.config.expressions.origins import reads_arguments
-from effectgate.config.expressions.templates import render_tree
+from effectgate.config.expressions.templates import reads_arguments, render_tree
 from effectgate.config.plans.arguments import ArgumentSchema
 from effectgate.config.plans.plan import Plan, TargetPin
 from effectgate.config.schema.notify import Receiver
@@ -143,6 +142,11 @@ class Tool:
     def check_arguments(self, arguments: Json) -> None:
         """Raises `InvalidArguments`."""
         self.argument_schema.check(arguments)
+
+
+# While a file loads, None stands for an entry that is broken and has been reported.
+Targets = Mapping[str, Target | None]
+Tools = Mapping[str, Tool | None]
 
 
 @dataclass(frozen=True, slots=True)

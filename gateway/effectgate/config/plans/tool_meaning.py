@@ -129,11 +129,8 @@ def _simplest(form: dict[str, Json]) -> dict[str, Json]:
             form[keyword] = sorted(value, key=canonical) if keyword == "oneOf" else _set(value)
         elif keyword in _PROSE and isinstance(value, str):
             form[keyword] = _words(value)
-        if (
-            keyword in _DEFAULTS
-            and not form[keyword]
-            and canonical(form[keyword]) == _DEFAULTS[keyword]
-        ):
+        is_empty = keyword in _DEFAULTS and not form[keyword]
+        if is_empty and canonical(form[keyword]) == _DEFAULTS[keyword]:
             del form[keyword]
     for keyword in form.keys() & _CHOICES:
         match form[keyword]:

@@ -80,9 +80,8 @@ def _allow_one(key: dict[str, Any]) -> None:
 
 def _allow_variables(keys: dict[str, Any]) -> None:
     for name, key in keys.items():
-        if any(
-            each.get("type") == "integer" or "pattern" in each for each in key.get("anyOf", [key])
-        ):
+        forms = key.get("anyOf", [key])
+        if any(each.get("type") == "integer" or "pattern" in each for each in forms):
             notes = {note: key.pop(note) for note in ("description", "default") if note in key}
             keys[name] = {**notes, "anyOf": [key, _VARIABLE]}
 

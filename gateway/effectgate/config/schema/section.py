@@ -15,6 +15,7 @@ from effectgate.durations import Duration
 MAX_NAME_LENGTH = 128
 NAME_RULE = f"must be 1 to {MAX_NAME_LENGTH} printable characters, with no space at either end"
 _MAX_EXACT_NUMBER = 2**53 - 1
+_UNIT_BYTES = {"": 1, "B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "KB": 10**3, "MB": 10**6}
 
 
 class Section(BaseModel):
@@ -68,10 +69,28 @@ def _amount(value: Any) -> Any:
     return value
 
 
+def _cost(value: Any) -> Any:
+    if not isinstance(value, str) and not is_amount(value):
+        raise ValueError("must be a number, 0 or more, or one ${...}")
+    return value
+
+
+def _size_bytes(value: object) -> int:
+    match = re.fullmatch(r"([0-9]{1,10}) ?([A-Za-z]*)", str(value))
+    if match is None or match[2] not in _UNIT_BYTES:
+        raise ValueError("a size is a number of bytes, or such as 64KiB or 16MiB")
+    size_bytes = int(match[1]) * _UNIT_BYTES[match[2]]
+    if not 64 <= size_bytes <= 2**30:
+        raise ValueError("must be between 64 bytes and 1GiB")
+    return size_bytes
+
+
 Name = Annotated[str, AfterValidator(_name)]
 Identifier = Annotated[str, AfterValidator(_identifier)]
 Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=0, le=_MAX_EXACT_NUMBER)]
 PositiveCount = Annotated[int, Field(ge=1, le=_MAX_EXACT_NUMBER)]
 Amount = Annotated[int | float, PlainValidator(_amount, json_schema_input_type=float)]
+Cost = Annotated[int | float | str, PlainValidator(_cost, json_schema_input_type=float | str)]
+Size = Annotated[int, PlainValidator(_size_bytes, json_schema_input_type=int | str)]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]

@@ -4,14 +4,7 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import (
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from effectgate.config.schema.notify import Receiver
 from effectgate.config.schema.section import (
@@ -21,6 +14,7 @@ from effectgate.config.schema.section import (
     PositiveCount,
     PositiveDuration,
     Section,
+    Size,
     Text,
     written,
 )
@@ -31,21 +25,6 @@ from effectgate.identity.settings import OidcSettings, PrincipalSettings
 from effectgate.json_shape import MOST_VALUES
 from effectgate_journal.model.limits import Limits, RetryBudget, Window
 from effectgate_policies import Grant
-
-_UNIT_BYTES = {"": 1, "B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "KB": 10**3, "MB": 10**6}
-
-
-def _size_bytes(value: object) -> int:
-    match = re.fullmatch(r"([0-9]{1,10}) ?([A-Za-z]*)", str(value))
-    if match is None or match[2] not in _UNIT_BYTES:
-        raise ValueError("a size is a number of bytes, or such as 64KiB or 16MiB")
-    size_bytes = int(match[1]) * _UNIT_BYTES[match[2]]
-    if not 64 <= size_bytes <= 2**30:
-        raise ValueError("must be between 64 bytes and 1GiB")
-    return size_bytes
-
-
-Size = Annotated[int, PlainValidator(_size_bytes, json_schema_input_type=int | str)]
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -150,9 +129,8 @@ class PolicySourceSettings(Section):
             raise ValueError("give only one of rego, bundle and server")
         if self.token and self.token_file:
             raise ValueError("give token or token_file, not both")
-        if not self.server and (
-            self.token or self.token_file or self.ca_file or self.max_bundle_age
-        ):
+        needs_server = self.token or self.token_file or self.ca_file or self.max_bundle_age
+        if needs_server and not self.server:
             raise ValueError("token, token_file, ca_file and max_bundle_age need a server")
         return self
 

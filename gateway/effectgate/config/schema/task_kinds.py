@@ -4,13 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from effectgate.config.schema import tools
 from effectgate.config.schema.section import Amount, Count, Name, PositiveDuration, Section, Text
-from effectgate.config.schema.tools import (
-    MAX_CALLS,
-    PreReadSettings,
-    ProbeSettings,
-    ValidationSettings,
-)
+from effectgate.config.schema.tools import MAX_CALLS
 
 
 class BudgetSettings(Section):
@@ -30,14 +26,14 @@ class BudgetSettings(Section):
     """How long after it is opened it may still send."""
 
 
-class TaskProbeSettings(ProbeSettings):
+class TaskProbeSettings(tools.ProbeSettings):
     """A read that checks a claim that the task is done."""
 
     for_each: Text | None = None
     """A list, such as `${args.files}`. The probe runs once for each, which it sees as `item`."""
 
 
-class AcceptanceSettings(ValidationSettings):
+class AcceptanceSettings(tools.ValidationSettings):
     """How a claim is judged: in one round, unless `within`, `attempts` or `hold_for` is given."""
 
     probes: Annotated[list[TaskProbeSettings], Field(min_length=1, max_length=MAX_CALLS)]  # type: ignore[assignment]
@@ -68,7 +64,7 @@ class TaskKindSettings(Section):
     """Whoever opens a task may tighten it."""
     questions: list[Name] = Field(default=[])
     """What stays unresolved until a person answers it, such as `root_cause`."""
-    before: Annotated[list[PreReadSettings], Field(max_length=MAX_CALLS)] = Field(default=[])
+    before: Annotated[list[tools.PreReadSettings], Field(max_length=MAX_CALLS)] = Field(default=[])
     """Reads made once, when the task is opened."""
     validation: Annotated[AcceptanceSettings | None, BeforeValidator(_none_as_absent)] = None
     """The probes that a claim must pass. Without any, it rests on verified operations alone."""

@@ -2,24 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    Field,
-    PlainValidator,
-    Tag,
-    model_validator,
-)
+from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from effectgate.config.schema.section import (
+    Cost,
     Identifier,
     Name,
     PositiveCount,
     PositiveDuration,
     Section,
     Text,
-    is_amount,
     written,
 )
 from effectgate.durations import Duration
@@ -27,20 +19,17 @@ from effectgate.durations import Duration
 MAX_CALLS = 64
 """The most steps, the most pre-reads and the most probes that one tool may have."""
 
+_WORD, _MAPPING = Tag("(word)"), Tag("(mapping)")
+_Status = Annotated[int, Field(ge=200, le=599)]
+
 
 def _form(value: object) -> str:
-    return "(mapping)" if isinstance(value, dict | Section) else "(word)"
-
-
-def _cost(value: Any) -> Any:
-    if not isinstance(value, str) and not is_amount(value):
-        raise ValueError("must be a number, 0 or more, or one ${...}")
-    return value
+    return _MAPPING.tag if isinstance(value, dict | Section) else _WORD.tag
 
 
 def _word_or_mapping(words: tuple[str, ...], mapping: str) -> BeforeValidator:
     def check(value: object) -> object:
-        if _form(value) == "(word)" and value not in words:
+        if _form(value) == _WORD.tag and value not in words:
             raise ValueError(f"must be {', '.join(f'`{word}`' for word in words)} or {mapping}")
         return value
 
@@ -62,8 +51,7 @@ class CallSettings(Section):
     model_config = ConfigDict(extra="allow")
 
     target: Annotated[
-        Annotated[Text, Tag("(word)")] | Annotated[ChoiceSettings, Tag("(mapping)")],
-        Discriminator(_form),
+        Annotated[Text, _WORD] | Annotated[ChoiceSettings, _MAPPING], Discriminator(_form)
     ]
     """The name of a target, or `{by, one_of}`."""
 
@@ -73,9 +61,7 @@ class ReadSettings(Section):
     """The request. It must change nothing."""
     timeout: PositiveDuration = written("10s")
     """How long to wait for the reply."""
-    statuses: Annotated[list[Annotated[int, Field(ge=200, le=599)]], Field(min_length=1)] | None = (
-        None
-    )
+    statuses: Annotated[list[_Status], Field(min_length=1)] | None = None
     """The HTTP statuses that are an answer; any other is inconclusive. Default: 2xx and 404."""
 
 
@@ -159,8 +145,7 @@ class StepKeys(Section):
     result: Text | None = None
     """An expression for the step's result. Default: `response.body`."""
     resend: Annotated[
-        Annotated[Literal["never", "always"], Tag("(word)")]
-        | Annotated[ResendSettings, Tag("(mapping)")],
+        Annotated[Literal["never", "always"], _WORD] | Annotated[ResendSettings, _MAPPING],
         Discriminator(_form),
         _word_or_mapping(("never", "always"), "{within: DURATION}"),
     ] = "never"
@@ -218,9 +203,7 @@ class ToolSettings(StepKeys):
     """A template naming the business effect, which then happens once, whoever asks."""
     effect_key_changed_from: Text | None = None
     """The earlier `effect_key`: an acknowledgement that effects under it will be forgotten."""
-    cost: Annotated[
-        int | float | str, PlainValidator(_cost, json_schema_input_type=float | str)
-    ] = 0
+    cost: Cost = 0
     """A number or one `${...}`, counted against the service's cost limits."""
     retry: RetrySettings = RetrySettings()
     """Attempts, backoff and deadline."""
@@ -232,8 +215,7 @@ class ToolSettings(StepKeys):
     """The requests, in order."""
     validation: (
         Annotated[
-            Annotated[Literal["none"], Tag("(word)")]
-            | Annotated[ValidationSettings, Tag("(mapping)")],
+            Annotated[Literal["none"], _WORD] | Annotated[ValidationSettings, _MAPPING],
             Discriminator(_form),
             _word_or_mapping(("none",), "a mapping with `probes`"),
         ]

@@ -4,9 +4,10 @@ Any text in these sections may be a secret, so no message here quotes it.
 """
 
 import json
+import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from copy import copy
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +15,7 @@ from effectgate.config.errors import ExpressionError, Location, nearest, suggest
 from effectgate.config.expressions.cel import InvalidExpression
 from effectgate.config.expressions.templates import Template, compile_template, leaves
 from effectgate.config.source import credentials
-from effectgate.config.source.lists import Model, validated
-from effectgate.config.source.location import SourceLocation
+from effectgate.config.source.location import Model, SourceLocation
 from effectgate_adapters import InvalidCall, Json, plain
 
 _SHELL_DEFAULT = re.compile(
@@ -30,22 +30,15 @@ def shown_name(name: str, variables: Collection[str]) -> str:
     return name if name in variables or _SURELY_A_NAME.fullmatch(name) else "NAME"
 
 
+@dataclass(repr=False, eq=False)  # a repr would show secrets
 class Environment:
-    def __init__(
-        self,
-        variables: Mapping[str, str],
-        folder: Path,
-        *,
-        need_secrets: bool,
-        not_secret: Iterable[str] = (),
-    ) -> None:
-        self.not_secret = frozenset(not_secret)
-        self.folder = folder
-        self.need_secrets = need_secrets
-        self.secrets: set[str] = set()
-        self._variables = dict(variables)
-        self._used: dict[Location, list[str]] = {}
-        self._unfilled: set[Location] = set()
+    variables: Mapping[str, str]
+    folder: Path
+    need_secrets: bool
+    not_secret: frozenset[str]
+    secrets: set[str] = field(default_factory=set)
+    _used: dict[Location, list[str]] = field(default_factory=dict)
+    _unfilled: set[Location] = field(default_factory=set)
 
     def fill(self, value: Json, where: SourceLocation) -> Json:
         """A value with its templates filled. One that cannot be is left as it was written."""
@@ -59,7 +52,7 @@ class Environment:
             filled = self._render(compile_template(_with_defaults_in_cel(value)), where)
         except (InvalidExpression, InvalidCall):
             bare = _BARE_NAME.search(value)
-            name = shown_name(bare[1], self._variables) if bare else "NAME"
+            name = shown_name(bare[1], self.variables) if bare else "NAME"
             where.report(
                 f"expected ${{env.{name}}} here, or ${{env.{name}:-default}}; "
                 "write $${ for the characters themselves"
@@ -76,16 +69,15 @@ class Environment:
         names = [str(reference[1]) for reference in references if len(reference) > 1]
         self._used[where.location] = names
         try:
-            return plain(template.render({"env": self._variables}))
+            return plain(template.render({"env": self.variables}))
         except ExpressionError:
-            unset = [name for name in names if name not in self._variables]
+            unset = [name for name in names if name not in self.variables]
             if not unset:
                 raise InvalidExpression from None
         for name in unset if self.need_secrets else ():
-            near = nearest(name, self._variables)
-            where.report(
-                f"the variable {name} is not set{suggestion(name, [near] if near else [])}"
-            )
+            near = nearest(name, self.variables)
+            advice = suggestion(name, [near]) if near else ""
+            where.report(f"the variable {name} is not set{advice}")
         return None
 
     def is_filled(self, where: SourceLocation) -> bool:
@@ -95,11 +87,7 @@ class Environment:
 
     def parse(self, model: type[Model], filled: Json, where: SourceLocation) -> Model | None:
         """Like `SourceLocation.parse`, without the faults that an unfilled template causes."""
-        parsed, filled, faults = validated(model, filled)
-        for detail in faults:
-            if self.is_filled(where.at(*detail["loc"])):
-                where.report_invalid(model, filled, detail)
-        return parsed
+        return where.parse(model, filled, lambda inner: self.is_filled(where.at(*inner)))
 
     def path(
         self, text: str | Path | None, where: SourceLocation, *, is_secret: bool = True
@@ -107,24 +95,18 @@ class Environment:
         """A path from the file's folder, which must exist unless it is an unneeded secret."""
         if text is None:
             return None
-        path = self.folder / text
+        path = self.folder / text  # `Path.exists` would raise for some names
         if not self.is_filled(where):
             if not self.need_secrets and not is_secret:
                 where.report("uses an environment variable that is not set; set it")
-        elif (self.need_secrets or not is_secret) and not _exists(path):
+        elif (self.need_secrets or not is_secret) and not os.path.exists(path):  # noqa: PTH110
             where.report("there is no such file or folder; a relative path starts at this file")
         return path
 
     def variables_at(self, location: Location) -> dict[str, str]:
         """The variables that went into one value."""
         names = self._used.get(location, ())
-        return {name: self._variables[name] for name in names if name in self._variables}
-
-    def with_all_secret(self) -> "Environment":
-        """A copy that behaves as if `not_secret` were empty."""
-        other = copy(self)
-        other.not_secret = frozenset()
-        return other
+        return {name: self.variables[name] for name in names if name in self.variables}
 
     def names_used(self) -> set[str]:
         return {name for names in self._used.values() for name in names}
@@ -146,16 +128,11 @@ class Environment:
         """The secrets that `find` gives for a value's variables, except those in `not_secret`."""
         variables = self.variables_at(location)
         public = [text for name, text in variables.items() if name in self.not_secret]
-        private = {name: text for name, text in variables.items() if name not in self.not_secret}
+        private = {text.strip() for name, text in variables.items() if name not in self.not_secret}
         # A URL that is marked for the sake of an id in its path does not give up its password.
-        kept = credentials.passwords_in(value).difference(public) | {
-            text.strip() for text in private.values()
-        }
-        return {
-            each
-            for each in find(variables)
-            if each in kept or not credentials.is_made_of(each, public)
-        }
+        kept = credentials.passwords_in(value).difference(public) | private
+        found = find(variables)
+        return {each for each in found if each in kept or not credentials.is_made_of(each, public)}
 
     def note_url(self, url: str, where: SourceLocation, *, name: str = "") -> None:
         """Remember the credentials in a URL. `name` says what it is for, such as `webhook`."""
@@ -185,10 +162,3 @@ def _with_defaults_in_cel(text: str) -> str:
         return f"${{has({variable}) && {variable} != '' ? {variable} : ({inner})}}"
 
     return _SHELL_DEFAULT.sub(respelt, text)
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except (OSError, ValueError):
-        return False

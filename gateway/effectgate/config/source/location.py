@@ -4,18 +4,21 @@ Reporting does not stop the load: every location in a file shares one list, so t
 all that is wrong at once.
 """
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from effectgate.config.errors import Location, Problem, dotted, nearest, suggestion
 from effectgate.config.schema.section import NAME_RULE, is_name
-from effectgate.config.source.lists import NOT_A_LIST, Model, validated
 from effectgate.config.source.yaml_file import YamlFile
 
+Model = TypeVar("Model", bound=BaseModel)
+
+_NOT_A_LIST = ("list_type", "tuple_type")
 BLANK = "has no value; give one, write null, or remove the key"
 _CAUSES = {
     "missing": "is required",
@@ -25,7 +28,7 @@ _CAUSES = {
     "float_type": "must be a number, with no quotes, commas or units",
     "model_type": "must be a mapping of keys to values",
     "dict_type": "must be a mapping of keys to values",
-    **dict.fromkeys(NOT_A_LIST, "must be a list, such as [a, b]"),
+    **dict.fromkeys(_NOT_A_LIST, "must be a list, such as [a, b]"),
     "path_type": "must be a path, as text",
 }
 
@@ -42,24 +45,25 @@ class SourceLocation:
 
     def at(self, *parts: str | int) -> "SourceLocation":
         outer = self.origins.get(str(parts[0]), self) if parts else self
-        return SourceLocation(
-            self.file, (*outer.location, *parts), self.problems, about=outer.about
-        )
+        location = (*outer.location, *parts)
+        return SourceLocation(self.file, location, self.problems, about=outer.about)
 
     def problem(self, cause: str) -> Problem:
         prefix = f"{dotted(self.location)}: " if self.location else ""
-        return Problem(
-            self.file.path, self.file.line_of(self.location), prefix + cause + self.about
-        )
+        line = self.file.line_of(self.location)
+        return Problem(self.file.path, line, prefix + cause + self.about)
 
     def report(self, cause: str) -> None:
         self.problems.append(self.problem(cause))
 
-    def parse(self, model: type[Model], value: Any) -> Model | None:
-        """The value as a model, or None once its problems are reported."""
-        parsed, value, faults = validated(model, value)
+    def parse(
+        self, model: type[Model], value: Any, is_checked: Callable[[Location], bool] | None = None
+    ) -> Model | None:
+        """The value as a model, or None. Problems are reported wherever `is_checked` holds."""
+        parsed, value, faults = _validated(model, value)
         for detail in faults:
-            self.report_invalid(model, value, detail)
+            if is_checked is None or is_checked(detail["loc"]):
+                self._report_invalid(model, value, detail)
         return parsed
 
     def named_entries(self, section: Any) -> dict[str, Any]:
@@ -72,7 +76,7 @@ class SourceLocation:
                 self.at(name).report(f"the name {NAME_RULE}")
         return section
 
-    def report_invalid(self, model: type[BaseModel], value: Any, detail: ErrorDetails) -> None:
+    def _report_invalid(self, model: type[BaseModel], value: Any, detail: ErrorDetails) -> None:
         location, kind = detail["loc"], detail["type"]
         cause = _CAUSES.get(kind) or detail["msg"].removeprefix("Value error, ")
         cause = cause.replace("Input should", "must", 1)
@@ -120,3 +124,47 @@ def _keys_at(model: type[BaseModel], location: Location) -> list[str]:
         if isinstance(part, str) and part in model.model_fields:
             model = next(iter(_models_in(model.model_fields[part].annotation)), model)
     return [info.alias or name for name, info in model.model_fields.items()]
+
+
+def _validated(model: type[Model], value: Any) -> tuple[Model | None, Any, list[ErrorDetails]]:
+    """The model, or None; the value as it was read; and what is wrong with that.
+
+    Where the model asks for a list, one value is read as a list of one, as in `tools: refund`.
+    Where it asks for a whole number, `8.0` is read as 8.
+    """
+    while True:
+        try:
+            return model.model_validate(value), value, []
+        except ValidationError as error:
+            faults = error.errors()
+        before = value
+        for fault in faults:
+            one = fault["input"]
+            if fault["type"] in _NOT_A_LIST and _is_one(one):
+                value = _replaced(value, fault["loc"], one, [one])
+            elif fault["type"] == "int_type" and isinstance(one, float) and one.is_integer():
+                value = _replaced(value, fault["loc"], one, int(one))
+        if repr(value) == repr(before):  # since 8.0 == 8
+            return None, value, faults
+
+
+def _is_one(value: object) -> bool:
+    """Whether it is surely one item, unlike `a, b`, `git status` or a mapping of entries."""
+    if isinstance(value, str):
+        return bool(re.fullmatch(r"[^\s,;]+", value))
+    if isinstance(value, dict):
+        return not all(isinstance(each, dict) for each in value.values())
+    return isinstance(value, int | float)
+
+
+def _replaced(value: Any, location: Location, one: object, meant: object) -> Any:
+    """A copy with one value replaced. The original may be shared through a YAML anchor."""
+    if not location:
+        return meant if value is one else value
+    part, rest = location[0], location[1:]
+    if isinstance(value, dict) and part in value:
+        return {**value, part: _replaced(value[part], rest, one, meant)}
+    if isinstance(value, list) and isinstance(part, int):
+        return [*value[:part], _replaced(value[part], rest, one, meant), *value[part + 1 :]]
+    # The part names a member of a union, in which the value may have been meant for another.
+    return _replaced(value, rest, one, meant) if rest else value

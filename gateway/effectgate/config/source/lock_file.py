@@ -55,11 +55,8 @@ def by_name(listing: list[dict[str, Json]]) -> Definitions:
 
 
 def _is_listing(tools: Json) -> bool:
-    return (
-        isinstance(tools, list)
-        and all(map(_is_definition, tools))
-        and len(by_name(tools)) == len(tools)
-    )
+    are_definitions = isinstance(tools, list) and all(map(_is_definition, tools))
+    return are_definitions and len(by_name(tools)) == len(tools)
 
 
 def _is_definition(tool: Json) -> bool:
