@@ -125,7 +125,7 @@ def _lost_fraction(sources: list[str], schema: Json) -> str | None:
     if cut := _CUT.search(code):
         places = len(re.findall(r"\b1(0+)\.", cut[0])[0])
         return (
-            "`int` cuts off what a double lacks, so 19.99 * 100.0 gives 1998; "
+            "`int` drops the fraction, and 19.99 * 100.0 is just under 1999, so it gives 1998; "
             f"write scaled({cut[1] or cut[2]}, {places})"
         )
     for argument, divisor in _DIVIDED.findall(code):
@@ -162,9 +162,9 @@ def _other_shape(step: StepKeys, lookup: ReconcileSettings) -> str | None:
         return None
     unseen = ", and an agent is shown none of it" if lookup.result is None else ""
     return (
-        f"a result that this lookup recovers would have another shape than a normal one: it is "
-        f"{found}, and not `{normal.source}` of the step's reply{unseen}; give the lookup a "
-        "`result` that matches"
+        "after a lost reply, the result would have another shape. Normally it is "
+        f"`{normal.source}` of the step's reply. Once recovered, it is {found}{unseen}. "
+        "Give the lookup a `result` that matches"
     )
 
 

@@ -24,8 +24,8 @@ def errors_taken_as_proof(data: dict[str, Any], root: SourceLocation) -> Iterato
         if is_condition and _ANY_ERROR.fullmatch(re.sub(r"[\s(){}$]", "", value)):
             yield root.at(*location).problem(
                 "`rejected_when: response.is_error` takes every error as proof that nothing was "
-                "applied, so a tool that fails after its work is said to be safe to call again. "
-                "Remove it, and give the target `on_error: close`"
+                "applied. If a tool fails after doing its work, the agent is told that it is safe "
+                "to call again. Remove it, and give the target `on_error: close`"
             )
 
 
@@ -38,9 +38,9 @@ def unreviewed_reads(entries: Mapping[str, Entry], root: SourceLocation) -> Iter
             first, last = (root.file.line_of(("tools", name, *key)) for key in ((), ("kind",)))
             if any(_ON_THE_SERVERS_WORD in line for line in lines[first - 1 : last]):
                 yield root.at("tools", name, "kind").problem(
-                    "`kind: read` rests only on the server's word, and a read passes halts and "
-                    "limits and may be sent again. Write `kind: hinted_read`, or remove the REVIEW "
-                    "comment once you have checked that the tool changes nothing"
+                    "only the server says that this tool is a read. A read ignores halts and "
+                    "limits, and may be sent again. Write `kind: hinted_read`, or remove the "
+                    "REVIEW comment once you have checked that the tool changes nothing"
                 )
 
 

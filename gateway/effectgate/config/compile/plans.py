@@ -177,7 +177,7 @@ class PlanCompiler:
             within = format_duration(settings.within)
             where.at("hold_for").report(f"must be shorter than `within` ({within})")
         elif settings.hold_for and settings.attempts == 1:
-            where.at("hold_for").report("needs more than the one round that `attempts` allows")
+            where.at("hold_for").report("needs at least two rounds of probes; raise `attempts`")
         _check_unique(settings.probes, where.at("probes"))
         probes = [
             self._probe(probe, where.at("probes", index), blind)

@@ -21,7 +21,7 @@ IDENTITY: Shape = dict.fromkeys(["id", "tenant", "subject"])
 
 _WHY_NOT = {
     "env": "only targets, journal, policy, listen and notify can read the environment",
-    "steps": "a step sees the steps before it, and a probe sees them only in its call",
+    "steps": "a step can read only earlier steps, and a probe can read steps only in its `call`",
     "response": "there is no reply yet",
     "item": "only a task's probe with `for_each` has one",
     "before": "no pre-read comes before it",

@@ -138,7 +138,7 @@ class ArgumentSchema:
         fault = self.undeclared(path)
         if fault and path[1:] and path[0] in ("args", "arguments") and self.undeclared(path[:1]):
             meant = ".".join(map(str, path[1:]))
-            return f"this path starts inside the arguments, so write `{meant}`"
+            return f"leave out `{path[0]}.` here, and write `{meant}`"
         return fault
 
     def undeclared(self, path: Location) -> str | None:

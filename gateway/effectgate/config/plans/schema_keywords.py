@@ -126,10 +126,10 @@ def _fault(key: str, schema: dict[str, Any], draft: int) -> str | None:
     if key not in KEYWORDS:
         return f"unknown keyword, which would check nothing{_advice(key, schema)}"
     if _SINCE.get(key, 0) > draft:
-        return "the draft that `$schema` names ignores this keyword; remove `$schema`"
+        return "`$schema` names a draft that ignores this keyword; remove `$schema`"
     is_check = key in (*_CHECKS, *NESTED, "properties") and key not in ("$ref", "type")
     if draft <= 7 and "$ref" in schema and is_check:
-        return "the draft that `$schema` names ignores what is beside a `$ref`; remove `$schema`"
+        return "`$schema` names a draft that ignores keywords beside a `$ref`; remove `$schema`"
     if key == "format" and (meant := misspelt_format(schema[key])):
         return f"unknown format, which would check nothing (did you mean `{meant}`?)"
     if is_for_another_type(key, schema):

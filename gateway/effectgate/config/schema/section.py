@@ -78,7 +78,7 @@ def _cost(value: Any) -> Any:
 def _size_bytes(value: object) -> int:
     match = re.fullmatch(r"([0-9]{1,10}) ?([A-Za-z]*)", str(value))
     if match is None or match[2] not in _UNIT_BYTES:
-        raise ValueError("a size is a number of bytes, or such as 64KiB or 16MiB")
+        raise ValueError("a size is a number of bytes, or has a unit, such as 64KiB or 16MiB")
     size_bytes = int(match[1]) * _UNIT_BYTES[match[2]]
     if not 64 <= size_bytes <= 2**30:
         raise ValueError("must be between 64 bytes and 1GiB")

@@ -90,8 +90,8 @@ class ReconcileSettings(ReadSettings):
     def _absence_is_timed(self) -> Self:
         if (self.absent_when is None) != (self.absent_after is None):
             raise ValueError(
-                "give both absent_when and absent_after, or neither: not finding an effect "
-                "proves nothing until it can no longer land"
+                "give both absent_when and absent_after, or neither: a request may still be "
+                "on its way when the lookup finds nothing"
             )
         return self
 
