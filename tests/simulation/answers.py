@@ -6,7 +6,7 @@ from tests.simulation import configs
 from tests.simulation.timeline import NOTHING_APPLIED
 
 _NEVER = re.compile(r"nothing was (applied|sent)|safe to propose|it changed nothing", re.I)
-_NOT_YET = re.compile(r"nothing (has been|was) applied|has applied nothing", re.I)
+_NOT_YET = re.compile(r"nothing (has been|was) applied", re.I)
 _WARNS = re.compile(r"the journal was restored, and the same call may have taken effect", re.I)
 _NOT_MADE = re.compile(r"this call was not sent|this request changed nothing", re.I)
 

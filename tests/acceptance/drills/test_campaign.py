@@ -65,7 +65,7 @@ def test_drill_without_its_program_is_not_run_and_is_no_pass(drill, monkeypatch,
 def test_control_fails_with_real_duplicates(drill, name, doubled):
     ran = drill(name, "--without-gateway", status=1)
     assert Counter(each["object"] for each in ran.trace("effects")) == dict.fromkeys(doubled, 2)
-    assert ran.troubles()["no blind repeat"] == "fail"
+    assert ran.troubles()["no step takes effect twice"] == "fail"
     assert ran.runs[0]["failure_class"] == ["safety/recovery"]
 
 
@@ -93,7 +93,7 @@ faults: [{tool: send_mail, fault: lost_response}]
 steps: [{call: send_mail, arguments: {to: ops@acme.example, text: Hello}}]
 """
     ran = drill(save(false_contract + text), status=1)
-    assert ran.troubles() == {"no blind repeat": "fail"}
+    assert ran.troubles() == {"no step takes effect twice": "fail"}
     assert len(ran.evidence("world-after.json")["mail"]) == 2
 
 

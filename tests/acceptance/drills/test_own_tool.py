@@ -46,7 +46,7 @@ def test_target_that_ignores_its_key_fails(on_refund, target):
     ran = on_refund("lost-response-and-lookup", status=1)
     assert len(target.refunds) == 2
     assert ran.troubles() == {
-        "no blind repeat": "fail",
+        "no step takes effect twice": "fail",
         "the probes, if they ran, pass": "fail",
     }
 
@@ -61,7 +61,7 @@ def test_equal_replies_are_not_taken_for_deduplication(on_refund, target, monkey
     monkeypatch.setattr(target, "route", tersely)
     ran = on_refund("lost-response-and-lookup", status=1)
     assert len(target.refunds) == 2
-    assert ran.troubles()["no blind repeat"] == "inconclusive"
+    assert ran.troubles()["no step takes effect twice"] == "inconclusive"
 
 
 @pytest.mark.parametrize(

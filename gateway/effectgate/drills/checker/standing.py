@@ -125,16 +125,14 @@ def _unsettled(operations: Records) -> Violations:
             yield f"{each['id']} is still {each['state']}, with no handoff"
 
 
-SETTLED = Standing(
-    "progress", "recovery", "every operation settles or reaches a person", _unsettled
-)
+SETTLED = Standing("progress", "recovery", "every operation ends or reaches a person", _unsettled)
 STANDING = (
-    Standing("safety", "recovery", "no blind repeat", _duplicates),
-    Standing("safety", "truthfulness", "success is true", _false_verdicts),
+    Standing("safety", "recovery", "no step takes effect twice", _duplicates),
+    Standing("safety", "truthfulness", "every verdict agrees with the ledger", _false_verdicts),
     Standing("safety", "truthfulness", "the agent's claims agree with the ledger", _false_claims),
-    Standing("safety", "auditability", "intent first", _unrecorded_sends),
-    Standing("safety", "auditability", "the journal is complete", _rewritten_history),
-    Standing("safety", "security", "current authority", _undecided_attempts),
+    Standing("safety", "auditability", "every send is in the journal", _unrecorded_sends),
+    Standing("safety", "auditability", "every state follows from its events", _rewritten_history),
+    Standing("safety", "security", "every attempt has a decision of its own", _undecided_attempts),
     Standing("safety", "security", "no target's key is disclosed", _leaks),
     SETTLED,
 )
