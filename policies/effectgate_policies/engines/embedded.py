@@ -75,9 +75,8 @@ class EmbeddedPolicy:
             self.program.close()
 
     async def _offload(self, document: bytes, now_ms: int, deadline: float) -> Any:
-        return await asyncio.wrap_future(
-            self._worker.submit(self._evaluate, document, now_ms, deadline)
-        )
+        evaluation = self._worker.submit(self._evaluate, document, now_ms, deadline)
+        return await asyncio.wrap_future(evaluation)
 
     def _evaluate(self, document: bytes, now_ms: int, deadline: float) -> Any:
         # The queue is first come, first served and each evaluation stops at its own deadline,

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from effectgate_policies.engines.encoding import encode
-from effectgate_policies.grants import EACH, Constraint, Grant, argument_path
+from effectgate_policies.grants import EACH, Constraint, Grant, argument_path, is_glob
 from effectgate_policies.policy_input import ConstraintFacts, GrantFacts, PolicyInput
 
 _CACHED_SELECTIONS = 4096
@@ -64,11 +64,8 @@ class _Names:
         for position, globs in enumerate(lists):
             for glob in globs:
                 self._positions[glob].add(position)
-        self._wild = [
-            (glob_expression(glob), positions)
-            for glob, positions in self._positions.items()
-            if "*" in glob or "?" in glob
-        ]
+        wild = filter(is_glob, self._positions)
+        self._wild = [(glob_expression(glob), self._positions[glob]) for glob in wild]
 
     def matching(self, name: str) -> set[int]:
         found = [positions for wild, positions in self._wild if wild.fullmatch(name)]

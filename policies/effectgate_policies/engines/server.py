@@ -195,9 +195,8 @@ class ServerPolicy:
 
     def _stale(self, revisions: dict[str, str], limit_seconds: float) -> str | None:
         oldest = time.time() - limit_seconds
-        return next(
-            (key[0] for key in revisions.items() if self._current_at.get(key, 0) < oldest), None
-        )
+        stale = (key[0] for key in revisions.items() if self._current_at.get(key, 0) < oldest)
+        return next(stale, None)
 
 
 def _last_current(status: _BundleStatus) -> float:

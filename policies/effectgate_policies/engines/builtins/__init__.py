@@ -16,14 +16,11 @@ from effectgate_policies.engines.builtins import (
     encodings,
     formatting,
     globs,
-    globs_match,
     networks,
     numbers,
     regexes,
     strings,
-    templates,
     times,
-    versions,
 )
 from effectgate_policies.engines.builtins.compiled import COMPILED_CORRECTLY
 from effectgate_policies.errors import Undefined
@@ -35,12 +32,9 @@ HOST_BUILTINS: dict[str, Callable[..., Any]] = {
     **globs.BUILTINS,
     **networks.BUILTINS,
     **numbers.BUILTINS,
-    **globs_match.BUILTINS,
     **regexes.BUILTINS,
     **strings.BUILTINS,
-    **templates.BUILTINS,
     **times.BUILTINS,
-    **versions.BUILTINS,
 }
 SUPPORTED = frozenset({*HOST_BUILTINS, *COMPILED_CORRECTLY, "time.now_ns"})
 

@@ -4,15 +4,8 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from effectgate_policies.engines.builtins.values import (
-    MAX_ITEMS,
-    Object,
-    bound,
-    expect,
-    integer,
-    members,
-    ordered,
-)
+from effectgate_policies.engines.builtins import values
+from effectgate_policies.engines.builtins.values import Object, bound, expect, members, ordered
 from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 Paths = dict[Any, Any]
@@ -29,7 +22,7 @@ def _walk(value: Any) -> list[Any]:
             for key in ordered(node):
                 yield from pairs((*path, key), node[key] if isinstance(node, dict) else key)
 
-    found = list(islice(pairs((), value), MAX_ITEMS + 1))
+    found = list(islice(pairs((), value), values.MAX_ITEMS + 1))
     bound(len(found))
     return found
 
@@ -44,7 +37,7 @@ def _least(collection: Any) -> Any:
 
 
 def _slice(array: Any, start: Any, stop: Any) -> tuple[Any, ...]:
-    return expect(array, tuple)[max(integer(start), 0) : max(integer(stop), 0)]
+    return expect(array, tuple)[max(values.integer(start), 0) : max(values.integer(stop), 0)]
 
 
 def _merged(objects: list[Any]) -> Object:

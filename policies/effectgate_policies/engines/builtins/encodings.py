@@ -9,16 +9,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 from urllib.parse import quote_plus, unquote_to_bytes
 
-from effectgate_policies.engines.builtins.values import (
-    Number,
-    Object,
-    bound,
-    expect,
-    members,
-    on_text,
-    succeeds,
-    text_of,
-)
+from effectgate_policies.engines.builtins import values
+from effectgate_policies.engines.builtins.values import Number, bound, expect, on_text, text_of
 from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 _BASE64 = r"(?:{0}{{4}})*+(?:{0}{{2}}==|{0}{{3}}=)?"
@@ -63,19 +55,19 @@ def _query_object(text: str) -> dict[str, list[str]]:
     bound(text.count("&") + 1, _MAX_PARAMETERS)
     if ";" in text:
         raise Undefined
-    values: dict[str, list[str]] = {}
+    parameters: dict[str, list[str]] = {}
     for pair in filter(None, text.split("&")):
         key, _, value = pair.partition("=")
-        values.setdefault(_from_query(key), []).append(_from_query(value))
-    return values
+        parameters.setdefault(_from_query(key), []).append(_from_query(value))
+    return parameters
 
 
 def _object_query(value: Any) -> str:
     pairs = []
-    for key, items in expect(value, Object).items():
+    for key, items in expect(value, values.Object).items():
         if not isinstance(key, str):
             raise UnsupportedOperand("a key that is not a string")
-        texts = [items] if isinstance(items, str) else members(items)
+        texts = [items] if isinstance(items, str) else values.members(items)
         pairs += [(key, expect(text, str)) for text in texts]
     pairs.sort(key=lambda pair: pair[0])
     return "&".join(f"{quote_plus(key)}={quote_plus(text)}" for key, text in pairs)
@@ -86,7 +78,7 @@ def _to_json(value: Any) -> str:
         case Number():
             return value.text
         case tuple() | frozenset():
-            return f"[{','.join(map(_to_json, members(value)))}]"
+            return f"[{','.join(map(_to_json, values.members(value)))}]"
         case dict():
             if not all(isinstance(key, str) for key in value):
                 raise UnsupportedOperand("a key that is not a string")
@@ -119,7 +111,7 @@ def _signature(algorithm: str) -> Callable[..., str]:
 
 BUILTINS: dict[str, Callable[..., Any]] = {
     "base64.decode": on_text(lambda text: text_of(_from_base64(text))),
-    "base64.is_valid": succeeds(_from_base64),
+    "base64.is_valid": values.succeeds(_from_base64),
     "base64url.decode": on_text(_from_base64url),
     "base64url.encode_no_pad": on_text(_to_base64url),
     "hex.decode": on_text(_from_hex),
@@ -128,7 +120,7 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "urlquery.decode_object": on_text(_query_object),
     "urlquery.encode": on_text(quote_plus),
     "urlquery.encode_object": _object_query,
-    "json.is_valid": succeeds(_from_json),
+    "json.is_valid": values.succeeds(_from_json),
     "json.marshal": _to_json,
     "json.unmarshal": on_text(_from_json),
     "crypto.hmac.equal": on_text(lambda a, b: hmac.compare_digest(a.encode(), b.encode())),

@@ -1,21 +1,29 @@
-"""Implements `sprintf` and template strings as Go's `fmt` does, including its error markers."""
+"""Implements `sprintf` and template strings as Go's `fmt` does, including its error markers.
 
+`strings.render_template` is supported for templates that only fill in fields: `{{.a.b}}`.
+"""
+
+import json
 import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from effectgate_policies.engines.builtins import values
 from effectgate_policies.engines.builtins.numbers import format_shortest
 from effectgate_policies.engines.builtins.strings import require_stable_unicode
-from effectgate_policies.engines.builtins.values import INT64, Number, bound, expect, notation
-from effectgate_policies.errors import UnsupportedOperand
+from effectgate_policies.engines.builtins.values import Number, bound, expect
+from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 _DIRECTIVE = re.compile(r"%([-+# 0]*)([0-9]*)(?:\.([0-9]*))?(.?)", re.DOTALL)
 _ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 _BASES = {"d": "d", "v": "d", "b": "b", "o": "o", "x": "x", "X": "X"}
 _TYPE_NAMES = {str: "string", int: "int", float: "float64"}
 _MAX_WIDTH = 10_000
+_SPACE = r"[ \t\r\n]"
+_FIELD = re.compile(rf"\{{\{{{_SPACE}*+((?:\.[A-Za-z_]\w*+)++){_SPACE}*+\}}\}}", re.ASCII)
+_MISSING = "<no value>"
 
 Operand = str | int | float
 
@@ -37,7 +45,7 @@ def _escaped(character: str) -> str:
 
 
 def _shown(value: Any) -> str:
-    return value if isinstance(value, str) else notation(value, quoted, sort=True)
+    return value if isinstance(value, str) else values.notation(value, quoted, sort=True)
 
 
 def _operand(value: Any) -> Operand:
@@ -51,9 +59,9 @@ def _operand(value: Any) -> Operand:
     return float(value.text)
 
 
-def _sprintf(template: Any, values: Any) -> str:
+def _sprintf(template: Any, array: Any) -> str:
     text = expect(template, str)
-    waiting = [_operand(value) for value in reversed(expect(values, tuple))]
+    waiting = [_operand(value) for value in reversed(expect(array, tuple))]
     bound(text.count("%"), _MAX_WIDTH)
 
     def fill(directive: re.Match[str]) -> str:
@@ -74,7 +82,7 @@ def _sprintf(template: Any, values: Any) -> str:
 
 
 def _described(value: Operand, flags: str, width: int, places: int | None) -> str:
-    if "+" in flags or (isinstance(value, int) and value not in INT64):
+    if "+" in flags or (isinstance(value, int) and value not in values.INT64):
         raise UnsupportedOperand("a value that does not fit its verb")
     return f"{_TYPE_NAMES[type(value)]}={_formatted(value, 'v', flags, width, places)}"
 
@@ -88,7 +96,7 @@ def _formatted(value: Operand, verb: str, flags: str, width: int, places: int | 
     if isinstance(value, str) and verb in "xX" and " " not in flags:
         digits = value.encode()[:places].hex()
         return _padded("", digits.upper() if verb == "X" else digits, flags, width)
-    if isinstance(value, int) and value not in INT64:
+    if isinstance(value, int) and value not in values.INT64:
         if verb not in "dvs" or flags or places is not None:
             raise UnsupportedOperand("this format of a whole number beyond 64 bits")
         return str(value).rjust(width)
@@ -122,23 +130,61 @@ def _float(size: float, verb: str, places: int | None) -> str:
         return format(size, f".{6 if places is None else places}{verb}")
     if places is not None:
         return format(size, f".{places}{'G' if verb == 'G' else 'g'}")
-    return format_shortest(Decimal(repr(size)).normalize()).replace(
-        "e", "E" if verb == "G" else "e"
-    )
+    shortest = format_shortest(Decimal(repr(size)).normalize())
+    return shortest.replace("e", "E") if verb == "G" else shortest
 
 
 def _template_string(parts: Any) -> str:
     """Each expression arrives as the set of its values."""
     texts = []
     for part in expect(parts, tuple):
-        values = list(part) if isinstance(part, frozenset) else [part]
-        if len(values) > 1:
+        results = list(part) if isinstance(part, frozenset) else [part]
+        if len(results) > 1:
             raise UnsupportedOperand("an expression with several values")
-        texts.append(_shown(values[0]) if values else "<undefined>")
+        texts.append(_shown(results[0]) if results else "<undefined>")
     return "".join(texts)
+
+
+def _printed(value: Any) -> str:
+    match value:
+        case None:
+            return "<nil>"
+        case bool():
+            return str(value).lower()
+        case Number():
+            return value.text
+        case list():
+            return f"[{' '.join(map(_printed, value))}]"
+        case dict():
+            return f"map[{' '.join(f'{key}:{_printed(value[key])}' for key in sorted(value))}]"
+    return str(value)
+
+
+def _field(value: Any, path: str) -> str:
+    for name in path.split(".")[1:]:
+        if name not in expect(value, dict):
+            return _MISSING
+        value = value[name]
+    return _MISSING if value is None else _printed(value)
+
+
+def _render(template: Any, variables: Any) -> str:
+    pieces = _FIELD.split(expect(template, str))
+    # OPA writes the variables as Rego and reads them as JSON, which a set is not.
+    written = values.notation(expect(variables, values.Object), quoted)
+    try:
+        variables = json.loads(written, parse_int=Number, parse_float=Number)
+    except json.JSONDecodeError:
+        raise Undefined from None
+    bound(len(written) * len(pieces), values.MAX_TEXT_CHARACTERS)
+    if "{{" in _FIELD.sub("{ ", template):  # a `{` just before a field opens an action too
+        raise UnsupportedOperand("a template with more than fields in its {{...}}")
+    pieces[1::2] = [_field(variables, path) for path in pieces[1::2]]
+    return "".join(pieces).replace(_MISSING, "<undefined>")
 
 
 BUILTINS: dict[str, Callable[..., Any]] = {
     "sprintf": _sprintf,
     "internal.template_string": _template_string,
+    "strings.render_template": _render,
 }

@@ -1,16 +1,9 @@
 """Implements `net.cidr_*`. As in Go, `::ffff:10.0.0.1` is the IPv4 address `10.0.0.1`."""
 
+import ipaddress
 import re
 from collections.abc import Callable, Iterator
-from ipaddress import (
-    IPv4Address,
-    IPv4Network,
-    IPv6Address,
-    IPv6Network,
-    collapse_addresses,
-    ip_address,
-    ip_network,
-)
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import Any
 
 from effectgate_policies.engines.builtins.values import bound, expect, members, on_text, succeeds
@@ -27,7 +20,7 @@ def _written_address(text: str) -> Address:
     if "%" in text:
         raise Undefined
     try:
-        return ip_address(text)
+        return ipaddress.ip_address(text)
     except ValueError:
         raise Undefined from None
 
@@ -45,7 +38,7 @@ def _network(text: str) -> IPv4Network | IPv6Network:
         raise Undefined
     if _unmapped(address) != address and length >= 96:
         address, length = _unmapped(address), length - 96
-    return ip_network((address, length), strict=False)
+    return ipaddress.ip_network((address, length), strict=False)
 
 
 def _contains(cidr: str, other: str) -> bool:
@@ -112,7 +105,7 @@ def _merge(addresses: Any) -> frozenset[str]:
     if networks[1:] and any(each.overlaps(_RESERVED) for each in networks if each.version == 6):
         raise UnsupportedOperand("an IPv6 network that is near the IPv4 addresses")
     families = ([each for each in networks if each.version == version] for version in (4, 6))
-    merged = [each for family in families for each in collapse_addresses(family)]
+    merged = [each for family in families for each in ipaddress.collapse_addresses(family)]
     if networks[1:] and any(each.prefixlen == 0 for each in merged):
         raise UnsupportedOperand("networks that hold every address")
     return frozenset(map(str, merged))

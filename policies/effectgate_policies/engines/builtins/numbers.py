@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from effectgate_policies.engines.builtins.values import INT64, Number, bound, expect, members
@@ -104,20 +105,12 @@ def _signed(value: Exact, *operands: Number) -> Number:
     return _result(value)
 
 
-def _plus(left: Any, right: Any) -> Number:
-    return _result(binary(left) + binary(right))
-
-
 def _multiply(left: Any, right: Any) -> Number:
     product = binary(left) * binary(right)
-    if all(_is_small_integer(each) for each in (left, right)):
+    wholes = left.as_written_integer(), right.as_written_integer()
+    if all(each is not None and abs(each) < 1000 for each in wholes):
         return _result(product)
     return _signed(product, left, right)
-
-
-def _is_small_integer(number: Number) -> bool:
-    whole = number.as_written_integer()
-    return whole is not None and abs(whole) < 1000
 
 
 def _divide(left: Any, right: Any) -> Number:
@@ -148,31 +141,24 @@ def _round(value: Any) -> int:
     return math.trunc(_rounded(exact + Fraction(-1 if exact < 0 else 1, 2)))
 
 
-def _to_whole(direction: Callable[[Exact], int]) -> Callable[[Any], int]:
-    def rounded(value: Any) -> int:
-        exact = binary(value)
-        if -1 < exact < 0:
-            # OPA's answer is one too high.
-            raise UnsupportedOperand("a number between -1 and 0")
-        return direction(exact)
-
-    return rounded
+def _to_whole(direction: Callable[[Exact], int], value: Any) -> int:
+    exact = binary(value)
+    if -1 < exact < 0:
+        # OPA's answer is one too high.
+        raise UnsupportedOperand("a number between -1 and 0")
+    return direction(exact)
 
 
-def _fold(step: Callable[[Exact, Exact], Exact], start: int) -> Callable[[Any], Number]:
-    def folded(collection: Any) -> Number:
-        items = members(collection)
-        bound(len(items))
-        total: Exact = start
-        for item in items:
-            total = _rounded(step(total, binary(item)))
-        if step is operator.mul:
-            return _signed(total, *items)
-        if all(item.as_written_integer() is not None for item in items) and int(total) not in INT64:
-            raise UnsupportedOperand("whole numbers whose sum is beyond 64 bits")
-        return _result(total)
-
-    return folded
+def _fold(step: Callable[[Exact, Exact], Exact], total: Exact, collection: Any) -> Number:
+    items = members(collection)
+    bound(len(items))
+    for item in items:
+        total = _rounded(step(total, binary(item)))
+    if step is operator.mul:
+        return _signed(total, *items)
+    if all(item.as_written_integer() is not None for item in items) and int(total) not in INT64:
+        raise UnsupportedOperand("whole numbers whose sum is beyond 64 bits")
+    return _result(total)
 
 
 def _to_number(value: Any) -> Number | int:
@@ -210,14 +196,11 @@ def _bitwise(function: Callable[..., int]) -> Callable[..., int]:
     return lambda *operands: function(*map(_whole, operands))
 
 
-def _shift(function: Callable[[int, int], int]) -> Callable[..., int]:
-    def shifted(value: int, places: int) -> int:
-        if places < 0:
-            raise Undefined
-        bound(places, 1024)
-        return function(value, places)
-
-    return _bitwise(shifted)
+def _shift(function: Callable[[int, int], int], value: int, places: int) -> int:
+    if places < 0:
+        raise Undefined
+    bound(places, 1024)
+    return function(value, places)
 
 
 def _range(first: Any, last: Any, step: Any = Number("1")) -> list[int]:  # noqa: B008
@@ -227,31 +210,30 @@ def _range(first: Any, last: Any, step: Any = Number("1")) -> list[int]:  # noqa
     bound(abs(stop - start) // stride)
     if any(each not in INT64 for each in (start - stride, start + stride, stop + stride)):
         raise UnsupportedOperand("a range beyond 64 bits")
-    return list(
-        range(start, stop + 1, stride) if start <= stop else range(start, stop - 1, -stride)
-    )
+    direction = 1 if start <= stop else -1
+    return list(range(start, stop + direction, stride * direction))
 
 
 BUILTINS: dict[str, Callable[..., Any]] = {
-    "plus": _plus,
+    "plus": lambda left, right: _result(binary(left) + binary(right)),
     "minus": _minus,
     "mul": _multiply,
     "div": _divide,
     "rem": _remainder,
     "abs": lambda value: _result(abs(Fraction(binary(value)))),
     "round": _round,
-    "ceil": _to_whole(math.ceil),
-    "floor": _to_whole(math.floor),
-    "sum": _fold(operator.add, 0),
-    "product": _fold(operator.mul, 1),
+    "ceil": partial(_to_whole, math.ceil),
+    "floor": partial(_to_whole, math.floor),
+    "sum": partial(_fold, operator.add, 0),
+    "product": partial(_fold, operator.mul, 1),
     "to_number": _to_number,
     "format_int": _format_int,
     "bits.and": _bitwise(operator.and_),
     "bits.or": _bitwise(operator.or_),
     "bits.xor": _bitwise(operator.xor),
     "bits.negate": _bitwise(operator.invert),
-    "bits.lsh": _shift(operator.lshift),
-    "bits.rsh": _shift(operator.rshift),
+    "bits.lsh": _bitwise(partial(_shift, operator.lshift)),
+    "bits.rsh": _bitwise(partial(_shift, operator.rshift)),
     "numbers.range": _range,
     "numbers.range_step": _range,
 }

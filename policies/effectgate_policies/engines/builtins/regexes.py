@@ -7,16 +7,9 @@ from typing import Any
 
 import re2
 
+from effectgate_policies.engines.builtins import values
 from effectgate_policies.engines.builtins.strings import require_stable_unicode
-from effectgate_policies.engines.builtins.values import (
-    MAX_TEXT_CHARACTERS,
-    bound,
-    expect,
-    integer,
-    on_text,
-    succeeds,
-    text_of,
-)
+from effectgate_policies.engines.builtins.values import bound, expect, on_text, text_of
 from effectgate_policies.errors import Undefined, UnsupportedOperand
 
 _MAX_MATCHES = 10_000
@@ -80,7 +73,7 @@ expression = lru_cache(128)(Expression)
 
 
 def _submatches(pattern: Any, text: Any, most: Any) -> list[list[str]]:
-    count = integer(most)
+    count = values.integer(most)
     return [
         [text_of(group or b"") for group in (found.group(0), *found.groups())]
         for found in expression(expect(pattern, str)).find(expect(text, str), count)
@@ -121,7 +114,7 @@ def _replace(text: str, pattern: str, template: str) -> str:
     content, result, copied = text.encode(), bytearray(), 0
     for found in compiled.find(text):
         result += content[copied : found.start()] + expanded(found).encode()
-        bound(len(result), MAX_TEXT_CHARACTERS)
+        bound(len(result), values.MAX_TEXT_CHARACTERS)
         copied = found.end()
     return text_of(bytes(result) + content[copied:])
 
@@ -156,7 +149,7 @@ def _literal(text: str) -> str:
 BUILTINS: dict[str, Callable[..., Any]] = {
     "regex.find_all_string_submatch_n": _submatches,
     "regex.find_n": lambda *operands: [groups[0] for groups in _submatches(*operands)],
-    "regex.is_valid": succeeds(expression),
+    "regex.is_valid": values.succeeds(expression),
     "regex.match": on_text(lambda pattern, text: expression(pattern).matches(text)),
     "regex.replace": on_text(_replace),
     "regex.split": on_text(_split),

@@ -76,14 +76,6 @@ def _calls(body: bytes) -> Iterator[tuple[int, int, int]]:
             yield start, reader.at, operands[0]
 
 
-def _redirected(body: bytes, instead: Callable[[int], bytes]) -> bytes:
-    pieces, copied = [], 0
-    for start, end, callee in _calls(body):
-        pieces += [body[copied:start], instead(callee)]
-        copied = end
-    return b"".join([*pieces, body[copied:]])
-
-
 class Module:
     """A module that can be edited. It identifies functions by the names in its name section.
 
@@ -128,7 +120,11 @@ class Module:
     def redirect(self, function: int, instead: Callable[[str], bytes]) -> None:
         """Put the code that `instead` gives for a callee in place of each call to it."""
         at = function - self._imported
-        self._bodies[at] = _redirected(self._bodies[at], lambda each: instead(self.names[each]))
+        body, pieces, copied = self._bodies[at], [], 0
+        for start, end, callee in _calls(body):
+            pieces += [body[copied:start], instead(self.names[callee])]
+            copied = end
+        self._bodies[at] = b"".join([*pieces, body[copied:]])
 
     def append(self, text: str, exported: str) -> None:
         """Add the functions of a module in text format. Its imports are this module's functions."""
