@@ -9,16 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from effectgate_policies.build import compiler
 from effectgate_policies.build.checks.grant_overlaps import overlap_warnings
 from effectgate_policies.build.checks.sample_calls import check_sample_calls
-from effectgate_policies.build.compiler import (
-    INVALID_PATTERNS,
-    Compiled,
-    compile_custom,
-    open_bundle,
-    pack_files,
-    shipped_pack,
-)
+from effectgate_policies.build.compiler import Compiled
 from effectgate_policies.build.sources import Sources, is_rego, read_folder
 from effectgate_policies.decision import ENTRY_POINT
 from effectgate_policies.engines.embedded import EmbeddedPolicy
@@ -47,17 +41,17 @@ def load_policy(source: PolicySource, grants: Sequence[Grant]) -> Policy:
         from effectgate_policies.engines.server import ServerPolicy  # its client is slow to import
 
         return ServerPolicy(source, index)
-    compiled = shipped_pack()
+    compiled = compiler.shipped_pack()
     if source.rego is not None:
-        compiled = compile_custom(read_folder(source.rego))
+        compiled = compiler.compile_custom(read_folder(source.rego))
     elif source.bundle is not None:
-        compiled = open_bundle(source.bundle)
+        compiled = compiler.open_bundle(source.bundle)
     custom = source.rego is not None or source.bundle is not None
     return EmbeddedPolicy(
         _checked_program(compiled, grants, source.timeout_ms) if custom else _pack_program(),
         index,
         custom=custom,
-        needs_grant=pack_files([]).items() <= compiled.rego.items(),
+        needs_grant=compiler.pack_files([]).items() <= compiled.rego.items(),
         revision=f"{compiled.revision}+{index.digest[:16]}",
         timeout_ms=source.timeout_ms,
         arguments_read=compiled.arguments_read,
@@ -76,9 +70,9 @@ def build_bundle(
     rego: Path | None, revision: str | None = None, grants: Sequence[Grant] = ()
 ) -> BuiltBundle:
     """Bundles the pack with the Rego in a folder, if one is given. Raises `InvalidPolicy`."""
-    compiled, lacking = shipped_pack(), []
+    compiled, lacking = compiler.shipped_pack(), []
     if rego is not None:
-        compiled = compile_custom(read_folder(rego))
+        compiled = compiler.compile_custom(read_folder(rego))
         with closing(_custom_program(compiled)) as program:
             check_sample_calls(compiled.written, program, grants, timeout_ms=None)
         lacking = [
@@ -98,7 +92,7 @@ def _pack_program() -> Program:
 @cache
 def _cached_pack_program() -> Program:
     # Turning the module into machine code is most of a load, and a reload need not repeat it.
-    return Program(shipped_pack().wasm, with_pack=True)
+    return Program(compiler.shipped_pack().wasm, with_pack=True)
 
 
 def _custom_program(compiled: Compiled) -> Program:
@@ -116,9 +110,8 @@ def _checked_program(compiled: Compiled, grants: Sequence[Grant], timeout_ms: in
             raise InvalidPolicy(
                 f"{origin} lacks the entry point {ENTRY_POINT}; use `effectgate policy build`"
             )
-        if lacking := [
-            _missing_builtin(each, compiled.written) for each in program.missing_builtins
-        ]:
+        lacking = [_missing_builtin(each, compiled.written) for each in program.missing_builtins]
+        if lacking:
             raise InvalidPolicy("\n".join(lacking))
         check_sample_calls(compiled.written, program, grants, timeout_ms=timeout_ms)
     except BaseException:
@@ -152,8 +145,8 @@ def _check_patterns(grants: Sequence[Grant]) -> None:
         evaluator.start()
         try:
             document = encode({"grants": patterned})
-            invalid = evaluator.evaluate(INVALID_PATTERNS, document, _PATTERN_SECONDS)["result"]
+            envelope = evaluator.evaluate(compiler.INVALID_PATTERNS, document, _PATTERN_SECONDS)
         except (DeadlineExceeded, PolicyUnavailable):
             raise InvalidPolicy("the grants' patterns are too large; shorten them") from None
-    if invalid:
+    if invalid := envelope["result"]:
         raise InvalidPolicy("\n".join(f"{at}: the pattern is not in RE2 syntax" for at in invalid))

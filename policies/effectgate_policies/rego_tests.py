@@ -12,8 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from effectgate_policies.build.compiler import build_wasm, pack_files, parsed_rules
+from effectgate_policies.build.compiler import build_wasm, pack_files
 from effectgate_policies.build.sources import read_folder
+from effectgate_policies.build.syntax import rules_of
 from effectgate_policies.build.workspace import Workspace, workspace
 from effectgate_policies.engines.wasm.evaluator import Evaluator, Program
 from effectgate_policies.errors import DeadlineExceeded, PolicyUnavailable
@@ -36,7 +37,7 @@ class TestResult:
 def run_rego_tests(folder: Path) -> list[TestResult]:
     """Returns the results in file order. Raises `InvalidPolicy` if the Rego does not compile."""
     with workspace(read_folder(folder)) as space:
-        pack = pack_files(parsed_rules(space.parse()))
+        pack = pack_files(rules_of(space.parse()))
         space.add(pack)
         finished = space.run("test", "--format=json", "--bundle", ".")
         try:

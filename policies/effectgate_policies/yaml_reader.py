@@ -201,11 +201,9 @@ class YamlReader:
         return Node({key: child.value for key, (_, child) in children.items()}, line, children)
 
     def _merged(self, value: Node, line: int) -> dict[str | int, tuple[int, Node]]:
-        is_list = isinstance(value.value, list)
+        items = [item for _, item in value.children.values()]
         children: dict[str | int, tuple[int, Node]] = {}
-        for source in reversed(
-            [item for _, item in value.children.values()] if is_list else [value]
-        ):
+        for source in reversed(items if isinstance(value.value, list) else [value]):
             if not isinstance(source.value, dict):
                 self._report(line, "`<<` merges a mapping, or a list of mappings")
                 return {}

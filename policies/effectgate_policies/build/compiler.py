@@ -13,28 +13,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from effectgate_policies.build.bundle import (
-    DATA,
-    MANIFEST,
-    NEEDS_DATA,
-    WASM,
-    bundle_revision,
-    needed_data,
-    pack_bundle,
-    read_bundle,
-)
-from effectgate_policies.build.checks.inputs import input_problems
-from effectgate_policies.build.checks.names import (
-    Missing,
-    missing,
-    missing_references,
-    unread_rules,
-)
-from effectgate_policies.build.checks.operands import operand_problems
-from effectgate_policies.build.checks.outputs import output_problems
+from effectgate_policies.build import bundle
+from effectgate_policies.build.bundle import DATA, MANIFEST, NEEDS_DATA, WASM
+from effectgate_policies.build.checks import inputs, names, operands, outputs
 from effectgate_policies.build.references import Reference, arguments_read, decision_files
 from effectgate_policies.build.sources import PACK, Sources, decode, digest, is_source, pack_sources
-from effectgate_policies.build.syntax import CUSTOM, HOOKS, RegoFile, Rule
+from effectgate_policies.build.syntax import CUSTOM, HOOKS, RegoFile, Rule, rules_of
 from effectgate_policies.build.workspace import Workspace, workspace
 from effectgate_policies.decision import ENTRY_POINT
 from effectgate_policies.errors import InvalidPolicy
@@ -59,7 +43,7 @@ class Compiled:
     revision: str
     written: Sources
     """The custom files as they were written, so that messages can point into them."""
-    missing_data: tuple[Missing, ...] = ()
+    missing_data: tuple[names.Missing, ...] = ()
     """Data that the rules need and the policy lacks. Only an OPA server could supply it."""
     arguments_read: tuple[ArgumentUse, ...] = ()
 
@@ -75,9 +59,9 @@ class Compiled:
         about: dict[str, object] = {"revision": self.revision, "roots": roots, "rego_version": 1}
         if self.missing_data:  # so that a gateway without `opa` knows of it
             about["metadata"] = {NEEDS_DATA: [each.reference.path for each in self.missing_data]}
-        manifest = json.dumps(about)
+        built = {WASM: self.wasm, DATA: self.data, MANIFEST: json.dumps(about).encode()}
         rego = {name: text.encode() for name, text in self.rego.items()}
-        return pack_bundle({**rego, WASM: self.wasm, DATA: self.data, MANIFEST: manifest.encode()})
+        return bundle.pack_bundle(rego | built)
 
 
 @cache
@@ -98,7 +82,7 @@ def compile_custom(sources: Sources) -> Compiled:
     sources = sources.without_tests()
     with workspace(sources) as space:
         files = space.parse()
-        rules = parsed_rules(files)
+        rules = rules_of(files)
         pack = pack_files(rules)
         space.add(pack)
         _check_rules(sources, files)
@@ -113,8 +97,8 @@ def compile_custom(sources: Sources) -> Compiled:
 
 def open_bundle(path: Path) -> Compiled:
     """Reads a bundle, compiles it if it has no WebAssembly, and checks it if `opa` is there."""
-    files = read_bundle(path)
-    label = bundle_revision(path, files)
+    files = bundle.read_bundle(path)
+    label = bundle.bundle_revision(path, files)
     texts = {
         name: decode(path / name, content)
         for name, content in files.items()
@@ -128,8 +112,8 @@ def open_bundle(path: Path) -> Compiled:
         raise InvalidPolicy(f"{path}: {stray[0]} was added after the build; build the bundle again")
     revision = label or f"sha256:{digest(files[WASM] + data.encode())}"
     encoded = Sources(path, {DATA: data}).data()
-    needed = (Reference(each, str(path), is_optional=False) for each in needed_data(files))
-    absent = tuple(filter(None, (missing(each, json.loads(encoded)) for each in needed)))
+    needed = (Reference(each, str(path), is_optional=False) for each in bundle.needed_data(files))
+    absent = tuple(filter(None, (names.missing(each, json.loads(encoded)) for each in needed)))
     written = Sources(path, texts | {DATA: data})
     compiled = Compiled(files[WASM], encoded, texts, revision, written, absent)
     return _check_built(path, compiled) if shutil.which("opa") else compiled
@@ -147,19 +131,19 @@ def _check_built(origin: Path, compiled: Compiled) -> Compiled:
 
 
 def _check_rules(sources: Sources, files: Sequence[RegoFile]) -> None:
-    rules = parsed_rules(files)
+    rules = rules_of(files)
     uses_pack = not _define(rules, "effectgate.decision") or any(
         "effectgate.builtin" in text for text in sources.files.values()
     )
     if problems := [
-        *input_problems(files),
-        *output_problems(rules, pack_reads_hooks=uses_pack),
-        *operand_problems(decision_files(files)),
+        *inputs.input_problems(files),
+        *outputs.output_problems(rules, pack_reads_hooks=uses_pack),
+        *operands.operand_problems(decision_files(files)),
     ]:
         raise InvalidPolicy("\n".join(problems))
 
 
-def _check_references(space: Workspace, files: Sequence[RegoFile]) -> tuple[Missing, ...]:
+def _check_references(space: Workspace, files: Sequence[RegoFile]) -> tuple[names.Missing, ...]:
     """Refuses misspelt references, and returns the other data that rules need but lack."""
     sources, parsed = space.sources, {file.path for file in files}
     unparsed = [
@@ -168,7 +152,7 @@ def _check_references(space: Workspace, files: Sequence[RegoFile]) -> tuple[Miss
         if sources.origin / name not in parsed
         for package in _PACKAGE.findall(text)
     ]
-    found = list(missing_references(files, unparsed, json.loads(space.data)))
+    found = list(names.missing_references(files, unparsed, json.loads(space.data)))
     needed = [each for each in found if each.is_misspelt or not each.reference.is_optional]
     for each in found:
         if each not in needed:
@@ -188,10 +172,6 @@ def _check_tests(sources: Sources) -> None:
                 f"{sources.origin / name}:{line}: a file whose name ends in _test.rego is not "
                 f"enforced; move `{found[1]}` to another file, or rename this one"
             )
-
-
-def parsed_rules(files: Sequence[RegoFile]) -> list[Rule]:
-    return [rule for file in files for rule in file.rules()]
 
 
 def _is_of_pack(name: str) -> bool:
@@ -219,18 +199,18 @@ def build_wasm(space: Workspace, *entry_points: str) -> bytes:
     finished = space.run("build", "--target=wasm", *flags, f"--output={output}", "--bundle", ".")
     if finished.returncode:
         raise space.failure(finished)
-    return read_bundle(output)[WASM]
+    return bundle.read_bundle(output)[WASM]
 
 
 def _check_extension(sources: Sources, files: Sequence[RegoFile]) -> None:
-    rules = parsed_rules(files)
+    rules = rules_of(files)
     for rule in rules:
         if rule.is_under("effectgate.builtin"):
             raise InvalidPolicy(
                 f"{rule.where}: effectgate.builtin belongs to the built-in pack; add rules in "
                 "package effectgate.custom, or replace the pack by defining effectgate.decision"
             )
-    if unread := next(unread_rules(files, rules), None):
+    if unread := next(names.unread_rules(files, rules), None):
         raise InvalidPolicy(unread)
     if not any(_define(rules, f"{CUSTOM}.{hook}") for hook in HOOKS):
         raise InvalidPolicy(

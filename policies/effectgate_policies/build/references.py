@@ -8,15 +8,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from effectgate_policies.build.syntax import (
-    Node,
-    RegoFile,
-    as_call,
-    branches,
-    descendants,
-    expressions,
-    fixed_prefix,
-)
+from effectgate_policies.build import syntax
+from effectgate_policies.build.syntax import Node, RegoFile, as_call, descendants
 from effectgate_policies.policy import ArgumentUse
 
 Keys = tuple[str, ...]
@@ -38,9 +31,9 @@ def decision_files(files: Sequence[RegoFile]) -> list[RegoFile]:
     reached = list(ours)
     for file in reached:
         for node in descendants([file.tree.get("imports"), file.tree.get("rules")]):
-            if "target" in node and fixed_prefix(node["target"]) == ["input"]:
+            if "target" in node and syntax.fixed_prefix(node["target"]) == ["input"]:
                 return ours
-            root, *path = (node.get("type") == "ref" and fixed_prefix(node)) or [""]
+            root, *path = (node.get("type") == "ref" and syntax.fixed_prefix(node)) or [""]
             if root == "data":
                 reached += [
                     other
@@ -63,12 +56,10 @@ def arguments_read(files: Sequence[RegoFile]) -> tuple[ArgumentUse, ...]:
 def references(files: Sequence[RegoFile]) -> Iterator[Reference]:
     for file in files:
         siblings = [each for each in files if each.package == file.package]
-        names = _named_by_rules(siblings) | imported_names(file)
-        defaults = {
-            rule.path for each in siblings for rule in each.rules() if rule.node.get("default")
-        }
+        names = _named_by_rules(siblings) | file.imported_names()
+        defaults = {rule.path for rule in syntax.rules_of(siblings) if rule.node.get("default")}
         for rule in file.rules():
-            for branch in branches(rule.node):
+            for branch in syntax.branches(rule.node):
                 has_fallback = "else" in branch or rule.path in defaults
                 yield from _in_branch(file, branch, names, has_fallback=has_fallback)
 
@@ -77,7 +68,7 @@ def _in_branch(
     file: RegoFile, rule: Node, outer: _Names, *, has_fallback: bool
 ) -> Iterator[Reference]:
     head = rule["head"]
-    nodes = list(descendants(expressions(rule)))
+    nodes = list(descendants(syntax.expressions(rule)))
     names = _with_variables(outer, head.get("args"), nodes)
     optional = {id(each["terms"]) for each in nodes if each.get("negated")}
     if has_fallback and (value := head.get("value")):
@@ -93,49 +84,36 @@ def _in_branch(
         # In `data`, this is how a rule says that a key may be missing.
         if has_key and (path := _whole_path(operands[0], names))[:1] == ("input",):
             yield Reference((*path, operands[1]["value"]), file.at(node), is_optional=True)
-    imported = imported_names(file)
+    imported = file.imported_names()
     starts = {id(each["value"][0]) for each in nodes if each.get("type") == "ref"}
     for node in nodes:
-        is_use = node.get("type") == "ref" or (
-            node.get("type") == "var" and node["value"] in imported
-        )
+        kind = node.get("type")
+        is_use = kind == "ref" or (kind == "var" and node["value"] in imported)
         if is_use and id(node) not in starts and (path := _path(node, names)):
             yield Reference(path, file.at(node), id(node) in optional)
 
 
 def _path(term: Node, names: _Names) -> Keys:
-    first, *keys = fixed_prefix(term) or [""]
+    first, *keys = syntax.fixed_prefix(term) or [""]
     return (*names[first], *keys) if first in names else ()
 
 
 def _whole_path(term: Node, names: _Names) -> Keys:
     """Returns the term's path, or () if any of its keys is not fixed."""
-    is_fixed = term.get("type") != "ref" or len(fixed_prefix(term)) == len(term["value"])
+    is_fixed = term.get("type") != "ref" or len(syntax.fixed_prefix(term)) == len(term["value"])
     return _path(term, names) if is_fixed else ()
 
 
-def imported_names(file: RegoFile) -> dict[str, Keys]:
-    names: dict[str, Keys] = {"data": ("data",), "input": ("input",)}
-    for each in file.tree.get("imports", ()):
-        if (path := tuple(fixed_prefix(each["path"])))[0] in ("data", "input"):
-            names[each.get("alias") or path[-1]] = path
-    return names
-
-
 def _named_by_rules(package: Sequence[RegoFile]) -> dict[str, Keys]:
-    rules = [(file, rule) for file in package for rule in file.tree.get("rules", ())]
-    counts = Counter(rule["head"]["ref"][0]["value"] for _, rule in rules)
+    rules = [(file, rule) for file in package for rule in file.rules()]
+    counts = Counter(rule.name for _, rule in rules)
     names: dict[str, Keys] = {}
     for file, rule in rules:
-        head = rule["head"]
-        name = head["ref"][0]["value"]
-        is_plain = not (head["ref"][1:] or "args" in head or "else" in rule) and "value" in head
-        if is_plain and counts[name] == 1:
-            known = _with_variables(
-                names | imported_names(file), None, list(descendants(rule["body"]))
-            )
-            if path := _whole_path(head["value"], known):
-                names[name] = path
+        if (value := rule.plain_value) and counts[rule.name] == 1:
+            body = list(descendants(rule.node["body"]))
+            known = _with_variables(names | file.imported_names(), None, body)
+            if path := _whole_path(value, known):
+                names[rule.name] = path
     return names
 
 

@@ -45,11 +45,6 @@ class Sources:
             if is_rego(name)
         }
 
-    def original(self, name: str) -> Path | None:
-        """Returns the path of the file to which `rego()` gave this name."""
-        names = (name, name.removesuffix(".rego"))
-        return next((self.origin / each for each in names if each in self.files), None)
-
     def locate(self, pattern: str) -> str:
         """Returns `file:line` for the first match of the pattern's first group, or the origin."""
         for name, text in self.files.items():

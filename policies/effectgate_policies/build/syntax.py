@@ -1,6 +1,6 @@
 """Wraps the syntax tree that `opa parse` prints, with helpers that read its terms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -22,6 +22,18 @@ class Rule:
     where: str
     node: Node
 
+    @property
+    def name(self) -> str:
+        """The name under which its package holds it."""
+        return str(self.node["head"]["ref"][0]["value"])
+
+    @property
+    def plain_value(self) -> Node:
+        """The value of `name := value`. It is None if the rule has keys, parameters or `else`."""
+        head = self.node["head"]
+        is_plain = not (head["ref"][1:] or "args" in head or "else" in self.node)
+        return head.get("value") if is_plain else None
+
     def is_under(self, path: str) -> bool:
         return f"{self.path}.".startswith(f"{path}.")
 
@@ -41,10 +53,22 @@ class RegoFile:
             keys = [term["value"] if term["type"] == "string" else "_" for term in rest]
             yield Rule(".".join([*self.package, first["value"], *keys]), self.at(rule), rule)
 
+    def imported_names(self) -> dict[str, tuple[str, ...]]:
+        """Returns the path into `data` or `input` that each name stands for."""
+        names: dict[str, tuple[str, ...]] = {"data": ("data",), "input": ("input",)}
+        for each in self.tree.get("imports", ()):
+            if (path := tuple(fixed_prefix(each["path"])))[0] in ("data", "input"):
+                names[each.get("alias") or path[-1]] = path
+        return names
+
     def at(self, node: Node) -> str:
         """Returns the node's location as `file:line`."""
         rows = (each["location"]["row"] for each in descendants(node) if "location" in each)
         return f"{self.path}:{next(rows, 1)}"
+
+
+def rules_of(files: Iterable[RegoFile]) -> list[Rule]:
+    return [rule for file in files for rule in file.rules()]
 
 
 def descendants(node: Node) -> Iterator[dict[str, Any]]:

@@ -61,7 +61,12 @@ class Workspace:
         return InvalidPolicy(located if located != text else f"{self.sources.origin}: {text}")
 
     def original(self, name: str) -> str:
-        return str(self.sources.original(name.removeprefix("/")) or name)
+        """Returns the path of the file to which `Sources.rego` gave this name."""
+        relative = name.removeprefix("/")
+        for each in (relative, relative.removesuffix(".rego")):
+            if each in self.sources.files:
+                return str(self.sources.origin / each)
+        return name
 
     def parse(self) -> list[RegoFile]:
         """Parses the files that could affect a decision. The build reports any syntax error."""

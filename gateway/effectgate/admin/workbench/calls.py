@@ -16,8 +16,6 @@ from effectgate.engine.policy_input import sample_input
 from effectgate.identity import Principal, Role
 from effectgate_policies import Phase, PolicyInput
 
-_TRIAL_ID = "trial"
-
 
 def _unix_ms(text: str) -> int:
     try:
@@ -74,7 +72,7 @@ def input_of(config: Config, call: Call) -> PolicyInput:
         raise WorkbenchError(f"the call is refused before any policy is asked: {error}") from None
     asked["principal"] = {**asked["principal"], "subject": call.subject, "tenant": principal.tenant}
     if call.task:
-        asked["task"] = {"id": _TRIAL_ID, "kind": call.task}
+        asked["task"] = {"id": "trial", "kind": call.task}
     return asked
 
 

@@ -13,7 +13,7 @@ from effectgate.config import Config, ConfigError, Problem
 from effectgate.config.schema.section import Count, Section, Text
 from effectgate.config.source.location import SourceLocation
 from effectgate.config.source.yaml_file import read_yaml
-from effectgate_policies import Policy, PolicyInput, PolicyUnavailable
+from effectgate_policies import Decision, Policy, PolicyInput, PolicyUnavailable
 from effectgate_policies.build.sources import case_files
 from effectgate_policies.rego_tests import TestResult, run_rego_tests
 
@@ -99,7 +99,7 @@ def _prepare(config: Config, files: Sequence[Path]) -> list[_Prepared]:
 async def _try(policy: Policy, prepared: _Prepared) -> TestResult:
     case = prepared.case
     try:
-        shortfall = await _shortfall(policy, case, prepared.policy_input)
+        shortfall = _shortfall(case, await policy.decide(prepared.policy_input))
     except PolicyUnavailable as error:
         shortfall = str(error)
     name = case.name or f"{case.subject} calls {case.tool}"
@@ -107,8 +107,7 @@ async def _try(policy: Policy, prepared: _Prepared) -> TestResult:
     return TestResult(name, str(prepared.file), prepared.line, result, shortfall)
 
 
-async def _shortfall(policy: Policy, case: Case, policy_input: PolicyInput) -> str:
-    decision = await policy.decide(policy_input)
+def _shortfall(case: Case, decision: Decision) -> str:
     expected = verdict(case.expect == "allow", case.approvals)
     got = verdict(decision.allow, decision.approvals_required)
     because = "; ".join(reason.message for reason in decision.reasons) or "no reason"

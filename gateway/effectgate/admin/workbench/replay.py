@@ -48,8 +48,7 @@ async def replay(bench: Bench, *, since_ms: int, limit: int) -> Replay:
     config = load_for_journal(bench.config.path)
     url, data_key = config.journal.url, archive.keys(config).data_key
     key = read_data_key(data_key.file) if data_key.needed else None
-    decisions = chain(recorded_decisions(url, key), [None])
-    for recorded, following in pairwise(decisions):
+    for recorded, following in pairwise(chain(recorded_decisions(url, key), [None])):
         if recorded is None or recorded.at_ms < since_ms:
             continue
         outcome.decisions += 1

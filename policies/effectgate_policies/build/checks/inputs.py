@@ -11,16 +11,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from effectgate_policies.build import syntax
 from effectgate_policies.build.references import decision_files
-from effectgate_policies.build.syntax import (
-    Node,
-    RegoFile,
-    as_call,
-    branches,
-    descendants,
-    fixed_prefix,
-    suggestion,
-)
+from effectgate_policies.build.syntax import Node, RegoFile, as_call, descendants, suggestion
 from effectgate_policies.policy_input import input_schema
 
 _EQUALITIES = ("equal", "neq", "eq")
@@ -66,39 +59,34 @@ def _items(part: _Part | None) -> _Part | None:
 
 
 def input_problems(files: Sequence[RegoFile]) -> Iterator[str]:
-    files = decision_files(files)
-    checkers = [_Checker(file) for file in files]
-    shared: dict[str, Names] = {".".join(file.package): {} for file in files}
+    packages: dict[str, Names] = {}
+    checkers = [
+        _Checker(file, packages.setdefault(".".join(file.package), {}))
+        for file in decision_files(files)
+    ]
     for checker in checkers:
-        checker.name_parts(shared[".".join(checker.file.package)])
-    for checker in checkers:
-        checker.check(shared[".".join(checker.file.package)])
+        checker.check()
         yield from checker.problems
 
 
 class _Checker:
-    def __init__(self, file: RegoFile) -> None:
-        self.file = file
+    def __init__(self, file: RegoFile, shared: Names) -> None:
+        """Adds to its package's `shared` names each alias, such as `manifest := input.manifest`."""
+        self.file, self._shared = file, shared
         self.problems: list[str] = []
         self._imported: Names = {"input": _part("input", [_schema()])}
         for each in file.tree.get("imports", ()):
-            name = each.get("alias") or fixed_prefix(each["path"])[-1]
+            name = each.get("alias") or syntax.fixed_prefix(each["path"])[-1]
             self._imported[name] = self._resolve(each["path"], self._imported)
+        for rule in file.rules():
+            has_calls = any(as_call(each)[0] for each in rule.node["body"])
+            value = None if rule.name in shared or has_calls else rule.plain_value
+            shared[rule.name] = self._resolve(value, shared | self._imported) if value else None
 
-    def name_parts(self, shared: Names) -> None:
-        """Records each rule that is only an alias, such as `manifest := input.manifest`."""
+    def check(self) -> None:
         for rule in self.file.tree.get("rules", ()):
-            head = rule["head"]
-            name, value = head["ref"][0]["value"], head.get("value")
-            is_plain = value and not (head["ref"][1:] or "args" in head or "else" in rule)
-            is_alone = name not in shared and not any(as_call(each)[0] for each in rule["body"])
-            names = shared | self._imported
-            shared[name] = self._resolve(value, names) if is_plain and is_alone else None
-
-    def check(self, shared: Names) -> None:
-        for rule in self.file.tree.get("rules", ()):
-            for branch in branches(rule):
-                names = shared | self._imported
+            for branch in syntax.branches(rule):
+                names = self._shared | self._imported
                 self._bind(branch["head"].get("args"), None, names)
                 self._visit([branch.get("body"), branch["head"]], names)
 
@@ -117,7 +105,7 @@ class _Checker:
                 self._visit(child, names)
         if not isinstance(node, dict):
             return
-        if any(fixed_prefix(each["target"]) == ["input"] for each in node.get("with", ())):
+        if any(syntax.fixed_prefix(each["target"]) == ["input"] for each in node.get("with", ())):
             return
         if "symbols" in node:
             for symbol in node["symbols"]:
@@ -168,9 +156,7 @@ class _Checker:
     def _field(self, part: _Part, key: Node) -> _Part | None:
         name = key["value"]
         objects = [form for form in part.forms if form["type"] == "object"]
-        fields = {
-            field: each for form in objects for field, each in form.get("properties", {}).items()
-        }
+        fields = dict(field for form in objects for field in form.get("properties", {}).items())
         if name in fields:
             return _part(f"{part.name}.{name}", [fields[name]])
         if not objects:

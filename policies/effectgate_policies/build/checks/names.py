@@ -9,23 +9,9 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from effectgate_policies.build.references import (
-    Reference,
-    decision_files,
-    imported_names,
-    references,
-)
-from effectgate_policies.build.syntax import (
-    CUSTOM,
-    HOOKS,
-    Node,
-    RegoFile,
-    Rule,
-    branches,
-    descendants,
-    expressions,
-    fixed_prefix,
-)
+from effectgate_policies.build import syntax
+from effectgate_policies.build.references import Reference, decision_files, references
+from effectgate_policies.build.syntax import CUSTOM, HOOKS, Node, RegoFile, Rule, descendants
 
 _OTHER_NAMES = {
     **dict.fromkeys(("denied", "denies", "denial", "denials", "violation", "violations"), "deny"),
@@ -47,12 +33,12 @@ class Missing:
 
 def _references(file: RegoFile, node: Node) -> Iterator[tuple[list[str], Node]]:
     """Yields the fixed start of each reference into `data`, written out or through an import."""
-    imported = imported_names(file)
+    imported = file.imported_names()
     starts: set[int] = set()
     for term in descendants(node):
         if term.get("type") == "ref":
             starts.add(id(term["value"][0]))
-        if id(term) not in starts and (path := fixed_prefix(term)) and path[0] in imported:
+        if id(term) not in starts and (path := syntax.fixed_prefix(term)) and path[0] in imported:
             root, *keys = *imported[path[0]], *path[1:]
             if root == "data":
                 yield keys, term
@@ -70,11 +56,7 @@ def missing_references(
         if "target" in node
         for path, _ in _references(file, node["target"])
     ]
-    defined = [
-        [*file.package, rule.node["head"]["ref"][0]["value"]]
-        for file in files
-        for rule in file.rules()
-    ]
+    defined = [[*file.package, rule.name] for file in files for rule in file.rules()]
     named = (*unparsed, *(f"{CUSTOM}.{name}" for name in HOOKS), "effectgate.builtin")
     known = data
     for keys in (*defined, *mocked, *(name.split(".") for name in named)):
@@ -145,5 +127,5 @@ def unread_rules(files: Sequence[RegoFile], rules: Sequence[Rule]) -> Iterator[s
 
 
 def _names(rule: Rule) -> set[str]:
-    nodes = descendants([expressions(each) for each in branches(rule.node)])
+    nodes = descendants([syntax.expressions(each) for each in syntax.branches(rule.node)])
     return {each["value"] for each in nodes if each.get("type") == "var"}

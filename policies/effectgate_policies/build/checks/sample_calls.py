@@ -5,23 +5,18 @@ decides none of them, or if in one phase it fails at least once and never decide
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from difflib import get_close_matches
 
+from effectgate_policies import errors
 from effectgate_policies.build.sources import Sources
 from effectgate_policies.decision import ENTRY_POINT, read_decision
 from effectgate_policies.engines.builtins.times import zone_names
 from effectgate_policies.engines.encoding import encode
 from effectgate_policies.engines.grant_index import GrantIndex
 from effectgate_policies.engines.wasm.evaluator import Evaluator, Program
-from effectgate_policies.errors import (
-    DeadlineExceeded,
-    InvalidPolicy,
-    PolicyUnavailable,
-    UnknownZone,
-    UnsupportedCall,
-)
+from effectgate_policies.errors import InvalidPolicy, PolicyUnavailable
 from effectgate_policies.grants import Grant
 from effectgate_policies.policy_input import Phase, PolicyInput, moment
 
@@ -37,15 +32,17 @@ def check_sample_calls(
     """Raises `InvalidPolicy`. `timeout_ms` is None if an OPA server may enforce the policy."""
     index, seconds = GrantIndex(grants), max(_LEAST_SECONDS, (timeout_ms or 0) / 1000)
     origin, has_decided = sources.origin, False
+    calls = [(each.tenant, each.subjects[0], tool) for each in grants for tool in each.tools]
+    calls = calls[:_MAX_CALLS] or [("tenant", "subject", "tool")]
     with closing(Evaluator(program)) as evaluator:
         evaluator.start()
         for phase in _PHASES:
-            documents = (encode(index.with_grants(each)) for each in _sample_inputs(phase, grants))
+            documents = (encode(index.with_grants(_sample_input(phase, *call))) for call in calls)
             try:
                 has_decided |= _decides(evaluator, documents, seconds)
-            except UnknownZone as error:
+            except errors.UnknownZone as error:
                 raise InvalidPolicy(_unknown_zone(sources, error.zone)) from None
-            except (UnsupportedCall, DeadlineExceeded) as error:
+            except (errors.UnsupportedCall, errors.DeadlineExceeded) as error:
                 if timeout_ms is None:
                     return  # an OPA server may do better
                 cause = str(error) or f"the policy did not decide within {seconds:g} s"
@@ -79,7 +76,7 @@ def _decides(evaluator: Evaluator, documents: Iterable[bytes], seconds: float) -
             if envelope := _evaluate(evaluator, document, seconds):
                 read_decision(envelope, "")
                 has_decided = True
-        except UnsupportedCall:
+        except errors.UnsupportedCall:
             raise  # a sample call has no arguments, so the operands came from the policy
         except PolicyUnavailable as error:
             faults.append(error)
@@ -90,15 +87,9 @@ def _decides(evaluator: Evaluator, documents: Iterable[bytes], seconds: float) -
 
 def _evaluate(evaluator: Evaluator, document: bytes, seconds: float) -> object:
     # Try twice, because one timeout may be due to a busy host or a built-in's first use.
-    with suppress(DeadlineExceeded):
+    with suppress(errors.DeadlineExceeded):
         return evaluator.evaluate(ENTRY_POINT, document, seconds, _AT_MS)
     return evaluator.evaluate(ENTRY_POINT, document, seconds, _AT_MS)
-
-
-def _sample_inputs(phase: Phase, grants: Sequence[Grant]) -> Iterator[PolicyInput]:
-    calls = [(each.tenant, each.subjects[0], tool) for each in grants for tool in each.tools]
-    for call in calls[:_MAX_CALLS] or [("tenant", "subject", "tool")]:
-        yield _sample_input(phase, *call)
 
 
 def _sample_input(phase: Phase, tenant: str, subject: str, tool: str) -> PolicyInput:
