@@ -68,9 +68,8 @@ class Connection:
         try:
             return ssl.create_default_context(cafile=self._ca_file)
         except OSError as error:
-            cause = (
-                "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
-            )
+            was_read = isinstance(error, ssl.SSLError)
+            cause = "it holds no PEM certificate" if was_read else error.strerror
             raise ValueError(f"cannot trust {os.fspath(self._ca_file)}: {cause}") from None
 
 

@@ -1,10 +1,11 @@
-"""Makes one request, and retries it where that is safe.
+"""Makes a request, or one for each page of a list, and retries where that is safe.
 
 Nothing here does I/O. A plan is a generator that yields requests and pauses and is sent the result
 of each, so the blocking and the asynchronous client share the same logic.
 """
 
 import random
+import sys
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,11 +14,12 @@ from typing import Any, TypeAlias, TypeVar, cast
 import httpx2
 
 from effectgate.client.errors import NoAnswer, Refused
-from effectgate.wire import Problem
+from effectgate.wire import Page, Problem
 
 T = TypeVar("T")
 
 TRIES = 5
+_PAGE_ITEMS = 100
 _FIRST_PAUSE_S = 0.2
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _CARRY_AN_OPERATION = (403, 424)
@@ -40,17 +42,11 @@ class Pause:
     seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
-    status: int
-    body: Any
-
-
 Plan: TypeAlias = Generator[Request | Pause, httpx2.Response | httpx2.RequestError | None, T]
 
 
-def exchange(request: Request) -> Plan[Answer]:
-    """Return the gateway's answer. Raises `Refused` or `NoAnswer`.
+def exchange(request: Request) -> Plan[Any]:
+    """Return the body of the gateway's answer. Raises `Refused` or `NoAnswer`.
 
     A request that may have arrived is sent again only if it has a key or changes nothing.
     """
@@ -61,7 +57,7 @@ def exchange(request: Request) -> Plan[Answer]:
         reply = yield request
         if isinstance(reply, httpx2.Response):
             try:
-                if isinstance(answer := _answer(reply), Answer):
+                if isinstance(answer := _answer(reply), dict):
                     return answer
                 cause = answer
             except Refused as refusal:
@@ -82,14 +78,14 @@ def exchange(request: Request) -> Plan[Answer]:
     raise NoAnswer(cause, may_have_arrived, request.key)
 
 
-def _answer(reply: httpx2.Response) -> Answer | str:
+def _answer(reply: httpx2.Response) -> dict[str, Any] | str:
     """Return the answer, or the reason why this reply is not one. Raises `Refused`."""
     body: Any = None
     with suppress(ValueError, RecursionError):
         body = reply.json()
     if isinstance(body, dict):
         if reply.is_success or (reply.status_code in _CARRY_AN_OPERATION and "state" in body):
-            return Answer(reply.status_code, body)
+            return body
         if "code" in body and "detail" in body:
             refusal = Refused(cast(Problem, body))
             # The journal may have made a commit whose acknowledgement it then failed to deliver.
@@ -97,3 +93,25 @@ def _answer(reply: httpx2.Response) -> Answer | str:
                 return str(refusal)
             raise refusal
     return f"the reply (HTTP {reply.status_code}) is not an effectgate gateway's"
+
+
+def pages(path: str, filters: Mapping[str, Any], cursor: str | None, limit: int) -> Plan[Page[Any]]:
+    """Return up to `limit` items as one page, whose cursor continues after the last of them."""
+    items: list[Any] = []
+    while len(items) < limit:
+        query = {**filters, "limit": min(limit - len(items), _PAGE_ITEMS)}
+        if cursor is not None:
+            query["cursor"] = cursor
+        page = yield from exchange(Request("GET", path, query=query, changes_nothing=True))
+        if "items" not in page:
+            raise NoAnswer("the reply is not an effectgate gateway's", may_have_arrived=False)
+        items += page["items"]
+        asked, cursor = cursor, page["next_cursor"]
+        if cursor in (None, asked):  # The event feed has no end, and stays where it is.
+            break
+    return {"items": items, "next_cursor": cursor}
+
+
+def every_item(path: str) -> Plan[list[Any]]:
+    page = yield from pages(path, {}, None, sys.maxsize)
+    return page["items"]

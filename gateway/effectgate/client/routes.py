@@ -8,8 +8,7 @@ from typing import Any, Literal
 from effectgate import wire
 from effectgate.actions import ACTIONS
 from effectgate.client.binding import planned
-from effectgate.client.exchange import Plan, Request, exchange
-from effectgate.client.paging import every_item, pages
+from effectgate.client.exchange import Plan, Request, every_item, exchange, pages
 from effectgate.client.settling import Progress, look_at, path_of, settle
 
 _SLOW_ANSWER_S = 900
@@ -35,13 +34,8 @@ class Routes:
         It waits up to 25 seconds, or until a person is needed. With `wait_s` it waits that
         long, even for a person.
         """
-        body = _given(
-            tool=tool,
-            arguments=dict(arguments),
-            task_id=task_id,
-            repeat_of=repeat_of,
-            manifest_digest=manifest_digest,
-        )
+        optional = _given(task_id=task_id, repeat_of=repeat_of, manifest_digest=manifest_digest)
+        body = _given(tool=tool, arguments=dict(arguments)) | optional
         request = Request("POST", "/v1/operations", body, key=_key(key))
         return settle(request, wait_s, on_progress)
 
@@ -56,7 +50,7 @@ class Routes:
     def dry_run(self, tool: str, arguments: Mapping[str, Any]) -> Plan[wire.DryRun]:
         """The manifest and the decision that a call would get. Nothing is sent or held."""
         body = {"tool": tool, "arguments": dict(arguments)}
-        return _body(Request("POST", "/v1/decisions", body, changes_nothing=True))
+        return exchange(Request("POST", "/v1/decisions", body, changes_nothing=True))
 
     @planned
     def tools(self) -> Plan[list[wire.Tool]]:
@@ -66,7 +60,7 @@ class Routes:
     @planned
     def operation(self, operation_id: str) -> Plan[wire.Operation]:
         """An operation as it is now, in whatever state."""
-        return _body(look_at(operation_id))
+        return exchange(look_at(operation_id))
 
     @planned
     def operations(
@@ -108,7 +102,7 @@ class Routes:
     ) -> Plan[wire.Operation]:
         """Take an operator action by its command's name. `fields` are its REST body."""
         request = _action(action, operation_id, **fields or {})
-        return _body(request) if ACTIONS[action].done else settle(request, wait_s, on_progress)
+        return exchange(request) if ACTIONS[action].done else settle(request, wait_s, on_progress)
 
     @planned
     def approve(
@@ -121,7 +115,7 @@ class Routes:
     ) -> Plan[wire.Operation]:
         """Approve the manifest with this digest. `expires_in` is a duration, such as `30m`."""
         given = {"manifest_digest": manifest_digest, "expires_in": expires_in, "comment": comment}
-        return _body(_action("approve", operation_id, **given))
+        return exchange(_action("approve", operation_id, **given))
 
     @planned
     def reject(
@@ -129,12 +123,12 @@ class Routes:
     ) -> Plan[wire.Operation]:
         """Reject the manifest with this digest."""
         given = {"manifest_digest": manifest_digest, "comment": comment}
-        return _body(_action("reject", operation_id, **given))
+        return exchange(_action("reject", operation_id, **given))
 
     @planned
     def withdraw(self, operation_id: str) -> Plan[wire.Operation]:
         """Take back this caller's approval."""
-        return _body(_action("withdraw", operation_id))
+        return exchange(_action("withdraw", operation_id))
 
     @planned
     def resume(
@@ -165,17 +159,17 @@ class Routes:
     @planned
     def cancel(self, operation_id: str, *, reason: str | None = None) -> Plan[wire.Operation]:
         """Stop further sends. Nothing is undone."""
-        return _body(_action("cancel", operation_id, reason=reason))
+        return exchange(_action("cancel", operation_id, reason=reason))
 
     @planned
     def revalidate(self, operation_id: str, *, reason: str | None = None) -> Plan[wire.Operation]:
         """Start the probes again."""
-        return _body(_action("revalidate", operation_id, reason=reason))
+        return exchange(_action("revalidate", operation_id, reason=reason))
 
     @planned
     def accept(self, operation_id: str, *, reason: str | None = None) -> Plan[wire.Operation]:
         """Record that this caller is dealing with a handoff."""
-        return _body(_action("accept", operation_id, reason=reason))
+        return exchange(_action("accept", operation_id, reason=reason))
 
     @planned
     def resolve(
@@ -193,7 +187,7 @@ class Routes:
         With `attempt_id`, the last one they saw, it is refused if the step has been sent since.
         """
         given = {"evidence": evidence, "result": result, "attempt_id": attempt_id}
-        return _body(_action("resolve", operation_id, finding=finding, force=force, **given))
+        return exchange(_action("resolve", operation_id, finding=finding, force=force, **given))
 
     @planned
     def halt(
@@ -207,12 +201,12 @@ class Routes:
     ) -> Plan[wire.NewHalt]:
         """Stop mutations. Each name that is given narrows the halt."""
         body = _given(reason=reason, tenant=tenant, service=service, tool=tool, subject=subject)
-        return _body(Request("POST", "/v1/halts", body))
+        return exchange(Request("POST", "/v1/halts", body))
 
     @planned
     def unhalt(self, halt_id: str) -> Plan[wire.Halt]:
         """Lift a halt."""
-        return _body(Request("DELETE", path_of("halts", halt_id)))
+        return exchange(Request("DELETE", path_of("halts", halt_id)))
 
     @planned
     def halts(self) -> Plan[list[wire.Halt]]:
@@ -227,7 +221,7 @@ class Routes:
     @planned
     def apply_limits(self) -> Plan[wire.LimitsApplied]:
         """Make the limits in this gateway's file the fleet's, even where they are looser."""
-        return _body(Request("POST", "/v1/limits/apply"))
+        return exchange(Request("POST", "/v1/limits/apply"))
 
     @planned
     def open_task(
@@ -244,12 +238,12 @@ class Routes:
         """The same `key` gives the same task again, with what is left of its budget."""
         given = {"objective": objective, "questions": questions, "agents": agents}
         body = _given(kind=kind, input=input and dict(input), budget=budget and dict(budget))
-        return _body(Request("POST", "/v1/tasks", body | _given(**given), key=_key(key)))
+        return exchange(Request("POST", "/v1/tasks", body | _given(**given), key=_key(key)))
 
     @planned
     def task(self, task_id: str) -> Plan[wire.Task]:
         """A task as it is now."""
-        return _body(Request("GET", path_of("tasks", task_id), changes_nothing=True))
+        return exchange(Request("GET", path_of("tasks", task_id), changes_nothing=True))
 
     @planned
     def tasks(
@@ -263,7 +257,7 @@ class Routes:
         self, task_id: str, *, tokens: int = 0, spend: float = 0, id: str | None = None
     ) -> Plan[wire.Task]:
         """Add what the model has used. The same `id` counts once."""
-        return _body(_of_task(task_id, "usage", tokens=tokens, spend=spend, id=id))
+        return exchange(_of_task(task_id, "usage", tokens=tokens, spend=spend, id=id))
 
     @planned
     def observe(
@@ -282,23 +276,23 @@ class Routes:
         """Add evidence. What contradicts or is material holds earlier proposals for review."""
         said = {"id": id, "statement": statement, "source": source, "observed_at": observed_at}
         bearing = {"supports": supports, "contradicts": contradicts, "derived_from": derived_from}
-        return _body(_of_task(task_id, "observations", **said, **bearing, material=material))
+        return exchange(_of_task(task_id, "observations", **said, **bearing, material=material))
 
     @planned
     def answer(self, task_id: str, question: str, answer: str) -> Plan[wire.Task]:
         """Answer one of a task's questions."""
-        return _body(_of_task(task_id, "answers", question=question, answer=answer))
+        return exchange(_of_task(task_id, "answers", question=question, answer=answer))
 
     @planned
     def claim(self, task_id: str, statement: str | None = None) -> Plan[wire.Claim]:
         """Claim that a task is done. The claim holds only if the answer is `supported`."""
         request = _of_task(task_id, "claims", statement=statement)
-        return _body(replace(request, wait_s=_SLOW_ANSWER_S))
+        return exchange(replace(request, wait_s=_SLOW_ANSWER_S))
 
     @planned
     def cancel_task(self, task_id: str, *, reason: str | None = None) -> Plan[wire.Task]:
         """Cancel a task and its unsettled operations. Nothing is undone."""
-        return _body(_of_task(task_id, "cancel", reason=reason))
+        return exchange(_of_task(task_id, "cancel", reason=reason))
 
     @planned
     def review(
@@ -306,13 +300,13 @@ class Routes:
     ) -> Plan[wire.Operation]:
         """Let a call continue, having read its task's evidence at this revision."""
         given = {"evidence_revision": evidence_revision, "comment": comment}
-        return _body(_action("review", operation_id, **given))
+        return exchange(_action("review", operation_id, **given))
 
     @planned
     def receipt(self, operation_id: str) -> Plan[wire.Receipt]:
         """The signed record of a settled operation."""
         path = f"{path_of('operations', operation_id)}/receipt"
-        return _body(Request("GET", path, changes_nothing=True))
+        return exchange(Request("GET", path, changes_nothing=True))
 
     @planned
     def report(
@@ -325,31 +319,30 @@ class Routes:
     ) -> Plan[wire.Report]:
         """Outcome measures. `since` and `until` are times, or durations ago such as `7d`."""
         query = _given(since=since, until=until, service=service, tenant=tenant)
-        return _body(
-            Request("GET", "/v1/report", query=query, wait_s=_SLOW_ANSWER_S, changes_nothing=True)
-        )
+        request = Request("GET", "/v1/report", query=query, changes_nothing=True)
+        return exchange(replace(request, wait_s=_SLOW_ANSWER_S))
 
     @planned
     def journal(self) -> Plan[wire.Journal]:
         """Whether the journal is in quarantine."""
-        return _body(Request("GET", "/v1/journal", changes_nothing=True))
+        return exchange(Request("GET", "/v1/journal", changes_nothing=True))
 
     @planned
     def health(self) -> Plan[wire.Health]:
         """The health of the replica that answers."""
-        return _body(Request("GET", "/healthz", changes_nothing=True))
+        return exchange(Request("GET", "/healthz", changes_nothing=True))
 
     @planned
     def release_journal(self, evidence: str, *, caution: str | None = None) -> Plan[wire.Journal]:
         """End the journal's quarantine. `caution` is a duration, such as `24h`."""
         body = _given(evidence=evidence, caution=caution)
-        return _body(Request("POST", "/v1/journal/release", body))
+        return exchange(Request("POST", "/v1/journal/release", body))
 
     @planned
     def prune_journal(self, older_than: str) -> Plan[wire.Pruned]:
         """Remove what settled longer ago than a duration, such as `90d`."""
         body = {"older_than": older_than}
-        return _body(Request("POST", "/v1/journal/prune", body, wait_s=_SLOW_ANSWER_S))
+        return exchange(Request("POST", "/v1/journal/prune", body, wait_s=_SLOW_ANSWER_S))
 
 
 def _given(**values: Any) -> dict[str, Any]:
@@ -375,7 +368,3 @@ def _action(name: str, operation_id: str, /, **fields: Any) -> Request:
 
 def _of_task(task_id: str, action: str, **fields: Any) -> Request:
     return Request("POST", f"{path_of('tasks', task_id)}/{action}", _given(**fields))
-
-
-def _body(request: Request) -> Plan[Any]:
-    return (yield from exchange(request)).body

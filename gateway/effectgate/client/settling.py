@@ -40,9 +40,8 @@ def settle(request: Request, wait_s: float | None, on_progress: Progress | None)
         left_s = max(deadline_s - time.monotonic(), 0)
         return replace(each, wait_s=math.ceil(min(left_s, 1 if on_progress else DEFAULT_WAIT_S)))
 
-    answer = yield from exchange(with_wait(request))
-    operation: Operation = answer.body
-    if "state" not in answer.body:
+    operation: Operation = yield from exchange(with_wait(request))
+    if "state" not in operation:
         cause = "the reply is not an effectgate gateway's"
         raise NoAnswer(cause, not request.changes_nothing, request.key)
     while not _is_success(operation):
@@ -52,15 +51,14 @@ def settle(request: Request, wait_s: float | None, on_progress: Progress | None)
             on_progress(operation)
         yield Pause(_BETWEEN_LOOKS_S * (4 if _needs_a_person(operation) else 1))
         try:
-            answer = yield from exchange(with_wait(look_at(operation["id"])))
+            latest = yield from exchange(with_wait(look_at(operation["id"])))
         except NoAnswer:
             continue  # The operation outlives a restart of the gateway, so the wait does too.
         except Refused as refusal:
             if refusal.problem["status"] == 503:
                 continue
             raise Unsettled(operation) from refusal
-        answer.body["replayed"] = operation["replayed"]
-        operation = answer.body
+        operation = latest | {"replayed": operation["replayed"]}
     return operation
 
 

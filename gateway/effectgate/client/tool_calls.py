@@ -114,10 +114,8 @@ def perform(
     _awaited.note(operation, key, followed)
     fields = _fields(operation)
     if followed:
-        summary = (
-            f"This is the outcome of an earlier call; no new one was made. {fields['summary']}"
-        )
-        fields |= {"replayed": True, "summary": summary}
+        notice = "This is the outcome of an earlier call; no new one was made."
+        fields |= {"replayed": True, "summary": f"{notice} {fields['summary']}"}
     return ToolResult(ok, fields)
 
 

@@ -130,7 +130,7 @@ def test_lists_are_read_across_pages(world, monkeypatch):
     with Client(*world.settings()) as agent, Client(*world.settings("auditor")) as auditor:
         made = [agent.call("refund", world.refund())["id"] for _ in range(4)]
         events = agent.events(made[0])
-        monkeypatch.setattr("effectgate.client.paging._PAGE_ITEMS", 2)
+        monkeypatch.setattr("effectgate.client.exchange._PAGE_ITEMS", 2)
         assert agent.events(made[0]) == events
         assert len(events) > 2
 
