@@ -22,6 +22,7 @@ from effectgate.admin import upkeep
 from effectgate.config import Config
 from effectgate.config.plans.plan import revision_of
 from effectgate.runtime import open_journal
+from effectgate.runtime.open_journal import Purpose
 from effectgate.runtime.state_folder import StateFolder
 from effectgate.strict_json import parse_json
 from effectgate.views import event_documents
@@ -42,6 +43,7 @@ from effectgate_journal.storage.locations import read_only, sqlite_path
 from effectgate_journal.storage.witness import Mark, read_marks, strictest
 
 T = TypeVar("T")
+Work = Callable[[Journal], Awaitable[T]]
 
 _SQLITE = b"SQLite format 3\0"
 _RECEIPT = re.compile(rb'"receipt"\s*:')
@@ -81,7 +83,7 @@ class Restored:
     lost_data_key: bool
 
 
-def with_journal(config: Config, work: Callable[[Journal], Awaitable[T]]) -> T:
+def with_journal(config: Config, work: Work[T]) -> T:
     """Open the journal as a gateway would, which notices a restore. Do `work`, then checkpoint."""
     with read_only(config.journal.url):  # a mistyped URL must not start a new journal
         pass
@@ -89,10 +91,7 @@ def with_journal(config: Config, work: Callable[[Journal], Awaitable[T]]) -> T:
 
 
 async def _opened(
-    config: Config,
-    database: Database,
-    work: Callable[[Journal], Awaitable[T]],
-    purpose: open_journal.Purpose = "upkeep",
+    config: Config, database: Database, work: Work[T], purpose: Purpose = "upkeep"
 ) -> T:
     journal = await open_journal.open_journal(config, database, purpose)
     try:
@@ -105,10 +104,7 @@ async def _opened(
 
 
 async def _then_open(
-    first: Awaitable[T],
-    config: Config,
-    database: Database,
-    purpose: open_journal.Purpose = "upkeep",
+    first: Awaitable[T], config: Config, database: Database, purpose: Purpose = "upkeep"
 ) -> tuple[T, wire.Journal]:
     """Work on the bare database, and then open the journal and read its status."""
     try:
@@ -238,7 +234,7 @@ def restore(config: Config, file: Path, progress: Progress, *, lost_data_key: bo
     database = open_journal.database_of(config, aside=aside)
     with read_only(file) as source:
         progress.begin("Restoring", queries.event_count(source))
-    purpose: open_journal.Purpose = "new signing key" if new_key else "upkeep"
+    purpose: Purpose = "new signing key" if new_key else "upkeep"
     copying = database.rewrite(partial(plan.run, database))
     carried_over, status = asyncio.run(_then_open(copying, config, database, purpose))
     return Restored(status, aside if aside.exists() else None, carried_over, new_key, bool(fault))

@@ -1,18 +1,22 @@
-"""The routes for halts and limits."""
+"""The routes for halts and limits, and for the journal's quarantine, pruning and receipts."""
 
 from fastapi import APIRouter, Response
 
 from effectgate import wire
 from effectgate.api.answers import answer, whole_page
-from effectgate.api.bodies import HaltOrder
+from effectgate.api.bodies import HaltOrder, PruneOrder, ReleaseOrder
 from effectgate.api.context import Context
 from effectgate.api.openapi import described
-from effectgate.api.paging import ONE_PAGE
+from effectgate.api.queries import ONE_PAGE
 
 router = APIRouter(prefix="/v1", tags=["halts and limits"])
+journal_router = APIRouter(prefix="/v1", tags=["journal"])
+
+_REFUSALS = ("forbidden", "wrong_state", "halted")
+_PRUNING = described(wire.Pruned, *_REFUSALS, "quarantined", body=PruneOrder)
 
 
-@router.post("/halts", **described(wire.NewHalt, "forbidden", body=HaltOrder, status=201))
+@router.post("/halts", **described(wire.NewHalt, "forbidden", body=HaltOrder, creates="always"))
 async def halt(context: Context) -> Response:
     """For operators: stop mutations. Once this answers, no new attempt commits on any replica.
 
@@ -44,3 +48,31 @@ async def list_services(context: Context) -> Response:
 async def apply_limits(context: Context) -> Response:
     """For operators of tenant "*": put this gateway's limits in force, even if looser."""
     return answer(await context.apply_limits())
+
+
+@journal_router.get("/journal", **described(wire.Journal))
+async def get_journal(context: Context) -> Response:
+    """Whether the journal is in quarantine, and the key that signs for it."""
+    return answer(await context.journal())
+
+
+@journal_router.post("/journal/release", **described(wire.Journal, *_REFUSALS, body=ReleaseOrder))
+async def release_journal(context: Context) -> Response:
+    """For operators of tenant "*": end the quarantine. It resolves no operation."""
+    body = await context.body(ReleaseOrder)
+    return answer(await context.release_journal(body.evidence, body.caution))
+
+
+@journal_router.post("/journal/prune", **_PRUNING)
+async def prune_journal(context: Context) -> Response:
+    """For operators of tenant "*": remove old settled work. Its keys are refused from then on."""
+    body = await context.body(PruneOrder)
+    return answer(await context.prune_journal(body.older_than))
+
+
+@journal_router.get(
+    "/operations/{id}/receipt", **described(wire.Receipt, "not_found", "wrong_state")
+)
+async def get_receipt(context: Context, id: str) -> Response:
+    """The signed record of a settled operation. `effectgate journal verify` checks it offline."""
+    return answer(await context.receipt(id))

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
@@ -58,11 +58,11 @@ def described(
     body: type[Body] | None = None,
     headers: Iterable[dict[str, Any]] = (),
     outcomes: bool = False,
-    status: int = 200,
-    repeatable: bool = False,
+    creates: Literal["always", "once"] | None = None,
 ) -> dict[str, Any]:
     """A route's options. With `outcomes`, its status tells how the operation ended."""
-    plain = {status: "Done.", **({200: "It had been done before."} if repeatable else {})}
+    status = 201 if creates else 200
+    plain = {status: "Done.", **({200: "It had been done before."} if creates == "once" else {})}
     responses: dict[int, dict[str, Any]] = {
         code: {"description": text, "content": {"application/json": _schema(reply)}}
         for code, text in (_OUTCOMES if outcomes else plain).items()
@@ -91,11 +91,9 @@ class Published:
         self._encoded = b""
 
     async def answer(self, _: Request) -> Response:
-        if not self._encoded:
-            async with self._making:
-                self._encoded = self._encoded or encode(
-                    await asyncio.to_thread(document, self._app)
-                )
+        async with self._making:
+            if not self._encoded:
+                self._encoded = encode(await asyncio.to_thread(document, self._app))
         return Response(self._encoded, media_type="application/json")
 
 

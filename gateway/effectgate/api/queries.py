@@ -1,16 +1,37 @@
-"""Refusing a query parameter that a route does not take.
+"""The query parameters that lists share, and refusing one that a route does not take.
 
 Ignoring a misspelt filter would answer with more than was asked for, and look like a match.
 """
 
 from collections.abc import Collection, Iterator
+from typing import Annotated
 
-from fastapi import Request
+from fastapi import Depends, Query, Request
 from fastapi.dependencies.models import Dependant
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from effectgate.api.bodies import Name
 from effectgate.config.errors import dotted, suggestion
 from effectgate.strict_json import malformed
+
+Cursor = Annotated[
+    int | None, Query(ge=0, lt=2**63, description="The `next_cursor` of the page before.")
+]
+Limit = Annotated[int, Query(ge=1, le=500, description="The most items in a page.")]
+Tenant = Annotated[Name | None, Query(description='For a caller of tenant "*": only this tenant.')]
+
+DEFAULT_LIMIT = 100
+
+
+async def _any_paging(
+    cursor: Annotated[str | None, Query(include_in_schema=False)] = None,
+    limit: Annotated[str | None, Query(include_in_schema=False)] = None,
+) -> None:
+    """A client pages through every list in the same way, so these are never unknown to one."""
+
+
+ONE_PAGE = (Depends(_any_paging),)
+"""The dependencies of a list that always comes whole."""
 
 
 async def known_parameters_only(request: Request) -> None:

@@ -3,27 +3,27 @@
 from fastapi import APIRouter, Response
 
 from effectgate import wire
-from effectgate.api import task_bodies as bodies
+from effectgate.api import bodies
 from effectgate.api.answers import answer
-from effectgate.api.bodies import Name, Note
 from effectgate.api.context import Context
 from effectgate.api.openapi import KEY, described
 from effectgate.api.openapi import REFUSALS_OF_AN_ACTION as _REFUSALS
-from effectgate.api.paging import DEFAULT_LIMIT, Cursor, Limit, Tenant
+from effectgate.api.queries import DEFAULT_LIMIT, Cursor, Limit, Tenant
 from effectgate_journal.model.limits import micros
 from effectgate_journal.model.tasks import Observation, TaskState, Use
 
 router = APIRouter(prefix="/v1", tags=["tasks"])
 
 _AT_OPENING = (*_REFUSALS, "invalid_arguments", "idempotency_key_reused", "key_expired")
-
-
-@router.post(
-    "/tasks",
-    **described(
-        wire.Task, *_AT_OPENING, body=bodies.TaskOpening, headers=[KEY], status=201, repeatable=True
-    ),
+_OPENING = described(
+    wire.Task, *_AT_OPENING, body=bodies.TaskOpening, headers=[KEY], creates="once"
 )
+_OBSERVING = described(
+    wire.NewObservation, *_REFUSALS, "limit_exceeded", body=bodies.ObservationReport, creates="once"
+)
+
+
+@router.post("/tasks", **_OPENING)
 async def open_task(context: Context) -> Response:
     """Open a task. The same key gives the same task, with what is left of its budget, and 200."""
     body = await context.body(bodies.TaskOpening)
@@ -35,7 +35,7 @@ async def open_task(context: Context) -> Response:
 async def list_tasks(
     context: Context,
     state: TaskState | None = None,
-    kind: Name | None = None,
+    kind: bodies.Name | None = None,
     tenant: Tenant = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_LIMIT,
@@ -59,17 +59,7 @@ async def report_usage(context: Context, id: str) -> Response:
     return answer(await context.report_usage(id, body.id, use))
 
 
-@router.post(
-    "/tasks/{id}/observations",
-    **described(
-        wire.NewObservation,
-        *_REFUSALS,
-        "limit_exceeded",
-        body=bodies.ObservationReport,
-        status=201,
-        repeatable=True,
-    ),
-)
+@router.post("/tasks/{id}/observations", **_OBSERVING)
 async def observe(context: Context, id: str) -> Response:
     """Add to the evidence. A duplicate changes nothing, and gets 200."""
     body, by = await context.body(bodies.ObservationReport), context.caller.subject
@@ -102,8 +92,8 @@ async def claim(context: Context, id: str) -> Response:
     return answer(await context.claim(id, body.statement))
 
 
-@router.post("/tasks/{id}/cancel", **described(wire.Task, *_REFUSALS, body=Note))
+@router.post("/tasks/{id}/cancel", **described(wire.Task, *_REFUSALS, body=bodies.Note))
 async def cancel_task(context: Context, id: str) -> Response:
     """Cancel it and each of its unsettled operations, on any replica. It undoes nothing."""
-    body = await context.body(Note)
+    body = await context.body(bodies.Note)
     return answer(await context.cancel_task(id, **dict(body)))

@@ -9,19 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from effectgate.cli import (
-    actions,
-    calling,
-    controls,
-    drill,
-    journal,
-    looking,
-    policy,
-    report,
-    running,
-    starting,
-    tokens,
-)
+from effectgate.cli import actions, calling, controls, drill, journal, looking, policy, starting
 
 
 class _Commands(TyperGroup):
@@ -56,15 +44,13 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option(
+    "--version", callback=_print_version, is_eager=True, help="Print the version."
+)
+
+
 @app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
+def _options(version: Annotated[bool, _VERSION] = False) -> None:
     pass
 
 
@@ -78,10 +64,11 @@ def _add(
             app.command(name, rich_help_panel=panel)(command)
 
 
-_add("Starting", running.demo, starting.init, starting.check, running.serve, running.mcp)
-_add("Starting", starting.lock, token=tokens.app)
+_add("Starting", starting.demo, starting.init, starting.check, starting.serve, starting.mcp)
+_add("Starting", starting.lock, token=starting.tokens)
 _add("Calling", calling.call)
-_add("Operating", looking.ops, looking.explain, looking.status, report.report, **actions.commands())
+_add("Operating", looking.ops, looking.explain, looking.status, looking.report)
+_add("Operating", **actions.commands())
 _add("Operating", controls.halt, controls.unhalt, limits=controls.limits)
 _add("Policy", policy=policy.app)
 _add("Journal", journal=journal.app)

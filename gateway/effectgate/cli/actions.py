@@ -6,6 +6,7 @@ it or to learn its digest, are written out.
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from inspect import Parameter, Signature
 from typing import Annotated, Any, Literal
 
@@ -13,7 +14,7 @@ import typer
 
 from effectgate.actions import ACTIONS, Action, Field
 from effectgate.cli.operation_text import evidence, manifest, outcome
-from effectgate.cli.options import AsJson, OperationId, WaitSeconds, option
+from effectgate.cli.options import AsJson, OperationId, WaitSeconds, flag, option
 from effectgate.cli.remote import MISUSED, fail, gateway, progress
 from effectgate.cli.terminal import say, show
 from effectgate.key_value_args import read_value
@@ -21,16 +22,15 @@ from effectgate.key_value_args import read_value
 Comment = Annotated[str | None, option("TEXT", "A comment, which is kept in the journal.")]
 
 _METAVARS = {"name": "ID", "json": "JSON", "lifetime": "DURATION", "count": "N"}
+_keyword = partial(Parameter, kind=Parameter.KEYWORD_ONLY)
 
 
 def approve(
     operation_id: OperationId,
-    digest: Annotated[
-        str | None, typer.Option("--digest", metavar="DIGEST", help="Approve only this digest.")
-    ] = None,
+    digest: Annotated[str | None, option("DIGEST", "Approve only this digest.", "--digest")] = None,
     expires_in: Annotated[str | None, option("DURATION", "How long it lasts. Default: 1h.")] = None,
     comment: Comment = None,
-    withdraw: Annotated[bool, typer.Option("--withdraw", help="Take your approval back.")] = False,
+    withdraw: Annotated[bool, flag("--withdraw", "Take your approval back.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show an operation's manifest, and approve exactly that."""
@@ -89,34 +89,27 @@ def _command(action: Action) -> Callable[..., None]:
     def command(**given: Any) -> None:
         _perform(action.name, **given)
 
-    parameters = [
-        ("operation_id", OperationId, Parameter.empty),
-        *map(_parameter, action.fields),
-        *([] if action.done else [("wait_s", WaitSeconds, None)]),
-        ("as_json", AsJson, False),
-    ]
+    waiting = [] if action.done else [_keyword("wait_s", annotation=WaitSeconds, default=None)]
     signature = Signature(
         [
-            Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=default)
-            for name, kind, default in parameters
+            _keyword("operation_id", annotation=OperationId),
+            *map(_parameter, action.fields),
+            *waiting,
+            _keyword("as_json", annotation=AsJson, default=False),
         ]
     )
     vars(command)["__signature__"], command.__doc__ = signature, action.help
     return command
 
 
-def _parameter(field: Field) -> tuple[str, Any, Any]:
-    """A parameter's name, annotation and default."""
+def _parameter(field: Field) -> Parameter:
     kind: Any = {"flag": bool, "count": int}.get(str(field.kind), str)
     metavar = None if kind is bool else _METAVARS.get(str(field.kind), "TEXT")
     if isinstance(field.kind, tuple):
         kind, metavar = Literal[field.kind], None
     annotation = Annotated[kind, typer.Option(field.option, metavar=metavar, help=field.help)]
-    return (
-        field.name,
-        annotation,
-        Parameter.empty if field.required else False if kind is bool else None,
-    )
+    default = Parameter.empty if field.required else False if kind is bool else None
+    return _keyword(field.name, annotation=annotation, default=default)
 
 
 def _perform(

@@ -5,30 +5,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from effectgate.cli.operation_text import outcome
-from effectgate.cli.options import AsJson, WaitSeconds, option
+from effectgate.cli.options import AsJson, WaitSeconds, argument, option
 from effectgate.cli.remote import gateway, progress
 from effectgate.cli.terminal import show
 from effectgate.key_value_args import read_pairs
 
 
 def call(
-    tool: Annotated[str, typer.Argument(metavar="TOOL", help="The tool to call.")],
+    tool: Annotated[str, argument("The tool to call.", "TOOL")],
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[NAME=VALUE]...", help="The arguments. The tool's schema gives their types."
-        ),
+        argument("The arguments. The tool's schema gives their types.", "[NAME=VALUE]..."),
     ] = None,
     from_file: Annotated[
         list[str] | None,
         option("NAME=FILE", "Read a value from a file, or with `-` from standard input."),
     ] = None,
-    key: Annotated[
-        str | None, typer.Option("--key", metavar="KEY", help="An idempotency key.")
-    ] = None,
+    key: Annotated[str | None, option("KEY", "An idempotency key.", "--key")] = None,
     repeat_of: Annotated[str | None, option("ID", "Deliberately repeat this operation.")] = None,
     task: Annotated[str | None, option("ID", "The task it is part of.")] = None,
     wait_s: WaitSeconds = None,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from effectgate.cli.options import AsJson, option
+from effectgate.cli.options import AsJson, argument, option
 from effectgate.cli.remote import gateway
 from effectgate.cli.status_text import new_halt
 from effectgate.cli.terminal import show
@@ -37,7 +37,7 @@ def halt(
 
 
 def unhalt(
-    halt_id: Annotated[str, typer.Argument(metavar="ID", help="The halt, as `status` shows it.")],
+    halt_id: Annotated[str, argument("The halt, as `status` shows it.", "ID")],
     as_json: AsJson = False,
 ) -> None:
     """Lift a halt. The operations that it blocked continue by themselves."""

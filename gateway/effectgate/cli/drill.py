@@ -8,17 +8,18 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from effectgate.cli.options import AsJson, option
+from effectgate.cli.options import AsJson, argument, flag, option
 from effectgate.cli.terminal import Line, Styled, columns, indented, say, show
 
 app = typer.Typer(help="Break the gateway on purpose, and count the effects.", no_args_is_help=True)
 
-_OWN_TOOL = "On a tool of your own"
+_of_own_tool = partial(option, rich_help_panel="On a tool of your own")
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow", "not_run": None}
 
 
@@ -48,7 +49,7 @@ def list_drills(as_json: AsJson = False) -> None:
     """Show the drills that come with effectgate."""
     from effectgate.drills.loading import load, shipped
 
-    drills = [
+    drills: list[dict[str, Any]] = [
         {
             "name": name,
             "description": (drill := load(path)).description.strip(),
@@ -58,10 +59,7 @@ def list_drills(as_json: AsJson = False) -> None:
         for name, path in shipped().items()
     ]
     rows = (
-        [
-            str(each["name"]),
-            str(each["description"]) + "".join(f" Needs {n}." for n in each["needs"]),
-        ]
+        [each["name"], each["description"] + "".join(f" Needs {n}." for n in each["needs"])]
         for each in drills
     )
     show(drills, columns(rows), as_json)
@@ -69,35 +67,27 @@ def list_drills(as_json: AsJson = False) -> None:
 
 @app.command("run")
 def run(
-    names: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME or FILE]...", help="By default, all.")
-    ] = None,
+    names: Annotated[list[str] | None, argument("By default, all.", "[NAME or FILE]...")] = None,
     out: Annotated[
-        Path | None,
-        option("DIR", "For reports and evidence. By default, drills-TIME."),
+        Path | None, option("DIR", "For reports and evidence. By default, drills-TIME.")
     ] = None,
     repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Run each N times.")] = 1,
     agent: Annotated[str | None, option("CMD", "careful, careless, or your own command.")] = None,
     without_gateway: Annotated[
-        bool, typer.Option("--without-gateway", help="Run with no gateway, which should fail.")
+        bool, flag("--without-gateway", "Run with no gateway, which should fail.")
     ] = False,
-    config: Annotated[
-        Path | None,
-        option("FILE", "Its configuration.", rich_help_panel=_OWN_TOOL),
-    ] = None,
-    tool: Annotated[str | None, option("NAME", "The tool.", rich_help_panel=_OWN_TOOL)] = None,
-    argument: Annotated[
-        list[str] | None,
-        option("NAME=VALUE", "${run} differs in each run.", rich_help_panel=_OWN_TOOL),
+    config: Annotated[Path | None, _of_own_tool("FILE", "Its configuration.")] = None,
+    tool: Annotated[str | None, _of_own_tool("NAME", "The tool.")] = None,
+    arguments: Annotated[
+        list[str] | None, _of_own_tool("NAME=VALUE", "${run} differs in each run.", "--argument")
     ] = None,
     disposable: Annotated[
-        list[str] | None,
-        option("TARGET", "A target that may really be changed.", rich_help_panel=_OWN_TOOL),
+        list[str] | None, _of_own_tool("TARGET", "A target that may really be changed.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run drills against real gateway processes, and judge them by what the targets recorded."""
-    if bool(config) != bool(tool) or ((argument or disposable) and not tool):
+    if bool(config) != bool(tool) or ((arguments or disposable) and not tool):
         raise typer.BadParameter("a tool of your own takes both --config and --tool")
     if sum(map(bool, (agent, without_gateway, tool))) > 1:
         raise typer.BadParameter("choose one of --agent, --without-gateway and --tool")
@@ -113,7 +103,7 @@ def run(
         without_gateway=without_gateway,
         config=config,
         tool=tool,
-        arguments=argument or (),
+        arguments=arguments or (),
         disposable=disposable or (),
     )
     with _staging():

@@ -5,27 +5,26 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
+from effectgate import wire
 from effectgate.cli import journal_text
 from effectgate.cli.options import (
     DEFAULT_CONFIG,
     AsJson,
     ConfigFile,
     OperationId,
-    milliseconds,
+    argument,
+    duration,
+    flag,
     option,
 )
-from effectgate.cli.progress_bar import ProgressBar
 from effectgate.cli.remote import REFUSED, fail, gateway
-from effectgate.cli.terminal import say, show
+from effectgate.cli.terminal import ProgressBar, say, show
 from effectgate.durations import format_duration
-from effectgate.wire import Journal as JournalStatus
-from effectgate.wire import Pruned
 
 if TYPE_CHECKING:
     from effectgate.admin.archive import Keys
@@ -40,25 +39,18 @@ app = typer.Typer(
     help="Check, export, back up, restore and prune the journal.", no_args_is_help=True
 )
 
-DirectConfig = Annotated[
-    Path | None,
-    typer.Option(
-        "--config",
-        metavar="FILE",
-        help="Work on this configuration's journal directly. Without this option, the running "
-        "gateway does it if you have a token.",
-    ),
-]
-
-
-def _duration(flag: str, about: str) -> Any:
-    return typer.Option(flag, metavar="DURATION", parser=milliseconds, help=about)
+_DIRECTLY = (
+    "Work on this configuration's journal directly. Without this option, the running "
+    "gateway does it if you have a token."
+)
+DirectConfig = Annotated[Path | None, option("FILE", _DIRECTLY, "--config")]
+AlwaysJson = Annotated[bool, typer.Option("--json", hidden=True)]
 
 
 @app.command()
 def verify(
     file: Annotated[
-        Path | None, typer.Argument(help="An export, backup or receipt. Default: the journal.")
+        Path | None, argument("An export, backup or receipt. Default: the journal.")
     ] = None,
     public_key: Annotated[
         Path | None, option("FILE", "Trusted keys. Default: the configured.")
@@ -87,9 +79,9 @@ def verify(
 
 @app.command()
 def export(
-    file: Annotated[Path | None, typer.Argument(help="A new file. Default: stdout.")] = None,
+    file: Annotated[Path | None, argument("A new file. Default: stdout.")] = None,
     config: ConfigFile = DEFAULT_CONFIG,
-    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
+    as_json: AlwaysJson = True,
 ) -> None:
     """Write every event as JSON lines, redacted and signed."""
     from effectgate.admin import archive
@@ -109,7 +101,7 @@ def export(
 
 @app.command()
 def backup(
-    file: Annotated[Path, typer.Argument(help="A new file.")],
+    file: Annotated[Path, argument("A new file.")],
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: AsJson = False,
 ) -> None:
@@ -126,10 +118,9 @@ def backup(
 
 @app.command()
 def restore(
-    file: Annotated[Path, typer.Argument(help="A backup.")],
+    file: Annotated[Path, argument("A backup.")],
     lost_data_key: Annotated[
-        bool,
-        typer.Option("--lost-data-key", help="Continue although the backup's data key is lost."),
+        bool, flag("--lost-data-key", "Continue although the backup's data key is lost.")
     ] = False,
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: AsJson = False,
@@ -150,7 +141,7 @@ def restore(
 
 @app.command()
 def keys(
-    file: Annotated[Path | None, typer.Argument(help="A backup. Default: the journal.")] = None,
+    file: Annotated[Path | None, argument("A backup. Default: the journal.")] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: AsJson = False,
 ) -> None:
@@ -163,14 +154,9 @@ def keys(
     raise typer.Exit(REFUSED if found.data_key.fault or found.signing_key.fault else 0)
 
 
-class KeyKind(StrEnum):
-    DATA = "data"
-    SIGNING = "signing"
-
-
 @app.command("replace-key")
 def replace_key(
-    kind: Annotated[KeyKind, typer.Argument(help="The key that is lost.")],
+    kind: Annotated[Literal["data", "signing"], argument("The key that is lost.")],
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: AsJson = False,
 ) -> None:
@@ -179,7 +165,7 @@ def replace_key(
 
     with _working():
         loaded = _load(config)
-        if kind is KeyKind.DATA:
+        if kind == "data":
             status = archive.replace_data_key(loaded)
             show(status, journal_text.data_key_replaced(), as_json)
         else:
@@ -199,9 +185,7 @@ def release(
     evidence: Annotated[str, option("TEXT", "What you checked.")],
     caution_ms: Annotated[
         int | None,
-        _duration(
-            "--caution", "For how long to look up each call before sending it. Default: 24h."
-        ),
+        duration("--caution", "For how long to look up each call before sending it. Default: 24h."),
     ] = None,
     config: DirectConfig = None,
     as_json: AsJson = False,
@@ -214,7 +198,7 @@ def release(
         raise typer.BadParameter("must not be blank", param_hint="--evidence")
     period_ms = upkeep.DEFAULT_POST_RESTORE_MS if caution_ms is None else caution_ms
 
-    def directly(loaded: "Config", _: ProgressBar, journal: "Journal") -> Awaitable[JournalStatus]:
+    def directly(loaded: "Config", _: ProgressBar, journal: "Journal") -> Awaitable[wire.Journal]:
         credentials = Masker(loaded.secrets | loaded.directory.secrets())
         return upkeep.release(journal, credentials, _local_user(), evidence, period_ms)
 
@@ -229,12 +213,9 @@ def release(
 
 @app.command()
 def prune(
-    age_ms: Annotated[int, _duration("--older-than", "Remove what settled longer ago.")],
+    age_ms: Annotated[int, duration("--older-than", "Remove what settled longer ago.")],
     sign_earlier: Annotated[
-        bool,
-        typer.Option(
-            "--sign-earlier", help="Also sign pruning from before this key. Needs --config."
-        ),
+        bool, flag("--sign-earlier", "Also sign pruning from before this key. Needs --config.")
     ] = False,
     config: DirectConfig = None,
     as_json: AsJson = False,
@@ -245,7 +226,7 @@ def prune(
     if sign_earlier and config is None:
         raise typer.BadParameter("needs --config", param_hint="--sign-earlier")
 
-    def directly(loaded: "Config", bar: ProgressBar, journal: "Journal") -> Awaitable[Pruned]:
+    def directly(loaded: "Config", bar: ProgressBar, journal: "Journal") -> Awaitable[wire.Pruned]:
         bar.begin("Pruning", None)
         user = _local_user()
         return upkeep.prune(journal, loaded, user, age_ms, bar.advance, sign_earlier=sign_earlier)
@@ -269,10 +250,7 @@ def migrate(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> Non
 
 
 @app.command()
-def receipt(
-    operation_id: OperationId,
-    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
-) -> None:
+def receipt(operation_id: OperationId, as_json: AlwaysJson = True) -> None:
     """Print a settled operation's signed receipt, as JSON, from the gateway."""
     with gateway(as_json) as client:
         show(client.receipt(operation_id), [], as_json)

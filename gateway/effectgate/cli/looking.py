@@ -1,22 +1,20 @@
-"""The commands that change nothing: `ops`, `explain` and `status`."""
+"""The commands that change nothing: `ops`, `explain`, `status` and `report`."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from effectgate.actions import next_commands
 from effectgate.cli import operation_text, status_text
-from effectgate.cli.options import AsJson, OperationId, option
+from effectgate.cli.options import AsJson, OperationId, flag, option
 from effectgate.cli.remote import gateway
 from effectgate.cli.terminal import show
 from effectgate.views.timeline import sentence
 
 
 def ops(
-    unresolved: Annotated[
-        bool, typer.Option("--unresolved", help="Only those that have not ended.")
-    ] = False,
+    unresolved: Annotated[bool, flag("--unresolved", "Only those that have not ended.")] = False,
     state: Annotated[str | None, option("NAME", "Only in this state.")] = None,
     tool: Annotated[str | None, option("NAME", "Only of this tool.")] = None,
     service: Annotated[str | None, option("NAME", "Only of this service.")] = None,
@@ -58,3 +56,20 @@ def status(as_json: AsJson = False) -> None:
     data = {"halts": halts, "services": services, "journal": journal}
     lines = [*status_text.troubles(journal, reload_failed), *status_text.status(halts, services)]
     show({**data, "reload_failed": reload_failed}, lines, as_json)
+
+
+def _moment(default: str) -> Any:
+    return option("WHEN", f"A time, or a duration ago. Default: {default}.")
+
+
+def report(
+    since: Annotated[str | None, _moment("7d")] = None,
+    until: Annotated[str | None, _moment("now")] = None,
+    service: Annotated[str | None, option("NAME", "Only this service.")] = None,
+    tenant: Annotated[str | None, option("NAME", "Only this tenant.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure how the work that began in a period has gone."""
+    with gateway(as_json) as client:
+        made = client.report(since=since, until=until, service=service, tenant=tenant)
+    show(made, status_text.report(made), as_json)

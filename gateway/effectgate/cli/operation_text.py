@@ -9,7 +9,7 @@ from effectgate.actions import next_commands
 from effectgate.cli.terminal import Line, Styled, columns, indented, json_lines
 from effectgate.printable import shortened
 from effectgate.views.timeline import sentence
-from effectgate.wire import Event, Handoff, Observation, Operation, Page, Task
+from effectgate.wire import Event, Handoff, Observation, Operation, Page, Seat, Task
 
 # Green is for what has been checked. Any other state is yellow.
 _COLOURS = {"outcome_verified": "green", "answered": "green"} | dict.fromkeys(
@@ -90,22 +90,17 @@ def listing(page: Page[Operation]) -> Iterator[Line]:
     if not page["items"]:
         yield "No operations."
         return
-    rows = [
-        (
-            each["id"],
-            each["state"],
-            each["tool"],
-            f"{each['tenant']}/{each['subject']}",
-            f"{each['created_at'][:19]}Z",
-            _note(each),
-        )
-        for each in page["items"]
-    ]
+    rows = [(*in_brief(each), f"{each['created_at'][:19]}Z", _note(each)) for each in page["items"]]
     heading, *lines = columns([("ID", "STATE", "TOOL", "PROPOSER", "CREATED", "NOTE"), *rows])
     yield Styled(heading)
     yield from lines
     if page["next_cursor"]:
         yield "There are older ones: raise --limit, or narrow the list."
+
+
+def in_brief(operation: Seat) -> tuple[str, ...]:
+    proposer = f"{operation['tenant']}/{operation['subject']}"
+    return operation["id"], operation["state"], operation["tool"], proposer
 
 
 def _heading(operation: Operation) -> Styled:

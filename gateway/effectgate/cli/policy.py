@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, option
+from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, argument, option
 from effectgate.cli.terminal import say, show
 
 if TYPE_CHECKING:
@@ -21,9 +21,7 @@ app = typer.Typer(help="Test, try, build and replay policy.", no_args_is_help=Tr
 
 Candidate = Annotated[
     Path | None,
-    typer.Option(
-        "--policy", metavar="PATH", help="A Rego folder or bundle, in place of the configured one."
-    ),
+    option("PATH", "A Rego folder or bundle, in place of the configured one.", "--policy"),
 ]
 
 
@@ -44,7 +42,7 @@ def _finish(command: "Coroutine[Any, Any, Report]", as_json: bool) -> None:
 @app.command("test")
 def run_tests(
     paths: Annotated[
-        list[Path] | None, typer.Argument(help="Run only these files or folders of YAML cases.")
+        list[Path] | None, argument("Run only these files or folders of YAML cases.")
     ] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     policy: Candidate = None,
@@ -58,9 +56,9 @@ def run_tests(
 
 @app.command("eval")
 def evaluate(
-    tool: Annotated[str, typer.Argument(help="The tool to call.")],
+    tool: Annotated[str, argument("The tool to call.")],
     subject: Annotated[str, typer.Option(help="Who calls.")],
-    arguments: Annotated[list[str] | None, typer.Argument(help="Each as name=value.")] = None,
+    arguments: Annotated[list[str] | None, argument("Each as name=value.")] = None,
     tenant: Annotated[str | None, typer.Option(help="By default, the subject's.")] = None,
     role: Annotated[list[str] | None, typer.Option(help="By default, the subject's.")] = None,
     issuer: Annotated[str | None, typer.Option(help="The issuer of an OIDC caller.")] = None,
@@ -103,8 +101,7 @@ def build(
     ] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     policy: Annotated[
-        Path | None,
-        option("DIR", "A Rego folder, in place of the configured one."),
+        Path | None, option("DIR", "A Rego folder, in place of the configured one.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -1,9 +1,10 @@
-"""`effectgate init`, `check` and `lock`: the commands that come before `serve`.
+"""The commands that set a gateway up, and those that run one.
 
-Exit 1 means that the configuration, or what it is made from, cannot be used.
+`init`, `check` and `lock` exit 1 if the configuration, or what it is made from, cannot be used.
 """
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -12,21 +13,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, option
-from effectgate.cli.terminal import say, show
+from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, argument, flag, option
+from effectgate.cli.remote import MISUSED, fail
+from effectgate.cli.terminal import columns, say, show
 
 if TYPE_CHECKING:
     from effectgate.config import Config
     from effectgate.config.checks.guarantees import Guarantee
     from effectgate.scaffold.generating import Generated
 
+tokens = typer.Typer(help="Make tokens for callers.", no_args_is_help=True)
+
 
 def init(
     context: typer.Context,
     command: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Starts the MCP server.")
+        list[str] | None, argument("Starts the MCP server.", "[-- COMMAND...]")
     ] = None,
-    mcp: Annotated[bool, typer.Option("--mcp", help="Offer an MCP server's tools.")] = False,
+    mcp: Annotated[bool, flag("--mcp", "Offer an MCP server's tools.")] = False,
     env: Annotated[list[str] | None, option("NAME", "A variable the MCP server needs.")] = None,
     openapi: Annotated[Path | None, option("FILE", "Offer an API's operations.")] = None,
     config: ConfigFile = DEFAULT_CONFIG,
@@ -112,6 +116,54 @@ def lock(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
         raise typer.Exit(1)
 
 
+@tokens.command()
+def new(as_json: AsJson = False) -> None:
+    """Print a random token for a caller, and the hash to list under `principals`."""
+    from effectgate.identity.tokens import new_token
+
+    made = dict(zip(("token", "token_sha256"), new_token(), strict=True))
+    show(made, columns((f"{name}:", value) for name, value in made.items()), as_json)
+
+
+def demo() -> None:
+    """Watch a real gateway guard a small payments service."""
+    from effectgate.demo import run
+
+    raise typer.Exit(run())
+
+
+def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Run the gateway."""
+    from effectgate.serving import process
+
+    raise typer.Exit(process.serve(config))
+
+
+def mcp(config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Speak MCP on stdio as EFFECTGATE_TOKEN: to EFFECTGATE_URL, or to a gateway run here."""
+    # Standard output belongs to the protocol, so everything else goes to standard error.
+    import asyncio
+
+    from effectgate.client.connection import Connection
+    from effectgate.mcp.pipes import Pipes
+
+    # Set but empty is a mistake in the client's settings, and must not start a second gateway.
+    is_remote = "EFFECTGATE_URL" in os.environ
+    try:
+        connection = Connection(None if is_remote else "http://localhost", None, None)
+        connection.client_options()
+    except ValueError as error:
+        fail(error, MISUSED)
+    if is_remote:
+        from effectgate.mcp.relay import relay
+
+        asyncio.run(relay(connection, Pipes()))
+    else:
+        from effectgate.serving.mcp_child import serve_embedded
+
+        raise typer.Exit(serve_embedded(config, connection, Pipes()))
+
+
 async def _open_parts(config: "Config", *, with_targets: bool) -> list[str]:
     """As `serve` would, but nothing is connected to. Gives the warnings about the policy."""
     from effectgate.config import ConfigError, Problem
@@ -188,8 +240,5 @@ def _refusing(as_json: bool, *expected: type[Exception]) -> Iterator[None]:
         problems = str(error).split("\n")
     else:
         return
-    if as_json:
-        typer.echo(json.dumps({"ok": False, "problems": problems}, indent=2))
-    else:
-        say(problems, err=True)
+    show({"ok": False, "problems": problems}, problems, as_json, err=True)
     raise typer.Exit(1)

@@ -1,12 +1,12 @@
-"""The quarantine, halts and limits as lines of text."""
+"""The quarantine, halts, limits and the report as lines of text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
-from effectgate.cli import journal_text
+from effectgate.cli import journal_text, operation_text
 from effectgate.cli.terminal import Line, Styled, columns, indented
 from effectgate.views.timeline import halt_scope
-from effectgate.wire import Halt, Journal, NewHalt, Seat, Service
+from effectgate.wire import Halt, Journal, NewHalt, Report, Seat, Service, Spread
 
 
 def troubles(journal: Journal, reload_failed: bool | None) -> Iterator[Line]:
@@ -33,8 +33,8 @@ def status(halts: Sequence[Halt], services: Iterable[Service]) -> Iterator[Line]
         yield from indented(columns(_limits(service)))
         if service["differs_from_file"]:
             yield "  This gateway's file says otherwise. To use it: effectgate limits apply"
-        yield from indented(_operations("Holding a slot or a resource", service["holding"]))
-        yield from indented(_operations("Waiting, next in line first", service["waiting"]))
+        yield from _operations("Holding a slot or a resource", service["holding"])
+        yield from _operations("Waiting, next in line first", service["waiting"])
 
 
 def new_halt(halt: NewHalt) -> Iterator[Line]:
@@ -42,9 +42,7 @@ def new_halt(halt: NewHalt) -> Iterator[Line]:
     yield from (f"  Warning: {each}" for each in halt["warnings"])
     if not halt["in_flight"]:
         yield "  Nothing was in flight."
-    yield from indented(
-        _operations("Already in flight, and may still take effect", halt["in_flight"])
-    )
+    yield from _operations("Already in flight, and may still take effect", halt["in_flight"])
 
 
 def _halt(halt: Halt) -> Iterator[Line]:
@@ -74,12 +72,46 @@ def _use(used: float | None, limit: float | None) -> str:
     return f"{used:.15g} of {limit:.15g}{', FULL' if used >= limit else ''}"
 
 
-def _operations(title: str, operations: Sequence[Seat]) -> Iterator[str]:
-    if operations:
-        yield f"{title}:"
-    yield from indented(
-        columns(
-            (each["id"], each["state"], each["tool"], f"{each['tenant']}/{each['subject']}")
-            for each in operations
-        )
-    )
+def _operations(title: str, operations: Sequence[Seat]) -> list[str]:
+    rows = columns(map(operation_text.in_brief, operations))
+    return indented([f"{title}:", *indented(rows)]) if operations else []
+
+
+def report(made: Report) -> list[str]:
+    return [f"From {made['since']} to {made['until']}", *columns(_measures(made))]
+
+
+def _measures(made: Report) -> Iterator[tuple[str, str, str]]:
+    work, tasks, evidence, cost = made["operations"], made["tasks"], made["evidence"], made["cost"]
+    failures = made["intake_failures"]
+    yield "operations verified", _share(work["verified"], work["registered"]), _of(work["by_state"])
+    yield "handed off", str(work["handed_off"]), ""
+    yield "tasks accepted", _share(tasks["accepted"], tasks["registered"]), _of(tasks["by_state"])
+    yield "intake failures", str(failures["count"]), _of(failures["by_code"])
+    yield "evidence complete", _share(evidence["complete"], evidence["operations"]), ""
+    yield "age of unresolved", *_spread(made["unresolved_age"])
+    yield "time to verdict", *_spread(made["time_to_verdict"])
+    yield "  less approval waits", *_spread(made["time_to_verdict_without_approval_waits"])
+    yield "cost per verified", _figure(cost["per_verified"]), f"total {_figure(cost['total'])}"
+    tokens, spend = cost["tokens_per_accepted_task"], cost["spend_per_accepted_task"]
+    yield "tokens per accepted", _figure(tokens), f"total {cost['tokens']}"
+    yield "spend per accepted", _figure(spend), f"total {cost['spend']}"
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part} of {whole} ({part * 1000 // whole / 10}%)" if whole else "0 of 0"
+
+
+def _of(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in sorted(counts.items()))
+
+
+def _figure(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.12g}"
+
+
+def _spread(times: Spread) -> tuple[str, str]:
+    if not times["count"]:
+        return "none", ""
+    tail = f"p95 {times['p95_s']}s, max {times['max_s']}s, of {times['count']}"
+    return f"median {times['p50_s']}s", tail

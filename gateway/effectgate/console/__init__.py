@@ -2,10 +2,8 @@
 
 from fastapi import APIRouter
 
-from effectgate.console import controls, operations, report, sign_in, tasks
+from effectgate.console import controls, operations, sign_in, tasks
 
 router = APIRouter(include_in_schema=False)
-for _module in (controls, operations, tasks, report, sign_in):  # the last catches what is left
+for _module in (controls, operations, tasks, sign_in):  # the last catches what is left
     router.include_router(_module.router, prefix="/console")
-
-__all__ = ["router"]

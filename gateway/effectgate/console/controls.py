@@ -1,6 +1,7 @@
-"""The overview, and halting from it."""
+"""The pages about the gateway as a whole: the overview, halting from it, and the report."""
 
 from collections import Counter
+from typing import Literal, TypeAlias, get_args
 
 from fastapi import APIRouter, Response
 
@@ -8,6 +9,8 @@ from effectgate.api.bodies import HaltOrder
 from effectgate.console.context import ConsoleRoute, Context, RequestContext, filled, go_to
 from effectgate.console.operations import listed
 from effectgate.console.rendering import page
+from effectgate.durations import parse_duration_ms
+from effectgate.views import report
 from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.reads import Filter, Need
 
@@ -18,6 +21,7 @@ _SHOWN_OF_A_KIND = 10
 _TASKS_SHOWN = 5
 _RECENT_SHOWN = 6
 _SERVICES_SHOWN = 12
+_Since: TypeAlias = Literal["1h", "24h", "7d", "30d"]
 
 
 @router.get("")
@@ -72,3 +76,11 @@ async def halt(context: Context) -> Response:
 async def lift_halt(context: Context, id: str) -> Response:
     await context.unhalt(id)
     return go_to("/console")
+
+
+@router.get("/report")
+async def show_report(context: Context, since: _Since = "7d") -> Response:
+    now_ms = context.now_ms() + 1
+    period = report.Period(now_ms - parse_duration_ms(since), now_ms)
+    made = await context.report(period, None, None)
+    return await context.page("report", report=made, since=since, periods=get_args(_Since))

@@ -8,7 +8,7 @@ from msgspec.json import encode
 from effectgate import wire
 from effectgate.actions import ACTIONS
 from effectgate.api.bodies import action_body
-from effectgate.api.paging import Cursor
+from effectgate.api.queries import Cursor
 from effectgate.console import choices
 from effectgate.console.context import ConsoleRoute, Context, RequestContext, filled, go_to
 from effectgate.strict_json import malformed, parse_json

@@ -2,9 +2,8 @@
 
 from fastapi import APIRouter, Response
 
-from effectgate.api.bodies import Note
-from effectgate.api.paging import Cursor
-from effectgate.api.task_bodies import QuestionAnswer
+from effectgate.api.bodies import Note, QuestionAnswer
+from effectgate.api.queries import Cursor
 from effectgate.console.context import ConsoleRoute, Context, RequestContext, filled, go_to
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.tasks import TaskState

@@ -73,7 +73,7 @@ class Protocol:
             if not (is_old and (call := _plain_call(request, message))):
                 return await self._through_library(request, raw, send)
             # For each of these the library would start a connection, three tasks and their queues.
-            result = await self._perform(request, call, for_old_client=True)
+            result = await self._perform(request, call, is_old)
             result = serialize_server_result("tools/call", revision, result)
             response = answer({"jsonrpc": "2.0", "id": message["id"], "result": result})
             return await response(request.scope, request.receive, send)
@@ -109,7 +109,7 @@ class Protocol:
 
     async def _list(self, context: _Context, _: types.PaginatedRequestParams) -> dict[str, Any]:
         try:
-            tools = await _request(context).user.tools()
+            tools = await cast(Request, context.request).user.tools()
         except Refused as refusal:
             raise MCPError(types.INTERNAL_ERROR, str(refusal), statuses.problem(refusal)) from None
         return {
@@ -121,13 +121,11 @@ class Protocol:
 
     async def _call(self, context: _Context, params: types.CallToolRequestParams) -> dict[str, Any]:
         call = calls.Call(params.name, params.arguments or {}, params.meta or {})
-        return await self._perform(_request(context), call, _is_old(context))
+        return await self._perform(cast(Request, context.request), call, _is_old(context))
 
-    async def _perform(
-        self, request: Request, call: calls.Call, for_old_client: bool
-    ) -> dict[str, Any]:
+    async def _perform(self, request: Request, call: calls.Call, is_old: bool) -> dict[str, Any]:
         result = await self._calls.perform(request.user, call, request.scope[_GONE])
-        if for_old_client and not isinstance(result.get("structuredContent", {}), dict):
+        if is_old and not isinstance(result.get("structuredContent", {}), dict):
             del result["structuredContent"]  # the older generation can only carry an object
         return {**result, "resultType": "complete"}
 
@@ -150,10 +148,6 @@ async def _with_session_label(send: Send, message: Message) -> None:
         label = jsonrpc.SESSION_HEADER.encode(), secrets.token_hex(16).encode()
         message = {**message, "headers": [*message.get("headers", ()), label]}
     await send(message)
-
-
-def _request(context: _Context) -> Request:
-    return cast(Request, context.request)
 
 
 def _is_old(context: _Context) -> bool:

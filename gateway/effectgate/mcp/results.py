@@ -5,6 +5,7 @@ Everything comes from the operation's REST view, so what is redacted there is re
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import jsonschema_rs
@@ -210,14 +211,14 @@ def _texts(said: Json) -> Iterator[str]:
 
 def _checked(block: Json) -> Json:
     """Return a content block, as text if redaction has made it invalid for the library."""
-    try:
+    with suppress(ValidationError):
         _BLOCK.validate_python(block, by_name=False)
-    except ValidationError:
-        return _text(encode(block).decode())
-    match block:
-        case {"data": str(data)} | {"resource": {"blob": str(data)}} if REDACTED in data:
-            return _text(encode(block).decode())
-    return block if "type" in block else _text(encode(block).decode())
+        match block:
+            case {"data": str(data)} | {"resource": {"blob": str(data)}} if REDACTED in data:
+                pass
+            case {"type": _}:
+                return block
+    return _text(encode(block).decode())
 
 
 async def _fits(gateway: Gateway, op: Operation, structured: Json) -> bool:

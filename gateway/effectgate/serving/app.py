@@ -8,16 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from effectgate import console
-from effectgate.api import (
-    actions,
-    controls,
-    health,
-    journal,
-    openapi,
-    operations,
-    report,
-    tasks,
-)
+from effectgate.api import controls, monitoring, openapi, operations, tasks
 from effectgate.api.answers import problem_answer
 from effectgate.api.queries import WithoutParameters, known_parameters_only
 from effectgate.mcp.endpoint import Endpoint
@@ -27,6 +18,11 @@ from effectgate.strict_json import malformed
 from effectgate.telemetry import traces
 from effectgate.views import statuses
 from effectgate_journal.errors import Refused
+
+_ROUTERS = (
+    *(operations.router, operations.actions_router, controls.router, tasks.router),
+    *(monitoring.report_router, controls.journal_router, monitoring.router, console.router),
+)
 
 
 def create_app(runtime: Runtime) -> FastAPI:
@@ -49,8 +45,8 @@ def create_app(runtime: Runtime) -> FastAPI:
     for route in app.router.routes:
         if isinstance(route, Route):
             route.app = WithoutParameters(route.app)
-    for module in (operations, actions, controls, tasks, report, journal, health, console):
-        app.include_router(module.router)
+    for router in _ROUTERS:
+        app.include_router(router)
     app.openapi = partial(openapi.document, app)  # type: ignore[method-assign]
     for kind in statuses.REFUSALS:
         app.exception_handler(kind)(_refused)

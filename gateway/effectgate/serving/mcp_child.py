@@ -15,8 +15,8 @@ from effectgate.client.connection import Connection
 from effectgate.config import Listen
 from effectgate.mcp.pipes import Pipes
 from effectgate.mcp.relay import relay
-from effectgate.serving import serve
 from effectgate.serving.listener import CannotListen, Listener
+from effectgate.serving.process import serve
 
 log = logging.getLogger(__name__)
 
