@@ -153,7 +153,7 @@ async def _admit(
 
 
 async def _deny(runtime: Runtime, caller: Principal, denial: Deny) -> Admission:
-    draft = denial.draft
+    draft = denial.call.draft
     copy = draft.encrypted_arguments or draft.ordered_arguments or ""
     runtime.load.refusals.charge(caller, runtime.now_ms(), len(draft.manifest.encode()) + len(copy))
     hide = redaction(None, draft, runtime.data_key)[1]
@@ -163,7 +163,7 @@ async def _deny(runtime: Runtime, caller: Principal, denial: Deny) -> Admission:
 
 async def _commit(runtime: Runtime, admit: Admit, attempt_id: str, permit: SendPermit) -> Admission:
     """If the journal does not confirm it, the operation may still go on without its caller."""
-    draft = admit.draft
+    draft = admit.call.draft
     try:
         if admit.fits_in_memory:  # until its driver reserves the memory
             runtime.load.unsettled.reserve(attempt_id, *footprint(draft))

@@ -44,16 +44,12 @@ class Admit(Command[Admission]):
     fits_in_memory: bool = True
     """False if the gateway can hold no more large arguments. A replay needs no memory."""
 
-    @property
-    def draft(self) -> Operation:
-        return self.call.draft
-
     def dedup_keys(self) -> Iterable[str]:
-        if self.draft.kind == "mutation":
+        if (draft := self.call.draft).kind == "mutation":
             yield from self.call.dedup_keys()
-            yield from dedup_keys.objections(self.draft)
-            if self.draft.undoable:
-                yield from resource_changes.last_change_keys(self.draft)
+            yield from dedup_keys.objections(draft)
+            if draft.undoable:
+                yield from resource_changes.last_change_keys(draft)
 
     def run(self, tx: Transaction) -> Admission:
         try:
@@ -65,11 +61,11 @@ class Admit(Command[Admission]):
                 if resource_changes.changed_since(tx, refusal.earlier):
                     refusal.note_change()
                 answers.give_answer(tx, refusal.earlier)  # the refusal carries it
-            if isinstance(refusal, admission.BudgetExhausted) and self.draft.task_id:
-                exhaust(tx, tx.task(self.draft.task_id), refusal.reason)
-            _tell_the_task(tx, self.draft, refusal)
+            if isinstance(refusal, admission.BudgetExhausted) and self.call.draft.task_id:
+                exhaust(tx, tx.task(self.call.draft.task_id), refusal.reason)
+            _tell_the_task(tx, self.call.draft, refusal)
             if self.refusal_id:
-                _journal_refusal(tx, self.draft, self.refusal_id, refusal)
+                _journal_refusal(tx, self.call.draft, self.refusal_id, refusal)
             raise
 
     def _admit(self, tx: Transaction) -> Admission:
@@ -96,15 +92,15 @@ class Admit(Command[Admission]):
         return Admission(operation)
 
     def _replay(self, tx: Transaction, same: duplicates.Same) -> Operation:
-        operation, caller = same.operation, self.draft.proposer
-        notes = self.notes
-        if operation.manifest_digest != self.draft.manifest_digest:
-            notes = tuple(_with_manifest(each, self.draft) for each in notes)
+        operation, draft = same.operation, self.call.draft
+        caller, notes = draft.proposer, self.notes
+        if operation.manifest_digest != draft.manifest_digest:
+            notes = tuple(_with_manifest(each, draft) for each in notes)
         tx.note(operation, (*notes, events.Replayed(caller.subject, same.rule)))
         if self.call.key is not None and same.rule != "idempotency_key":
-            tx.set_key(dedup_keys.idempotency_key(self.draft, self.call.key), operation.id)
-        if self.draft.compensates and same.rule == "effect_key":
-            _adopt_undoing(tx, tx.operation(self.draft.compensates), operation)
+            tx.set_key(dedup_keys.idempotency_key(draft, self.call.key), operation.id)
+        if draft.compensates and same.rule == "effect_key":
+            _adopt_undoing(tx, tx.operation(draft.compensates), operation)
         if not operation.proposed_by(caller.subject):
             return tx.record(operation, events.Joined(caller.subject))
         return operation
@@ -118,35 +114,27 @@ class Deny(Command[Operation]):
     reasons: tuple[Reason, ...]
     refusal_id: str
 
-    @property
-    def draft(self) -> Operation:
-        return self.call.draft
-
     def run(self, tx: Transaction) -> Operation:
+        call = self.call
         try:
-            replayed = self._replayed(tx)
-            if replayed:
-                tx.note(replayed, (_with_manifest(each, self.draft) for each in self.notes))
-                raise Refused(
-                    "forbidden",
-                    "this call was made before and may have had its effect, "
-                    "but it is not allowed now",
-                )
+            if replayed := self._replayed(tx):
+                tx.note(replayed, (_with_manifest(each, call.draft) for each in self.notes))
+                made = "this call was made before and may have had its effect"
+                raise Refused("forbidden", f"{made}, but it is not allowed now")
         except Refused as refusal:
-            _journal_refusal(tx, self.draft, self.refusal_id, refusal)
+            _journal_refusal(tx, call.draft, self.refusal_id, refusal)
             if refusal.code == "forbidden":
                 # A policy may quote arguments, and only an operation's own events are redacted.
                 refusal.args = (f"{refusal}: {'; '.join(each.message for each in self.reasons)}",)
             raise
-        draft = replace(self.draft, ending=Ending(State.DENIED, self.reasons))
-        call = self.call
+        draft = replace(call.draft, ending=Ending(State.DENIED, self.reasons))
         operation = tx.begin(post_restore.marked_if_it_may_repeat(tx, draft, call.alias, call.key))
         tx.note(operation, self.notes)
         return operation
 
     def _replayed(self, tx: Transaction) -> Operation | None:
         """The operation that this call would replay. Calling it `denied` would deny its effect."""
-        if self.draft.kind == "read":
+        if self.call.draft.kind == "read":
             return None
         if same := duplicates.by_key(tx, self.call):
             return same.operation

@@ -16,9 +16,7 @@ def could_owe_answer(operation: Operation) -> bool:
 
 
 def owe_answer(tx: Transaction, operation: Operation) -> Operation:
-    if not could_owe_answer(operation):
-        return operation
-    return tx.record(operation, events.AnswerOwed())
+    return tx.record(operation, events.AnswerOwed()) if could_owe_answer(operation) else operation
 
 
 def give_answer(tx: Transaction, operation: Operation) -> Operation:

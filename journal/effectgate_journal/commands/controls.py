@@ -10,7 +10,6 @@ from effectgate_journal.errors import Refused
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.operation import Actor, Operation
-from effectgate_journal.model.states import State
 from effectgate_journal.storage.transaction import Transaction
 
 
@@ -23,10 +22,7 @@ class SetHalt(Command[tuple[Halt, list[Operation]]]):
     def run(self, tx: Transaction) -> tuple[Halt, list[Operation]]:
         halt = replace(self.halt, at_ms=tx.now_ms)
         tx.set_halt(halt)
-        flying = [
-            active for active in tx.cache.unsettled.values() if active.state is State.IN_FLIGHT
-        ]
-        operations = (tx.operation(active.id) for active in flying)
+        operations = (tx.operation(active.id) for active in tx.cache.in_flight())
         return halt, [each for each in operations if halt.stops(each, tx.cache.renamed_tools)]
 
 

@@ -41,12 +41,8 @@ class Action(Command[Operation], kw_only=True):
 
 
 def _wrong_state(operation: Operation, why: str, retry_after_ms: int | None = None) -> Refused:
-    return Refused(
-        "wrong_state",
-        f"operation {operation.id} is {operation.state}: {why}",
-        operation_id=operation.id,
-        retry_after_ms=retry_after_ms,
-    )
+    message = f"operation {operation.id} is {operation.state}: {why}"
+    return Refused("wrong_state", message, operation_id=operation.id, retry_after_ms=retry_after_ms)
 
 
 def stop_by(tx: Transaction, operation: Operation, actor: Actor, stop: Stop) -> Operation:
@@ -75,11 +71,8 @@ class Approve(Action, kw_only=True):
         if operation.proposed_by(subject):
             raise Refused("forbidden", "whoever proposes an operation cannot approve it")
         if self.manifest_digest != operation.manifest_digest:
-            raise Refused(
-                "manifest_mismatch",
-                "that digest does not belong to this operation. Review its manifest again",
-                operation_id=operation.id,
-            )
+            message = "that digest does not belong to this operation. Review its manifest again"
+            raise Refused("manifest_mismatch", message, operation_id=operation.id)
         if operation.ending or operation.open_step is None:
             raise _wrong_state(operation, "it has nothing left to send")
         expires_ms = tx.now_ms + min(self.lifetime_ms, LONGEST_APPROVAL_MS)
@@ -102,11 +95,8 @@ class Withdraw(Command[Operation]):
 
     def run(self, tx: Transaction) -> Operation:
         operation = tx.operation(self.operation_id)
-        own = [
-            each
-            for each in operation.approvals
-            if each.approver.subject == self.subject and each.decision == "approve"
-        ]
+        given = (each for each in operation.approvals if each.decision == "approve")
+        own = [each for each in given if each.approver.subject == self.subject]
         if not own:
             raise Refused("not_found", f"{self.subject} has not approved {operation.id}")
         if own[-1].withdrawn_ms is not None:
@@ -129,9 +119,8 @@ class Review(Action, kw_only=True):
             raise _wrong_state(operation, "only an unsettled operation of a task can be reviewed")
         latest = tx.task(operation.task_id).evidence_revision
         if self.evidence_revision != latest:
-            raise _wrong_state(
-                operation, f"its task's evidence is now at revision {latest}. Read it"
-            )
+            why = f"its task's evidence is now at revision {latest}. Read it"
+            raise _wrong_state(operation, why)
         return tx.record(operation, events.Reviewed(self.actor.subject, latest, self.comment))
 
 
@@ -188,9 +177,8 @@ class Revalidate(Action, kw_only=True):
 
     def apply(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.ending or operation.open_step is not None:
-            raise _wrong_state(
-                operation, "only an applied, unverified operation can be revalidated"
-            )
+            why = "only an applied, unverified operation can be revalidated"
+            raise _wrong_state(operation, why)
         follow_ups.refuse_if_accepted(operation, self.actor)
         return tx.record(operation, events.Revalidating(self.actor.subject, self.reason))
 
@@ -237,14 +225,11 @@ class AcceptHandoff(Action, kw_only=True):
     def apply(self, tx: Transaction, operation: Operation) -> Operation:
         if operation.handoff is None:
             raise _wrong_state(operation, "it has not been handed off")
-        for follow_up in [
-            tx.operation(active.id) for active in follow_ups.unsettled_follow_ups(tx, operation)
-        ]:
+        later = follow_ups.unsettled_follow_ups(tx, operation)
+        for follow_up in [tx.operation(active.id) for active in later]:
             if follow_up.state is State.IN_FLIGHT:
-                why = (
-                    f"{follow_up.id}, which repeats or undoes it, is being sent. Look at that first"
-                )
-                raise _wrong_state(operation, why, retry_after_ms=1000)
+                why = f"{follow_up.id}, which repeats or undoes it, is being sent"
+                raise _wrong_state(operation, f"{why}. Look at that first", retry_after_ms=1000)
             if follow_up.open_step and "operator" not in follow_up.proposer.roles:
                 reason = Reason("cancelled", f"{self.actor.subject} has accepted {operation.id}")
                 stop_by(tx, follow_up, self.actor, Stop(State.CANCELLED, (reason,)))
@@ -279,11 +264,8 @@ class Resolve(Action, kw_only=True):
         left_ms = (running_until_ms(step, tx.cache.skew) if step else 0) - tx.now_ms
         is_early = left_ms > 0 and self.finding == "applied" and not self.force
         if (step and step.in_flight) or is_early:
-            raise _wrong_state(
-                operation,
-                f"its request may still be running for {max(left_ms, 0) / 1000:.1f}s",
-                retry_after_ms=max(left_ms, 1),
-            )
+            running = f"its request may still be running for {max(left_ms, 0) / 1000:.1f}s"
+            raise _wrong_state(operation, running, retry_after_ms=max(left_ms, 1))
         if self.finding != "close" and (why := self._why_not(operation)):
             raise _wrong_state(operation, why)
         if self.finding == "not_applied":
@@ -342,12 +324,6 @@ def _ambiguity(operation: Operation, finding: str) -> str | None:
         f"{step.unknown_attempts[-1].id} of step {step.name}. Name the last attempt that you "
         "saw, with --attempt or `attempt_id`"
     )
-
-
-def last_unknown_attempt(operation: Operation) -> str | None:
-    """The id of the open step's latest attempt whose effect is unknown."""
-    step = operation.open_step
-    return step.unknown_attempts[-1].id if step and step.unknown_attempts else None
 
 
 class RenewProposer(Command[Operation]):

@@ -102,6 +102,5 @@ class Settle(Command[None]):
                 due_ms = tx.now_ms + self.retry_after_ms
                 pending.append(replace(each, failures=each.failures + 1, due_ms=due_ms))
         holder = None if cursor.holder == self.replica else cursor.holder
-        tx.set_setting(
-            PREFIX + self.receiver, replace(cursor, pending=tuple(pending), holder=holder)
-        )
+        cursor = replace(cursor, pending=tuple(pending), holder=holder)
+        tx.set_setting(PREFIX + self.receiver, cursor)

@@ -70,10 +70,8 @@ class Prune(Command[Batch]):
         removal = self.remove(tx)
         count = tx.pruner.cut(removal.events, gaps)
         if count or unsigned:
-            buried = tx.pruner.add_tombstones(
-                removal.tombstones, earlier.tombstones_digest if earlier else ""
-            )
-            digests = (_digest(gaps), buried)
+            buried = earlier.tombstones_digest if earlier else ""
+            digests = _digest(gaps), tx.pruner.add_tombstones(removal.tombstones, buried)
             message = records.pruning_message(*digests)
             signature = self.signer.sign("pruning", message) if self.signer else None
             pruned = events.Pruned(self.actor.subject, self.before_ms, count, *digests, signature)
@@ -83,13 +81,10 @@ class Prune(Command[Batch]):
     def _trusts(self, earlier: events.Pruned) -> bool:
         if self.signer is None:
             return True
-        signature = earlier.signature
+        if earlier.signature is None or earlier.signature.public_key not in self.trusted:
+            return False
         message = records.pruning_message(earlier.gaps_digest, earlier.tombstones_digest)
-        return bool(
-            signature
-            and signature.public_key in self.trusted
-            and signature.covers("pruning", message)
-        )
+        return earlier.signature.covers("pruning", message)
 
     @abstractmethod
     def remove(self, tx: Transaction) -> Removal:
@@ -100,11 +95,8 @@ class PruneTasks(Prune):
     def remove(self, tx: Transaction) -> Removal:
         page = tx.pruner.tasks_after(self.after)
         busy = {active.task_id for active in tx.cache.unsettled.values()} | tx.tasks_seen
-        old = [
-            each
-            for each in page
-            if each.state != "open" and each.updated_ms <= self.before_ms and each.id not in busy
-        ]
+        ended = (each for each in page if each.state != "open" and each.id not in busy)
+        old = [each for each in ended if each.updated_ms <= self.before_ms]
         events = tx.pruner.delete_tasks([each.id for each in old])
         more = page and page[-1].created_ms <= self.before_ms
         keys = {each.key_digest: each.id for each in old if each.key_digest}

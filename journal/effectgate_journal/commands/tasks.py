@@ -52,9 +52,8 @@ class OpenTask(Command[tuple[Task, bool]]):
 def unless_pruned(earlier: Task | None, earlier_id: str) -> Task:
     """The task that a request's key has opened before. Raises `Refused`."""
     if earlier is None:
-        raise Refused(
-            "key_expired", f"this key opened task {earlier_id}, which is no longer in the journal"
-        )
+        message = f"this key opened task {earlier_id}, which is no longer in the journal"
+        raise Refused("key_expired", message)
     return earlier
 
 
@@ -201,13 +200,8 @@ class RecordClaim(TextAction[tuple[Task, Claim]], kw_only=True):
             against.append("its work went on while the claim was being judged")
         if task.evidence_revision != self.claim.evidence_revision:
             against.append("its evidence changed while the claim was being judged")
-        unconfirmed = (*against, *self.claim.unconfirmed)
-        claim = replace(
-            self.claim,
-            unconfirmed=unconfirmed,
-            at_ms=tx.now_ms,
-            operations=task.used.operations,
-        )
+        claim = replace(self.claim, unconfirmed=(*against, *self.claim.unconfirmed))
+        claim = replace(claim, at_ms=tx.now_ms, operations=task.used.operations)
         return tx.record_of_task(task_events.Claimed(task.id, self.stored(tx, claim))), claim
 
 

@@ -39,9 +39,8 @@ def identical_call(operation: Operation) -> str:
 def permanent_keys(operation: Operation) -> list[str]:
     """The keys that outlive the operation. Its effect key does so only if the effect may stand."""
     held = [operation.key_digest] if operation.key_digest else []
-    if operation.effect_key is not None and not (
-        operation.ended_with_nothing or operation.compensated_by
-    ):
+    may_stand = not (operation.ended_with_nothing or operation.compensated_by)
+    if operation.effect_key is not None and may_stand:
         held.append(identity(operation))
     return held
 

@@ -8,6 +8,7 @@ from effectgate_journal.model.holds import ActiveOperation, Holds, Resources
 from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.operation import NO_SKEW
 from effectgate_journal.model.quarantine import Quarantine
+from effectgate_journal.model.states import State
 
 
 class LiveState:
@@ -21,6 +22,9 @@ class LiveState:
         """The latest, even once it is released."""
         self.skew = NO_SKEW
         self.renamed_tools: dict[str, list[str]] = {}
+
+    def in_flight(self) -> list[ActiveOperation]:
+        return [each for each in self.unsettled.values() if each.state is State.IN_FLIGHT]
 
     def set_active(
         self, operation_id: str, active: ActiveOperation | None

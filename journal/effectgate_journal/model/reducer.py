@@ -8,7 +8,7 @@ state is refused. An event that leaves the state as it is needs no entry. The ta
 journal can record, and the rules and commands allow less than that.
 """
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any, TypeAlias, assert_never
 
 from msgspec.structs import replace
@@ -116,16 +116,13 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
             return _with_results(op, event.results)
         case events.Reopened():
             op = replace(op, ending=None, settled_ms=None, refuted=True, reopened=True)
-            handoff = Handoff(event.reason, at_ms)
-            return replace(
-                op, owner=event.owner, validation=values.Validation(at_ms), handoff=handoff
-            )
+            handoff, run = Handoff(event.reason, at_ms), values.Validation(at_ms)
+            return replace(op, owner=event.owner, validation=run, handoff=handoff)
         case events.Waiting() if event.wait.on == "lookup":
             return replace(op, wait=event.wait, turn=True)
         case events.Waiting():
-            return replace(
-                _without_turn(op), wait=event.wait, approvals_required=event.approvals_required
-            )
+            op = _without_turn(op)
+            return replace(op, wait=event.wait, approvals_required=event.approvals_required)
         case events.TurnGiven():
             return replace(op, wait=None, turn=True)
         case events.PreRead():
@@ -142,21 +139,10 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
         case events.ApprovalGiven():
             return _approved(op, event)
         case events.ApprovalWithdrawn():
-            approvals = tuple(
-                replace(each, withdrawn_ms=at_ms)
-                if each.approver.subject == event.by and each.withdrawn_ms is None
-                else each
-                for each in op.approvals
-            )
-            return replace(op, approvals=approvals)
+            return _withdrawn(op, at_ms, lambda each: each.approver.subject == event.by)
         case events.ApprovalsVoided():
-            approvals = tuple(
-                replace(each, withdrawn_ms=each.withdrawn_ms or at_ms)
-                if each.decision == "approve"
-                else each
-                for each in op.approvals
-            )
-            return replace(op, approvals=approvals, rejected=True)
+            op = _withdrawn(op, at_ms, lambda each: each.decision == "approve")
+            return replace(op, rejected=True)
         case events.Reviewed():
             was_stale = op.wait and op.wait.reasons[0].code == "stale_evidence"
             wait = None if was_stale else op.wait
@@ -315,15 +301,17 @@ def _restored(op: Operation, event: events.JournalRestored, at_ms: int) -> Opera
         step = replace(step, attempts=attempts, budget_from=len(attempts), renewed_ms=at_ms)
         return replace(step, lookups=0, last_lookup=None)
 
-    return replace(
-        op,
-        steps=tuple(step if step.applied_by else with_forgotten_attempt(step) for step in op.steps),
-        approvals=tuple(replace(a, withdrawn_ms=a.withdrawn_ms or at_ms) for a in op.approvals),
-        wait=None,
-        handoff=None,
-        finding=None,
-        restored=True,
+    steps = tuple(step if step.applied_by else with_forgotten_attempt(step) for step in op.steps)
+    op = _withdrawn(op, at_ms, lambda each: True)
+    return replace(op, steps=steps, wait=None, handoff=None, finding=None, restored=True)
+
+
+def _withdrawn(op: Operation, at_ms: int, picks: Callable[[values.Approval], bool]) -> Operation:
+    approvals = tuple(
+        replace(each, withdrawn_ms=at_ms) if picks(each) and each.withdrawn_ms is None else each
+        for each in op.approvals
     )
+    return replace(op, approvals=approvals)
 
 
 def _probed(op: Operation, event: events.Probed, at_ms: int) -> Operation:

@@ -83,9 +83,8 @@ def apply(task: Task, event: Change, at_ms: int) -> Task:
             return replace(task, used=task.used.plus(event.use))
         case Observed(observation=seen):
             revision = task.evidence_revision + seen.moved_revision
-            return replace(
-                task, observations=(*task.observations, seen), evidence_revision=revision
-            )
+            observations = (*task.observations, seen)
+            return replace(task, observations=observations, evidence_revision=revision)
         case Answered():
             return replace(task, answers={**task.answers, event.question: event.answer})
         case Claimed():

@@ -144,9 +144,8 @@ def event_without_text(event: task_events.WithText) -> task_events.WithText:
 
 
 def cancellation(task_id: str, by: str, words: str | None = None) -> Reason:
-    return Reason(
-        "cancelled", f"task {task_id} was cancelled by {by}{f': {words}' if words else ''}"
-    )
+    said = f": {words}" if words else ""
+    return Reason("cancelled", f"task {task_id} was cancelled by {by}{said}")
 
 
 def encrypt(value: Json, task_id: str, key: DataKey) -> str:

@@ -212,10 +212,8 @@ def _key_holder(journal: JournalView, digest: str, draft: Operation) -> Operatio
         return journal.with_undoing(operation)
     fate = "is no longer in the journal"
     if operation_id.startswith(dedup_keys.FORGOTTEN):
-        operation_id, fate = (
-            operation_id.removeprefix(dedup_keys.FORGOTTEN),
-            "was lost in a restore",
-        )
+        operation_id = operation_id.removeprefix(dedup_keys.FORGOTTEN)
+        fate = "was lost in a restore"
         latest = journal.cache.quarantine
         if operation_id == draft.id and latest and latest.lasts_at(journal.now):
             # Under its own id, it is looked for before it is sent.
@@ -325,10 +323,8 @@ def _went_elsewhere(journal: JournalView, call: Candidate, earlier: Operation) -
 
 
 def _latest_identical(journal: JournalView, call: Candidate) -> str | None:
-    holders = (
-        journal.key_holder(dedup_keys.identical_call(each)) for each in (call.draft, call.alias)
-    )
-    ids = [each for each in holders if each]
+    digests = map(dedup_keys.identical_call, (call.draft, call.alias))
+    ids = [each for each in map(journal.key_holder, digests) if each]
     if len(ids) < 2:
         return ids[0] if ids else None
     return max(ids, key=lambda each: found.number if (found := journal.find(each)) else 0)

@@ -19,10 +19,8 @@ def inherited(journal: JournalView, draft: Operation) -> Operation:
     if draft.kind == "read" or draft.hinted_read:
         return draft
     names = (draft.tool, *journal.cache.renamed_tools.get(draft.tool, ()))
-    digests = zip(
-        *(dedup_keys.objections(replace(draft, tool=name)) for name in names), strict=True
-    )
-    holders = [_latest_holder(journal, each) for each in digests]
+    digests = (dedup_keys.objections(replace(draft, tool=name)) for name in names)
+    holders = [_latest_holder(journal, each) for each in zip(*digests, strict=True)]
     if draft.compensates:  # an objection to other work must not keep things from being put right
         holders = [e if e and e.compensates == draft.compensates else None for e in holders]
     same_call, same_aim, *_ = holders

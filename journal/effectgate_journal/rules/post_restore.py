@@ -16,7 +16,6 @@ from effectgate_journal.model import dedup_keys, quarantine
 from effectgate_journal.model.holds import ActiveOperation, as_active, locks_of
 from effectgate_journal.model.numbers import first_seq
 from effectgate_journal.model.operation import Operation, Reason, Step, Wait
-from effectgate_journal.model.states import State
 from effectgate_journal.rules.view import JournalView
 
 Finds: TypeAlias = Literal["nothing", "by_id", "by_content"]
@@ -96,10 +95,8 @@ def forgotten_key(identity_key: str) -> str:
 
 def _forgotten_call(journal: JournalView, operation: Operation) -> str | None:
     """The id of the same call, or of one with the same effect key, in the forgotten interval."""
-    holders = (
-        journal.key_holder(forgotten_key(dedup_keys.identity(operation))),
-        operation.earlier_identical,
-    )
+    lasting = forgotten_key(dedup_keys.identity(operation))
+    holders = journal.key_holder(lasting), operation.earlier_identical
     found = (each for each in holders if each and each.startswith(dedup_keys.FORGOTTEN))
     return next((each.removeprefix(dedup_keys.FORGOTTEN) for each in found), None)
 
@@ -160,11 +157,8 @@ def _place(journal: JournalView, active: ActiveOperation) -> tuple[bool, int]:
 
 
 def _has_no_slot(journal: JournalView, operation: Operation) -> bool:
-    service, unsettled = operation.service, journal.cache.unsettled.values()
-    limits = journal.limits(service)
-    flying = [
-        each for each in unsettled if each.service == service and each.state is State.IN_FLIGHT
-    ]
+    limits = journal.limits(operation.service)
+    flying = [each for each in journal.cache.in_flight() if each.service == operation.service]
     counts = (
         (limits.max_concurrent, len(flying)),
         (limits.max_concurrent_per_tenant, sum(each.tenant == operation.tenant for each in flying)),

@@ -60,28 +60,23 @@ class JournalView(ABC):
 
     def require_lease(self, lease: Lease) -> None:
         """Raises `Fenced`. A clock that went back can make a lease that was ended look current."""
-        if not lease.held(self.now) or self._was_removed(lease):
-            raise Fenced("this replica's lease has run out")
-
-    def _was_removed(self, lease: Lease) -> bool:
         could_mislead = lease.expires_ms is not None and self.cache.skew.back_ms > 0
-        return could_mislead and not self.is_member(lease.replica)
+        if not lease.held(self.now) or (could_mislead and not self.is_member(lease.replica)):
+            raise Fenced("this replica's lease has run out")
 
     @property
     def now(self) -> Moment:
         return Moment(self.now_ms, self.cache.skew)
 
     def operation(self, operation_id: str) -> Operation:
-        operation = self.find(operation_id)
-        if operation is None:
-            raise Refused("not_found", f"there is no operation {operation_id}")
-        return operation
+        if operation := self.find(operation_id):
+            return operation
+        raise Refused("not_found", f"there is no operation {operation_id}")
 
     def task(self, task_id: str) -> Task:
-        task = self.find_task(task_id)
-        if task is None:
-            raise Refused("not_found", f"there is no task {task_id}")
-        return task
+        if task := self.find_task(task_id):
+            return task
+        raise Refused("not_found", f"there is no task {task_id}")
 
     def limits(self, service: str) -> Limits:
         return self.cache.limits[service][1]
