@@ -67,7 +67,7 @@ def _fill(config_file: Path, event_count: int) -> None:
         for first in range(0, operations, 1000):
             numbers = range(first, min(first + 1000, operations))
             await journal.submit(Refunds(numbers, journal.data_key))
-            await journal.checkpoints.sign()
+            await journal.checkpoint()
         await journal.close()
 
     asyncio.run(write())

@@ -24,7 +24,7 @@ from effectgate_journal.storage.cache import StateCache
 from effectgate_journal.storage.clock import Clock, Reading, elapsed_s
 from effectgate_journal.storage.database import Database, Row, unavailable_on_error
 from effectgate_journal.storage.locations import read_only
-from effectgate_journal.storage.records import PAGE
+from effectgate_journal.storage.records import PAGE, streamed
 from effectgate_journal.storage.transaction import Transaction
 from effectgate_journal.storage.witness import Mark
 
@@ -34,9 +34,8 @@ _UNREADABLE = (JournalError, DecodeError)
 def write(source: Connection, file: Path, advance: Callable[[int], None]) -> None:
     """The file appears whole or not at all, and replaces nothing. Raises `OSError`."""
     with NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.") as draft:
-        engine = sa.create_engine(
-            sa.URL.create("sqlite", database=draft.name), poolclass=sa.NullPool
-        )
+        url = sa.URL.create("sqlite", database=draft.name)
+        engine = sa.create_engine(url, poolclass=sa.NullPool)
         with unavailable_on_error(), engine.begin() as copy:
             migrations.upgrade(copy)
             for table, rows in _pages(source, advance):
@@ -148,11 +147,11 @@ def _pages(
     source: Connection, advance: Callable[[int], None]
 ) -> Iterator[tuple[sa.Table, list[Row]]]:
     for table in schema.metadata.sorted_tables:
-        query = sa.select(table).execution_options(yield_per=PAGE)
+        query = sa.select(table)
         if table is schema.settings:  # a session that has ended since must not come back
             is_session = table.c.name.startswith(sessions.PREFIX)
             query = query.where(table.c.name != BACKUP_SETTING, ~is_session)
-        for page in source.execute(query).partitions(PAGE):
+        for page in streamed(source, query).partitions(PAGE):
             yield table, [tuple(row) for row in page]
             if table is schema.events:
                 advance(len(page))

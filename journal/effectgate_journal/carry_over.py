@@ -14,7 +14,7 @@ from effectgate_journal.model.operation import Operation, Stop
 from effectgate_journal.model.states import State
 from effectgate_journal.rules import post_restore
 from effectgate_journal.storage import queries, schema
-from effectgate_journal.storage.records import PAGE
+from effectgate_journal.storage.records import PAGE, streamed
 from effectgate_journal.storage.transaction import Transaction
 
 _BY = "journal restore"
@@ -101,8 +101,7 @@ def carry_ended_tasks(tx: Transaction, replaced: Connection) -> None:
 
 def carry_keys(tx: Transaction, replaced: Connection) -> None:
     """Carry over dedup keys. It runs last, since an ending can free an effect key."""
-    query = select(schema.dedup_keys).execution_options(yield_per=PAGE)
-    for page in replaced.execute(query).partitions(PAGE):
+    for page in streamed(replaced, select(schema.dedup_keys)).partitions(PAGE):
         held = tx.stored_keys([row.digest for row in page])
         carried: dict[str, str] = {}
         for digest, holder_id in page:

@@ -17,8 +17,7 @@ from typing import Any, Generic, TypeVar
 from sqlalchemy import Connection
 
 from effectgate_journal import migrations
-from effectgate_journal.commands.checkpoints import Checkpoints
-from effectgate_journal.commands.command import Command, Refresh
+from effectgate_journal.commands.command import Command, MakeCheckpoint, Refresh
 from effectgate_journal.commands.restoring import quarantine_if_restored
 from effectgate_journal.errors import CannotOpen, Fenced, JournalUnavailable, Refused
 from effectgate_journal.model.encryption import KEY_BYTES, DataKey
@@ -31,7 +30,7 @@ from effectgate_journal.storage.clock import Clock, Reading, elapsed_s
 from effectgate_journal.storage.database import Database
 from effectgate_journal.storage.signing import Signer
 from effectgate_journal.storage.transaction import Redact, Transaction
-from effectgate_journal.storage.witness import Witness
+from effectgate_journal.storage.witness import Mark, Witness
 
 T = TypeVar("T")
 
@@ -83,12 +82,13 @@ class Journal:
         self.signer = signer
         self.data_key = data_key or DataKey(os.urandom(KEY_BYTES))
         self._witness = witness or Witness()
-        self.checkpoints = Checkpoints(self.submit, self._witness, signer)
+        self._signed: Mark | None = None
         self.on_commit: Callable[[Changes], None] = lambda changes: None
         self.redact: Redact | None = None
         self._clock = Clock(monotonic_s)
         self._cache: StateCache | None = None
-        self._in_touch = False
+        self.in_touch = False
+        """False from a failed transaction until the next one that commits."""
         self.last_failure: str | None = None
         self._waiting: deque[_Submission[Any]] = deque()
         self._urgent: deque[_Submission[Any]] = deque()
@@ -109,11 +109,6 @@ class Journal:
         if not belongs_to(deployment, connection):
             self.database.put(connection, schema.settings, [("deployment", deployment)])
         self._clock.carry(self._read_clock(connection))
-
-    @property
-    def in_touch(self) -> bool:
-        """False from a failed transaction until the next one that commits."""
-        return self._in_touch
 
     def free_places(self, service: str) -> int | None:
         """An estimate of the free slots and places in the queue. None if unbounded or unknown."""
@@ -171,6 +166,13 @@ class Journal:
         finally:
             timer.cancel()
 
+    async def checkpoint(self, timeout_s: float | None = None) -> None:
+        """Add a checkpoint, if there is a key and a new event. Raises `JournalUnavailable`."""
+        mark = self._witness.mark
+        if self.signer and mark and mark is not self._signed:
+            await self.submit(MakeCheckpoint(mark.deployment, self.signer), timeout_s=timeout_s)
+            self._signed = mark
+
     def _queue_for(self, command: Command[Any]) -> deque[_Submission[Any]]:
         return self._first if command.alone else self._urgent if command.urgent else self._waiting
 
@@ -198,7 +200,7 @@ class Journal:
         try:
             changes = await self._commit(batch)
         except Exception as error:
-            self._cache, self._in_touch = None, False
+            self._cache, self.in_touch = None, False
             if len(batch) > 1 and not isinstance(error, JournalUnavailable):
                 for submission in batch:  # nothing was committed: find the one at fault
                     while self._first:  # a halt does not wait for the search
@@ -210,7 +212,7 @@ class Journal:
             self.last_failure = str(error) if isinstance(error, JournalUnavailable) else "a fault"
         else:
             left = [each for each in batch if not each.started]
-            self._in_touch = True
+            self.in_touch = True
             if self._cache:
                 self._witness.note(self._cache.seq, self._cache.hash, self.now_ms())
             self.on_commit(changes)
@@ -298,8 +300,6 @@ def _without_its_frames(error: Exception) -> Exception:
 def _give_up(submission: _Submission[Any]) -> None:
     submission.abandoned = True
     if not submission.future.done():
-        submission.future.set_exception(
-            JournalUnavailable(
-                "the database did not answer in time", maybe_committed=submission.started
-            )
-        )
+        message = "the database did not answer in time"
+        error = JournalUnavailable(message, maybe_committed=submission.started)
+        submission.future.set_exception(error)

@@ -97,7 +97,7 @@ async def _opened(
     try:
         await journal.submit(Ping())
         result = await work(journal)
-        await journal.checkpoints.sign()
+        await journal.checkpoint()
         return result
     finally:
         await journal.close()

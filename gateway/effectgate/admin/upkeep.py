@@ -74,7 +74,7 @@ async def prune(
     tasks = await sweep(pruning.PruneTasks)
     operations = await sweep(pruning.PruneOperations)
     await sweep(pruning.PruneRefusals)
-    await journal.checkpoints.sign(_PATIENCE_S)
+    await journal.checkpoint(_PATIENCE_S)
     before = timestamp(max(before_ms, 0))
     return {"before": before, "operations": operations, "tasks": tasks, "events": events}
 

@@ -53,9 +53,9 @@ class Replica:
         runtime.stage = Stage.RUNNING
         await self._leases.beat(take_all=False)  # halts must get in before the rest of a backlog
         await self._rescan()
-        await runtime.journal.checkpoints.sign()
+        await runtime.journal.checkpoint()
         await self._warn_of_quarantine()
-        self._begin(_regularly(_CHECKPOINT_S, runtime.journal.checkpoints.sign))
+        self._begin(_regularly(_CHECKPOINT_S, runtime.journal.checkpoint))
         self._begin(self._follow_journal())
         self._begin(_regularly(_DEADLINE_POLL_S, self._expire_tasks))
         if runtime.journal.shared:
@@ -88,7 +88,7 @@ class Replica:
         runtime.watches.nudge_all()
         with suppress(JournalUnavailable):
             await runtime.commit(Leave(runtime.lease.replica))
-            await runtime.journal.checkpoints.sign(timeout_s=1)
+            await runtime.journal.checkpoint(timeout_s=1)
 
     async def _register(self, setup: Setup) -> None:
         journal = self._runtime.journal

@@ -8,7 +8,7 @@ from msgspec import DecodeError
 from msgspec.json import decode
 
 from effectgate_journal.audit.findings import Findings, Problem
-from effectgate_journal.model import chain, events
+from effectgate_journal.model import events
 from effectgate_journal.model.signature import Purpose, Signature
 from effectgate_journal.storage import records
 from effectgate_journal.storage.records import Checkpoint, Entry, Gap, Record
@@ -47,11 +47,8 @@ class ChainCheck:
             found.add("truncated", where, "a checkpoint signs them, and they are not there")
         self._check_pruning()
         if self._trusted and found.events and not found.signed_through and not found.problems:
-            found.add(
-                "signature",
-                "checkpoints",
-                "there are none, so anyone could have written the events",
-            )
+            message = "there are none, so anyone could have written the events"
+            found.add("signature", "checkpoints", message)
         return found
 
     def _check_pruning(self) -> None:
@@ -80,9 +77,8 @@ class ChainCheck:
     def _follows(self, seq: int) -> bool:
         expected = self.found.last_seq + 1
         if seq > expected:
-            self.found.add(
-                "removed", _span(expected, seq - 1), "missing, and pruning did not remove it"
-            )
+            where = _span(expected, seq - 1)
+            self.found.add("removed", where, "missing, and pruning did not remove it")
         return seq == expected
 
     def _entry(self, entry: Entry) -> None:
@@ -95,7 +91,7 @@ class ChainCheck:
             found.redacted += 1
             digest = entry.redacted.data_sha256 if digest == entry.redacted.shown_sha256 else ""
         heading = (entry.seq, entry.at_ms, entry.type, entry.tenant, entry.operation_id)
-        linked = chain.link(found.last_hash, *heading, entry.state, digest)
+        linked = records.link(found.last_hash, (*heading, entry.state), digest)
         if self._follows(entry.seq) and linked != entry.hash:
             cause = "it was changed or moved, or the one before it was"
             found.add("edited", f"event {entry.seq}", f"its hash does not match: {cause}")
@@ -133,19 +129,16 @@ class ChainCheck:
 
     def _checkpoint(self, signed: Checkpoint) -> None:
         found = self.found
-        message = records.checkpoint_message(
-            self._deployment, signed.seq, signed.hash, signed.at_ms
-        )
-        vouched = self.is_trusted(
-            signed.signature, "checkpoint", message, f"checkpoint {signed.seq}"
-        )
-        self._promised_seq = max(self._promised_seq, signed.seq)
-        if signed.seq != found.last_seq:
+        seq, where = signed.seq, f"checkpoint {signed.seq}"
+        message = records.checkpoint_message(self._deployment, seq, signed.hash, signed.at_ms)
+        vouched = self.is_trusted(signed.signature, "checkpoint", message, where)
+        self._promised_seq = max(self._promised_seq, seq)
+        if seq != found.last_seq:
             return
         if signed.hash == found.last_hash:
-            self._agreed_seq = signed.seq
-            found.signed_through = signed.seq if vouched else found.signed_through
+            self._agreed_seq = seq
+            found.signed_through = seq if vouched else found.signed_through
         elif self._agreed_seq >= 0:
-            where = _span(self._agreed_seq + 1, signed.seq)
+            where = _span(self._agreed_seq + 1, seq)
             found.add("edited", where, "the chain was rewritten: it is not what was signed")
             self._agreed_seq = -1  # every later checkpoint would only say so again

@@ -53,9 +53,8 @@ def _redacted(connection: Connection, redact: Redact) -> Iterator[Record]:
         for record in page:
             if isinstance(record, Entry):
                 if record.operation_id and record.operation_id not in operations:
-                    raise CannotOpen(
-                        f"event {record.seq} has lost its operation, so it cannot be redacted"
-                    )
+                    message = f"event {record.seq} has lost its operation, so it cannot be redacted"
+                    raise CannotOpen(message)
                 if shown := redact(record, operations.get(record.operation_id or "")):
                     digests = Redaction(sha256(record.data).hexdigest(), sha256(shown).hexdigest())
                     record = replace(record, data=Raw(shown), redacted=digests)

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import DecodeError
 from msgspec.json import decode
-from sqlalchemy import Connection, Executable, Row, select
+from sqlalchemy import Connection, Row, select
 
 from effectgate_journal.audit.findings import Findings
 from effectgate_journal.errors import IllegalTransition
@@ -18,7 +18,7 @@ from effectgate_journal.model.operation import NO_SKEW, Operation
 from effectgate_journal.model.tasks import Task
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.cache import CONTROL_EVENTS
-from effectgate_journal.storage.records import PAGE, with_tombstone
+from effectgate_journal.storage.records import PAGE, streamed, with_tombstone
 from effectgate_journal.storage.rows import operation_row, task_row
 
 _events = schema.events.c
@@ -39,7 +39,7 @@ def check_operations(
         operation = _rebuilt(recorded)
         if stored is None:
             found.add("state", where, "it has events, and is not stored")
-        elif operation is None or not _is_row(stored, _row_of(operation), operation):
+        elif operation is None or not _is_row(stored, operation):
             found.add("state", where, _UNEXPLAINED)
         else:
             keys.update(dict.fromkeys(dedup_keys.permanent_keys(operation), operation.id))
@@ -49,19 +49,15 @@ def check_operations(
         advance()
     _check_keys(connection, keys, found)
     detached = _events.operation_id.is_not(None) & _events.operation_number.is_(None)
-    for seq in _streamed(connection, select(_events.seq).where(detached)):
+    for seq in streamed(connection, select(_events.seq).where(detached)):
         found.add("state", f"event {seq[0]}", "it is no longer listed with its operation")
-
-
-def _streamed(connection: Connection, query: Executable) -> Iterator[Row[Any]]:
-    return iter(connection.execute(query.execution_options(yield_per=PAGE)))
 
 
 def _with_events(connection: Connection) -> Iterator[tuple[Row[Any] | None, list[Row[Any]]]]:
     """Each operation's row with its events. Either may be missing."""
-    rows = _streamed(connection, select(schema.operations).order_by(schema.operations.c.number))
+    rows = streamed(connection, select(schema.operations).order_by(schema.operations.c.number))
     query = select(schema.events).where(_events.operation_number.is_not(None))
-    events = _streamed(connection, query.order_by(_events.operation_number, _events.seq))
+    events = streamed(connection, query.order_by(_events.operation_number, _events.seq))
     recorded = ((each.operation_number, None, each) for each in events)
     merged = merge(((each.number, each, None) for each in rows), recorded, key=itemgetter(0))
     for _, group in groupby(merged, itemgetter(0)):
@@ -78,11 +74,11 @@ def _rebuilt(recorded: list[Row[Any]]) -> Operation | None:
     return operation if operation and all(e.operation_id == operation.id for e in events) else None
 
 
-def _row_of(operation: Operation) -> tuple[Any, ...]:
-    return operation_row(operation, None if operation.ending else as_active(operation))
-
-
-def _is_row(stored: Row[Any], expected: tuple[Any, ...], value: Operation | Task) -> bool:
+def _is_row(stored: Row[Any], value: Operation | Task) -> bool:
+    if isinstance(value, Task):
+        expected = task_row(value)
+    else:
+        expected = operation_row(value, None if value.ending else as_active(value))
     if tuple(stored) == expected:
         return True
     try:  # another release may have written the same document in other bytes
@@ -94,12 +90,11 @@ def _is_row(stored: Row[Any], expected: tuple[Any, ...], value: Operation | Task
 
 def _check_keys(connection: Connection, keys: dict[str, str], found: Findings) -> None:
     query = select(schema.dedup_keys).where(schema.dedup_keys.c.digest.in_(keys))
-    held = {row[0]: row[1] for row in connection.execute(query)}
+    held: dict[str, str] = dict(connection.execute(query).all())
     for digest, operation_id in keys.items():
         if held.get(digest) != operation_id:
-            found.add(
-                "state", f"operation {operation_id}", "a key is gone, so it could be repeated"
-            )
+            where = f"operation {operation_id}"
+            found.add("state", where, "a key is gone, so it could be repeated")
     keys.clear()
 
 
@@ -107,7 +102,7 @@ def check_tombstones(connection: Connection, found: Findings, signed_digest: str
     listed, held, digest, lost = schema.tombstones.c, schema.dedup_keys.c, "", 0
     query = select(listed.digest, listed.holder_id, held.holder_id.label("now_held_by"))
     query = query.outerjoin_from(schema.tombstones, schema.dedup_keys, held.digest == listed.digest)
-    for row in _streamed(connection, query.order_by(listed.number)):
+    for row in streamed(connection, query.order_by(listed.number)):
         digest = with_tombstone(digest, row.digest, row.holder_id)
         lost += row.holder_id != row.now_held_by
     if lost or digest != signed_digest:
@@ -115,19 +110,19 @@ def check_tombstones(connection: Connection, found: Findings, signed_digest: str
 
 
 def check_tasks(connection: Connection, found: Findings) -> None:
-    for stored in _streamed(connection, select(schema.tasks)):
+    for stored in streamed(connection, select(schema.tasks)):
         query = select(schema.events).where(_events.task_id == stored.id).order_by(_events.seq)
         try:
             task = _rebuilt_task(map(queries.event_of, connection.execute(query)))
         except _UNREADABLE:
             task = None
-        if task is None or not _is_row(stored, task_row(task), task):
+        if task is None or not _is_row(stored, task):
             found.add("state", f"task {stored.id}", _UNEXPLAINED)
         elif task.key_digest and queries.key_holder(task.key_digest, connection) != task.id:
             found.add("state", f"task {task.id}", "its key is gone, so it could be opened again")
     known = select(schema.tasks.c.id).where(schema.tasks.c.id == _events.task_id).exists()
     orphans = select(_events.seq).where(_events.type.in_(_OF_TASKS), ~known)
-    for row in _streamed(connection, orphans):
+    for row in streamed(connection, orphans):
         found.add("state", f"event {row.seq}", "it belongs to no task that is stored")
 
 
@@ -157,7 +152,7 @@ def check_controls(connection: Connection, found: Findings) -> None:
 def _controls_rebuilt(connection: Connection) -> dict[str, object]:
     controls: dict[str, object] = {"clock": NO_SKEW}
     query = select(schema.events).where(_events.type.in_(CONTROL_EVENTS)).order_by(_events.seq)
-    for row in _streamed(connection, query):
+    for row in streamed(connection, query):
         match event := queries.event_of(row).event:
             case events.Halted():
                 controls[f"halt {event.halt.id}"] = event.halt
@@ -180,15 +175,13 @@ def _controls_stored(connection: Connection) -> dict[str, object]:
     controls |= {f"service {name}": each for name, each in queries.limits(connection).items()}
     for tool, others in queries.renamed_tools(connection).items():
         controls |= {f"tool {tool}, once {other}": True for other in others}
-    return controls | {
-        "quarantine": queries.quarantine(connection),
-        "clock": queries.skew(connection),
-    }
+    controls["quarantine"] = queries.quarantine(connection)
+    return controls | {"clock": queries.skew(connection)}
 
 
 def check_revisions(
     connection: Connection, found: Findings, revision_of: Callable[[str], str | None]
 ) -> None:
-    for row in _streamed(connection, select(schema.revisions)):
+    for row in streamed(connection, select(schema.revisions)):
         if revision_of(row.document) != row.revision:
             found.add("state", f"revision {row.revision}", "its plan was changed")

@@ -55,17 +55,18 @@ class Admit(Command[Admission]):
         try:
             return self._admit(tx)
         except Refused as refusal:
+            draft = self.call.draft
             if isinstance(refusal, duplicates.PossibleDuplicate):
                 if refusal.needs_recheck:
                     raise
                 if resource_changes.changed_since(tx, refusal.earlier):
                     refusal.note_change()
                 answers.give_answer(tx, refusal.earlier)  # the refusal carries it
-            if isinstance(refusal, admission.BudgetExhausted) and self.call.draft.task_id:
-                exhaust(tx, tx.task(self.call.draft.task_id), refusal.reason)
-            _tell_the_task(tx, self.call.draft, refusal)
+            if isinstance(refusal, admission.BudgetExhausted) and draft.task_id:
+                exhaust(tx, tx.task(draft.task_id), refusal.reason)
+            _tell_the_task(tx, draft, refusal)
             if self.refusal_id:
-                _journal_refusal(tx, self.call.draft, self.refusal_id, refusal)
+                _journal_refusal(tx, draft, self.refusal_id, refusal)
             raise
 
     def _admit(self, tx: Transaction) -> Admission:

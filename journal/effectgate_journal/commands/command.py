@@ -1,4 +1,4 @@
-"""The base class of commands, and the checks that a replica still owns an operation."""
+"""The base class of commands, those about the journal itself, and the checks of ownership."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -8,6 +8,8 @@ from typing import ClassVar, Generic, TypeVar, dataclass_transform
 from effectgate_journal.errors import Fenced
 from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Operation
+from effectgate_journal.storage.records import Checkpoint, checkpoint_message
+from effectgate_journal.storage.signing import Signer
 from effectgate_journal.storage.transaction import Transaction
 
 T_co = TypeVar("T_co", covariant=True)
@@ -47,6 +49,19 @@ class Ping(Command[None]):
 
     def run(self, tx: Transaction) -> None:
         tx.set_setting("pinged_s", tx.now_ms // 1000)
+
+
+class MakeCheckpoint(Command[None]):
+    """Sign the latest event's hash, which covers all events before it."""
+
+    deployment: str
+    signer: Signer
+
+    def run(self, tx: Transaction) -> None:
+        if seq := tx.cache.seq:
+            signed = (self.deployment, seq, tx.cache.hash, tx.now_ms)
+            signature = self.signer.sign("checkpoint", checkpoint_message(*signed))
+            tx.put_checkpoint(Checkpoint(*signed, signature))
 
 
 def unchanged(tx: Transaction, seen: Operation, replica: ReplicaNumber) -> Operation | None:

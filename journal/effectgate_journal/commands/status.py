@@ -39,10 +39,12 @@ class TakeSurvey(Command[Survey]):
 
 def _use(tx: Transaction, name: str, unsettled: list[ActiveOperation]) -> ServiceUse:
     version, limits = tx.cache.limits[name]
+    usage, holds = tx.cache.usage(name), tx.cache.holds[name]
     used: list[int | float] = []
     for window in limits.windows:
-        amount = tx.window_use(name, window)
+        amount = usage.used(window, holds, tx.now_ms)
         used.append(from_micros(amount) if window.measure == "cost" else amount)
     retries = tuple(tx.retries(name, each) for each in limits.retry_budgets)
-    slots_used = len(tx.cache.holds[name].slots)
-    return ServiceUse(name, version, limits, slots_used, tuple(used), retries, tuple(unsettled))
+    return ServiceUse(
+        name, version, limits, len(holds.slots), tuple(used), retries, tuple(unsettled)
+    )

@@ -118,9 +118,8 @@ def _jump(last: _Offset, reading: Reading) -> Skew:
 def _with_unrecorded(known: Skew, last: _Offset, reading: Reading) -> Skew:
     """Another replica has recorded a jump since `last`, and the clock may have jumped again."""
     by_ms = _net_ms(last.skew, known)
-    rest = _jump(
-        replace(last, least_ms=last.least_ms + by_ms, most_ms=last.most_ms + by_ms), reading
-    )
+    moved = replace(last, least_ms=last.least_ms + by_ms, most_ms=last.most_ms + by_ms)
+    rest = _jump(moved, reading)
     # The other replica may only have overstated its jump, so a step back shortens no wait.
     return Skew(known.forward_ms + rest.forward_ms + rest.back_ms, known.back_ms + rest.back_ms)
 

@@ -57,16 +57,15 @@ class Database(ABC):
         """The one clock that every replica's leases, deadlines and windows are read from."""
 
     @abstractmethod
-    def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+    def put_all(self, connection: Connection, tables: Mapping[Table, Sequence[Row]]) -> None:
         """Write whole rows, in few statements. Except in `events`, a row replaces its key's."""
 
     @abstractmethod
     def key_holders(self, connection: Connection, digests: list[str]) -> list[Row]:
         """The digest and holder of each of these dedup keys that exists."""
 
-    def put_all(self, connection: Connection, tables: Mapping[Table, Sequence[Row]]) -> None:
-        for table, rows in tables.items():
-            self.put(connection, table, rows)
+    def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+        self.put_all(connection, {table: rows})
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         """Run `work` and commit, or roll back. Raises `JournalUnavailable`."""
@@ -155,12 +154,9 @@ def on_conflict(table: Table) -> str:
     if table.name == "events":
         return ""
     keys = ", ".join(column.name for column in table.primary_key)
-    changing = _CHANGING.get(table.name) or [
-        column.name for column in table.columns if not column.primary_key
-    ]
+    changing = [column.name for column in table.columns if not column.primary_key]
+    if table.name == "operations":
+        # Naming a column in an update rewrites its indexes even when its value is the same.
+        changing = ["state", "settled_ms", "seat", "document"]
     updates = ", ".join(f"{name} = excluded.{name}" for name in changing)
     return f"ON CONFLICT ({keys}) DO UPDATE SET {updates}"
-
-
-# Naming a column in an update rewrites its indexes even when its value is the same.
-_CHANGING = {"operations": ["state", "settled_ms", "seat", "document"]}

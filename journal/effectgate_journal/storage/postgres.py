@@ -139,9 +139,6 @@ class Postgres(Database):
         query = "SELECT digest, holder_id FROM claims WHERE digest = ANY(%s)"
         return list(driver(connection).execute(query, [digests]))
 
-    def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-        self.put_all(connection, {table: rows})
-
     def put_all(self, connection: Connection, tables: Mapping[Table, Sequence[Row]]) -> None:
         # `executemany` pipelines, and the server's idle timeout does not run inside a pipeline.
         session, ordinary = driver(connection), dict[Table, list[Row]]()

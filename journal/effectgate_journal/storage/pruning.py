@@ -84,9 +84,8 @@ class Pruner:
         """Delete events, and bring `gaps` up to date, in the database too. Returns how many."""
         connection, previous = self.connection, schema.events.alias()
         query = select(_events.seq, previous.c.hash, _events.hash).where(doomed)
-        rows = connection.execute(
-            query.outerjoin(previous, previous.c.seq == _events.seq - 1)
-        ).all()
+        query = query.outerjoin(previous, previous.c.seq == _events.seq - 1)
+        rows = connection.execute(query).all()
         if not rows:
             return 0
         checkpoints = schema.checkpoints

@@ -10,7 +10,7 @@ from msgspec.json import Decoder, decode
 from sqlalchemy import Connection, select
 
 from effectgate_journal.errors import Refused
-from effectgate_journal.model import chain, events
+from effectgate_journal.model import events
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.numbers import OperationNumber, ReplicaNumber, first_seq
@@ -18,18 +18,18 @@ from effectgate_journal.model.operation import Operation, Skew
 from effectgate_journal.model.quarantine import QUARANTINE_SETTING, Quarantine
 from effectgate_journal.model.states import TERMINAL, State
 from effectgate_journal.model.tasks import Task
-from effectgate_journal.storage import schema
+from effectgate_journal.storage import records, schema
 from effectgate_journal.storage.pages import Page, first_rows, newest_first, size_of, that_fit
 
 T = TypeVar("T")
 
-_OPERATION = Decoder(Operation)
+OPERATION = Decoder(Operation)
 _TASK = Decoder(Task)
 _EVENT: Decoder[events.Event] = Decoder(events.Event)
 _operations, _events = schema.operations.c, schema.events.c
 _tasks = schema.tasks.c
 _TASK_BY_ID = select(_tasks.document).where(_tasks.id == sa.bindparam("id"))
-_BY_ID = select(_operations.document).where(_operations.id == sa.bindparam("id"))
+OPERATION_BY_ID = select(_operations.document).where(_operations.id == sa.bindparam("id"))
 
 SKEW_SETTING, RENAMES_SETTING = "clock_skew", "renamed_tools"
 
@@ -53,8 +53,8 @@ class Filter:
 def operation(operation_id: str, connection: Connection) -> Operation | None:
     if "\0" in operation_id:  # PostgreSQL would take it for a fault; nothing is stored under one
         return None
-    document = connection.scalar(_BY_ID, {"id": operation_id})
-    return _OPERATION.decode(document) if document else None
+    document = connection.scalar(OPERATION_BY_ID, {"id": operation_id})
+    return OPERATION.decode(document) if document else None
 
 
 def operations(
@@ -84,7 +84,7 @@ def operations(
             common = sa.intersect(*(select(_operations.number).where(at, *older) for at in indexed))
             indexed = [_operations.number.in_(common.order_by(sa.desc("number")).limit(limit + 1))]
         query = query.where(*indexed)
-    return newest_first(query, _OPERATION, limit, connection)
+    return newest_first(query, OPERATION, limit, connection)
 
 
 def task(task_id: str, connection: Connection) -> Task | None:
@@ -106,9 +106,7 @@ def overdue_tasks(now_ms: int, connection: Connection) -> tuple[str, ...]:
 
 
 def key_holder(digest: str, connection: Connection) -> str | None:
-    query = select(schema.dedup_keys.c.holder_id).where(schema.dedup_keys.c.digest == digest)
-    holder: str | None = connection.scalar(query)
-    return holder
+    return _value_under(digest, schema.dedup_keys, connection)
 
 
 def events_of(
@@ -132,12 +130,11 @@ def linked_events(
         "",
     )
     query = select(schema.events, previous.label("previous")).order_by(_events.seq).limit(limit)
-    rows = connection.execute(
-        query.where(_events.operation_number == number, _events.seq > after)
-    ).all()
+    wanted = _events.operation_number == number, _events.seq > after
+    rows = connection.execute(query.where(*wanted)).all()
     for row in rows:
         heading = (row.seq, row.at_ms, row.type, row.tenant, row.operation_id, row.state)
-        if chain.link(row.previous, *heading, sha256(row.data.encode()).hexdigest()) != row.hash:
+        if records.link(row.previous, heading, sha256(row.data.encode()).hexdigest()) != row.hash:
             message = f"event {row.seq} does not match its hash: run `effectgate journal verify`"
             raise Refused("wrong_state", message)
     return [event_of(row) for row in rows]
@@ -165,7 +162,7 @@ def feed(
     rows = connection.execute(query).all()
     numbers = {row.operation_number for row in rows} - {None}
     documents = select(_operations.document).where(_operations.number.in_(numbers))
-    known = {each.number: each for each in map(_OPERATION.decode, connection.scalars(documents))}
+    known = {each.number: each for each in map(OPERATION.decode, connection.scalars(documents))}
     return [(event_of(row), known.get(row.operation_number)) for row in rows]
 
 
@@ -198,9 +195,7 @@ def halts_on(operation: Operation, connection: Connection) -> list[Halt]:
 
 
 def setting(name: str, connection: Connection) -> str | None:
-    settings = schema.settings.c
-    value: str | None = connection.scalar(select(settings.value).where(settings.name == name))
-    return value
+    return _value_under(name, schema.settings, connection)
 
 
 def json_setting(name: str, kind: type[T], connection: Connection) -> T | None:
@@ -251,7 +246,7 @@ def replica_name(number: ReplicaNumber, connection: Connection) -> str | None:
 
 def operations_by_id(ids: Iterable[str], connection: Connection) -> dict[str, Operation]:
     documents = connection.scalars(select(_operations.document).where(_operations.id.in_(ids)))
-    return {each.id: each for each in map(_OPERATION.decode, documents)}
+    return {each.id: each for each in map(OPERATION.decode, documents)}
 
 
 def tasks_by_id(task_ids: Collection[str], connection: Connection) -> list[Task]:
@@ -265,15 +260,18 @@ def redacting_operations(
     """Those of these tasks that were admitted with `redact` paths, or are calls of these tools."""
     may_redact = _operations.tool.in_(tools) | _operations.document.contains('"redact":')
     query = select(_operations.document).where(_operations.task_id.in_(task_ids), may_redact)
-    found = map(_OPERATION.decode, connection.scalars(query))
+    found = map(OPERATION.decode, connection.scalars(query))
     return [each for each in found if each.redact or each.tool in tools]
 
 
 def revision(name: str, connection: Connection) -> str | None:
-    revisions = schema.revisions.c
-    query = select(revisions.document).where(revisions.revision == name)
-    document: str | None = connection.scalar(query)
-    return document
+    return _value_under(name, schema.revisions, connection)
+
+
+def _value_under(key: str, table: sa.Table, connection: Connection) -> str | None:
+    keys, values = table.columns
+    value: str | None = connection.scalar(select(values).where(keys == key))
+    return value
 
 
 def event_of(row: sa.Row[Any]) -> events.StoredEvent:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from heapq import merge
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec import DecodeError, Raw, Struct, field
 from msgspec.json import Decoder, encode
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, CursorResult, Executable, select
 
 from effectgate_journal.model.signature import Signature
 from effectgate_journal.storage import schema
@@ -69,8 +69,16 @@ class Trailer(_Record, frozen=True, tag="end"):
 
 
 Record: TypeAlias = Entry | Gap | Checkpoint
+Heading: TypeAlias = tuple[int, int, str, str | None, str | None, str | None]
+"""An event's seq, time, type, tenant, operation id and state."""
 
 _CHECKPOINT = Decoder(Checkpoint)
+
+
+def link(previous: str, heading: Heading, data_sha256: str) -> str:
+    """An event's hash covers the one before it, so the order and content of history are fixed."""
+    # The data enters by its own digest, so that a copy can withhold it and still be checked.
+    return sha256(encode((previous, *heading, data_sha256))).hexdigest()
 
 
 def checkpoint_message(deployment: str, seq: int, event_hash: str, at_ms: int) -> bytes:
@@ -91,31 +99,32 @@ def with_gap(digest: str, gap: Gap) -> str:
     return sha256(encode(parts)).hexdigest()
 
 
+def streamed(connection: Connection, query: Executable) -> CursorResult[*tuple[Any, ...]]:
+    """The query's rows, with a page of them in memory at a time."""
+    return connection.execute(query.execution_options(yield_per=PAGE))
+
+
 def stored(connection: Connection) -> Iterator[Record]:
     """All of them in order, a page in memory at a time."""
-    streams: list[Iterable[Record]] = [
-        _entries(connection),
-        gaps(connection),
-        _checkpoints(connection),
-    ]
+    streams: list[Iterable[Record]] = [read(connection) for read in (_entries, gaps, _checkpoints)]
     return merge(*streams, key=lambda each: each.last_seq if isinstance(each, Gap) else each.seq)
 
 
 def gaps(connection: Connection) -> Iterator[Gap]:
     query = select(schema.gaps).order_by(schema.gaps.c.first_seq)
-    return (Gap(*row) for row in connection.execute(query.execution_options(yield_per=PAGE)))
+    return (Gap(*row) for row in streamed(connection, query))
 
 
 def _entries(connection: Connection) -> Iterator[Entry]:
     names = ("seq", "at_ms", "type", "tenant", "operation_id", "state", "data", "hash")
     query = select(*schema.events.c[names]).order_by(schema.events.c.seq)
-    for row in connection.execute(query.execution_options(yield_per=PAGE)):
+    for row in streamed(connection, query):
         yield Entry(row[0], row[1], row[2], row[3], row[4], row[5], Raw(row[6]), row[7])
 
 
 def _checkpoints(connection: Connection) -> Iterator[Checkpoint]:
     query = select(schema.checkpoints).order_by(schema.checkpoints.c.seq)
-    for seq, document in connection.execute(query.execution_options(yield_per=PAGE)):
+    for seq, document in streamed(connection, query):
         try:
             yield _CHECKPOINT.decode(document)
         except DecodeError:  # passed on as one whose signature fails, for the check to report

@@ -67,11 +67,9 @@ def add_public_keys(key_file: Path, keys: Iterable[str]) -> None:
 
 def read_public_keys(path: Path) -> frozenset[str]:
     """Raises `CannotOpen`."""
+    pems = _PUBLIC_PEM.findall(key_files.read(path))
     try:
-        keys = [
-            serialization.load_pem_public_key(each)
-            for each in _PUBLIC_PEM.findall(key_files.read(path))
-        ]
+        keys = [serialization.load_pem_public_key(each) for each in pems]
     except (ValueError, UnsupportedAlgorithm):
         keys = []
     found = frozenset(_text(each) for each in keys if isinstance(each, Ed25519PublicKey))

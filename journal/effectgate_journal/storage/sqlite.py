@@ -3,7 +3,7 @@
 import fcntl
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -42,10 +42,8 @@ class Sqlite(Database):
             max_overflow=0,
         )
         event.listen(writer, "connect", _make_durable)
-        readers = create_async_engine(
-            _read_only_url("sqlite+aiosqlite", self._path), pool_size=2, max_overflow=0
-        )
-        super().__init__(writer, readers)
+        read_only = _read_only_url("sqlite+aiosqlite", self._path)
+        super().__init__(writer, create_async_engine(read_only, pool_size=2, max_overflow=0))
 
     def lock(self, connection: Connection) -> None:
         # Writes to a deleted file succeed, and are gone with the process.
@@ -73,11 +71,12 @@ class Sqlite(Database):
     def now_ms(self, connection: Connection) -> int:
         return time.time_ns() // 1_000_000
 
-    def put(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+    def put_all(self, connection: Connection, tables: Mapping[Table, Sequence[Row]]) -> None:
         # `executemany` gives up the interpreter lock for every row, and waits to get it back.
-        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-            chunk = rows[start : start + _ROWS_PER_STATEMENT]
-            driver(connection).execute(_insert(table, len(chunk)), tuple(chain(*chunk)))
+        for table, rows in tables.items():
+            for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+                chunk = rows[start : start + _ROWS_PER_STATEMENT]
+                driver(connection).execute(_insert(table, len(chunk)), tuple(chain(*chunk)))
 
     def key_holders(self, connection: Connection, digests: list[str]) -> list[Row]:
         query = "SELECT digest, holder_id FROM claims JOIN json_each(?) ON digest = value"

@@ -29,9 +29,8 @@ def courses(numbers: Collection[int], connection: Connection) -> dict[int, Cours
     found: defaultdict[int, Course] = defaultdict(Course)
     query = select(_events.operation_number, _events.at_ms, _events.type, _events.state)
     query = query.where(_events.operation_number.in_(numbers))
-    for number, at_ms, event_type, state in connection.execute(
-        query.order_by(_events.operation_number, _events.seq)
-    ):
+    rows = connection.execute(query.order_by(_events.operation_number, _events.seq))
+    for number, at_ms, event_type, state in rows:
         course = found[number]
         course.handed_off |= event_type == "handed_off"
         if course.verdict_ms is None:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
 from typing import Any, TypeAlias, TypeVar
 
-from msgspec.json import Decoder, Encoder
+from msgspec.json import Encoder
 from msgspec.structs import replace
-from sqlalchemy import Connection, Table, bindparam, delete, select, tuple_
+from sqlalchemy import Connection, Table, delete, select, tuple_
 
 from effectgate_journal.errors import IllegalTransition, Refused
-from effectgate_journal.model import chain, dedup_keys, encryption, events, reducer, task_events
+from effectgate_journal.model import dedup_keys, encryption, events, reducer, task_events
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation, as_active, locks_of, resource_key
 from effectgate_journal.model.limits import Limits, RetryBudget, Window, micros
@@ -23,7 +23,7 @@ from effectgate_journal.model.quarantine import QUARANTINE_SETTING
 from effectgate_journal.model.states import State
 from effectgate_journal.model.tasks import Task, Use
 from effectgate_journal.rules.view import JournalView
-from effectgate_journal.storage import queries, schema
+from effectgate_journal.storage import queries, records, schema
 from effectgate_journal.storage.cache import StateCache
 from effectgate_journal.storage.database import Database, Row
 from effectgate_journal.storage.pruning import Pruner
@@ -37,8 +37,6 @@ _MOST_BYTES = 2 * 2**20
 _LARGE_ROW_BYTES = 16 * 2**10
 
 _encode = Encoder().encode
-_OPERATION = Decoder(Operation)
-_BY_ID = select(schema.operations.c.document).where(schema.operations.c.id == bindparam("id"))
 _FETCHED = (events.PreRead, events.LookedUp, events.Probed, events.Rechecked)
 
 
@@ -87,9 +85,9 @@ class Transaction(Tables, JournalView):
         known = self.changed.get(operation_id) or self.cache.operations.get(operation_id)
         if known:
             return known
-        document = self._connection.scalar(_BY_ID, {"id": operation_id})
+        document = self._connection.scalar(queries.OPERATION_BY_ID, {"id": operation_id})
         self._bytes += len(document or "")
-        return _OPERATION.decode(document) if document else None
+        return queries.OPERATION.decode(document) if document else None
 
     def find_task(self, task_id: str) -> Task | None:
         """Tasks are not cached, so each transaction reads what any replica last wrote."""
@@ -103,8 +101,7 @@ class Transaction(Tables, JournalView):
 
     def prefetch_keys(self, digests: Iterable[str]) -> None:
         """Read ahead, so that a whole batch's dedup keys cost one query."""
-        missing = [each for each in digests if each not in self._keys]
-        if missing:
+        if missing := [each for each in digests if each not in self._keys]:
             self._keys.update(dict.fromkeys(missing))
             self._keys.update(self.stored_keys(missing))
 
@@ -140,10 +137,6 @@ class Transaction(Tables, JournalView):
     def fits_window(self, window: Window, active: ActiveOperation) -> bool:
         usage, holds = self.cache.usage(active.service), self.cache.holds[active.service]
         return usage.admits(window, holds, active, self.now_ms)
-
-    def window_use(self, service: str, window: Window) -> int:
-        holds = self.cache.holds[service]
-        return self.cache.usage(service).used(window, holds, self.now_ms)
 
     def window_frees_in_ms(self, service: str, window: Window) -> int | None:
         return self.cache.usage(service).frees_in_ms(window, self.now_ms)
@@ -248,9 +241,8 @@ class Transaction(Tables, JournalView):
         if draft.encrypted_arguments:
             names = draft.resource or "", draft.effect_key or ""
             in_digests = any(each.startswith(encryption.KEYED) for each in names)
-            self.depend_on_key(
-                encryption.key_id_of(draft.encrypted_arguments), in_digests=in_digests
-            )
+            key_id = encryption.key_id_of(draft.encrypted_arguments)
+            self.depend_on_key(key_id, in_digests=in_digests)
 
     def index_objections(self, operation: Operation) -> None:
         """Let later calls with the same aim find the objections to this operation."""
@@ -263,9 +255,8 @@ class Transaction(Tables, JournalView):
         return self._keep_task(task, task_events.Opened(task.id, task))
 
     def record_of_task(self, event: task_events.Change) -> Task:
-        return self._keep_task(
-            task_events.apply(self.task(event.task_id), event, self.now_ms), event
-        )
+        task = task_events.apply(self.task(event.task_id), event, self.now_ms)
+        return self._keep_task(task, event)
 
     def _charge(self, task_id: str, operation: Operation, use: Use) -> None:
         hidden = bool(operation.redact and use.cost_micros)
@@ -353,9 +344,8 @@ class Transaction(Tables, JournalView):
         """Give freed slots and resources to the longest waiting. It runs after each command."""
         while self._freed_services:
             services, self._freed_services = self._freed_services, set()
-            queued = (
-                active for each in services for active in self.cache.holds[each].queue.values()
-            )
+            queues = (self.cache.holds[each].queue.values() for each in services)
+            queued = (active for queue in queues for active in queue)
             for active in sorted(queued, key=lambda active: active.number):
                 holds, limits = self.cache.holds[active.service], self.limits(active.service)
                 if active.group not in holds.slots and holds.full(limits):
@@ -377,10 +367,7 @@ class Transaction(Tables, JournalView):
             (former.holds_resource and not (active and active.holds_resource))
             or (former.holds_slot and not (active and active.holds_slot))
         ):
-            self._freed_services |= {
-                former.service,
-                *self.cache.resources.services_waiting(former),
-            }
+            self._freed_services |= {former.service} | self.cache.resources.services_waiting(former)
 
     def _settled_with_effect(self, operation: Operation) -> None:
         if operation.reopened:
@@ -420,7 +407,8 @@ class Transaction(Tables, JournalView):
             (operation.number, operation.id, operation.state.value) if operation else (None,) * 3
         )
         heading = (cache.seq, self.now_ms, event_type, tenant)
-        cache.hash = chain.link(cache.hash, *heading, operation_id, state, sha256(data).hexdigest())
+        digest = sha256(data).hexdigest()
+        cache.hash = records.link(cache.hash, (*heading, operation_id, state), digest)
         about = (number, operation_id, task_id, state)
         self._events.append((*heading, *about, data.decode(), cache.hash))
 
@@ -435,17 +423,16 @@ class Transaction(Tables, JournalView):
             totals.append((service, now.at_ms, now.settled, cost, now.first_attempts, now.retries))
             touches += [(service, each, now.at_ms) for each in sorted(usage.unwritten_touches)]
             usage.unwritten_touches.clear()
+        operations = [operation_row(op, unsettled.get(op.id)) for op in self.changed.values()]
         tables: dict[Table, list[Row]] = {
             schema.events: self._events,
-            schema.operations: [
-                operation_row(op, unsettled.get(op.id)) for op in self.changed.values()
-            ],
+            schema.operations: operations,
             schema.tasks: [task_row(self._tasks[each]) for each in self._changed_tasks],
             schema.dedup_keys: list(self._new_keys.items()),
             schema.usage: totals,
             schema.touches: touches,
         }
-        for _, operation_id, *_, active, document in tables[schema.operations]:
+        for _, operation_id, *_, active, document in operations:
             if active and len(document) > _LARGE_ROW_BYTES:
                 self.cache.large_rows[operation_id] = len(document)
         if written := {table: rows for table, rows in tables.items() if rows}:

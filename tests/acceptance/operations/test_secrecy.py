@@ -9,7 +9,7 @@ import pytest
 import rfc8785
 from msgspec.json import encode
 
-from effectgate_journal.model import chain
+from effectgate_journal.storage.records import link
 from tests.acceptance.operations.flags import flag, set_tool, undoable_tools, values
 from tests.acceptance.operations.replies import VERIFIED, gist
 from tests.support.configs import base_config, merged, refund, refund_tool, resource_tool
@@ -156,7 +156,7 @@ def test_agent_can_confirm_no_guess_at_what_a_compensation_fetched(gateways, tar
         at_ms = round(datetime.fromisoformat(event["at"]).timestamp() * 1000)
         heading = event["seq"], at_ms, event_type, "acme", made["id"], event["state"]
         data = sha256(encode({"type": event_type, **event["data"]})).hexdigest()
-        return chain.link(by_seq[event["seq"] - 1]["hash"], *heading, data) == event["hash"]
+        return link(by_seq[event["seq"] - 1]["hash"], heading, data) == event["hash"]
 
     assert list(map(can_be_recomputed, ["verified", "pre_read", "probed"])) == [True, False, False]
 

@@ -15,8 +15,8 @@ from msgspec.structs import astuple
 from typer.testing import CliRunner
 
 from effectgate.cli import app
-from effectgate_journal.model import chain, events
-from effectgate_journal.storage.records import Gap, with_gap
+from effectgate_journal.model import events
+from effectgate_journal.storage.records import Gap, link, with_gap
 from effectgate_journal.storage.signing import make_key_if_missing
 from tests.acceptance.tasks.calls import open_task, post, refusal
 from tests.support.configs import FREE_LIMIT, base_config, refund, resource_tool
@@ -169,7 +169,7 @@ def test_rewritten_chain_fails_its_checkpoint_and_is_not_exported(copy, command)
         database.execute("UPDATE events SET data = replace(data, 'a test', 'a lie')")
         previous, columns = "", "seq, at_ms, type, tenant, operation_id, state, data"
         for *heading, data in database.execute(f"SELECT {columns} FROM events").fetchall():
-            previous = chain.link(previous, *heading, sha256(data.encode()).hexdigest())
+            previous = link(previous, heading, sha256(data.encode()).hexdigest())
             database.execute("UPDATE events SET hash = ? WHERE seq = ?", (previous, heading[0]))
 
     assert "rewritten" in command(copy, "verify", status=1)["problems"][0]["message"]
@@ -190,7 +190,7 @@ def test_removal_dressed_up_as_pruning_is_found(copy, command):
         database.execute("INSERT INTO gaps VALUES (?, ?, ?, ?)", astuple(gap))
         data = encode(events.Pruned("operator", 0, 1, with_gap("", gap)))
         heading = (last + 1, 0, "pruned")
-        linked = chain.link(hashes[last], *heading, None, None, None, sha256(data).hexdigest())
+        linked = link(hashes[last], (*heading, None, None, None), sha256(data).hexdigest())
         database.execute(
             "INSERT INTO events (seq, at_ms, type, data, hash) VALUES (?, ?, ?, ?, ?)",
             (*heading, data.decode(), linked),
