@@ -231,4 +231,4 @@ def _syntax_problem(text: str, error: MarkedYAMLError) -> tuple[int, str]:
         cause += "; inside {...} or [...], put quotes around a value that holds ${...}"
     elif "mapping values" in cause:
         cause += "; check the indentation, and put quotes around a value that holds `: `"
-    return mark.line + 1, cause
+    return min(mark.line + 1, len(text.splitlines())), cause  # the mark may be past the last line

@@ -46,7 +46,7 @@ def test_a_long_value_is_read_from_a_file_or_standard_input(world, cli, tmp_path
         ("--from-file value=-", "text".encode("utf-16"), "not UTF-8"),
         ("--from-file value", b"", "NAME=FILE"),
         ("--from-file value=- --from-file name=-", b"x", "only one value"),
-        ("--from-file value=- value=x", b"x", "each value once"),
+        ("--from-file value=- value=x", b"x", "must be given only once"),
     ],
 )
 def test_a_value_that_cannot_be_read_is_a_usage_error(cli, given, stdin, said):
