@@ -63,11 +63,6 @@ def text(value: Any, field: Field) -> str:
     return as_text(plain(value, field), field)
 
 
-def pieces(value: Any, field: Field) -> tuple[str | Supplied | Pending, ...]:
-    """A text field, piece by piece, whether or not it held a `${...}`."""
-    return value.pieces if isinstance(value, Filled) else (as_text(value, field),)
-
-
 def own_text(value: Any, field: Field) -> str:
     """A field that chooses what is done, so only the configuration may write it."""
     if isinstance(value, Filled):

@@ -16,9 +16,9 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Any, TypeVar
 
 from effectgate_adapters import supervisor
 from effectgate_adapters.answers import cause
@@ -34,44 +34,34 @@ class NotStarted(AdapterError):
     """The program never ran."""
 
 
-@dataclass(frozen=True, slots=True)
-class Account:
-    uid: int
-    gid: int
-
-    @classmethod
-    def named(cls, user: str) -> Self:
-        """Look up a name or a number. Raises `InvalidTarget`."""
-        numeric = user.isdecimal()
-        try:
-            entry = pwd.getpwuid(int(user)) if numeric else pwd.getpwnam(user)
-        except (KeyError, ValueError):
-            if numeric:  # Containers often run as a number with no name.
-                return cls(int(user), int(user))
+def identity_of(user: str) -> dict[str, Any]:
+    """The options of `Popen` that run a program as this name or number. Raises `InvalidTarget`."""
+    try:
+        entry = pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
+        uid, gid = entry.pw_uid, entry.pw_gid
+    except (KeyError, ValueError):
+        if not user.isdecimal():
             raise InvalidTarget(f"user: there is no user named {user!r}") from None
-        return cls(entry.pw_uid, entry.pw_gid)
+        uid = gid = int(user)  # Containers often run as a number with no name.
+    return {} if uid == os.geteuid() else {"user": uid, "group": gid, "extra_groups": []}
 
 
+@dataclass(eq=False)
 class Child:
     """The gateway's side of one supervisor. An attribute is final once `started` has been left."""
 
-    def __init__(
-        self,
-        orders: asyncio.WriteTransport,
-        stdin: asyncio.WriteTransport,
-        stdout: asyncio.StreamReader,
-        stderr: asyncio.StreamReader,
-    ) -> None:
-        self._orders = orders
-        self._is_released = False
-        self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
-        self.exited = asyncio.Event()
-        self.returncode: int | None = None
-        """Negative for a signal. It stays None if the supervisor was lost."""
-        self.timed_out = False
-        """Whether the supervisor ended the program, or what it left behind, at the timeout."""
-        self.refusal: str | None = None
-        """Why the program never ran."""
+    _orders: asyncio.WriteTransport
+    stdin: asyncio.WriteTransport
+    stdout: asyncio.StreamReader
+    stderr: asyncio.StreamReader
+    exited: asyncio.Event = field(default_factory=asyncio.Event)
+    returncode: int | None = None
+    """Negative for a signal. It stays None if the supervisor was lost."""
+    timed_out: bool = False
+    """Whether the supervisor ended the program, or what it left behind, at the timeout."""
+    refusal: str | None = None
+    """Why the program never ran."""
+    _is_released: bool = False
 
     def kill(self) -> None:
         """End the program and all its descendants."""
@@ -124,7 +114,7 @@ async def started(
     *,
     cwd: Path,
     env: Mapping[str, str],
-    account: Account | None = None,
+    identity: Mapping[str, Any] | None = None,
     deadline: float | None = None,
 ) -> AsyncIterator[Child]:
     """Run `argv`, with no shell, for the length of the block. Raises `NotStarted`.
@@ -132,9 +122,6 @@ async def started(
     `deadline` is on the event loop's clock. The program is killed then even if the loop is frozen.
     """
     loop = asyncio.get_running_loop()
-    identity: dict[str, Any] = {}
-    if account is not None and account.uid != os.geteuid():
-        identity = {"user": account.uid, "group": account.gid, "extra_groups": []}
     with ExitStack() as ours:
         try:
             async with asyncio.timeout_at(deadline):
@@ -147,7 +134,7 @@ async def started(
                 "argv": list(argv),
                 "cwd": str(cwd),
                 "env": {"PATH": os.environ.get("PATH", os.defpath), **env},
-                "identity": identity,
+                "identity": identity or {},
                 "timeout_s": None if deadline is None else deadline - loop.time(),
             }
         )
@@ -178,18 +165,15 @@ async def _supervised(ours: ExitStack) -> tuple[Child, asyncio.StreamReader]:
             return os.fdopen(ends[we_write], "wb" if we_write else "rb", buffering=0)
 
         async def writer() -> asyncio.WriteTransport:
-            transport = await _joined(
-                loop.connect_write_pipe(asyncio.Protocol, pipe(we_write=True))
-            )
+            file = pipe(we_write=True)
+            transport = await _joined(loop.connect_write_pipe(asyncio.Protocol, file))
             ours.callback(_abort, transport)
             return transport
 
         async def reader() -> asyncio.StreamReader:
-            stream = asyncio.StreamReader()
+            stream, file = asyncio.StreamReader(), pipe(we_write=False)
             protocol = asyncio.StreamReaderProtocol(stream)
-            transport = await _joined(
-                loop.connect_read_pipe(lambda: protocol, pipe(we_write=False))
-            )
+            transport = await _joined(loop.connect_read_pipe(lambda: protocol, file))
             ours.callback(transport.close)
             return stream
 

@@ -13,7 +13,7 @@ from effectgate_adapters.answers import TooLarge, decoded, excerpt
 from effectgate_adapters.backpressure import reserve
 from effectgate_adapters.contract import Fields, Filled, InvalidCall, InvalidTarget, Outcome, Reply
 from effectgate_adapters.fields import as_text, own_text, plain, text
-from effectgate_adapters.process import Account, Child, NotStarted, chunks, started
+from effectgate_adapters.process import Child, NotStarted, chunks, identity_of, started
 from effectgate_adapters.settings import Environment, Settings
 
 
@@ -40,7 +40,7 @@ class CommandAdapter:
         if not self._cwd.is_dir():
             raise InvalidTarget(f"cwd {self._cwd} is not a folder")
         self._env = settings.env
-        self._account = Account.named(settings.user) if settings.user else None
+        self._identity = identity_of(settings.user) if settings.user else None
         self._max_reply_bytes = max_reply_bytes
         self._running: set[Child] = set()
         self._closed = False
@@ -52,7 +52,7 @@ class CommandAdapter:
         code = None
         deadline = asyncio.get_running_loop().time() + timeout_s
         running = started(
-            request.argv, cwd=self._cwd, env=self._env, account=self._account, deadline=deadline
+            request.argv, cwd=self._cwd, env=self._env, identity=self._identity, deadline=deadline
         )
         try:
             async with running as child, asyncio.timeout_at(deadline):
@@ -129,9 +129,8 @@ class CommandKind:
         return f"command:{settings.cwd}" + (f" as {settings.user}" if settings.user else "")
 
     def prepare(self, fields: Fields) -> Command:
-        return Command(
-            tuple(_argv(fields.get("argv"))), text(fields.get("stdin", ""), ("stdin",)).encode()
-        )
+        argv = tuple(_argv(fields.get("argv")))
+        return Command(argv, text(fields.get("stdin", ""), ("stdin",)).encode())
 
 
 def _argv(elements: Any) -> Iterator[str]:

@@ -20,7 +20,6 @@ from effectgate_adapters.settings import Settings
 
 _CHUNK_BYTES = 2**20
 _MAX_PATH_BYTES = 4096
-_UNREAD = {"size": None, "sha256": None, "text": None}
 
 
 class FileSettings(Settings):
@@ -111,12 +110,8 @@ class FileAdapter:
         summary = {"exists": True, "size": size, "sha256": digest.hexdigest()}
         # Part of a text would let "does not contain" pass, so it is all or nothing.
         whole = decoded(start) if size <= self._max_reply_bytes else None
-        return Reply(
-            Outcome.APPLIED,
-            f"read {size} bytes",
-            {**summary, "text": whole},
-            {**summary, "text": excerpt(start)},
-        )
+        response, record = {**summary, "text": whole}, {**summary, "text": excerpt(start)}
+        return Reply(Outcome.APPLIED, f"read {size} bytes", response, record)
 
 
 def _mode(name: str, folder: int) -> int:
@@ -127,7 +122,7 @@ def _mode(name: str, folder: int) -> int:
 
 
 def _answer(detail: str, *, exists: bool) -> Reply:
-    response = {"exists": exists, **_UNREAD}
+    response = {"exists": exists, "size": None, "sha256": None, "text": None}
     return Reply(Outcome.APPLIED, detail, response, dict(response))
 
 

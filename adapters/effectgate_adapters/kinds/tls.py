@@ -8,39 +8,39 @@ import asyncio
 import hashlib
 import ssl
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from cryptography import x509
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field
 
 from effectgate_adapters.answers import TooLarge, Unreadable, cause
 from effectgate_adapters.contract import Fields, Json, Outcome, Reply
 from effectgate_adapters.settings import Settings, tls_context
 
 
+def _checked_host(name: str) -> str:
+    if not name.encode("idna") or set(name) & set("/ \0"):
+        raise ValueError("must be a host name or an IP address")
+    return name
+
+
 class TlsSettings(Settings):
     """A TLS server, for reading its certificates."""
 
-    host: str
+    host: Annotated[str, AfterValidator(_checked_host)]
     """The name or address to connect to."""
     port: int = Field(default=443, ge=1, le=65535)
     """Its port."""
-    server_name: str | None = None
+    server_name: Annotated[str, AfterValidator(_checked_host)] | None = None
     """The name to ask for and to verify, if not `host`."""
     ca_file: Path | None = None
     """PEM certificates to trust in place of the system's."""
 
-    @field_validator("host", "server_name")
-    @classmethod
-    def _is_host(cls, name: str | None) -> str | None:
-        if name is not None and (not name.encode("idna") or set(name) & set("/ \0")):
-            raise ValueError("must be a host name or an IP address")
-        return name
-
 
 class TlsAdapter:
     def __init__(self, settings: TlsSettings, *, folder: Path, max_reply_bytes: int) -> None:
-        self._settings = settings
+        self._host, self._port = settings.host, settings.port
+        self._name = settings.server_name or settings.host
         self._context = tls_context(folder, settings.ca_file)
         self._max_reply_bytes = max_reply_bytes
         self._closed = False
@@ -51,9 +51,7 @@ class TlsAdapter:
         writer = None
         try:
             async with asyncio.timeout(timeout_s):
-                reader, writer = await asyncio.open_connection(
-                    self._settings.host, self._settings.port
-                )
+                reader, writer = await asyncio.open_connection(self._host, self._port)
                 response = await self._handshake(reader, writer)
         except OSError as error:
             if writer is None:
@@ -77,8 +75,7 @@ class TlsAdapter:
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> dict[str, Json]:
         incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        name = self._settings.server_name or self._settings.host
-        session = self._context.wrap_bio(incoming, outgoing, server_hostname=name)
+        session = self._context.wrap_bio(incoming, outgoing, server_hostname=self._name)
         error, received_bytes = None, 0
         while True:
             try:
@@ -105,8 +102,6 @@ def _chain(session: Any) -> list[dict[str, Json]]:
 
 
 def _described(der: bytes) -> dict[str, Json]:
-    subject: str | None
-    not_after: str | None
     try:
         certificate = x509.load_der_x509_certificate(der)
         subject = certificate.subject.rfc4514_string()

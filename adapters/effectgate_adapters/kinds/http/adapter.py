@@ -150,12 +150,11 @@ def _why(error: Exception) -> str:
 def _client_tls(settings: HttpSettings, folder: Path) -> ssl.SSLContext:
     context = tls_context(folder, settings.ca_file)
     if settings.cert_file:
+        cert_file = folder / settings.cert_file
         key_file = settings.key_file and folder / settings.key_file
         try:
             # With no password given, OpenSSL would wait at the terminal for an encrypted key's.
-            context.load_cert_chain(folder / settings.cert_file, key_file, password="")
+            context.load_cert_chain(cert_file, key_file, password="")
         except OSError as error:
-            raise InvalidTarget(
-                f"cert_file {folder / settings.cert_file} and its key: {error.strerror}"
-            ) from None
+            raise InvalidTarget(f"cert_file {cert_file} and its key: {error.strerror}") from None
     return context

@@ -15,16 +15,7 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from effectgate_adapters.contract import Fields, Filled, InvalidCall, Json, Pending, Supplied
-from effectgate_adapters.fields import (
-    Field,
-    as_text,
-    own_text,
-    piece_text,
-    pieces,
-    plain,
-    plain_object,
-    text,
-)
+from effectgate_adapters.fields import Field, as_text, own_text, piece_text, plain, plain_object
 from effectgate_adapters.int64 import with_integers
 from effectgate_adapters.kinds.http import styles
 from effectgate_adapters.kinds.http.styles import Style, check_keys, scalar_text
@@ -87,11 +78,12 @@ def _method(value: Any) -> str:
 
 def _path(value: Any) -> str:
     field = ("path",)
-    parts: list[Any] = [
-        piece
-        for part in (value if isinstance(value, list) else [value])
-        for piece in ([part] if isinstance(part, Mapping) else pieces(part, field))
-    ]
+    parts: list[Any] = []
+    for part in value if isinstance(value, list) else [value]:
+        if isinstance(part, Filled):
+            parts += part.pieces
+        else:
+            parts.append(part if isinstance(part, Mapping) else as_text(part, field))
     path = ""
     supplied_at = []
     for piece in parts:
@@ -171,7 +163,7 @@ def _headers(value: Any) -> dict[str, str]:
             item = style.header(_styled_value(item, field)) if "value" in item else None
             if item is None:
                 continue
-        headers[name] = text(item, field)
+        headers[name] = as_text(plain(item, field), field)
         if CONTROL_CHARACTER.search(headers[name]):
             raise InvalidCall("a header cannot hold a line break or control character", field)
     return headers
@@ -182,7 +174,7 @@ def _body(key: str, value: Any) -> bytes:
     if key == "json":
         return _encode_json(plain(value, field))
     if key == "body":
-        return text(value, field).encode()
+        return as_text(plain(value, field), field).encode()
     _refuse_supplied_brackets(value, field, supplied=False)
     pairs = (
         f"{quote(name, safe='[]')}={quote(item, safe='')}"
@@ -197,9 +189,8 @@ def _styled_body(written: Mapping[str, Any]) -> tuple[str | None, bytes | None]:
     kind = written.get("style")
     if kind not in ("form", "json"):
         raise InvalidCall("as an object, it needs `style`: form or json", field)
-    check_keys(
-        written, ("value", "style", "int64", *(["encoding"] if kind == "form" else [])), field
-    )
+    form_keys = ["encoding"] if kind == "form" else []
+    check_keys(written, ("value", "style", "int64", *form_keys), field)
     encoding = written.get("encoding", {})
     if not isinstance(encoding, Mapping):
         raise InvalidCall("must be an object, written out", (*field, "encoding"))

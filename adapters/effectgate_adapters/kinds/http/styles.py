@@ -119,9 +119,7 @@ class Style:
 
 
 def _members(value: Json) -> list[tuple[str | None, Json]]:
-    members: list[tuple[str | None, Json]]
     if isinstance(value, dict):
-        members = list(value.items())
-    else:
-        members = [(None, item) for item in (value if isinstance(value, list) else [value])]
-    return [(key, item) for key, item in members if item is not None]
+        return [(key, item) for key, item in value.items() if item is not None]
+    items = value if isinstance(value, list) else [value]
+    return [(None, item) for item in items if item is not None]

@@ -97,7 +97,8 @@ class McpAdapter:
         except Exception as error:
             last_log_line = self._link.last_log_line if self._link else ""
             said = f"; the last line of its stderr was: {last_log_line}" if last_log_line else ""
-            why = described(error) if _was_answered(error) else diagnosed(error, self._settings)
+            was_answered = isinstance(error, MCPError | ValueError) and error.__cause__ is None
+            why = described(error) if was_answered else diagnosed(error, self._settings)
             raise ToolsUnavailable(why + said) from None
 
     async def tools_changed(self, since: int) -> int:
@@ -153,10 +154,6 @@ class McpAdapter:
             call.exception()  # Marks it as seen: an abandoned call's failure is no news.
 
 
-def _was_answered(error: Exception) -> bool:
-    return isinstance(error, MCPError | ValueError) and error.__cause__ is None
-
-
 async def _probe(session: ClientSession, deadline: float, max_bytes: int) -> CallTrace:
     """Not a ping: a server that lacks it may refuse that in the words it has for any failure."""
     trace = CallTrace(_PROBE_S)
@@ -173,7 +170,6 @@ async def _probe(session: ClientSession, deadline: float, max_bytes: int) -> Cal
 
 async def _call(session: ClientSession, request: ToolCall, trace: CallTrace) -> Json:
     current_trace.set(trace)
-    params = types.CallToolRequestParams(
-        name=request.tool, arguments=json.loads(request.arguments_json)
-    )
+    arguments = json.loads(request.arguments_json)
+    params = types.CallToolRequestParams(name=request.tool, arguments=arguments)
     return await session.send_request(types.CallToolRequest(params=params), _WIRE_FORM)

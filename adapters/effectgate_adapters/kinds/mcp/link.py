@@ -97,6 +97,7 @@ class Link:
             self.task.cancel()
 
     async def _run(self) -> None:
+        reason = "the connection was closed"
         try:
             await self._negotiate()
         except Exception as error:
@@ -105,8 +106,6 @@ class Link:
                 reason = diagnosed(error, self._settings, answer)
             else:
                 reason = described(error)
-        else:
-            reason = "the connection was closed"
         if self._server is not None and not self.has_carried_a_call:
             self.last_log_line = self._server.last_log_line()
         self.end(reason)
@@ -123,7 +122,7 @@ class Link:
             if self._session is not None or self.ended:
                 raise
             if (http := self._http) is None:
-                if not _holds(error, MCPError):
+                if ExceptionGroup("", [error]).subgroup(MCPError) is None:
                     raise
                 # Some older servers exit when the first message is not `initialize`.
                 await self._serve(self._transport(), "legacy")
@@ -202,7 +201,3 @@ class Link:
 
 def is_modern(session: ClientSession) -> bool:
     return session.protocol_version in MODERN_PROTOCOL_VERSIONS
-
-
-def _holds(error: Exception, kind: type[Exception]) -> bool:
-    return ExceptionGroup("", [error]).subgroup(kind) is not None

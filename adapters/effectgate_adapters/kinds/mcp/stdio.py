@@ -5,13 +5,12 @@ of any length, and lets the server write to the gateway's log. This one does non
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 import anyio
-from anyio.streams.memory import MemoryObjectReceiveStream
 from mcp.shared.message import SessionMessage
 
 from effectgate_adapters.answers import decoded
@@ -66,9 +65,7 @@ class StdioServer:
                         pump.cancel()
                     await asyncio.gather(*pumps, return_exceptions=True)
 
-    async def _write(
-        self, child: Child, to_write: MemoryObjectReceiveStream[SessionMessage]
-    ) -> None:
+    async def _write(self, child: Child, to_write: AsyncIterable[SessionMessage]) -> None:
         async for item in to_write:
             if child.stdin.is_closing() or child.stdin.get_write_buffer_size() > _MAX_UNREAD_BYTES:
                 child.kill()
