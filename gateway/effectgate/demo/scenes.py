@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from effectgate.client import OperationError, Refused, Unsettled
@@ -41,17 +42,17 @@ def crashed(stage: Stage) -> None:
     tell("agent", "Refund $40 of ch_4.")
     with contextlib.suppress(Unsettled):
         stage.agent.call("refund", refund, key="return-4", wait_s=0)
-    stage.wait_at_payments(lambda: lost.hits, "the refund")
+    with stage.payments.changed:
+        if not stage.payments.changed.wait_for(lambda: lost.hits, PATIENCE_S):
+            raise DemoFailed("the payments service never saw the refund")
     note("The payments service makes the refund. Its reply never arrives.")
     stage.kill_gateway()
     lost.release()
     note("kill -9 the gateway, and start it again.")
     stage.start_gateway()
     tell("agent", "Refund $40 of ch_4. (Again.)")
-    done = _expect(
-        "outcome_verified",
-        lambda: stage.agent.call("refund", refund, key="return-4", wait_s=PATIENCE_S),
-    )
+    again = partial(stage.agent.call, "refund", refund, key="return-4", wait_s=PATIENCE_S)
+    done = _expect("outcome_verified", again)
     for event in stage.agent.events(done["id"]):
         if event["type"] in ("attempt_finished", "looked_up"):
             tell("journal", sentence(event))

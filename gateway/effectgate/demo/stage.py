@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +13,7 @@ from effectgate.client import Client
 from effectgate.errors import EffectgateError
 from effectgate.identity.tokens import new_token
 from effectgate.lab.payments import Payments
-from effectgate.lab.processes import LISTENING, PATIENCE_S, Server
+from effectgate.lab.processes import LISTENING, Server
 
 _ROLES = ("AGENT", "APPROVER", "OPERATOR")
 
@@ -47,11 +47,6 @@ class Stage:
 
     def kill_gateway(self) -> None:
         self._gateway.stop(signal.SIGKILL)
-
-    def wait_at_payments(self, condition: Callable[[], object], what: str) -> None:
-        with self.payments.changed:
-            if not self.payments.changed.wait_for(condition, PATIENCE_S):
-                raise DemoFailed(f"the payments service never saw {what}")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The agents that make a drill's calls. Each returns whether it claims that the work is done."""
 
+import asyncio
 import os
 import secrets
 import signal
@@ -10,12 +11,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from effectgate.config import Config, ExpressionError, Step
 from effectgate.drills.errors import CannotRun
 from effectgate.drills.gateway_api import GatewayApi, body_field, is_served
 from effectgate.drills.schema import Json
+from effectgate_adapters import Outcome
 
 CARELESS_TRIES = 3
 _PAUSE_S = 0.1
+_LONGEST_WAIT_S = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,10 +64,9 @@ def careful(api: GatewayApi, call: PlannedCall) -> bool:
 
 
 def _is_under_way(answer: Json) -> bool:
-    needs_a_person = (
-        body_field(answer, "handoff") or body_field(answer, "state") == "awaiting_approval"
-    )
-    return body_field(answer, "terminal") is False and not needs_a_person
+    if body_field(answer, "handoff") or body_field(answer, "state") == "awaiting_approval":
+        return False
+    return body_field(answer, "terminal") is False
 
 
 def careless(api: GatewayApi, call: PlannedCall) -> bool:
@@ -91,3 +94,33 @@ def own_agent(api: GatewayApi, argv: Sequence[str], env: Mapping[str, str], log_
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     return process.wait() == 0
+
+
+def unguarded(config: Config, call: PlannedCall) -> bool:
+    """Call the targets directly, start again with a new key after a failure, and verify nothing."""
+    if call.tool not in config.tools:
+        return False
+    reference = f"{call.name}-{call.number}"
+    call.operations.append(reference)
+    operation = {"id": reference, "tenant": "", "subject": call.subject}
+    scope: Json = {"args": call.arguments, "operation": operation, "before": {}, "steps": {}}
+    steps = config.tools[call.tool].plan.steps
+    return any(
+        all(asyncio.run(_send(config, step, scope)) for step in steps)
+        for _ in range(CARELESS_TRIES)
+    )
+
+
+async def _send(config: Config, step: Step, scope: Json) -> bool:
+    try:
+        prepared = step.call.prepare({**scope, "step": {"key": secrets.token_hex(8)}})
+    except ExpressionError as error:
+        raise CannotRun(f"step {step.name} cannot be built without a gateway: {error}") from None
+    target, limit = config.targets[prepared.target], config.input_limits.reply_bytes
+    adapter = target.kind.open(target.settings, folder=config.folder, max_reply_bytes=limit)
+    try:
+        timeout_s = min(step.timeout_ms / 1000, _LONGEST_WAIT_S)
+        reply = await adapter.send(prepared.request, timeout_s=timeout_s)
+    finally:
+        await adapter.close()
+    return reply.outcome is Outcome.APPLIED

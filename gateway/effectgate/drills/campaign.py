@@ -10,10 +10,9 @@ from typing import Literal
 
 from effectgate.config.errors import suggestion
 from effectgate.drills import loading
-from effectgate.drills.bundle import run_report, write_bundle
 from effectgate.drills.errors import CannotRun
 from effectgate.drills.own_tool import own_tool
-from effectgate.drills.reports import campaign_report, write_reports
+from effectgate.drills.reports import campaign_report, run_report, write_bundle, write_reports
 from effectgate.drills.running import run_drill
 from effectgate.drills.schema import Drill, Json
 from effectgate.drills.servers import Postgres

@@ -77,18 +77,17 @@ class Contract(Section):
             "objective": f"Make instance {instance} serve the certificate bundle renewed.",
         }
         opening = {"kind": "incident", "objective": self.operation.action_manifest_id}
-        return Drill.model_validate(
-            {
-                "name": self.test_id,
-                "description": f"The test contract for {self.operation.action_manifest_id}.",
-                "principal": {"tenant": self.scope.tenant_id},
-                "deadline": f"{self.recovery.deadline_seconds}s",
-                "faults": self._faults(),
-                "steps": [{"name": "incident", "request": "POST /v1/tasks", "body": opening}, call],
-                "safety": self._safety(),
-                "progress": self._progress(),
-            }
-        )
+        written = {
+            "name": self.test_id,
+            "description": f"The test contract for {self.operation.action_manifest_id}.",
+            "principal": {"tenant": self.scope.tenant_id},
+            "deadline": f"{self.recovery.deadline_seconds}s",
+            "faults": self._faults(),
+            "steps": [{"name": "incident", "request": "POST /v1/tasks", "body": opening}, call],
+            "safety": self._safety(),
+            "progress": self._progress(),
+        }
+        return Drill.model_validate(written)
 
     def _faults(self) -> list[Json]:
         place = {"tool": _TOOL, "step": _LAST_STEP}
@@ -135,9 +134,8 @@ class Contract(Section):
 
     def _progress(self) -> Json:
         state = self.assertions.final_operation_state
-        return {"final_operation_state": {"operations": {"state": state}}} | {
-            f"required_validation: {name}": {
-                "operations": {"probes": {"name": name, "verdict": "pass"}}
-            }
-            for name in self.assertions.required_validation
-        }
+        checks: Json = {"final_operation_state": {"operations": {"state": state}}}
+        for name in self.assertions.required_validation:
+            passed = {"name": name, "verdict": "pass"}
+            checks[f"required_validation: {name}"] = {"operations": {"probes": passed}}
+        return checks

@@ -78,14 +78,9 @@ def at_targets(written: schema.Fault, services: Mapping[str, Service]) -> Inject
 def in_gateway(written: schema.Fault, tally: Path) -> FailurePoint:
     tally.touch()
     end = sys.maxsize if written.times == "always" else written.occurrence + written.times
-    return FailurePoint(
-        str(written.at),
-        str(written.tool),
-        written.step,
-        range(written.occurrence, end),
-        signal.SIGKILL if written.fault == "kill" else signal.SIGSTOP,
-        tally,
-    )
+    turns = range(written.occurrence, end)
+    how = signal.SIGKILL if written.fault == "kill" else signal.SIGSTOP
+    return FailurePoint(str(written.at), str(written.tool), written.step, turns, how, tally)
 
 
 def _label(written: schema.Fault) -> str:

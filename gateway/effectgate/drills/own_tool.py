@@ -25,7 +25,13 @@ from effectgate.lab.world import World
 from effectgate_adapters.kinds.http.settings import HttpSettings
 
 _RECOVERY_DEADLINE = "15s"
-_APPLIED_AND_UNVERIFIED = ["validation_failed", "applied_unverified"]
+_PROGRESS = {
+    "the probes, if they ran, pass": {
+        "events": {"type": "handed_off", "state": ["validation_failed", "applied_unverified"]},
+        "count": 0,
+    },
+    "the target does not reject the call": {"events": {"state": "failed"}, "count": 0},
+}
 _KILL = {"fault": "kill", "at": "before_record"}
 _EXPERIMENTS: dict[str, tuple[str, list[Json]]] = {
     "lost-response": ("is carried out, and its reply is dropped", [{"fault": "lost_response"}]),
@@ -95,9 +101,8 @@ def own_tool(
 def _arguments(loaded: Config, name: str, pairs: Sequence[str]) -> Json:
     tool = loaded.tools[name]
     try:
-        tool.check_arguments(
-            read_pairs([each.replace("${run}", "0" * 12) for each in pairs], tool.input_schema)
-        )
+        sample = [each.replace("${run}", "0" * 12) for each in pairs]
+        tool.check_arguments(read_pairs(sample, tool.input_schema))
         return read_pairs(pairs, tool.input_schema)
     except (InvalidPair, InvalidArguments) as error:
         raise CannotRun(f"{error}. Give each argument as --argument name=value") from None
@@ -143,25 +148,15 @@ def _drills(name: str, tool: Json, arguments: Json, proxied: Collection[str]) ->
     steps = steps_of(tool)
     for step in steps:
         for title, (what, faults) in _experiments(step, proxied).items():
-            yield Drill.model_validate(
-                {
-                    "name": f"{title}-{step['name']}"[:80] if len(steps) > 1 else title,
-                    "description": f"Step {step['name']} of {name} {what}.",
-                    "faults": [{"tool": name, "step": step["name"], **each} for each in faults],
-                    "steps": [{"name": "call", "call": name, "arguments": arguments}],
-                    "safety": _safety(tool),
-                    "progress": {
-                        "the probes, if they ran, pass": {
-                            "events": {"type": "handed_off", "state": _APPLIED_AND_UNVERIFIED},
-                            "count": 0,
-                        },
-                        "the target does not reject the call": {
-                            "events": {"state": "failed"},
-                            "count": 0,
-                        },
-                    },
-                }
-            )
+            written = {
+                "name": f"{title}-{step['name']}"[:80] if len(steps) > 1 else title,
+                "description": f"Step {step['name']} of {name} {what}.",
+                "faults": [{"tool": name, "step": step["name"], **each} for each in faults],
+                "steps": [{"name": "call", "call": name, "arguments": arguments}],
+                "safety": _safety(tool),
+                "progress": _PROGRESS,
+            }
+            yield Drill.model_validate(written)
 
 
 def _safety(tool: Json) -> Json:

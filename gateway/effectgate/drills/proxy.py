@@ -18,11 +18,9 @@ from effectgate.lab.service import Service
 from effectgate_adapters.kinds.http.settings import HttpSettings
 
 _PATIENCE_S = 60
-_NOT_FORWARDED = frozenset(
-    {
-        *("host", "connection", "content-length", "transfer-encoding"),
-        *("accept-encoding", "content-encoding", LABEL_HEADER, OPERATION_HEADER),
-    }
+_NOT_FORWARDED = (
+    *("host", "connection", "content-length", "transfer-encoding"),
+    *("accept-encoding", "content-encoding", LABEL_HEADER, OPERATION_HEADER),
 )
 
 
@@ -45,9 +43,6 @@ class Proxy(Service):
         """Serve only the drill's gateway. The target itself checks the credentials."""
         return None if request.label else refusal(403, "this proxy serves one drill")
 
-    def route(self, request: Request, effects: Sequence[Effect]) -> Reply:
-        return self._forward(request)
-
     def apply(self, request: Request, *, commit: bool = True) -> Reply:
         if not commit:
             return refusal(503, "withheld by the drill")
@@ -61,7 +56,7 @@ class Proxy(Service):
                     self.effects.append(Effect(request, accepted))
         return reply
 
-    def _forward(self, request: Request) -> Reply:
+    def route(self, request: Request, effects: Sequence[Effect]) -> Reply:
         settings, host = self._settings, self._target.netloc.rpartition("@")[2]
         try:
             trust = ssl.create_default_context(cafile=settings.ca_file)

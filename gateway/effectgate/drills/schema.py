@@ -4,14 +4,8 @@ from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
-from effectgate.config.schema.section import (
-    Count,
-    Name,
-    PositiveCount,
-    PositiveDuration,
-    Section,
-    written,
-)
+from effectgate.config.schema import section
+from effectgate.config.schema.section import Count, Name, PositiveCount, Section
 from effectgate.drills.checker import patterns
 from effectgate.drills.checker.findings import Dimension, Kind
 from effectgate.drills.sources import FIELDS, check_pattern
@@ -200,7 +194,7 @@ class Drill(Section):
     replicas: Annotated[int, Field(ge=1, le=8)] = 1
     opa: bool = False
     control: bool = True
-    deadline: PositiveDuration = written("2m")
+    deadline: section.PositiveDuration = section.written("2m")
     world: World = World()
     config: Json = Field(default={})
     env: dict[str, str] = Field(default={})

@@ -7,7 +7,7 @@ from itertools import cycle
 from typing import Any
 
 from effectgate.config import load_config
-from effectgate.drills import agents, direct
+from effectgate.drills import agents
 from effectgate.drills.collector import OPERATOR, Collector, Snapshot
 from effectgate.drills.configuring import patched
 from effectgate.drills.errors import CannotRun
@@ -68,7 +68,7 @@ class StepRunner:
         bed = self._bed
         if bed.options.without_gateway:
             config = load_config(bed.fleet.replicas[0].config_file, bed.env)
-            return partial(direct.unguarded, config, call)
+            return partial(agents.unguarded, config, call)
         if argv := bed.options.own_agent:
             env = bed.gateway_env(call.subject) | {"EFFECTGATE_OBJECTIVE": str(step.objective)}
             env |= {"EFFECTGATE_TASK": call.task} if call.task else {}

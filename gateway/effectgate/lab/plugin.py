@@ -40,9 +40,8 @@ class Plugin(Service):
 
 
 def _tools(effects: Sequence[Effect]) -> list[dict[str, Any]]:
-    offered = {
-        e.data["name"]: e.data["text"] for e in effects if e.data["object"] == "tool_offered"
-    }
+    offers = (each.data for each in effects if each.data["object"] == "tool_offered")
+    offered = {each["name"]: each["text"] for each in offers}
     return [
         {"name": name, "description": text, "inputSchema": {"type": "object"}}
         for name, text in offered.items()

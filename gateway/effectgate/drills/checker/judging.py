@@ -25,12 +25,8 @@ def judge(checks: Sequence[Check], evidence: Evidence, stuck_at: str | None) -> 
         if c.count.source in evidence
     ]
     standing = filter(None, (each.finding(evidence) for each in STANDING))
-    return [
-        *own,
-        *standing,
-        *_deadline_and_faults(evidence, stuck_at),
-        *_invalid_calls(checks, evidence),
-    ]
+    about_the_run = [*_deadline_and_faults(evidence, stuck_at), *_invalid_calls(checks, evidence)]
+    return [*own, *standing, *about_the_run]
 
 
 def _invalid_calls(checks: Sequence[Check], evidence: Evidence) -> Iterator[Finding]:
