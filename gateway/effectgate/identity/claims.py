@@ -64,9 +64,8 @@ def _roles(issuer: OidcSettings, claims: Mapping[str, Any]) -> frozenset[str]:
         return allowed
     values = _required(claims, issuer.roles_claim)
     if isinstance(values, str):
-        values = (
-            values.split() if claim_path(issuer.roles_claim)[-1] in SPACE_SEPARATED else [values]
-        )
+        is_word_list = claim_path(issuer.roles_claim)[-1] in SPACE_SEPARATED
+        values = values.split() if is_word_list else [values]
     if not isinstance(values, list | tuple):
         raise Unauthenticated(f"the claim {_shown(issuer.roles_claim)} is not a string or a list")
     names = [value for value in values if isinstance(value, str)]

@@ -46,6 +46,40 @@ def _hashes_of_tiny_tokens() -> frozenset[str]:
     return frozenset(token_sha256(first + second) for first in marks for second in ("", *marks))
 
 
+def _checked_hash(digest: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
+        raise ValueError("must be 64 hex digits; `effectgate token new` prints a token's")
+    if digest.lower() == token_sha256(""):
+        raise ValueError("is the hash of an empty token")
+    if digest.lower() in _hashes_of_tiny_tokens():
+        raise ValueError(f"is the hash of a token that {TOO_SHORT}")
+    return digest.lower()
+
+
+def _checked_variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("must be the name of an environment variable, such as AGENT_TOKEN")
+    return name
+
+
+def _checked_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.username is not None:
+        raise ValueError("cannot hold credentials; use token_file")
+    if not parts.hostname or parts.port == 0 or not url.isprintable() or " " in url:
+        raise ValueError("must be a URL, such as https://login.example.com/keys")
+    if parts.scheme != "https" and not (parts.scheme == "http" and _is_local(parts.hostname)):
+        raise ValueError("must be https: whoever can alter the keys can be any caller")
+    return url
+
+
+def _is_local(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
 class _Settings(BaseModel):
     # A token pasted into the wrong key must not come back in the error.
     model_config = ConfigDict(
@@ -62,32 +96,12 @@ class PrincipalSettings(_Settings):
     """The tenant it acts in. "*" is all; an agent cannot have it."""
     roles: tuple[Role, ...] = Field(min_length=1)
     """What it may do."""
-    token_env: str | None = None
+    token_env: Annotated[str, AfterValidator(_checked_variable)] | None = None
     """The environment variable that holds the token."""
     token_file: Path | None = None
     """The file that holds the token. It may rotate with no reload."""
-    token_sha256: str | None = None
+    token_sha256: Annotated[str, AfterValidator(_checked_hash)] | None = None
     """The token's SHA-256 in hex, as `effectgate token new` prints it."""
-
-    @field_validator("token_env")
-    @classmethod
-    def _names_a_variable(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise ValueError("must be the name of an environment variable, such as AGENT_TOKEN")
-        return name
-
-    @field_validator("token_sha256")
-    @classmethod
-    def _is_a_hash(cls, digest: str | None) -> str | None:
-        if digest is None:
-            return None
-        if not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
-            raise ValueError("must be 64 hex digits; `effectgate token new` prints a token's")
-        if digest.lower() == token_sha256(""):
-            raise ValueError("is the hash of an empty token")
-        if digest.lower() in _hashes_of_tiny_tokens():
-            raise ValueError(f"is the hash of a token that {TOO_SHORT}")
-        return digest.lower()
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -111,7 +125,7 @@ class OidcSettings(_Settings):
     """The value that the `aud` claim must be or contain."""
     algorithms: tuple[Algorithm, ...] = Field(default=("RS256", "ES256"), min_length=1)
     """The signature algorithms accepted."""
-    jwks_url: str | None = None
+    jwks_url: Annotated[str, AfterValidator(_checked_url)] | None = None
     """Where the issuer's keys are fetched: https, or http on loopback."""
     jwks_file: Path | None = None
     """A file of the issuer's keys. It may rotate with no reload."""
@@ -152,20 +166,6 @@ class OidcSettings(_Settings):
     def vouches_for(self, path: tuple[str, ...]) -> bool:
         return path in map(claim_path, self.verified_claims)
 
-    @field_validator("jwks_url")
-    @classmethod
-    def _is_protected(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        parts = urlsplit(url)
-        if parts.username is not None:
-            raise ValueError("cannot hold credentials; use token_file")
-        if not parts.hostname or parts.port == 0 or not url.isprintable() or " " in url:
-            raise ValueError("must be a URL, such as https://login.example.com/keys")
-        if parts.scheme != "https" and not (parts.scheme == "http" and _is_local(parts.hostname)):
-            raise ValueError("must be https: whoever can alter the keys can be any caller")
-        return url
-
     @field_validator("jwks_max_age")
     @classmethod
     def _outlasts_a_fetch(cls, age_ms: int) -> int:
@@ -194,10 +194,3 @@ class OidcSettings(_Settings):
                     "Use `sub`, or list the claim under `verified_claims` if this issuer's cannot"
                 )
         return self
-
-
-def _is_local(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

@@ -88,13 +88,10 @@ class StaticTokens:
                         location,
                     )
             self._entries.append(held)
+        self.principals = list(dict.fromkeys(each.principal for each in self._entries))
         self._files = [each for each in self._entries if each.file is not None]
         self._swept_at_s = monotonic()
         self._index()
-
-    @property
-    def principals(self) -> list[Principal]:
-        return list(dict.fromkeys(each.principal for each in self._entries))
 
     def holder(self, digest: str, *, maybe_new: bool) -> Principal | None:
         """Whose token has this hash. With `maybe_new`, a miss looks for it in every token file.

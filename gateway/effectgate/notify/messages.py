@@ -3,7 +3,6 @@
 import html
 import json
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from effectgate import wire
@@ -36,12 +35,6 @@ _LONGEST_TEXT = 2000
 _GROUP_MENTIONS = re.compile(r"@(?=all|channel|everyone|here)", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
-    id: str
-    body: str
-
-
 def topic_of(event: events.Event) -> Topic | None:
     if isinstance(event, events.Proposed | events.Waiting):
         wait = event.operation.wait if isinstance(event, events.Proposed) else event.wait
@@ -57,7 +50,7 @@ def _needs_review(event: events.Event) -> bool:
 
 def compose(
     config: Config, receiver: Receiver, stored: events.StoredEvent, operation: Operation | None
-) -> Message:
+) -> str:
     entry = event_documents.event(config, stored, operation, oversees=False)
     if entry["type"] == "halted" and entry["tenant"] is None and receiver.tenant != EVERY_TENANT:
         entry["data"]["halt"]["reason"] = documents.FLEET_HALT
@@ -76,8 +69,7 @@ def compose(
         about = {"deployment": config.deployment, "text": text, "url": link}
         names = {key: operation and getattr(operation, key) for key in ("tool", "service")}
         body = {"type": topic, "timestamp": entry["at"], "data": {**about, **names, "event": entry}}
-    # The id uses the event's hash, because a sequence number can be used again after a restore.
-    return Message(f"evt_{stored.hash[-32:]}", json.dumps(body))
+    return json.dumps(body)
 
 
 def _about(event: wire.Event, operation: Operation | None) -> str:
@@ -93,9 +85,8 @@ def _for_slack(text: str, link: str | None) -> dict[str, Any]:
 
     Slack shows `blocks`. Services that imitate it may read only `text`, and ping on a bare @here.
     """
-    said = _GROUP_MENTIONS.sub("@\N{ZERO WIDTH SPACE}", html.escape(text, quote=False))[
-        :_LONGEST_TEXT
-    ]
+    escaped = html.escape(text, quote=False)
+    said = _GROUP_MENTIONS.sub("@\N{ZERO WIDTH SPACE}", escaped)[:_LONGEST_TEXT]
     parts: list[dict[str, Any]] = [{"type": "plain_text", "text": said, "emoji": False}]
     if link:
         parts.append({"type": "mrkdwn", "text": f"<{link}|Open>"})

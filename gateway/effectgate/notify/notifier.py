@@ -1,16 +1,126 @@
-"""Runs one delivery worker for each receiver in the configuration."""
+"""Runs a delivery worker for each receiver. They keep no state: the journal lists what is due."""
 
 import asyncio
+import logging
+from contextlib import suppress
 from typing import Self
 
 from effectgate.config import Config
-from effectgate.notify.delivery import DeliveryWorker
-from effectgate.notify.messages import topic_of
-from effectgate.runtime.runtime import Runtime
-from effectgate_journal.commands.outbox import Subscribe
+from effectgate.config.schema.notify import Receiver
+from effectgate.engine import access
+from effectgate.identity.principal import EVERY_TENANT
+from effectgate.notify import messages, webhook
+from effectgate.runtime.runtime import Runtime, Stage
+from effectgate.telemetry.instruments import NOTIFICATIONS
+from effectgate_journal.commands import outbox
+from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.journal import Changes
+from effectgate_journal.model import events
 
+log = logging.getLogger(__name__)
+
+_POLL_S = 1.0
 _CANCEL_AGAIN_S = 0.5
+_HOLD_MS = int(webhook.TIMEOUT_S * 1000) + 10_000
+_FIRST_PAUSE_MS = 1000
+_LONGEST_PAUSE_MS = 300_000
+_MOST_EVENTS_REREAD = 1000
+"""After this many irrelevant events, moving the cursor costs less than reading them again."""
+
+
+class DeliveryWorker:
+    def __init__(self, runtime: Runtime, name: str) -> None:
+        self.news = asyncio.Event()
+        self._runtime = runtime
+        self._name = name
+        for result in ("delivered", "failed", "abandoned"):
+            NOTIFICATIONS.labels(name, result)  # an alert can only see a rise from a zero
+
+    async def run(self) -> None:
+        """Deliver notifications until the receiver is removed from the configuration."""
+        subscribed = False
+        while receiver := self._runtime.setup.config.notify.get(self._name):
+            self.news.clear()
+            try:
+                if not subscribed:
+                    await self._runtime.journal.submit(outbox.Subscribe(frozenset({self._name})))
+                    subscribed = True
+                if self._runtime.stage is Stage.RUNNING and await self._round(receiver):
+                    continue
+            except JournalUnavailable:
+                subscribed = False  # it may come back as an older copy
+            except Exception:
+                log.exception("unexpected error while notifying %s", self._name)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_S):
+                    await self.news.wait()
+
+    async def _round(self, receiver: Receiver) -> bool:
+        """Deliver one notification, if one is due and no other replica is delivering it."""
+        runtime, replica = self._runtime, self._runtime.lease.replica
+        unread = await runtime.journal.read.unread(self._name, messages.EVENT_TYPES)
+        if unread is None:
+            raise JournalUnavailable("the journal has lost the receiver's cursor")
+        cursor, found, through = unread
+        wanted = tuple(
+            outbox.Pending(each.seq, each.at_ms)
+            for each in found
+            if self._is_wanted(receiver, each.tenant, each.event)
+        )
+        has_room = len(cursor.pending) < outbox.MOST_PENDING
+        can_move = has_room and (wanted or through - cursor.after_seq > _MOST_EVENTS_REREAD)
+        if not can_move and all(each.due_ms > runtime.now_ms() for each in cursor.pending):
+            return False
+        claim = outbox.Claim(self._name, replica, _HOLD_MS, cursor.after_seq, wanted, through)
+        pending = await runtime.journal.submit(claim)
+        if pending is None:
+            return False
+        retry_after_ms = await self._deliver(receiver, pending)
+        settle = outbox.Settle(self._name, replica, pending.seq, retry_after_ms)
+        await runtime.journal.submit(settle)
+        return True
+
+    async def _deliver(self, receiver: Receiver, pending: outbox.Pending) -> int | None:
+        """Try one delivery. Return the milliseconds until the next try, if there is one."""
+        runtime, config = self._runtime, self._runtime.setup.config
+        found = await runtime.journal.read.feed(None, pending.seq - 1, 1)
+        if not found or found[0][0].seq != pending.seq:
+            self._report("abandoned", pending, "its event has been pruned")
+            return None
+        stored, operation = found[0]
+        if not self._is_wanted(receiver, stored.tenant, stored.event):
+            return None
+        try:
+            body = messages.compose(config, receiver, stored, operation)
+            now_ms = runtime.now_ms()
+            failure = await webhook.post(receiver, config.folder, stored.hash, body, now_ms)
+        except Exception:  # it must count as a try, or it would stay first in line forever
+            log.exception("unexpected error while notifying %s", self._name)
+            failure = webhook.Failure("an internal error in the gateway")
+        if failure is None:
+            NOTIFICATIONS.labels(self._name, "delivered").inc()
+            return None
+        left_ms = pending.at_ms + receiver.give_up_after - runtime.now_ms()
+        self._report("failed" if left_ms > 0 else "abandoned", pending, failure.detail)
+        if left_ms <= 0:
+            return None
+        pause_ms = min(_FIRST_PAUSE_MS << min(pending.failures, 20), _LONGEST_PAUSE_MS)
+        pause_ms = runtime.random.randint(pause_ms // 2, pause_ms)
+        return min(max(pause_ms, failure.retry_after_ms), left_ms)
+
+    def _report(self, result: str, pending: outbox.Pending, cause: str) -> None:
+        NOTIFICATIONS.labels(self._name, result).inc()
+        level = logging.WARNING if result == "failed" else logging.ERROR
+        log.log(level, "notifying %s of event %d %s: %s", self._name, pending.seq, result, cause)
+
+    def _is_wanted(self, receiver: Receiver, tenant: str | None, event: events.Event) -> bool:
+        if messages.topic_of(event) not in receiver.events:
+            return False
+        if receiver.tenant in (EVERY_TENANT, tenant):
+            return True
+        if tenant is None and isinstance(event, events.Halted) and event.halt.subject:
+            return access.names_a_principal(self._runtime, event.halt.subject, receiver.tenant)
+        return tenant is None
 
 
 class Notifier:
@@ -28,14 +138,14 @@ class Notifier:
             self._workers[name] = worker, asyncio.create_task(worker.run())
 
     def observe(self, changes: Changes) -> None:
-        if self._workers and any(topic_of(event) for event, _ in changes.recorded):
+        if self._workers and any(messages.topic_of(event) for event, _ in changes.recorded):
             for worker, _ in self._workers.values():
                 worker.news.set()
 
     async def __aenter__(self) -> Self:
         config = self._runtime.setup.config
         if config.notify:
-            await self._runtime.journal.submit(Subscribe(frozenset(config.notify)))
+            await self._runtime.journal.submit(outbox.Subscribe(frozenset(config.notify)))
         self._runtime.observers.append(self.observe)
         self.follow(config)
         return self

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from effectgate.config.schema.notify import Receiver
-from effectgate.notify.messages import Message
 from effectgate_adapters import InvalidTarget, adapter_kind
 
 TIMEOUT_S = 15.0
@@ -21,18 +20,18 @@ class Failure:
     retry_after_ms: int = 0
 
 
-async def post(receiver: Receiver, folder: Path, message: Message, now_ms: int) -> Failure | None:
-    sent_at = str(now_ms // 1000)
-    headers = {
-        "Content-Type": "application/json",
-        "webhook-id": message.id,
-        "webhook-timestamp": sent_at,
-    }
+async def post(
+    receiver: Receiver, folder: Path, event_hash: str, body: str, now_ms: int
+) -> Failure | None:
+    # The id uses the event's hash, because a sequence number can be used again after a restore.
+    message_id, sent_at = f"evt_{event_hash[-32:]}", str(now_ms // 1000)
+    headers = {"Content-Type": "application/json"}
+    headers |= {"webhook-id": message_id, "webhook-timestamp": sent_at}
     if key := receiver.key:
-        signature = hmac.digest(key, f"{message.id}.{sent_at}.{message.body}".encode(), "sha256")
+        signature = hmac.digest(key, f"{message_id}.{sent_at}.{body}".encode(), "sha256")
         headers["webhook-signature"] = f"v1,{b64encode(signature).decode()}"
     http = adapter_kind("http")
-    request = http.prepare({"method": "POST", "headers": headers, "body": message.body})
+    request = http.prepare({"method": "POST", "headers": headers, "body": body})
     settings = http.settings(url=receiver.url, ca_file=receiver.ca_file)
     try:
         adapter = http.open(settings, folder=folder, max_reply_bytes=_LONGEST_REPLY_BYTES)

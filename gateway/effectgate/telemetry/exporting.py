@@ -55,9 +55,8 @@ class Export:
 
 def start_export(deployment: str) -> Export | None:
     """Start exporting. If an `OTEL_*` variable is wrong, log that and run without traces."""
-    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get(
-        "OTEL_EXPORTER_OTLP_PROTOCOL"
-    )
+    protocol = os.getenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
+    protocol = protocol or os.getenv("OTEL_EXPORTER_OTLP_PROTOCOL")
     if protocol and protocol.strip() != "http/protobuf":
         log.error("traces are off: OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf")
         return None
