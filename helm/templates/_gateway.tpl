@@ -50,7 +50,7 @@ startupProbe:
   {{- include "effectgate.probe" (list . "/readyz") | nindent 2 }}
   periodSeconds: 2
   failureThreshold: 150
-# Not /readyz: a restart does not bring a journal back, and puts running attempts in doubt.
+# Not /readyz: a restart does not bring a journal back, and makes running attempts' outcomes unknown.
 livenessProbe:
   {{- include "effectgate.probe" (list . "/healthz") | nindent 2 }}
   periodSeconds: 10

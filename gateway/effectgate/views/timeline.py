@@ -142,7 +142,7 @@ def _resolved(data: Data) -> str:
 
 
 def _replayed(data: Data) -> str:
-    rule = data["rule"].replace("_", " ")
+    rule = data["rule"].replace("lookalike", "identical call").replace("_", " ")
     return f"{data['by']} asked again. The {rule} rule matched, so this operation was replayed"
 
 

@@ -70,6 +70,7 @@ class Send:
 
 
 def operation_is_ready(journal: JournalView, send: Send) -> Verdict:
+    """An earlier stop holds here: a cancellation, a rejection or the target's final refusal."""
     op = send.operation
     is_busy = send.step.in_flight or op.ending or op.stop or op.handoff or op.finding
     return First.FINISH_EARLIER_WORK if is_busy else None

@@ -13,7 +13,7 @@ from tests.acceptance.limits.sockets import Sockets, head
 from tests.acceptance.mcp.clients import OLD, over_http, over_stdio
 from tests.acceptance.mcp.test_stdio import started
 from tests.acceptance.operations.flags import flag, set_tool, undoable_tools
-from tests.acceptance.operations.test_people_decide import two_steps
+from tests.acceptance.operations.test_operator_decisions import two_steps
 from tests.support.configs import base_config, grant, principal, refund, resource_tool, token_of
 from tests.support.gateway import EFFECTGATE
 from tests.support.programs import program

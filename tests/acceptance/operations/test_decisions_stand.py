@@ -3,7 +3,7 @@
 import pytest
 
 from tests.acceptance.operations.flags import flag, put_directly, undoable_tools, values
-from tests.acceptance.operations.test_people_decide import two_steps
+from tests.acceptance.operations.test_operator_decisions import two_steps
 from tests.support.configs import base_config, grant, principal, refund, refund_tool, resource_tool
 from tests.support.waiting import eventually
 

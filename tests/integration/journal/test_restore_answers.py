@@ -3,7 +3,7 @@
 import pytest
 
 from tests.acceptance.operations.flags import flag, put_directly, set_tool, undoable_tools, values
-from tests.acceptance.operations.test_people_decide import two_steps
+from tests.acceptance.operations.test_operator_decisions import two_steps
 from tests.integration.journal.journals import release
 from tests.support.configs import base_config, resource_tool
 

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from effectgate_policies import PolicySource, open_policy
-from tests.integration.policies.questions import grant
+from tests.integration.policies.inputs import grant
 from tests.support.programs import program
 
 

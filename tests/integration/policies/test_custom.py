@@ -9,7 +9,7 @@ import pytest
 from effectgate_policies import InvalidPolicy, PolicyUnavailable
 from effectgate_policies.build.bundle import WASM, pack_bundle, read_bundle
 from effectgate_policies.loading import build_bundle
-from tests.integration.policies.questions import grant, policy_input
+from tests.integration.policies.inputs import grant, policy_input
 
 pytestmark = pytest.mark.anyio
 

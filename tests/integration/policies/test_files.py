@@ -8,7 +8,7 @@ from effectgate.config import ConfigError
 from effectgate.config.source.yaml_file import read_yaml
 from effectgate_policies import InvalidPolicy
 from effectgate_policies.build.sources import read_folder
-from tests.integration.policies.questions import policy_input
+from tests.integration.policies.inputs import policy_input
 
 pytestmark = pytest.mark.anyio
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from effectgate_policies import InvalidPolicy, PolicyUnavailable
 from effectgate_policies.engines.grant_index import GrantIndex
-from tests.integration.policies.questions import grant, policy_input
+from tests.integration.policies.inputs import grant, policy_input
 
 pytestmark = pytest.mark.anyio
 

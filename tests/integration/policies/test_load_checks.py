@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from effectgate.cli import app
 from effectgate_policies import InvalidPolicy
 from effectgate_policies.loading import build_bundle
-from tests.integration.policies.questions import policy_input
+from tests.integration.policies.inputs import policy_input
 from tests.unit.config.conftest import with_tool
 
 pytestmark = pytest.mark.anyio

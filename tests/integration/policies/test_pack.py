@@ -17,7 +17,7 @@ from effectgate_policies.engines.grant_index import GrantIndex
 from effectgate_policies.engines.wasm.evaluator import Program
 from effectgate_policies.policy_input import ROLES, STATES, input_schema
 from tests import ROOT
-from tests.integration.policies.questions import grant, policy_input
+from tests.integration.policies.inputs import grant, policy_input
 from tests.support.programs import program
 
 SCHEMA = ROOT / "docs" / "policy-input.schema.json"

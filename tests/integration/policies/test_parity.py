@@ -13,7 +13,7 @@ from effectgate_policies import InvalidPolicy, Phase
 from effectgate_policies.engines.builtins.values import plain
 from effectgate_policies.loading import build_bundle
 from tests.integration.policies import operands
-from tests.integration.policies.questions import grant, policy_input
+from tests.integration.policies.inputs import grant, policy_input
 from tests.support.opa import OpaServer
 
 pytestmark = pytest.mark.anyio

@@ -15,7 +15,7 @@ from effectgate_adapters.credentials import TokenFile
 from effectgate_policies import InvalidPolicy, PolicyUnavailable
 from effectgate_policies.build.bundle import pack_bundle
 from effectgate_policies.loading import build_bundle
-from tests.integration.policies.questions import policy_input
+from tests.integration.policies.inputs import policy_input
 from tests.support.opa import OpaServer
 from tests.support.waiting import PATIENCE_S
 
