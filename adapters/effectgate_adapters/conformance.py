@@ -143,10 +143,12 @@ async def settings_are_strict_described_and_keep_their_secrets(rig: Rig) -> None
     model, address = rig.kind.settings, rig.kind.address
     settings = model.model_validate(rig.keys)
     rotated: Any = json.loads(json.dumps(rig.keys, default=str).replace(SECRET, "another"))
-    _expect(SECRET not in address(settings) + repr(settings), "`address` or `repr` shows a secret")
+    _expect(SECRET not in address(settings), "`address` shows a secret")
+    _expect(SECRET not in repr(settings), "the settings' `repr` shows a secret: use `SecretStr`")
     _expect(address(model.model_validate(rotated)) == address(settings), "rotation moves `address`")
     _expect(rig.kind.secret_keys <= model.model_fields.keys(), "`secret_keys` has an unknown key")
-    _expect(all(key.description for key in model.model_fields.values()), "a key is undescribed")
+    for name, key in model.model_fields.items():
+        _expect(bool(key.description), f"the settings key `{name}` has no docstring")
     try:
         model.model_validate({**rig.keys, "surprise": SECRET})
     except ValidationError as refusal:

@@ -7,6 +7,7 @@ This way the verdict and the chain come from one connection, and so from one ins
 import asyncio
 import hashlib
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -102,12 +103,11 @@ def _chain(session: Any) -> list[dict[str, Json]]:
 
 
 def _described(der: bytes) -> dict[str, Json]:
-    try:
+    subject = not_after = None
+    with suppress(ValueError, x509.InvalidVersion):
         certificate = x509.load_der_x509_certificate(der)
         subject = certificate.subject.rfc4514_string()
         not_after = certificate.not_valid_after_utc.strftime("%Y-%m-%dT%H:%M:%SZ")
-    except (ValueError, x509.InvalidVersion):
-        subject = not_after = None
     return {"sha256": hashlib.sha256(der).hexdigest(), "subject": subject, "not_after": not_after}
 
 

@@ -64,7 +64,7 @@ def review(
     comment: Comment = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a task's evidence that is newer than a call. With --revision, let the call continue."""
+    """Show what a call's task has learnt since the call. With --revision, let it continue."""
     if revision is not None:
         return _perform(
             "review", operation_id, as_json, evidence_revision=revision, comment=comment

@@ -20,7 +20,7 @@ def _only(what: str) -> Any:
 
 
 def halt(
-    reason: Annotated[str, option("TEXT", "Why you halt. Refused callers see this.")],
+    reason: Annotated[str, option("TEXT", "Why. Callers see it if the halt is for one tenant.")],
     tenant: Annotated[list[str] | None, _only("tenant")] = None,
     service: Annotated[list[str] | None, _only("service")] = None,
     tool: Annotated[list[str] | None, _only("tool")] = None,

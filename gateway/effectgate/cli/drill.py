@@ -67,7 +67,9 @@ def list_drills(as_json: AsJson = False) -> None:
 
 @app.command("run")
 def run(
-    names: Annotated[list[str] | None, argument("By default, all.", "[NAME or FILE]...")] = None,
+    names: Annotated[
+        list[str] | None, argument("Drill names or files. By default, all.", "DRILL")
+    ] = None,
     out: Annotated[
         Path | None, option("DIR", "For reports and evidence. By default, drills-TIME.")
     ] = None,
@@ -79,7 +81,8 @@ def run(
     config: Annotated[Path | None, _of_own_tool("FILE", "Its configuration.")] = None,
     tool: Annotated[str | None, _of_own_tool("NAME", "The tool.")] = None,
     arguments: Annotated[
-        list[str] | None, _of_own_tool("NAME=VALUE", "${run} differs in each run.", "--argument")
+        list[str] | None,
+        _of_own_tool("NAME=VALUE", "A tool argument. ${run} is unique to each run.", "--argument"),
     ] = None,
     disposable: Annotated[
         list[str] | None, _of_own_tool("TARGET", "A target that may really be changed.")

@@ -215,12 +215,13 @@ def release(
 def prune(
     age_ms: Annotated[int, duration("--older-than", "Remove what settled longer ago.")],
     sign_earlier: Annotated[
-        bool, flag("--sign-earlier", "Also sign pruning from before this key. Needs --config.")
+        bool,
+        flag("--sign-earlier", "Also sign pruning done before the key existed. Needs --config."),
     ] = False,
     config: DirectConfig = None,
     as_json: AsJson = False,
 ) -> None:
-    """Remove old settled work. Its keys are refused from then on, never run as new."""
+    """Remove old settled operations. A call that reuses one of their keys is refused."""
     from effectgate.admin import upkeep
 
     if sign_earlier and config is None:

@@ -33,7 +33,7 @@ def findings(found: "Findings") -> Iterator[Line]:
     if found.lost_data_keys:
         yield Styled(f"Data keys given up: {found.lost_data_keys}.", "yellow")
     if found.signed_through < found.last_seq:
-        yield f"No trusted key has signed those from event {found.signed_through + 1} on."
+        yield f"Events from {found.signed_through + 1} on have no trusted signature yet."
 
 
 def quarantine(status: wire.Journal) -> Iterator[Line]:
@@ -51,8 +51,8 @@ def quarantine(status: wire.Journal) -> Iterator[Line]:
         yield f"It may not recognise calls of a tool with `redact` from before {latest['at']}."
     else:
         since = latest["forgotten_from"] or "its beginning"
-        yield f"It may have forgotten what happened from {since} to {latest['forgotten_until']}."
-        yield "Limits and budgets do not count what it forgot."
+        yield f"The journal may lack what happened from {since} to {latest['forgotten_until']}."
+        yield "Limits and budgets do not count what is missing."
     yield "`effectgate ops --unresolved` lists the operations that have not ended."
     if status["quarantined"]:
         yield _RELEASE
@@ -62,7 +62,8 @@ def restored(done: "Restored") -> Iterator[Line]:
     if done.replaced:
         yield f"What the journal held before is kept in {done.replaced}."
     if done.carried_over:
-        yield "Its keys, halts and cancellations were carried over. Its observations were not."
+        yield "Its idempotency keys, effect keys, halts and cancellations were carried over."
+        yield "Task observations made after the backup were not, so record them again."
     else:
         yield "Do again any halt, cancellation or observation that came after the backup."
     if done.new_signing_key:
@@ -97,7 +98,7 @@ def keys_of_backup(found: "Keys") -> Iterator[Line]:
     else:
         yield "It needs no data key."
     if signing.needed and not signing.fault:
-        yield "To verify it and go on signing, keep these too:"
+        yield "To verify the backup, and to sign after a restore, also keep these files:"
         yield from (f"  {each}" for each in (signing.file, found.public_keys) if each.exists())
     elif signing.needed:
         yield f"It is signed with key {signing.needed}, which is not on this machine."

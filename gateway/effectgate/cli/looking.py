@@ -45,7 +45,7 @@ def explain(operation_id: OperationId, as_json: AsJson = False) -> None:
 
 
 def status(as_json: AsJson = False) -> None:
-    """Show any quarantine, failed reload or halt, and each limit, what holds it and who waits."""
+    """Show halts, each service's use of its limits, and any quarantine or failed reload."""
     from effectgate.client import NoAnswer, Refused
 
     with gateway(as_json) as client:

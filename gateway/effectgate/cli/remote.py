@@ -80,7 +80,7 @@ def progress() -> Iterator["Progress"]:
 
 def _earlier_call(problem: Problem) -> Iterator[Line]:
     if "summary" in problem:
-        yield Styled("Not sent. Of the earlier call:", "yellow")
+        yield Styled("This call was not sent. The earlier call's summary:", "yellow")
         yield problem["summary"]
     if problem.get("result") is not None:
         yield from ("", Styled("Its result"))

@@ -70,7 +70,7 @@ def check(
     ] = True,
     as_json: AsJson = False,
 ) -> None:
-    """Load the configuration and its policy, and say what each tool is guaranteed."""
+    """Check the configuration and its policy, and list each tool's guarantees."""
     import asyncio
 
     from effectgate.config import load_config
@@ -140,7 +140,7 @@ def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
 
 
 def mcp(config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Speak MCP on stdio as EFFECTGATE_TOKEN: to EFFECTGATE_URL, or to a gateway run here."""
+    """Serve MCP on stdio. Relay to EFFECTGATE_URL if that is set, or else run a gateway."""
     # Standard output belongs to the protocol, so everything else goes to standard error.
     import asyncio
 
@@ -217,7 +217,10 @@ def _next_steps(made: "Generated", config: Path) -> Iterator[str]:
     yield from (f"  {subject:9} {token}" for subject, token in made.tokens.items())
     yield from ("", "For an MCP client that starts the gateway itself:")
     yield from json.dumps(made.client, indent=2).split("\n")
-    yield from ("", f"To keep credentials from the agent, run it apart: effectgate serve{where}")
+    yield from (
+        "",
+        f"To keep credentials from the agent, run the gateway apart: effectgate serve{where}",
+    )
     yield f"Then add EFFECTGATE_URL={made.url} to that `env`, or point the client at {made.url}/mcp"
     yield "with the header `Authorization: Bearer` and the agent's token."
 

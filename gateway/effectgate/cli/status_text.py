@@ -66,7 +66,7 @@ def _limits(service: Service) -> Iterator[tuple[str, str]]:
 
 def _use(used: float | None, limit: float | None) -> str:
     if limit is None:
-        return "no limit" if used is None else f"{used:.15g}, no limit"
+        return "no limit" if used is None else f"{used:.15g} used, no limit"
     if used is None:
         return f"at most {limit:.15g}"
     return f"{used:.15g} of {limit:.15g}{', FULL' if used >= limit else ''}"

@@ -21,7 +21,7 @@ class Refused(GatewayError):
 
     def __str__(self) -> str:
         summary = self.problem.get("summary")
-        earlier = f". Of that earlier call: {summary}" if summary else ""
+        earlier = f". The earlier call's summary: {summary}" if summary else ""
         return f"{self.code}: {self.problem['detail']}{earlier}"
 
 

@@ -77,7 +77,7 @@ def of_duplicate(gateway: Gateway, refusal: PossibleDuplicate, to_repeat: str) -
     said = [] if refusal.resource_changed else _answer_blocks(shown)
     sentences = [
         f"possible_duplicate: this call was not sent, because it is the same as {earlier.id}.",
-        f"Of that earlier call: {shown['summary']}",
+        f"The earlier call's summary: {shown['summary']}",
         *([f"{RESOURCE_CHANGED}."] if refusal.resource_changed else []),
         *([] if earlier.ending else [f"To follow it, call {STATUS}."]),
         f"Only if it is meant to happen again, call {REPEAT} with operation_id {to_repeat}.",

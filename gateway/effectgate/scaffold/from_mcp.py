@@ -133,7 +133,7 @@ def _import(name: str, tools: list[str]) -> dict[Any, Any]:
             review("a call that takes longer has an unknown outcome."): None,
             "timeout": "2m",
             review(
-                "nothing is verified: the server's own answer closes a call. Give the tools "
+                "nothing is verified, so the server's answer is believed. Give the tools "
                 "that matter `validation` with probes."
             ): None,
             "validation": "none",
@@ -143,7 +143,7 @@ def _import(name: str, tools: list[str]) -> dict[Any, Any]:
 
 def _tool(definition: Json) -> dict[Any, Any]:
     if hints(definition, "readOnlyHint"):
-        advice = "only the server calls it a read. `kind: read` lets it pass halts and limits."
+        advice = "the server says that this only reads. If you are sure, use `kind: read`."
         return {review(advice): None, "kind": "hinted_read"}
     tool: dict[Any, Any] = {}
     if not definition.get("annotations"):
@@ -152,7 +152,7 @@ def _tool(definition: Json) -> dict[Any, Any]:
         tool[review("the server says that it can destroy data. Should it need approval?")] = None
     tool["kind"] = "mutation"
     if place := _place(input_schema(definition)):
-        tool[review("a guess. A call whose reply is lost holds it until it is resolved.")] = None
+        tool[review("this resource is a guess. Calls on one resource run one at a time.")] = None
         tool["resource"] = f"${{args.{place}}}"
     if hints(definition, "idempotentHint"):
         advice = "the server says that twice is harmless, so a finished call can run again."

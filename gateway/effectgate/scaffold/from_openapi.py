@@ -101,7 +101,7 @@ def _tool(
     if method in ("GET", "HEAD"):
         return {**tool, review(f"taken to change nothing, as a {method}."): None, "kind": "read"}
     if request.resource:
-        tool[review("a guess. A call whose reply is lost holds it until it is resolved.")] = None
+        tool[review("this resource is a guess. Calls on one resource run one at a time.")] = None
         tool["resource"] = request.resource
     if request.sends_key:
         tool[review("if the API remembers keys, say for how long:")] = {"resend": {"within": "1h"}}
@@ -109,9 +109,9 @@ def _tool(
         tool[review("after a lost reply it waits for an operator. Add `reconcile`.")] = None
     probe = _probe(service, request) if can_be_read else None
     if probe is None:
-        tool[review("the API's own answer closes a call. Add probes to verify it.")] = None
+        tool[review("the API's answer is believed. Add probes to verify it.")] = None
     else:
-        advice = "the API's own answer closes a call. To verify it, try this in place of `none`:"
+        advice = "the API's answer is believed. To verify it, try this in place of `none`:"
         tool[review(advice)] = {"validation": {"probes": [probe]}}
     return {**tool, "validation": "none"}
 

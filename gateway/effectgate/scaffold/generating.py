@@ -94,7 +94,7 @@ def _document(draft: Draft, digests: dict[str, str]) -> dict[Any, Any]:
         "grants": [{"subjects": ["agent"], "tenant": _TENANT, "tools": ["*"]}],
         "services": {
             draft.name: {
-                review("the most operations that may be unsettled at once, and in an hour."): None,
+                review("how many calls may run at once, and how many in an hour."): None,
                 "max_concurrent": 16,
                 "limits": [{"count": 10_000, "per": "1h"}],
             }

@@ -113,7 +113,10 @@ def _state(operation: Operation) -> str:
     unverified = f"{call} was reported as applied, but it is not verified{because}."
     match operation.state:
         case State.OUTCOME_VERIFIED:
-            return f"{call} was applied, and verified by {', '.join(operation.probe_names)}."
+            probes = "probes" if len(operation.probe_names) > 1 else "probe"
+            return (
+                f"{call} was applied and verified by {probes} {', '.join(operation.probe_names)}."
+            )
         case State.ANSWERED if operation.hinted_read:
             return f"{call} was answered. Its server says that the tool changes nothing."
         case State.ANSWERED:

@@ -58,7 +58,7 @@ def _decided(data: Data) -> str:
     # An approver's own right to approve does not depend on the approvals that the operation needs.
     decision = data["ruling"] | ({"approvals_required": 0} if phase == "approve" else {})
     why = "" if decision["allow"] else _messages(decision["reasons"])
-    return _with(f"Asked whether {question}, the policy said {_verdict(decision)}", why)
+    return _with(f"The policy was asked whether {question}, and said {_verdict(decision)}", why)
 
 
 def _attempt_started(data: Data) -> str:

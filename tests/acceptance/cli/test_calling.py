@@ -20,7 +20,9 @@ def test_values_are_typed_by_the_schema_and_a_second_run_says_how_to_repeat(worl
     first = json.loads(cli("agent", "call", "set", *words(change), "--json").stdout)
     assert first["manifest"]["arguments"] == change
     again = cli("agent", "call", "set", *words(change), status=1)
-    assert again.stdout.startswith(f"Not sent. Of the earlier call:\n{first['summary']}")
+    assert again.stdout.startswith(
+        f"This call was not sent. The earlier call's summary:\n{first['summary']}"
+    )
     assert json.loads(again.stdout.partition("Its result")[2]) == first["result"]
     assert again.stderr.endswith(f"add --repeat-of {first['id']}\n")
     assert len(world.effects(change)) == 1

@@ -52,7 +52,7 @@ async def test_a_verified_call_gives_the_result_and_the_operation(shared, effect
     assert not result.is_error
     assert operation(result) == shared.agent.get(operation(result))
     assert json.loads(result.content[0].text) == operation(result)["result"]
-    assert "verified by refund_settled" in result.content[1].text
+    assert "verified by probe refund_settled" in result.content[1].text
     assert len(effects()) == 1
 
 

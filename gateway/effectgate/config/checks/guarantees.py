@@ -15,9 +15,9 @@ _IDENTITIES = ("token_file", "cert_file", "user")
 """Settings that say who a target acts as, without being a secret themselves."""
 
 _VERIFICATION = {
-    True: "through a separate credential",
-    False: "with no credential of their own",
-    None: "whose credentials are not set here, so could not be compared",
+    True: "which use a separate credential",
+    False: "which use no separate credential",
+    None: "whose credentials are not set here, and so were not compared",
 }
 
 
@@ -60,7 +60,7 @@ def _guarantee(tool: Tool, credentials: Mapping[str, set[str] | None]) -> Guaran
     elif plan.hinted_read:
         verification = "none: only its server says that it changes nothing"
     elif plan.validation is None:
-        verification = "none: the target's own word closes it, as closed_unverified"
+        verification = "none: the call ends as closed_unverified once the target answers"
     else:
         writers = {name for step in plan.steps for name in step.call.one_of.values()}
         verdicts = {
@@ -87,7 +87,7 @@ def _step(step: Step, plan: Plan) -> StepGuarantee:
     absent_after_ms = step.reconcile.absent_after_ms if step.reconcile else None
     resends = []
     if step.resend == "always":
-        resends.append("as twice is declared harmless")
+        resends.append("because the tool declares that harmless")
     elif step.resend_within_ms is not None:
         resends.append(f"under the same key for {format_duration(step.resend_within_ms)}")
     if absent_after_ms is not None and step.resend != "always":
@@ -98,9 +98,9 @@ def _step(step: Step, plan: Plan) -> StepGuarantee:
     elif plan.hinted_read:
         words = "never sent again; closed, and the caller is told"
     elif step.reconcile:
-        words = f"looked up; if not found, {resent}; failing that, handed to an operator"
+        words = f"looked up; if not found, {resent}; if still unknown, handed to an operator"
     else:
-        words = f"{resent}; {'failing that, ' if resends else ''}handed to an operator"
+        words = f"{resent}; {'if still unknown, ' if resends else ''}handed to an operator"
     if step.reconcile and step.reconcile.result is None:
         words += "; if found, the result is the lookup's answer, which may have another shape"
     on_absence = step.resend == "never" and absent_after_ms is not None
@@ -136,7 +136,7 @@ def _same_call_again(tool: Tool) -> str:
     if tool.repeat_window_ms == 0:
         return "runs again, once the first is settled"
     window = format_duration(tool.repeat_window_ms)
-    return f"joins the first until that is answered, then is a possible duplicate for {window}"
+    return f"gets the first call's answer if it is still awaited; then is refused for {window}"
 
 
 def _is_separate(
