@@ -70,6 +70,10 @@ Fields: TypeAlias = Mapping[str, Any]
 """A call's keys other than `target`: JSON in which any value, but never a key, may be `Filled`."""
 
 
+class _DefaultStatus(int):
+    """A status taken from `response`, and so taken again when `dataclasses.replace` copies it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Reply:
     """What is known about one request after its adapter has tried to send it."""
@@ -91,12 +95,13 @@ class Reply:
     """The target answered, but it may still be working on the request."""
     http_status: int | None = None
     """The HTTP status of the answer, or 0 if it has none. It defaults to `response["status"]` if
-    that is an integer, so that a 503 which is merely passed on never counts as proof."""
+    that is a whole number, so that a 503 which is merely passed on never counts as proof."""
 
     def __post_init__(self) -> None:
-        if self.http_status is None:
+        if isinstance(self.http_status, _DefaultStatus | None):
             status = self.response.get("status") if self.response else None
-            object.__setattr__(self, "http_status", status if isinstance(status, int) else 0)
+            number = status if isinstance(status, int | float) and status % 1 == 0 else 0
+            object.__setattr__(self, "http_status", _DefaultStatus(number))
 
 
 class Adapter(Protocol):

@@ -1,11 +1,13 @@
 """The gateway reads a plugin's reply as HTTP only if it has an HTTP status."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from effectgate.engine.replies import is_over
 from effectgate_adapters import Outcome, Reply
+from effectgate_adapters.kinds.http.reply import read_reply
 from tests.acceptance.operations.replies import gist
 from tests.support.configs import base_config
 
@@ -82,3 +84,21 @@ def test_a_status_of_any_type_is_judged_safely(gateways, tmp_path):
 )
 def test_a_request_is_over_unless_its_reply_says_otherwise(status, fields, expected):
     assert is_over(Reply(Outcome.UNKNOWN, "", {"status": status}, **fields)) is expected
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"),
+    [
+        (Reply(Outcome.APPLIED, ""), 503),
+        (Reply(Outcome.APPLIED, "", {"status": 200}), 503),
+        (read_reply("GET", 200, [], b"", lambda *_: False), 503),
+        (Reply(Outcome.APPLIED, "", {"status": 200}, http_status=0), 0),
+    ],
+)
+def test_a_default_http_status_follows_a_replaced_response(first, expected):
+    assert replace(first, response={"status": 503}).http_status == expected
+
+
+@pytest.mark.parametrize(("status", "expected"), [(503.0, 503), (0.5, 0), (float("nan"), 0)])
+def test_a_whole_number_is_an_http_status_however_it_is_written(status, expected):
+    assert Reply(Outcome.APPLIED, "", {"status": status}).http_status == expected

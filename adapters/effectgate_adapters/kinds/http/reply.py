@@ -58,7 +58,6 @@ def read_reply(
         f"HTTP {status}",
         {"status": status, "headers": headers, "body": body, "text": text},
         record,
-        http_status=status,
         retryable=status in TRY_AGAIN,
         retry_after_s=retry_after_s(headers.get("retry-after")),
         is_error=outcome is Outcome.UNKNOWN and ends_the_request(status),
