@@ -85,7 +85,7 @@ class LookedUp(Value, frozen=True, tag="looked_up"):
 
 
 class RuledOut(Value, frozen=True, tag="ruled_out"):
-    """A lookup has proved that the open step's attempts had no effect."""
+    """A lookup or a replaced journal has proved that the open step's attempts had no effect."""
 
     stop: values.Stop | None = None
 

@@ -61,9 +61,10 @@ TRANSITIONS: Mapping[State, _Row] = {
     State.OUTCOME_UNKNOWN: {
         **_SENDABLE,
         events.LookedUp: _APPLIED | _BLOCKED,
-        # Only an operator's finding, or a lookup's proof of absence, can make it `failed`.
+        # It ends with nothing applied only on an operator's finding, or on proof from a lookup or
+        # from the journal that a restore replaced. A wait or a stop that it had then takes effect.
         events.Resolved: _APPLIED | _BLOCKED | _FAILED,
-        events.RuledOut: _PENDING | _BLOCKED | _FAILED,
+        events.RuledOut: _APPROVAL | _PENDING | _BLOCKED | NOTHING_APPLIED,
     },
     State.APPLIED_UNVERIFIED: _PROBING | {events.Refuted: _REFUTED, events.Reopened: _REFUTED},
     State.VALIDATION_FAILED: _PROBING,

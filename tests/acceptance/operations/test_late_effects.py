@@ -129,6 +129,26 @@ def test_pre_reads_must_hold_again_whenever_nothing_has_applied(gateways, target
     assert values(target) == ["open"]
 
 
+def test_absence_is_recorded_while_a_resend_waits_for_approval(gateways, target):
+    reconcile = {**SLOW_TO_LAND["reconcile"], "absent_after": "10ms"}
+    tools = undoable_tools({"timeout": "3s", "resend": "always", "reconcile": reconcile})
+    gateway = gateways(base_config(tools=tools, grants=[grant("put"), grant("set", approvals=1)]))
+    agent, approver = gateway.agent, gateway.approver
+    agent.propose("put", flag("v0"))
+    failing, down = target.answer(500, hold="before"), target.lookups_down(path="/resources")
+    made = agent.propose("set", flag("v1")).json()
+    approver.approve(made)
+    target.wait_for_fault(failing)
+    approver.withdraw(made)
+    failing.release()
+    agent.wait_until(made, lambda op: "approval_required" in codes(op))
+    down.release()
+    agent.wait_for_state(made, "awaiting_approval")
+    approver.approve(made)
+    agent.wait_for_state(made, "outcome_verified")
+    assert values(target) == ["v0", "v1"]
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def on_clock(request, gateways, clock):
     """Starts a gateway whose journal goes by `clock`."""

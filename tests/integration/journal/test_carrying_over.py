@@ -130,6 +130,24 @@ def test_call_stopped_after_a_forgotten_send_stays_unknown(gateways, target, com
 _NEEDS_APPROVAL = {"subjects": ["agent"], "tenant": "acme", "tools": ["bare"], "approvals": 1}
 
 
+@pytest.mark.parametrize("ending", ["cancelled", "denied"])
+def test_send_in_the_backup_that_applied_nothing_ends_as_it_did(gateways, target, command, ending):
+    gateway = gateways(base_config())
+    agent, approver = gateway.agent, gateway.approver
+    throttled = target.answer(429, hold="before")
+    sent, unsent = (agent.propose("refund", refund(n, FREE_LIMIT + 1)).json() for n in (1, 2))
+    approver.approve(sent)
+    target.wait_for_fault(throttled)
+    command(gateway, "backup", gateway.folder / "backup")
+    for each in sent, unsent:
+        approver.reject(each) if ending == "denied" else agent.act(each, "cancel")
+    throttled.release()
+    agent.wait_for_state(sent, ending)
+    restore(gateway, command)
+    assert [agent.get(each)["state"] for each in (sent, unsent)] == [ending, ending]
+    assert target.refunds == []
+
+
 def test_clock_set_back_hides_no_restore_and_ends_no_post_restore_period(gateways, target, clock):
     gateway = gateways(base_config(tools=TOOLS), env=clock.env)
     agent = gateway.agent

@@ -18,7 +18,7 @@ EDGES = {
         WAITING, WAITING | APPLIED | NOTHING_APPLIED | {"in_flight", "outcome_unknown"}
     ),
     "in_flight": APPLIED | NOTHING_APPLIED | {"outcome_unknown", "answered"},
-    "outcome_unknown": APPLIED | {"in_flight", "failed"},
+    "outcome_unknown": WAITING | APPLIED | NOTHING_APPLIED | {"in_flight"},
     "applied_unverified": {"outcome_verified", "validation_failed", "closed_unverified"},
     "validation_failed": {"outcome_verified", "closed_unverified"},
     "outcome_verified": {"validation_failed"},
