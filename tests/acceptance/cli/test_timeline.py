@@ -18,7 +18,7 @@ def samples(kind):
     """Values with only their required fields: one, or one for each choice of a literal."""
     match kind:
         case inspect.StructType():
-            fields = {each.name: samples(each.type) for each in kind.fields if each.required}
+            fields = {e.encode_name: samples(e.type) for e in kind.fields if e.required}
             most = max(map(len, fields.values()), default=1)
             return [{name: of[n % len(of)] for name, of in fields.items()} for n in range(most)]
         case inspect.LiteralType():

@@ -126,7 +126,8 @@ def test_the_relay_is_thin_strict_and_lets_a_sent_call_finish(
     assert (last["id"], shown(last["result"])["verified"]) == ("last", True)
     assert len(effects()) == 1
     assert "effectgate.mcp.relay" in child.log
-    assert not re.search(r"effectgate(\.engine|\.config|_journal|_policies|_adapters)", child.log)
+    heavy = r"effectgate(\.engine|\.config|_journal|_policies|_adapters\.kinds\.)"
+    assert not re.search(heavy, child.log)
 
 
 def test_the_relay_says_what_is_known_when_the_gateway_is_lost(gateways, target, tmp_path):

@@ -9,7 +9,7 @@ from effectgate_journal.model.states import State
 from effectgate_journal.storage import schema
 from effectgate_journal.storage.usage import Usage
 
-SEAT = ActiveOperation(
+ACTIVE = ActiveOperation(
     *("op_1", 1, "acme", "agent", "put", "api", "op_1", State.DISPATCH_PENDING, "sha256:0"),
     resource="new",
     cost_micros=str(MICROS),
@@ -28,9 +28,9 @@ def steps_to_refuse(measure, history):
             connection.exec_driver_sql(fill, (history,))
         connection.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 1)
         for limit, admitted in ((5, False), (6, True)):
-            usage, window = Usage("api"), Window(measure, limit, per_ms=5)
-            assert usage.admits(connection, window, Holds(Resources()), SEAT, history) == admitted
-            assert usage.frees_in_ms(connection, window, history) == 1
+            usage, window = Usage("api", connection), Window(measure, limit, per_ms=5)
+            assert usage.admits(window, Holds(Resources()), ACTIVE, history) == admitted
+            assert usage.frees_in_ms(window, history) == 1
     engine.dispose()
     return len(steps)
 

@@ -49,7 +49,7 @@ def test_replays_after_a_restore_have_no_second_effect(gateways, target, journal
     assert own.status_code == 403
 
     released = gateway.run("journal", "release", "--evidence", "checked", subject="fleet-operator")
-    assert "forgotten what happened from 20" in released.stdout
+    assert "may lack what happened from 20" in released.stdout
     again = [agent.propose("refund", refund(n), key=f"k{n}").json() for n in range(3)]
     assert [(op["id"], op["verified"]) for op in again] == [(op["id"], True) for op in first]
     assert len(target.mutations) == len(target.refunds) == 4

@@ -212,7 +212,7 @@ def test_policies_load_and_decide_in_4_gib_of_address_space(folder):
 import asyncio, pathlib, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
 from effectgate_policies import PolicySource, open_policy
-from tests.integration.policies.questions import grant, policy_input
+from tests.integration.policies.inputs import grant, policy_input
 
 async def main():
     sources = [PolicySource(timeout_ms=60_000)] * 4

@@ -13,7 +13,7 @@ ABSENCE = {**LOOKUP, "absent_when": "response.status == 404", "absent_after": "5
     ("keys", "resend", "said"),
     [
         ({}, "never", "never sent again; handed to an operator"),
-        ({"resend": "always"}, "always", "declared harmless"),
+        ({"resend": "always"}, "always", "declares that harmless"),
         ({"resend": {"within": "1h"}}, "within", "under the same key for 1h"),
         ({"reconcile": LOOKUP}, "never", "looked up; if not found, never sent again"),
         ({"reconcile": ABSENCE}, "once_absent", "absent for 5m"),
