@@ -81,11 +81,11 @@ async def drive(
 ) -> Run:
     """Until the time is up or `most` were sent. Every request that was begun is waited for."""
     run, began_s = Run(), time.perf_counter()
-    refusal_quota = iter(range(most))
+    numbers = iter(range(most))
 
     async def client(port: int) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=2**24)
-        for _ in refusal_quota:
+        for _ in numbers:
             sent_s = time.perf_counter()
             writer.write(request(next(_numbers)))
             head = await reader.readuntil(b"\r\n\r\n")

@@ -7,20 +7,42 @@ gives a `command`, start it the ordinary way.
 import multiprocessing
 import os
 import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from effectgate.drills.fleet import PRELOADED
 
 _FORKS = multiprocessing.get_context("forkserver")
-_IMPORTED = [
-    *("effectgate.cli", "effectgate.serving", "effectgate_policies.loading"),
-    *("effectgate_adapters.kinds.http.adapter", "alembic.command", "psycopg"),
-]
+_READ_AT_START = ("PYTHON", "LD_", "FAKETIME", "LC_", "LANG", "TZ")
+
+
+def can_fork(env):
+    """Python and the loader read some variables only as a program starts."""
+    early = (name for name in env if name.startswith(_READ_AT_START))
+    return all(env[name] == os.environ.get(name) for name in early)
+
+
+def run_forked(arguments, *, cwd, env, input, timeout):
+    """Like `subprocess.run` with captured text."""
+    with tempfile.TemporaryDirectory() as folder:
+        stdin, stdout, stderr = streams = [Path(folder, name) for name in ("in", "out", "err")]
+        stdin.write_text(input, encoding="utf-8")
+        fork = Fork(arguments, streams, cwd, env)
+        try:
+            status = fork.wait(timeout)
+        finally:
+            fork.kill()
+        texts = (each.read_text(encoding="utf-8") for each in (stdout, stderr))
+        return subprocess.CompletedProcess(arguments, status, *texts)
 
 
 class Fork:
     """As much of `subprocess.Popen` as `Process` uses."""
 
-    def __init__(self, arguments, log_file, cwd, env):
-        _FORKS.set_forkserver_preload(_IMPORTED)
-        self._process = _FORKS.Process(target=_become, args=(arguments, log_file, cwd, env))
+    def __init__(self, arguments, streams, cwd, env):
+        _FORKS.set_forkserver_preload(PRELOADED)
+        self._process = _FORKS.Process(target=_become, args=(arguments, streams, cwd, env))
         self._process.start()
         self.pid = self._process.pid
 
@@ -45,13 +67,14 @@ class Fork:
         self._process.kill()
 
 
-def _become(arguments, log_file, cwd, env):
+def _become(arguments, streams, cwd, env):
     from effectgate.cli import app
 
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update({name: os.fspath(value) for name, value in env.items()})
-    with log_file.open("ab") as log:
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
+    for number, (path, mode) in enumerate(zip(streams, ("rb", "ab", "ab"), strict=True)):
+        with Path(path).open(mode) as stream:
+            os.dup2(stream.fileno(), number)
+    sys.stdin = os.fdopen(0, encoding="utf-8")
     app([os.fspath(each) for each in arguments], prog_name="effectgate")

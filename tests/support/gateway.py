@@ -26,6 +26,7 @@ from ruamel.yaml import YAML
 
 from tests.support.callers import Caller
 from tests.support.configs import base_config, token_of
+from tests.support.forks import can_fork, run_forked
 from tests.support.processes import Process
 from tests.support.waiting import PATIENCE_S
 
@@ -85,10 +86,7 @@ class Gateway(Process):
     def launch(self, env=None):
         """Start the process without waiting for it. `env` is added for this run alone."""
         arguments, env = ["serve", "--config", self.config_file], {**self.env, **(env or {})}
-        # Python's and the loader's own variables are read only as a program starts.
-        read_at_start = {name for name in env if name.startswith(("PYTHON", "LD_"))}
-        as_forked = read_at_start <= os.environ.keys() and "FAKETIME_TIMESTAMP_FILE" not in env
-        if self.command is EFFECTGATE and as_forked:
+        if self.command is EFFECTGATE and can_fork(env):
             self.fork_effectgate(arguments, cwd=self.folder, env=env)
         else:
             self.spawn([*self.command, *arguments], cwd=self.folder, env=env)
@@ -122,15 +120,12 @@ class Gateway(Process):
         """Run a command such as `ops --json` in the folder, as `subject` if it calls a gateway."""
         url = {} if self.url is None else {"EFFECTGATE_URL": self.url}
         token = {} if subject is None else {"EFFECTGATE_TOKEN": token_of(subject)}
-        return subprocess.run(
-            [*self.command, *arguments],
-            cwd=self.folder,
-            env={**self.env, **url, **token, **(env or {})},
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=2 * PATIENCE_S,
-        )
+        env = {**self.env, **url, **token, **(env or {})}
+        options = {"cwd": self.folder, "env": env, "input": input, "timeout": 2 * PATIENCE_S}
+        if self.command is EFFECTGATE and can_fork(env):
+            return run_forked(arguments, **options)
+        argv = [*self.command, *arguments]
+        return subprocess.run(argv, capture_output=True, text=True, **options)
 
     def close(self):
         self.kill()

@@ -1,5 +1,6 @@
 """A child process with a log, which a test can end, freeze and start again."""
 
+import os
 import signal
 import subprocess
 from pathlib import Path
@@ -39,7 +40,7 @@ class Process:
 
     def fork_effectgate(self, arguments, *, cwd, env):
         self._begin_run()
-        self._child = Fork(arguments, self.log_file, cwd, env)
+        self._child = Fork(arguments, (os.devnull, self.log_file, self.log_file), cwd, env)
 
     def _begin_run(self):
         if self.running:

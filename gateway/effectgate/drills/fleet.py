@@ -20,10 +20,10 @@ from effectgate.drills.schema import Json
 from effectgate.lab.processes import LISTENING, PATIENCE_S, NotReady, await_log
 
 _FORKS = multiprocessing.get_context("forkserver")
-_PRELOADED = [
+PRELOADED = [
     "effectgate.drills.launcher",
     "effectgate.cli",
-    "effectgate.serving",
+    "effectgate.serving.process",
     "effectgate_adapters.kinds.http.adapter",
     "effectgate_policies.loading",
     "alembic.command",
@@ -147,7 +147,7 @@ class Fleet:
     def _fork(
         self, argv: Sequence[str], log_file: Path, points: Sequence[FailurePoint], /, **env: str
     ) -> BaseProcess:
-        _FORKS.set_forkserver_preload(_PRELOADED)
+        _FORKS.set_forkserver_preload(PRELOADED)
         arguments = (argv, log_file, {**self._env, **env}, points)
         process = _FORKS.Process(target=launch, args=arguments)
         process.start()

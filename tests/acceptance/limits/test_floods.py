@@ -56,7 +56,7 @@ def events(gateway):
     return found
 
 
-def test_flood_of_refusals_is_journaled_up_to_an_quota_and_then_counted(capped, target):
+def test_flood_of_refusals_is_journaled_up_to_a_quota_and_then_counted(capped, target):
     gateway = capped()
     assert gist(gateway.agent.propose("refund", refund(7))) == VERIFIED
     post(gateway.operator, b"{}")  # loads the MCP library

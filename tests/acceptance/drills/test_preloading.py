@@ -1,0 +1,12 @@
+"""Drills and tests fork their gateways. A fork server ignores a module that it cannot import."""
+
+import subprocess
+import sys
+
+from effectgate.drills.fleet import PRELOADED
+
+
+def test_the_fork_server_imports_the_slow_parts_of_a_gateway():
+    script = f"import sys, {', '.join(PRELOADED)}; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"effectgate.engine.driver", "fastapi", "sqlalchemy", "wasmtime"} <= set(imported)
