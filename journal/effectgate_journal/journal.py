@@ -18,6 +18,7 @@ from sqlalchemy import Connection
 
 from effectgate_journal import migrations
 from effectgate_journal.commands.command import Command, MakeCheckpoint, Refresh
+from effectgate_journal.commands.queues import give_turns, next_tick_ms
 from effectgate_journal.commands.restoring import quarantine_if_restored
 from effectgate_journal.errors import CannotOpen, Fenced, JournalUnavailable, Refused
 from effectgate_journal.model.encryption import KEY_BYTES, DataKey
@@ -90,6 +91,8 @@ class Journal:
         self.in_touch = False
         """False from a failed transaction until the next one that commits."""
         self.last_failure: str | None = None
+        self.next_tick_ms: float | None = None
+        """When a `Tick` will have something to do."""
         self._waiting: deque[_Submission[Any]] = deque()
         self._urgent: deque[_Submission[Any]] = deque()
         self._first: deque[_Submission[Any]] = deque()
@@ -267,8 +270,9 @@ class Journal:
                 submission.result = submission.command.run(tx)
             except (Refused, Fenced) as refusal:
                 submission.error = refusal
-            tx.give_turns()
+            give_turns(tx)
         tx.flush()
+        self.next_tick_ms = next_tick_ms(tx)
         changes.written, changes.recorded = list(tx.changed.values()), tx.recorded
         changes.settled = tx.settled
         changes.controls_moved |= tx.controls_moved

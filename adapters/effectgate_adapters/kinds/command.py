@@ -1,6 +1,8 @@
 """The `command` kind: run one program, with no shell, and read its exit code and output."""
 
 import asyncio
+import errno
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +67,9 @@ class CommandAdapter:
             else:
                 detail = f"exit {code}" if code >= 0 else f"ended by signal {-code}"
         except NotStarted as error:
-            return Reply(Outcome.NOT_SENT, str(error))
+            # Arguments that are too long are this call's fault, and no sign of an outage.
+            is_too_long = str(error).endswith(os.strerror(errno.E2BIG))
+            return Reply(Outcome.REJECTED if is_too_long else Outcome.NOT_SENT, str(error))
         except TimeoutError:
             detail = "timed out, and was ended"
         except TooLarge as error:

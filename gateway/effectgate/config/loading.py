@@ -21,7 +21,8 @@ from effectgate.config.compile.tools import build_task_kinds, build_tool, check_
 from effectgate.config.errors import ConfigError, Problem, suggestion
 from effectgate.config.expressions.templates import leaves
 from effectgate.config.plans.compiled import Config, Target, Targets, Tool
-from effectgate.config.schema.settings import ConfigSettings, ServiceSettings, TargetSettings
+from effectgate.config.schema.services import ServiceSettings
+from effectgate.config.schema.settings import ConfigSettings, TargetSettings
 from effectgate.config.schema.task_kinds import TaskKindSettings
 from effectgate.config.schema.tools import ToolSettings
 from effectgate.config.source.credentials import masked

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from effectgate.config import ExpressionError, Plan
 from effectgate.config.expressions.cel import MASKED
 from effectgate.engine.authorize import CurrentConfiguration, intent_for
-from effectgate.engine.reading import read_before
+from effectgate.engine.reading import Unmet, read_before, try_target
 from effectgate.payloads.manifests import scope_of
 from effectgate.payloads.redaction import kept, unreadable
 from effectgate.runtime.byte_budget import footprint
@@ -19,10 +19,10 @@ from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.runtime.setup import Setup
 from effectgate.telemetry.spans import span
 from effectgate_journal.commands.dispatch import StartAttempt
-from effectgate_journal.commands.progress import Conclude
+from effectgate_journal.commands.progress import Conclude, RecordUnreachable
 from effectgate_journal.model import events
 from effectgate_journal.model.numbers import ReplicaNumber
-from effectgate_journal.model.operation import Operation, Reason, Wait
+from effectgate_journal.model.operation import Operation, Wait
 from effectgate_journal.rules import authority
 from effectgate_journal.rules.retries import step_failed
 
@@ -57,9 +57,10 @@ async def dispatch(
     # It holds its resource now, so what it reads stays true as far as this gateway can see to it.
     if after.version != operation.version:
         notes.clear()
-    read = await _pre_read(runtime, setup, after, plan)
-    after = await runtime.record(operation, Conclude(after, replica, (read,), tuple(notes)))
-    if after and isinstance(read, events.PreRead) and runtime.stage is Stage.RUNNING:
+    command = await _read_first(runtime, setup, after, replica, plan, tuple(notes))
+    after = await runtime.record(operation, command)
+    is_cleared = isinstance(command, Conclude) and after and not after.stop
+    if after and is_cleared and runtime.stage is Stage.RUNNING:
         return await dispatch(runtime, after, replica, plan, has_just_read=True)
     return after
 
@@ -92,7 +93,7 @@ async def _ask(
         return replace(operation, wait=Wait("blocked", verdict.reasons)), False
 
     planned, prepared = plan.steps[operation.open_index], None
-    if not plan.before or has_just_read or _keeps_pre_reads(operation):
+    if has_just_read or not (operation.on_trial or _needs_pre_reads(operation, plan)):
         try:
             call = planned.call.in_order(operation.steps[operation.open_index].key_order)
             scope = scope_of(operation, runtime.data_key)
@@ -112,19 +113,33 @@ async def _ask(
     return after, prepared is None
 
 
-def _keeps_pre_reads(operation: Operation) -> bool:
+def _needs_pre_reads(operation: Operation, plan: Plan) -> bool:
     """Pre-reads are not made again once a send may have changed what they read."""
     has_begun = operation.may_have_effect or operation.open_index > 0
-    return has_begun and operation.before is not None
+    return bool(plan.before) and not (has_begun and operation.before is not None)
 
 
-async def _pre_read(
-    runtime: Runtime, setup: Setup, operation: Operation, plan: Plan
-) -> events.Change:
-    read = await read_before(setup, plan, scope_of(operation, runtime.data_key))
-    if isinstance(read, Reason):
-        return events.Stopped(step_failed(read.code, read.message))
+async def _read_first(
+    runtime: Runtime,
+    setup: Setup,
+    op: Operation,
+    replica: ReplicaNumber,
+    plan: Plan,
+    notes: tuple[events.Note, ...],
+) -> Conclude | RecordUnreachable:
+    """Make the pre-reads. A breaker's trial that has none tests the target with another read."""
+    scope = scope_of(op, runtime.data_key)
+    if not _needs_pre_reads(op, plan):
+        if fault := await try_target(setup, plan, plan.steps[op.open_index], scope):
+            return RecordUnreachable(op, replica, fault, None, notes)
+        return Conclude(op, replica, (), notes)
+    read = await read_before(setup, plan, scope)
+    if isinstance(read, Unmet):
+        stopped = events.Stopped(step_failed(read.reason.code, read.reason.message))
+        if read.fault:
+            return RecordUnreachable(op, replica, read.fault, stopped, notes)
+        return Conclude(op, replica, (stopped,), notes)
     # What a tool with secrets reads first is likely the secret that it is about to replace.
-    shown = unreadable(read.responses) if operation.redact else read.without_credentials
+    shown = unreadable(read.responses) if op.redact else read.without_credentials
     stored = kept(read.responses, shown, runtime.data_key, needed=True)
-    return events.PreRead(stored.shown, stored.encrypted)
+    return Conclude(op, replica, (events.PreRead(stored.shown, stored.encrypted),), notes)

@@ -48,6 +48,7 @@ class Driver:
         self._watch = watch
         self._asked = _LastAsked(nudges=watch.nudges)
         self._tool: str | None = None
+        self._looked_ms: int | None = None
 
     async def __call__(self) -> None:
         try:
@@ -96,7 +97,8 @@ class Driver:
         plan = await runtime.plan_of(operation)
         given = self._circumstances(operation, plan)
         action = next_action(operation, plan, given)
-        if action is Do.LOOK_UP and (wait_ms := self._wait_for_lookup_ms(operation)) > 0:
+        is_a_look = action is Do.LOOK_UP or (action is Do.PROBE and operation.handoff)
+        if is_a_look and (wait_ms := self._wait_for_lookup_ms(operation)) > 0:
             given = replace(given, next_lookup_ms=given.now_ms + wait_ms)
             action = next_action(operation, plan, given)
         can_be_left = action is Do.DISPATCH or isinstance(action, Sleep)
@@ -109,7 +111,10 @@ class Driver:
                 await send.send(runtime, watch, operation, plan)
             case Do.LOOK_UP if lookup := plan.steps[operation.open_index].reconcile:
                 answered = await reconcile.look_up(runtime, operation, replica, plan, lookup)
-                runtime.lookups.leave(operation.tool, watch, is_back=answered)
+                self._note_look(operation, answered)
+            case Do.PROBE if operation.handoff:
+                answered = await validate.probe_after_handoff(runtime, operation, replica)
+                self._note_look(operation, answered)
             case Do.PROBE if operation.validation and plan.validation:
                 await validate.probe(
                     runtime, operation, replica, operation.validation, plan.validation
@@ -122,9 +127,13 @@ class Driver:
                 await runtime.record(operation, Conclude(operation, replica, (action,)))
         return True
 
+    def _note_look(self, operation: Operation, answered: bool) -> None:
+        self._looked_ms = self._runtime.now_ms() if operation.handoff else None
+        self._runtime.lookups.leave(operation.tool, self._watch, is_back=answered)
+
     def _wait_for_lookup_ms(self, operation: Operation) -> int:
-        step = operation.steps[operation.open_index]
-        if step.last_lookup is None or step.lookup_answered:
+        step = operation.open_step
+        if step and (step.last_lookup is None or step.lookup_answered):
             return 0
         self._tool = operation.tool
         return int(self._runtime.lookups.wait_s(operation.tool, self._watch) * 1000)
@@ -135,6 +144,7 @@ class Driver:
         return Circumstances(
             now_ms,
             skew=skew,
+            looked_ms=self._looked_ms,
             expires_ms=operation.created_ms + tool.expires_after_ms if tool else None,
             moved_target=None if tool and tool.plan is plan else setup.moved_target(plan),
             wait_may_be_over=(asked.version, asked.nudges)

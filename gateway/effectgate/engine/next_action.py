@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from effectgate import config
 from effectgate.durations import format_duration
 from effectgate.engine.replies import target_words
@@ -22,11 +24,12 @@ from effectgate_journal.model.operation import (
     Step,
     Validation,
 )
-from effectgate_journal.rules import resending, retries
+from effectgate_journal.rules import pace, resending, retries
 
 _FIRST_LOOKUP_PAUSE_MS = 100
 _LONGEST_LOOKUP_PAUSE_MS = 10_000
 _BLIND_LOOKUP_PAUSE_MS = 500
+_PAUSE_AFTER_A_HANDOFF_MS = 1000, 15_000
 _LOOKUPS_AFTER_AN_ERROR = 3
 """Lookups made where "not found" can never be proof, in case the target is slow to show it."""
 
@@ -66,6 +69,8 @@ class Circumstances:
     skew: Skew = NO_SKEW
     next_lookup_ms: int = 0
     """Its turn in the queue of operations whose lookups keep failing."""
+    looked_ms: int | None = None
+    """When it last looked in vain after its handoff. The journal does not record that."""
 
 
 def next_action(operation: Operation, plan: config.Plan, given: Circumstances) -> Action:
@@ -75,20 +80,32 @@ def next_action(operation: Operation, plan: config.Plan, given: Circumstances) -
     if step and operation.finding:
         return _after_a_finding(operation, operation.finding, plan, given)
     if operation.handoff:
-        return Sleep()
+        return _after_a_handoff(operation, operation.handoff.at_ms, given)
     if step and step.unknown_attempts and operation.hinted_read:
         return _closed(step)
     if given.moved_target and operation.may_have_effect:
-        return _hand_off(
-            "target_changed",
+        message = (
             f"target {given.moved_target} is gone or has another address or account, "
-            "so it cannot tell what became of this operation",
+            "so it cannot tell what became of this operation"
         )
+        return events.HandedOff(Reason("target_changed", message))
     if step is None:
         return _while_validating(operation.validation, plan.validation, given)
     if step.unknown_attempts and operation.kind == "mutation":
         return _after_an_unknown_outcome(operation, step, plan, given)
     return _before_a_send(operation, step, plan.retry, given)
+
+
+def _after_a_handoff(operation: Operation, handed_off_ms: int, given: Circumstances) -> Action:
+    """It keeps looking, ever more slowly, if all that it lacks is a lookup or a probe."""
+    if not operation.keeps_looking or given.moved_target:
+        return Sleep()
+    last_ms, (shortest_ms, longest_ms) = given.looked_ms or handed_off_ms, _PAUSE_AFTER_A_HANDOFF_MS
+    pause_ms = min(max((last_ms - handed_off_ms) // 4, shortest_ms), longest_ms)
+    due_ms = max(last_ms + pause_ms if last_ms <= given.now_ms else 0, given.next_lookup_ms)
+    if given.now_ms < due_ms:
+        return Sleep(due_ms)
+    return Do.LOOK_UP if operation.open_step else Do.PROBE
 
 
 def _after_a_finding(
@@ -107,7 +124,7 @@ def _before_a_send(
     """For a step whose earlier attempts, if any, certainly had no effect."""
     if operation.stop:
         return partially_applied(step)
-    deadline_ms = retries.deadline_ms(step, retry) if step.counted else None
+    deadline_ms = retries.deadline_ms(step, retry) if step.tried else None
     expires_ms = None if operation.may_have_effect else given.expires_ms
     stop = retries.has_attempts_left(step, retry, given.now_ms, format_duration)
     if stop := stop or retries.has_not_expired(
@@ -121,7 +138,7 @@ def _before_a_send(
             return Do.DISPATCH  # to be denied: another account's answer would prove nothing
         due_ms = step.last_lookup.ended_ms + _BLIND_LOOKUP_PAUSE_MS if step.last_lookup else 0
         return Do.LOOK_UP if given.now_ms >= due_ms else Sleep(due_ms)
-    return Do.DISPATCH if _may_ask(operation, given) else _sleep(deadline_ms, expires_ms)
+    return _dispatch(operation, given) or _sleep(deadline_ms, expires_ms)
 
 
 def _after_an_unknown_outcome(
@@ -135,22 +152,32 @@ def _after_an_unknown_outcome(
         each.errored and each.target in planned.closes_on_error for each in step.unknown_attempts
     ):
         return _after_an_error(step, plan.retry, given)
-    deadline_ms = retries.deadline_ms(step, plan.retry)
     at = Moment(max(now_ms, step.not_before_ms), given.skew)
     safe = resending.may_send(step, at, planned.timeout_ms)
+    if not safe:  # then it no longer waits to be sent, so its deadline runs
+        step = replace(step, paused_since_ms=None)
+    deadline_ms = retries.deadline_ms(step, plan.retry)
     spent = retries.exhaustion(step, plan.retry, now_ms, format_duration)
+    if step.looked_again and given.expires_ms is not None and now_ms >= given.expires_ms:
+        spent = spent or "it is past its `expires_after`"
     will_resend = safe and not spent and not operation.stop
     if will_resend and plan.before and not operation.open_index and resending.proven_absent(step):
         return events.RuledOut()  # nothing has applied, so its pre-reads must hold again
-    if will_resend and now_ms >= step.not_before_ms and _may_ask(operation, given):
-        return Do.DISPATCH
+    if will_resend and now_ms >= step.not_before_ms and (action := _dispatch(operation, given)):
+        return action
+    if step.looked_again and not will_resend and resending.proven_absent(step):
+        message = f"a lookup shows that it had no effect, and {spent or 'it was stopped'}"
+        return events.RuledOut(retries.step_failed("retries_exhausted", message))
     resend_ms = step.not_before_ms if will_resend and now_ms < step.not_before_ms else None
 
     if (due_ms := _paced_lookup_ms(step, deadline_ms, given)) is not None:
         return Do.LOOK_UP if now_ms >= due_ms else _sleep(due_ms, resend_ms)
     if will_resend:
         return _sleep(deadline_ms, resend_ms)
-    return _give_up(operation, step, spent if safe else None)
+    unreachable = last is not None and last.unreachable
+    has_failed = unreachable or step.attempts[-1].fault is not None
+    reason = _give_up(operation, step, spent if safe else None)
+    return events.HandedOff(reason, unreachable, "possible" if has_failed else None)
 
 
 def _paced_lookup_ms(step: Step, deadline_ms: int, given: Circumstances) -> int | None:
@@ -193,7 +220,7 @@ def _error(step: Step) -> str:
     return f"the target answered with an error ({target_words(step.unknown_attempts[-1])})"
 
 
-def _give_up(operation: Operation, step: Step, spent: str | None) -> events.HandedOff:
+def _give_up(operation: Operation, step: Step, spent: str | None) -> Reason:
     unknown = f"step {step.name} may or may not have applied"
     if later := [
         each.name for each in operation.steps if each.unknown_attempts and each is not step
@@ -202,11 +229,11 @@ def _give_up(operation: Operation, step: Step, spent: str | None) -> events.Hand
     if operation.stop:
         cause = operation.stop.reasons[0]
         code = cause.code if cause.code.endswith("budget_exhausted") else "outcome_unknown"
-        return _hand_off(code, f"{unknown}, and it is not sent again: {cause.message}")
+        return Reason(code, f"{unknown}, and it is not sent again: {cause.message}")
     if spent:
-        return _hand_off("retries_exhausted", f"{unknown}, and {spent}")
+        return Reason("retries_exhausted", f"{unknown}, and {spent}")
     looked = "no lookup found it before the deadline" if step.last_lookup else "it has no lookup"
-    return _hand_off("outcome_unknown", f"{unknown}: {looked}, and sending it again is not safe")
+    return Reason("outcome_unknown", f"{unknown}: {looked}, and sending it again is not safe")
 
 
 def _while_validating(
@@ -220,14 +247,14 @@ def _while_validating(
     return Do.PROBE if given.now_ms >= due_ms else Sleep(due_ms)
 
 
-def _may_ask(operation: Operation, given: Circumstances) -> bool:
-    """Whether to try dispatch again. A queued operation waits until the journal gives it a turn."""
-    return operation.wait is None or (given.wait_may_be_over and operation.wait.on != "queue")
-
-
-def _hand_off(code: str, message: str) -> events.HandedOff:
-    return events.HandedOff(Reason(code, message))
+def _dispatch(operation: Operation, given: Circumstances) -> Action | None:
+    """None while there is no cause to ask again. A queued operation waits to be given a turn."""
+    if operation.wait and (operation.wait.on == "queue" or not given.wait_may_be_over):
+        return None
+    is_early = 0 < (operation.turn_ms or 0) - given.now_ms <= 2 * pace.HORIZON_MS
+    return Sleep(operation.turn_ms) if is_early else Do.DISPATCH
 
 
 def _sleep(*times_ms: int | None) -> Sleep:
-    return Sleep(min((each for each in times_ms if each is not None), default=None))
+    times = (each for each in times_ms if each is not None and each < retries.NEVER_MS)
+    return Sleep(min(times, default=None))

@@ -8,14 +8,15 @@ from typing import TypeVar
 
 from msgspec.json import encode
 
-from effectgate.config import Condition, ExpressionError, Plan, PreRead, Read, Scope
+from effectgate.config import Condition, ExpressionError, Plan, PreRead, Read, Scope, Step
 from effectgate.config.expressions.cel import MASKED
+from effectgate.engine.health import fault_in
 from effectgate.errors import EffectgateError
 from effectgate.runtime.offload import offload
 from effectgate.runtime.open_target import OpenTarget
 from effectgate.runtime.setup import Setup
-from effectgate_adapters import Capabilities, Json, Outcome
-from effectgate_journal.model.operation import Reason
+from effectgate_adapters import Capabilities, Json, Outcome, Reply
+from effectgate_journal.model.operation import Fault, Reason
 
 _LONGEST_OBSERVATION = 8192
 T = TypeVar("T")
@@ -27,6 +28,15 @@ class Inconclusive(EffectgateError):
     def __init__(self, detail: str, observed: Json = None) -> None:
         super().__init__(detail)
         self.observed = observed
+
+
+class Unreachable(Inconclusive):
+    """A read got no answer, or only an error."""
+
+    def __init__(self, detail: str, observed: Json, reply: Reply | None = None) -> None:
+        super().__init__(detail, observed)
+        self.fault = fault_in(reply) if reply else None
+        self.status = reply.http_status if reply else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +60,7 @@ class Answer:
         """Raises `Inconclusive`."""
         if self.is_error and not self._checks_for_errors(condition):
             # A command that crashed prints nothing, which is no proof that there is nothing.
-            raise Inconclusive(f"{self.detail}, which the expression ignores", self.observed)
+            raise Unreachable(f"{self.detail}, which the expression ignores", self.observed)
         try:
             return condition.holds(self.scope)
         except ExpressionError as error:
@@ -76,7 +86,7 @@ async def read(setup: Setup, planned: Read, scope: Scope) -> Answer:
     status = reply.http_status
     is_usual = not status or status // 100 == 2 or status == 404
     if reply.response is None or not (status in planned.statuses if planned.statuses else is_usual):
-        raise Inconclusive(detail, observed)
+        raise Unreachable(detail, observed, reply)
     is_error = reply.outcome is not Outcome.APPLIED and not status
     scope = {**scope, "response": reply.response}
     return Answer(opened, scope, detail, observed, is_error, is_not_found=status == 404)
@@ -90,7 +100,13 @@ class PreReads:
     without_credentials: dict[str, Json]
 
 
-async def read_before(setup: Setup, plan: Plan, scope: Scope) -> PreReads | Reason:
+@dataclass(frozen=True, slots=True)
+class Unmet:
+    reason: Reason
+    fault: Fault | None = None
+
+
+async def read_before(setup: Setup, plan: Plan, scope: Scope) -> PreReads | Unmet:
     """Run a plan's pre-reads. Give their responses, or the reason that the call cannot go on."""
     responses: dict[str, Json] = {}
     masked: dict[str, Json] = {}
@@ -101,11 +117,12 @@ async def read_before(setup: Setup, plan: Plan, scope: Scope) -> PreReads | Reas
             answer = await _read_with_retries(setup, each, scope, plan)
             if each.require and not await answer.judged(partial(answer.holds, each.require)):
                 cause = f"pre-read {each.name} does not meet `{each.require.source}`"
-                return Reason("precondition_failed", cause)
+                return Unmet(Reason("precondition_failed", cause))
             if answer.is_error and not each.require:
                 raise Inconclusive(answer.detail)
         except Inconclusive as error:
-            return Reason("precondition_unknown", f"pre-read {each.name} could not tell: {error}")
+            reason = Reason("precondition_unknown", f"pre-read {each.name} could not tell: {error}")
+            return Unmet(reason, error.fault if isinstance(error, Unreachable) else None)
         responses[each.name] = dict(answer.scope["response"])
         masked[each.name] = answer.opened.masked(responses[each.name])
     return PreReads(responses, masked)
@@ -118,6 +135,20 @@ async def _read_with_retries(setup: Setup, each: PreRead, scope: Scope, plan: Pl
         except Inconclusive:
             await asyncio.sleep(min(plan.retry.backoff_ms << tried, 1000) / 1000)
     return await read(setup, each, scope)
+
+
+async def try_target(setup: Setup, plan: Plan, step: Step, scope: Scope) -> Fault | None:
+    """Make the step's lookup, or else a probe, only to learn whether the target is back."""
+    for planned in filter(None, (step.reconcile, *plan.probes)):
+        try:
+            await read(setup, planned, scope)
+        except Unreachable as error:
+            # Some targets answer 500 when asked about something that does not exist yet.
+            return None if error.status == 500 else error.fault
+        except Inconclusive:
+            continue  # it is built from a result that there is not yet
+        break
+    return None
 
 
 def default_result(response: Mapping[str, Json]) -> Json:

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Literal
 
 from effectgate.config import ExpressionError, Plan, Reconcile
-from effectgate.engine.reading import Answer, Inconclusive, default_result, read
+from effectgate.engine.reading import Answer, Inconclusive, Unreachable, default_result, read
 from effectgate.engine.replies import kept_result
 from effectgate.payloads.manifests import scope_of
 from effectgate.payloads.masking import REDACTED
@@ -23,11 +23,15 @@ _Finding = Literal["applied", "absent", "not_found", "inconclusive"]
 async def look_up(
     runtime: Runtime, operation: Operation, replica: ReplicaNumber, plan: Plan, lookup: Reconcile
 ) -> bool:
-    """Run and record one lookup. Return whether its answer could be judged."""
+    """Run and record one lookup. Return whether its answer could be judged.
+
+    After a handoff, lookups may fail for days, so those that fail are not recorded.
+    """
     await give_way(len(operation.manifest))
     began, scope = runtime.now(), scope_of(operation, runtime.data_key)
     result = Kept(None, masked=False, encrypted=None)
     finding: _Finding
+    unreachable = False
     try:
         with span("lookup", operation):
             answer = await read(runtime.setup, lookup, scope)
@@ -39,8 +43,12 @@ async def look_up(
         detail, observed = answer.detail, answer.observed
     except Inconclusive as error:
         finding, detail, observed = "inconclusive", str(error), error.observed
+        unreachable = isinstance(error, Unreachable)
+    if unreachable and operation.handoff and not operation.finding:
+        return False
     picked = finding == "applied" and lookup.result is not None
-    found = Lookup(finding, began.ms, runtime.now_ms(), detail, observed, began.skew, picked)
+    times = began.ms, runtime.now_ms()
+    found = Lookup(finding, *times, detail, observed, began.skew, picked, unreachable)
     step = operation.steps[operation.open_index].name
     checks_finding = operation.finding is not None
     looked_up = events.LookedUp(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from effectgate.config import Plan, Prepared
+from effectgate.engine.health import fault_in, shows_health
 from effectgate.engine.replies import is_over, judge, kept_result, pause_ms, stop_after
 from effectgate.payloads.manifests import scope_of
 from effectgate.runtime.offload import offload
@@ -20,6 +21,8 @@ from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation, Stop
 from effectgate_journal.rules.permit import ABANDONED, check_permit, time_left_ms
+
+_CANCELLED = Reply(Outcome.UNKNOWN, "cancelled while it ran; its processes were ended")
 
 
 async def send(runtime: Runtime, watch: Watch, operation: Operation, plan: Plan) -> None:
@@ -39,10 +42,10 @@ async def send(runtime: Runtime, watch: Watch, operation: Operation, plan: Plan)
             reply = await _exchange(opened, permit.request, timeout_s, watch)
         await reservation.arrived(reply)
         await give_way(len(operation.manifest))
-        finished, stop = await _outcome(runtime, operation, plan, opened, reply)
+        finished, stop, is_healthy = await _outcome(runtime, operation, plan, opened, reply)
         del reply  # the journal may be long in taking it
         short = runtime.large_results.divert(operation, finished)
-        command = FinishAttempt(operation.id, attempt.replica, short, stop)
+        command = FinishAttempt(operation.id, attempt.replica, short, stop, is_healthy)
         if short.omitted and operation.hinted_read:
             with suppress(JournalUnavailable):
                 await runtime.commit(command)
@@ -67,7 +70,7 @@ async def _exchange(
             finally:
                 guard.cancel()
     except TimeoutError:
-        return Reply(Outcome.UNKNOWN, "cancelled while it ran; its processes were ended")
+        return _CANCELLED
 
 
 async def _interrupt_on_cancel(watch: Watch, interruption: asyncio.Timeout) -> None:
@@ -82,7 +85,7 @@ async def _interrupt_on_cancel(watch: Watch, interruption: asyncio.Timeout) -> N
 
 async def _outcome(
     runtime: Runtime, operation: Operation, plan: Plan, opened: OpenTarget, reply: Reply
-) -> tuple[events.AttemptFinished, Stop | None]:
+) -> tuple[events.AttemptFinished, Stop | None, bool]:
     step, planned = operation.steps[operation.open_index], plan.steps[operation.open_index]
     target, scope = opened.target.name, scope_of(operation, runtime.data_key)
     judged = await offload(("reply", target), partial(judge, reply, planned, target, scope))
@@ -101,5 +104,6 @@ async def _outcome(
         masked=result.masked or (record is not reply.record and record != reply.record),
         encrypted=result.encrypted,
         pause_ms=pause_ms(reply, step, plan.retry, runtime.random),
+        fault=None if reply is _CANCELLED else fault_in(reply),
     )
-    return finished, stop_after(judged, operation, detail)
+    return finished, stop_after(judged, operation, detail), shows_health(reply)

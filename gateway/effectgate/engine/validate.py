@@ -4,12 +4,12 @@ import asyncio
 from functools import partial
 
 from effectgate import config
-from effectgate.engine.reading import Answer, Inconclusive, read
+from effectgate.engine.reading import Answer, Inconclusive, Unreachable, read
 from effectgate.payloads.manifests import scope_of
 from effectgate.runtime.pacing import give_way
 from effectgate.runtime.runtime import Runtime
 from effectgate.telemetry.spans import span
-from effectgate_journal.commands.progress import RecordProbes
+from effectgate_journal.commands.progress import Conclude, RecordProbes
 from effectgate_journal.model import events
 from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Operation, ProbeResult, Reason, Validation, Verdict
@@ -44,11 +44,31 @@ async def probe(
     elif any(final for _, final in outcomes) or _is_over(run, plan, runtime.now_ms()):
         first = (failed or [each for each in results if each.verdict != "pass"])[0]
         code, verb = ("validation_failed", "failed") if failed else ("unverified", "could not tell")
-        handoff = Reason(code, f"probe {first.name} {verb}: {first.detail}")
+        reason = Reason(code, f"probe {first.name} {verb}: {first.detail}")
+        unreachable = _are_only_unreachable(results)
+        handoff = events.HandedOff(reason, unreachable, "possible" if unreachable else None)
     refuted = bool(handoff and failed)
     # Counterevidence must not be lost. A pass that was recorded late would hide a gap instead.
     record = runtime.record if passed else runtime.commit_with_retry
     await record(operation, RecordProbes(operation, replica, probed, verified, refuted, handoff))
+
+
+async def probe_after_handoff(
+    runtime: Runtime, operation: Operation, replica: ReplicaNumber
+) -> bool:
+    """Begin validation again if the probes can be reached, and return whether they can."""
+    await give_way(len(operation.manifest))
+    results = await probe_again(runtime, operation)
+    if _are_only_unreachable(results):
+        return False
+    probed = events.Probed(results, skew=runtime.now().skew)
+    await runtime.record(operation, Conclude(operation, replica, (probed, events.ReachedAgain())))
+    return True
+
+
+def _are_only_unreachable(results: tuple[ProbeResult, ...]) -> bool:
+    others = [each for each in results if each.verdict != "pass"]
+    return bool(others) and all(each.unreachable for each in others)
 
 
 async def probe_again(runtime: Runtime, operation: Operation) -> tuple[ProbeResult, ...]:
@@ -76,7 +96,7 @@ async def run_probe(
     if moved := runtime.setup.moved_target(pins):  # by a reload since validation began
         detail = f"target {moved} is gone or has another address or account"
         return ProbeResult(planned.name, verdict, runtime.now_ms(), planned.scope, detail), True
-    final = False
+    final = unreachable = False
     try:
         with span("probe", about, probe=planned.name):
             answer = await read(runtime.setup, planned, scope)
@@ -86,8 +106,9 @@ async def run_probe(
             detail += ", and `fail_when` holds" if final else ", and `expect` does not hold"
     except Inconclusive as error:
         detail, observed = str(error), error.observed
-    result = ProbeResult(planned.name, verdict, runtime.now_ms(), planned.scope, detail, observed)
-    return result, final
+        unreachable = isinstance(error, Unreachable)
+    seen = detail, observed, unreachable
+    return ProbeResult(planned.name, verdict, runtime.now_ms(), planned.scope, *seen), final
 
 
 def _verdict(answer: Answer, planned: config.Probe) -> tuple[Verdict, bool]:

@@ -13,6 +13,7 @@ from effectgate.runtime.setup import Setup
 from effectgate.runtime.watches import Watch
 from effectgate_journal.commands.command import Refresh
 from effectgate_journal.commands.fleet import Leave, ListOwned
+from effectgate_journal.commands.queues import Tick
 from effectgate_journal.commands.tasks import ExpireTasks
 from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.journal import Changes
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 _EAGER_POLL_S = 0.05
 _IDLE_POLL_S = 0.25
 _DEADLINE_POLL_S = 1.0
+_TICK_S = 0.2
 _CHECKPOINT_S = 10.0
 _RETIREMENT_S = 5.0
 _CALM_S = 3.0
@@ -58,6 +60,7 @@ class Replica:
         self._begin(_regularly(_CHECKPOINT_S, runtime.journal.checkpoint))
         self._begin(self._follow_journal())
         self._begin(_regularly(_DEADLINE_POLL_S, self._expire_tasks))
+        self._begin(_regularly(_TICK_S, self._tick))
         if runtime.journal.shared:
             self._begin(self._keep_lease())
 
@@ -190,6 +193,11 @@ class Replica:
         journal = self._runtime.journal
         if overdue := await journal.read.overdue_tasks(journal.now_ms()):
             await journal.submit(ExpireTasks(overdue))
+
+    async def _tick(self) -> None:
+        journal = self._runtime.journal
+        if journal.next_tick_ms is not None and journal.next_tick_ms <= journal.now_ms():
+            await journal.submit(Tick())
 
     def _begin(self, chore: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(chore)

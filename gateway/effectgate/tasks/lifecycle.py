@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from effectgate.config import InvalidArguments, Scope, TaskKind
 from effectgate.config.schema.task_kinds import BudgetSettings
 from effectgate.engine import access
-from effectgate.engine.reading import PreReads, read_before
+from effectgate.engine.reading import PreReads, Unmet, read_before
 from effectgate.identity import Principal, Role
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.payloads.manifests import TrueValues, actor_of
@@ -29,7 +29,7 @@ from effectgate_journal.commands import tasks as commands
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import dedup_keys, evidence, task_text
 from effectgate_journal.model.encryption import DataKey
-from effectgate_journal.model.operation import Actor, Json, Reason
+from effectgate_journal.model.operation import Actor, Json
 from effectgate_journal.model.tasks import Budget, Observation, Task, Use
 
 _DIGEST_ID = re.compile("obs_[0-9a-f]{32}")
@@ -58,9 +58,11 @@ async def open_task(runtime: Runtime, caller: Principal, opening: Opening) -> tu
             return earlier, True  # its pre-reads need not hold any longer
         await refuse_if_halted(runtime, caller, draft)
         before = await read_before(runtime.setup, kind.plan, scope_of_task(draft, runtime.data_key))
-        if isinstance(before, Reason):
+        if isinstance(before, Unmet):
             hide = redacted_anywhere(draft.input, input_paths(runtime.setup.config))[1]
-            raise Refused("wrong_state", f"the task cannot be opened: {hide(before.message)}")
+            raise Refused(
+                "wrong_state", f"the task cannot be opened: {hide(before.reason.message)}"
+            )
         stored = await _as_stored(runtime, draft, before)
         task, replayed = await runtime.commit(
             commands.OpenTask(stored, kind.plan.document, opening.key)

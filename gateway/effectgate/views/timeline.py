@@ -15,6 +15,16 @@ from effectgate.wire import Event, Halt
 Data: TypeAlias = Mapping[str, Any]
 
 _LONGEST_QUOTE = 200
+_OUTAGES = {
+    "sends": (
+        "Service {service} keeps failing, so its circuit breaker holds its calls in a queue",
+        "The circuit breaker of service {service} has closed, so its queue is moving again",
+    ),
+    "checks": (
+        "The lookups or probes of service {service} cannot be reached. The gateway keeps trying",
+        "No operation of service {service} is waiting for a lookup or probe any longer",
+    ),
+}
 
 
 def sentence(event: Event) -> str:
@@ -177,7 +187,15 @@ _SENTENCES: Mapping[str, str | Callable[[Data], str]] = {
         f"At {data['phase']}, the shadow policy would have said {_verdict(data['shadow'])}"
     ),
     "waiting": lambda data: _with("It had to wait", _messages(data["wait"]["reasons"])),
-    "turn_given": "It reached the front of the queue",
+    "turn_given": lambda data: (
+        "It was chosen to test whether its service has recovered"
+        if data.get("trial")
+        else "It reached the front of the queue"
+    ),
+    "attempts_excused": "Its service has an outage, so its failed attempts do not count",
+    "reached_again": "Its target answers again, so the gateway took back the handoff",
+    "outage_began": lambda data: _OUTAGES[data["of"]][0].format_map(data),
+    "outage_ended": lambda data: _OUTAGES[data["of"]][1].format_map(data),
     "pre_read": lambda data: f"Before sending, the gateway read {', '.join(data['responses'])}",
     "attempt_started": _attempt_started,
     "attempt_finished": _attempt_finished,
@@ -224,7 +242,9 @@ _SENTENCES: Mapping[str, str | Callable[[Data], str]] = {
     "halted": lambda data: (
         f"{data['halt']['by']} halted {halt_scope(data['halt'])}: {data['halt']['reason']}"
     ),
-    "halt_lifted": "{by} lifted halt {halt_id}",
+    "halt_lifted": lambda data: (
+        "Halt {halt_id} expired" if data.get("expired") else "{by} lifted halt {halt_id}"
+    ).format_map(data),
     "limits_set": "The limits of {service} changed to version {version}",
     "effect_key_changed": "The effect key of {tool} was changed",
     "quarantined": "The journal was put in quarantine, because {quarantine[cause]}",

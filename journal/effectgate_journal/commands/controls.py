@@ -18,9 +18,12 @@ class SetHalt(Command[tuple[Halt, list[Operation]]]):
 
     alone = True
     halt: Halt
+    lifetime_ms: int | None = None
 
     def run(self, tx: Transaction) -> tuple[Halt, list[Operation]]:
         halt = replace(self.halt, at_ms=tx.now_ms)
+        if self.lifetime_ms is not None:
+            halt = replace(halt, expires_ms=tx.now_ms + self.lifetime_ms, skew=tx.cache.skew)
         tx.set_halt(halt)
         operations = (tx.operation(active.id) for active in tx.cache.in_flight())
         return halt, [each for each in operations if halt.stops(each, tx.cache.renamed_tools)]

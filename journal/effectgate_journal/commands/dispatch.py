@@ -5,7 +5,7 @@ from effectgate_journal.commands.tasks import exhaust
 from effectgate_journal.model import events
 from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.operation import Attempt, Operation, Stop, Wait
-from effectgate_journal.rules import attempt, follow_ups, resource_changes
+from effectgate_journal.rules import attempt, breaker, follow_ups, pace, resource_changes
 from effectgate_journal.rules.attempt import First, Intent, Send
 from effectgate_journal.storage.transaction import Transaction
 from effectgate_journal.storage.usage import Totals
@@ -52,7 +52,7 @@ def _event(tx: Transaction, send: Send, lease: Lease) -> events.Change | None:
             case Wait():
                 still_queued = op.wait is not None and op.wait.on == verdict.on == "queue"
                 is_known = still_queued or verdict == op.wait
-                return None if is_known else events.Waiting(verdict, send.approvals_required)
+                return None if is_known else waiting(tx, op, verdict, send.approvals_required)
             case Stop():
                 if op.task_id and verdict.reasons[0].code == "budget_exhausted":
                     exhaust(tx, tx.task(op.task_id), verdict.reasons[0])
@@ -62,10 +62,21 @@ def _event(tx: Transaction, send: Send, lease: Lease) -> events.Change | None:
                 for each in follow_ups.predecessors_to_stop(tx, op):
                     tx.record(tx.operation(each.id), stopped)
             case First.MAKE_PRE_READS:
-                return None if op.turn and not op.wait else events.TurnGiven()
+                return (
+                    None if op.turn and not op.wait else events.TurnGiven(op.turn_ms, op.on_trial)
+                )
             case First.FINISH_EARLIER_WORK:
                 return None
     return _started(tx, send, lease)
+
+
+def waiting(tx: Transaction, op: Operation, wait: Wait, approvals_required: int) -> events.Waiting:
+    code = wait.reasons[0].code
+    if code in ("breaker_open", "paced"):  # its turn may be due already
+        tx.stirred_services.add(op.service)
+    has_deadline = bool(op.steps[op.open_index].attempts)
+    pauses = has_deadline and (wait.on == "queue" or code == "halted")
+    return events.Waiting(wait, approvals_required, pauses)
 
 
 def _started(tx: Transaction, send: Send, lease: Lease) -> events.AttemptStarted:
@@ -74,6 +85,10 @@ def _started(tx: Transaction, send: Send, lease: Lease) -> events.AttemptStarted
     if op.kind == "mutation":
         retries = int(send.is_retry)
         tx.count(op.service, Totals(now_ms, first_attempts=1 - retries, retries=retries))
+        traffic, limits = tx.traffic(op.service), tx.limits(op.service)
+        if limits.breaker and breaker.is_trial(traffic, op):
+            traffic = breaker.after_trial_sent(traffic, limits.breaker, now_ms)
+        tx.set_traffic(op.service, pace.after_send(traffic, limits, op, now_ms))
     times = now_ms, now_ms + intent.timeout_ms
     started = Attempt(intent.attempt_id, intent.target, lease.replica, *times, skew=tx.cache.skew)
     is_first = op.undoable and not op.may_have_effect

@@ -1,5 +1,7 @@
 """Keeping an accepted handoff with its operator while the operation's steps stay stopped."""
 
+from typing import Literal
+
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation, Reason, Step
 from effectgate_journal.storage.transaction import Transaction
@@ -7,7 +9,9 @@ from effectgate_journal.storage.transaction import Transaction
 
 def partially_applied(step: Step) -> events.HandedOff:
     message = f"step {step.name} will not be sent, and earlier ones have applied"
-    return events.HandedOff(Reason("partially_applied", message))
+    has_failed = bool(step.attempts and step.attempts[-1].fault)
+    outage: Literal["possible"] | None = "possible" if has_failed else None
+    return events.HandedOff(Reason("partially_applied", message), outage=outage)
 
 
 def record_finding(tx: Transaction, operation: Operation, finding: events.Resolved) -> Operation:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from effectgate_journal.commands.command import Command
 from effectgate_journal.commands.handoffs import record_finding
+from effectgate_journal.commands.outages import note_refuted
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import events, task_events
 from effectgate_journal.model import operation as values
@@ -199,6 +200,7 @@ class Reverify(Action, kw_only=True):
             reason = Reason("validation_failed", message)
             operation = tx.record(operation, events.Reopened(self.replica, reason))
             self._tell_its_task(tx, operation)
+            note_refuted(tx, operation)
         elif unsure := by_verdict.get("inconclusive"):
             why = f"probe {unsure.name} could not tell whether that still holds"
             raise _wrong_state(operation, why, retry_after_ms=1000)

@@ -2,11 +2,14 @@
 
 from msgspec.structs import replace
 
+from effectgate_journal.commands import outages
 from effectgate_journal.commands.command import Command, owned, unchanged
-from effectgate_journal.commands.handoffs import record_finding
+from effectgate_journal.commands.dispatch import waiting
+from effectgate_journal.commands.handoffs import keep_accepted, record_finding
 from effectgate_journal.model import events
 from effectgate_journal.model.numbers import ReplicaNumber
-from effectgate_journal.model.operation import Operation, Reason, Stop
+from effectgate_journal.model.operation import Fault, Lookup, Operation, Stop
+from effectgate_journal.rules import breaker
 from effectgate_journal.storage.transaction import Transaction
 
 
@@ -17,6 +20,8 @@ class FinishAttempt(Command[Operation]):
     replica: ReplicaNumber
     finished: events.AttemptFinished
     stop: Stop | None = None
+    shows_health: bool = False
+    """The target did the work or refused it for good."""
 
     def run(self, tx: Transaction) -> Operation:
         operation = owned(tx, self.operation_id, self.replica)
@@ -26,7 +31,30 @@ class FinishAttempt(Command[Operation]):
         operation = tx.record(operation, self.finished)
         if self.stop and not operation.ending:
             operation = tx.record(operation, events.Stopped(self.stop))
+        if self.finished.fault:
+            return outages.note_failure(tx, operation, self.finished.fault)
+        if self.shows_health:
+            outages.note_answer(tx, operation)
         return operation
+
+
+class RecordUnreachable(Command[Operation | None]):
+    """A read before the send failed. Under an open breaker, the operation waits in the queue."""
+
+    seen: Operation
+    replica: ReplicaNumber
+    fault: Fault
+    otherwise: events.Stopped | None
+    notes: tuple[events.Note, ...]
+
+    def run(self, tx: Transaction) -> Operation | None:
+        if (op := unchanged(tx, self.seen, self.replica)) is None:
+            return None
+        tx.note(op, self.notes)
+        op = outages.note_failure(tx, op, self.fault)
+        if op.kind == "mutation" and tx.traffic(op.service).holds(op.tenant):
+            return tx.record(op, waiting(tx, op, breaker.wait(op.service), op.approvals_required))
+        return tx.record(op, self.otherwise or events.TurnGiven(op.turn_ms))
 
 
 class RecordLookup(Command[Operation]):
@@ -51,7 +79,28 @@ class RecordLookup(Command[Operation]):
         is_needed = self.looked_up.checks_finding and finding and not finding.checked
         if step.lookups and same and not is_needed:  # it was submitted twice
             return operation
-        return tx.record(operation, self.looked_up)
+        return self._record(tx, operation, lookup, last)
+
+    def _record(
+        self, tx: Transaction, before: Operation, lookup: Lookup, last: Lookup | None
+    ) -> Operation:
+        step, event = before.steps[before.open_index], self.looked_up
+        if lookup.unreachable:
+            is_excused = tx.traffic(before.service).holds(before.tenant)
+            if is_excused and step.attempts and step.paused_since_ms is None:
+                since_ms = last.ended_ms if last else step.attempts[-1].started_ms
+                event = replace(event, credit_ms=max(lookup.ended_ms - since_ms, 0))
+            return tx.record(before, event)
+        operation = tx.record(before, event)
+        if lookup.finding == "applied":
+            outages.note_answer(tx, operation)
+        if last and last.unreachable:
+            outages.note_reached(tx, operation)
+        if operation.keeps_looking and not operation.finding:
+            return tx.record(operation, events.ReachedAgain())
+        if operation.open_step and not operation.ending and before.accepted_by:
+            keep_accepted(tx, operation, before)  # it was accepted while the lookup ran
+        return tx.operation(operation.id)
 
 
 class RecordProbes(Command[Operation]):
@@ -62,7 +111,7 @@ class RecordProbes(Command[Operation]):
     probed: events.Probed
     verified: bool = False
     refuted: bool = False
-    handoff: Reason | None = None
+    handoff: events.HandedOff | None = None
 
     def run(self, tx: Transaction) -> Operation:
         operation = owned(tx, self.seen.id, self.replica)
@@ -81,9 +130,11 @@ class RecordProbes(Command[Operation]):
         if self.verified and not jumped:
             return tx.record(operation, events.Verified())
         if self.refuted:
+            if not operation.refuted:
+                outages.note_refuted(tx, operation)
             operation = tx.record(operation, events.Refuted())
         if self.handoff:
-            operation = tx.record(operation, events.HandedOff(self.handoff))
+            operation = outages.hand_off(tx, operation, self.handoff)
         return operation
 
 
@@ -106,6 +157,8 @@ class Conclude(Command[Operation | None]):
             for change in self.changes:
                 if isinstance(change, events.Resolved):
                     operation = record_finding(tx, operation, change)
+                elif isinstance(change, events.HandedOff):
+                    operation = outages.hand_off(tx, operation, change)
                 else:
                     operation = tx.record(operation, change)
         return operation

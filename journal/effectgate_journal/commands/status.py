@@ -6,6 +6,7 @@ from effectgate_journal.commands.command import Command
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation
 from effectgate_journal.model.limits import Limits, from_micros
+from effectgate_journal.model.traffic import Traffic
 from effectgate_journal.storage.transaction import Transaction
 
 
@@ -19,6 +20,7 @@ class ServiceUse:
     retries: tuple[tuple[int, int], ...]
     """For each retry budget: used, and allowed."""
     unsettled: tuple[ActiveOperation, ...]
+    traffic: Traffic
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,5 @@ def _use(tx: Transaction, name: str, unsettled: list[ActiveOperation]) -> Servic
         amount = usage.used(window, holds, tx.now_ms)
         used.append(from_micros(amount) if window.measure == "cost" else amount)
     retries = tuple(tx.retries(name, each) for each in limits.retry_budgets)
-    return ServiceUse(
-        name, version, limits, len(holds.slots), tuple(used), retries, tuple(unsettled)
-    )
+    slots, traffic = len(holds.slots), tx.traffic(name)
+    return ServiceUse(name, version, limits, slots, tuple(used), retries, tuple(unsettled), traffic)

@@ -18,6 +18,8 @@ from effectgate_journal.model.quarantine import Quarantine
 from effectgate_journal.model.signature import Signature
 
 Relation: TypeAlias = Literal["repeat", "compensation"]
+OutageOf: TypeAlias = Literal["sends", "checks"]
+"""What fails: a service's calls, or only the lookups and probes that follow them."""
 
 # Events that change an operation.
 
@@ -37,10 +39,13 @@ class ProposerRenewed(Value, frozen=True, tag="proposer_renewed"):
 class Waiting(Value, frozen=True, tag="waiting"):
     wait: values.Wait
     approvals_required: int = 0
+    pauses: bool = False
+    """The step's deadline stands still during this wait."""
 
 
 class TurnGiven(Value, frozen=True, tag="turn_given"):
-    pass
+    send_ms: int | None = None
+    trial: bool = False
 
 
 class PreRead(Value, frozen=True, tag="pre_read"):
@@ -72,6 +77,13 @@ class AttemptFinished(Value, frozen=True, tag="attempt_finished"):
     masked: bool = False
     encrypted: str | None = None
     omitted: values.Omitted | None = None
+    fault: values.Fault | None = None
+
+
+class Excused(Value, frozen=True, tag="attempts_excused"):
+    """These attempts failed in an outage, and no longer count against the step's."""
+
+    attempt_ids: tuple[str, ...]
 
 
 class LookedUp(Value, frozen=True, tag="looked_up"):
@@ -82,6 +94,12 @@ class LookedUp(Value, frozen=True, tag="looked_up"):
     encrypted: str | None = None
     checks_finding: bool = False
     """It began after an operator's finding was filed."""
+    credit_ms: int = 0
+    """The time since the previous lookup, if an outage kept this one from its target."""
+
+
+class ReachedAgain(Value, frozen=True, tag="reached_again"):
+    """The lookup or probes answer again, so the gateway takes back its handoff."""
 
 
 class RuledOut(Value, frozen=True, tag="ruled_out"):
@@ -135,6 +153,9 @@ class Stopped(Value, frozen=True, tag="stopped"):
 
 class HandedOff(Value, frozen=True, tag="handed_off"):
     reason: Reason
+    unreachable: bool = False
+    outage: Literal["possible", "known"] | None = None
+    """A failure of the target caused it. If `known`, that is part of an announced outage."""
 
 
 class HandoffAccepted(Value, frozen=True, tag="handoff_accepted"):
@@ -273,6 +294,8 @@ Change: TypeAlias = (
     | AnswerOwed
     | AnswerGiven
     | SkewNoted
+    | Excused
+    | ReachedAgain
 )
 
 # Events that change no operation.
@@ -322,6 +345,18 @@ class Halted(Value, frozen=True, tag="halted"):
 class HaltLifted(Value, frozen=True, tag="halt_lifted"):
     halt_id: str
     by: str
+    expired: bool = False
+
+
+class OutageBegan(Value, frozen=True, tag="outage_began"):
+    service: str
+    of: OutageOf
+
+
+class OutageEnded(Value, frozen=True, tag="outage_ended"):
+    service: str
+    of: OutageOf
+    lasted_ms: int
 
 
 class LimitsSet(Value, frozen=True, tag="limits_set"):
@@ -384,6 +419,8 @@ Note: TypeAlias = (
     | RequestRefused
     | Halted
     | HaltLifted
+    | OutageBegan
+    | OutageEnded
     | LimitsSet
     | EffectKeyChanged
     | ToolRenamed

@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from effectgate_journal.model.operation import Actor, Operation, Reason, Value
+from effectgate_journal.model.operation import NO_SKEW, Actor, Operation, Reason, Skew, Value
 
 Renamed: TypeAlias = Mapping[str, Sequence[str]]
 """The other names that each renamed tool has had."""
 _NONE: Renamed = {}
+
+GATEWAY = "effectgate"
+"""Stands for the operator where the gateway sets or lifts a halt by itself."""
 
 
 class Halt(Value, frozen=True):
@@ -23,6 +26,12 @@ class Halt(Value, frozen=True):
     at_ms: int = 0
     by_fleet: bool | None = None
     """An operator of every tenant set it, and so only one lifts it. Format 1 does not say."""
+    expires_ms: int | None = None
+    skew: Skew = NO_SKEW
+
+    def ends_ms(self, skew: Skew) -> int | None:
+        """When it lifts itself, if it does. A clock that jumps forward does not shorten it."""
+        return None if self.expires_ms is None else skew.latest(self.expires_ms, self.skew)
 
     def stops(self, operation: Operation, renamed: Renamed = _NONE) -> bool:
         """Whether the operation may send nothing. A read must be named, by subject or tool."""

@@ -16,6 +16,8 @@ from effectgate_journal.model.states import State
 
 _K = TypeVar("_K", bound=Hashable)
 
+RETRY_BUDGET_SPENT = "retry_budget_exhausted"
+
 Lock: TypeAlias = tuple[str, str]
 """A resource within one scope. Operations that have a lock in common take turns."""
 
@@ -43,6 +45,8 @@ class ActiveOperation(Value, frozen=True):
     may_have_effect: bool = False
     task_id: str | None = None
     resource_scopes: tuple[str, ...] = ()
+    needs_retry_budget: bool = False
+    keeps_looking: bool = False
 
     @property
     def locks(self) -> list[Lock]:
@@ -66,6 +70,7 @@ def _locks(resource: str | None, service: str, scopes: tuple[str, ...]) -> list[
 
 
 def as_active(operation: Operation) -> ActiveOperation:
+    queued = operation.wait if operation.wait and operation.wait.on == "queue" else None
     return ActiveOperation(
         id=operation.id,
         number=operation.number,
@@ -82,10 +87,12 @@ def as_active(operation: Operation) -> ActiveOperation:
         cost_micros=str(micros(operation.cost)),
         holds_slot=operation.holds_slot,
         holds_resource=operation.holds_resource,
-        queued=operation.wait is not None and operation.wait.on == "queue",
+        queued=queued is not None,
         may_have_effect=operation.may_have_effect,
         task_id=operation.task_id,
         resource_scopes=operation.resource_scopes,
+        needs_retry_budget=queued is not None and queued.reasons[0].code == RETRY_BUDGET_SPENT,
+        keeps_looking=operation.keeps_looking,
     )
 
 
@@ -129,6 +136,8 @@ class Holds:
         self.count = 0
         self.cost_micros = 0
         self.holding = 0
+        self.needing_retry_budget = 0
+        self.still_looking = 0
         self.on_resource: dict[str, dict[str, ActiveOperation]] = {}
         self.slots: Counter[str] = Counter()
         self.tenant_slots: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -154,6 +163,8 @@ class Holds:
         self.count += by
         self.cost_micros += by * int(active.cost_micros)
         self.holding += by * active.holds_resource
+        self.needing_retry_budget += by * active.needs_retry_budget
+        self.still_looking += by * active.keeps_looking
         if active.holds_slot:
             _shift(self.slots, active.group, by)
             _shift(self.tenant_slots[active.tenant], active.group, by)

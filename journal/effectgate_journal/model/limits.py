@@ -29,12 +29,29 @@ class RetryBudget(Value, frozen=True):
     per_ms: int
 
 
+class Breaker(Value, frozen=True):
+    failures: int = 5
+    pause_ms: int = 5000
+
+
+class Rate(Value, frozen=True):
+    count: int
+    per_ms: int
+
+
+_DEFAULT_BREAKER = Breaker()
+
+
 class Limits(Value, frozen=True):
     max_queued: int
     max_concurrent: int | None = None
     max_concurrent_per_tenant: int | None = None
     windows: tuple[Window, ...] = ()
     retry_budgets: tuple[RetryBudget, ...] = ()
+    breaker: Breaker | None = _DEFAULT_BREAKER
+    pace: Rate | None = None
+    halt_after: Rate | None = None
+    """Of validation failures."""
 
     def tightened_by(self, other: "Limits") -> "Limits":
         windows: dict[tuple[str, int], Window] = {}
@@ -48,6 +65,12 @@ class Limits(Value, frozen=True):
             budgets[budget.per_ms] = RetryBudget(
                 min(held.ratio, budget.ratio), min(held.minimum, budget.minimum), budget.per_ms
             )
+        breaker, halt_after = self.breaker or other.breaker, self.halt_after or other.halt_after
+        if (one := self.breaker) and (two := other.breaker):
+            breaker = Breaker(min(one.failures, two.failures), max(one.pause_ms, two.pause_ms))
+        if (own := self.halt_after) and (theirs := other.halt_after):
+            halt_after = Rate(min(own.count, theirs.count), max(own.per_ms, theirs.per_ms))
+        paces = filter(None, (self.pace, other.pace))
         return Limits(
             max_queued=min(self.max_queued, other.max_queued),
             max_concurrent=_least(self.max_concurrent, other.max_concurrent),
@@ -56,6 +79,9 @@ class Limits(Value, frozen=True):
             ),
             windows=tuple(windows[key] for key in sorted(windows)),
             retry_budgets=tuple(budgets[key] for key in sorted(budgets)),
+            breaker=breaker,
+            pace=min(paces, key=lambda e: (e.count / e.per_ms, e.per_ms), default=None),
+            halt_after=halt_after,
         )
 
     def in_order(self) -> "Limits":

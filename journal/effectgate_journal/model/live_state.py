@@ -9,6 +9,7 @@ from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.operation import NO_SKEW
 from effectgate_journal.model.quarantine import Quarantine
 from effectgate_journal.model.states import State
+from effectgate_journal.model.traffic import Traffic
 
 
 class LiveState:
@@ -18,6 +19,7 @@ class LiveState:
         self.holds: defaultdict[str, Holds] = defaultdict(partial(Holds, self.resources))
         self.halts: dict[str, Halt] = {}
         self.limits: dict[str, tuple[int, Limits]] = {}
+        self.traffic: dict[str, Traffic] = {}
         self.quarantine: Quarantine | None = None
         """The latest, even once it is released."""
         self.skew = NO_SKEW

@@ -14,6 +14,8 @@ from effectgate_journal.model.states import NOTHING_APPLIED, State
 
 Json: TypeAlias = Any
 Outcome: TypeAlias = Literal["applied", "not_sent", "rejected", "unknown"]
+Fault: TypeAlias = Literal["down", "failing"]
+"""How a target failed. A call's arguments could explain `failing`, but not `down`."""
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
 
 
@@ -83,6 +85,9 @@ class Attempt(Value, frozen=True):
     """The target answered with an error. That proves only that the request is over."""
 
     skew: Skew = NO_SKEW
+    fault: Fault | None = None
+    excused: bool = False
+    """It failed in an outage, which costs no retry."""
 
 
 class Lookup(Value, frozen=True):
@@ -94,6 +99,7 @@ class Lookup(Value, frozen=True):
     skew: Skew = NO_SKEW
     picked_result: bool = False
     """Its `result` chose what the caller gets. Otherwise the step's result is the whole answer."""
+    unreachable: bool = False
 
 
 class Step(Value, frozen=True):
@@ -119,6 +125,12 @@ class Step(Value, frozen=True):
     """An operator or a lookup found that the attempts before this index had no effect."""
     key_order: str | None = None
     """The order of its call's keys at admission, which every send keeps. None means sorted."""
+    credit_ms: int = 0
+    """The time that it has lost to outages, halts and queues, by which its deadline is later."""
+    paused_since_ms: int | None = None
+    """It is losing such time now."""
+    looked_again: bool = False
+    """It was handed off while its lookup could not be reached, and has been taken back since."""
 
     @property
     def in_flight(self) -> bool:
@@ -136,9 +148,15 @@ class Step(Value, frozen=True):
         return self.last_lookup is not None and self.last_lookup.finding != "inconclusive"
 
     @property
-    def counted(self) -> list[Attempt]:
-        """The attempts that count against the current retry budget."""
+    def tried(self) -> list[Attempt]:
+        """The attempts since they were last renewed."""
         return [each for each in self.attempts[self.budget_from :] if not each.withheld]
+
+    @property
+    def began_ms(self) -> int:
+        """The time from which its deadline is counted."""
+        tried = self.tried
+        return tried[0].started_ms if tried else self.renewed_ms or 0
 
 
 class Approval(Value, frozen=True):
@@ -159,6 +177,7 @@ class ProbeResult(Value, frozen=True):
     scope: str = "target"
     detail: str = ""
     observed: Json = None
+    unreachable: bool = False
 
 
 class Validation(Value, frozen=True):
@@ -231,6 +250,8 @@ class Handoff(Value, frozen=True):
     at_ms: int
     accepted_by: str | None = None
     accepted_ms: int | None = None
+    unreachable: bool = False
+    """Its only cause is that a lookup or a probe could not be reached."""
 
 
 class Operation(Value, frozen=True):
@@ -322,6 +343,10 @@ class Operation(Value, frozen=True):
     wait: Wait | None = None
     turn: bool = False
     """The slot and resource are set aside for it."""
+    turn_ms: int | None = None
+    """The time of sending that its service's queue has promised it."""
+    on_trial: bool = False
+    """Its next attempt is to test whether its service has recovered."""
     before: dict[str, Json] | None = None
     encrypted_before: str | None = None
     masked: bool = False
@@ -404,6 +429,11 @@ class Operation(Value, frozen=True):
     def accepted_by(self) -> str | None:
         """The operator who has accepted its handoff, and may be doing the rest by hand."""
         return self.handoff.accepted_by if self.handoff else None
+
+    @property
+    def keeps_looking(self) -> bool:
+        """Whether the gateway may yet take its handoff back, which it does not once accepted."""
+        return self.handoff is not None and self.handoff.unreachable and not self.accepted_by
 
     @property
     def undone(self) -> bool:

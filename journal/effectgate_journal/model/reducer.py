@@ -74,7 +74,7 @@ TRANSITIONS: Mapping[State, _Row] = {
 
 def apply(operation: Operation, event: events.Change, at_ms: int) -> Operation:
     """Returns the operation as it is after the event. Raises `IllegalTransition`."""
-    changed = _concluded(_changed(operation, event, at_ms), at_ms)
+    changed = _concluded(_paused(_changed(operation, event, at_ms), event, at_ms), at_ms)
     before, after = operation.state, changed.state
     if after != before and after not in TRANSITIONS.get(before, {}).get(type(event), ()):
         raise IllegalTransition(f"{type(event).__name__} would move {before} to {after}")
@@ -97,7 +97,17 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
         case events.AttemptStarted():
             op = _with_step(op, attempts=(*_open(op).attempts, event.attempt))
             op = replace(op, follows=event.follows) if event.follows else op
-            return replace(op, wait=None, turn=True, approvals_required=event.approvals_required)
+            op = replace(op, wait=None, turn=True, turn_ms=None, on_trial=False)
+            return replace(op, approvals_required=event.approvals_required)
+        case events.Excused():
+            attempts = (
+                replace(each, excused=True) if each.id in event.attempt_ids else each
+                for each in _open(op).attempts
+            )
+            return _with_step(op, attempts=tuple(attempts))
+        case events.ReachedAgain() if step := op.open_step:
+            op = _with_step(op, credit_ms=max(at_ms - step.began_ms, 0), looked_again=True)
+            return replace(op, handoff=None)
         case events.AttemptFinished():
             return _finished(op, event, at_ms)
         case events.Probed():
@@ -125,7 +135,7 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
             op = _without_turn(op)
             return replace(op, wait=event.wait, approvals_required=event.approvals_required)
         case events.TurnGiven():
-            return replace(op, wait=None, turn=True)
+            return replace(op, wait=None, turn=True, turn_ms=event.send_ms, on_trial=event.trial)
         case events.PreRead():
             return replace(op, before=event.responses, encrypted_before=event.encrypted)
         case events.Stopped():
@@ -133,7 +143,8 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
                 return op
             return replace(_stopped(op, event.stop), wait=None)
         case events.HandedOff():
-            return replace(op, handoff=Handoff(event.reason, at_ms), wait=None)
+            handoff = Handoff(event.reason, at_ms, unreachable=event.unreachable)
+            return replace(op, handoff=handoff, wait=None, turn_ms=None, on_trial=False)
         case events.HandoffAccepted():
             accepted = op.handoff and replace(op.handoff, accepted_by=event.by, accepted_ms=at_ms)
             return replace(op, handoff=accepted)
@@ -150,7 +161,7 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
             return replace(op, evidence_revision=event.evidence_revision, wait=wait)
         case events.Resumed():
             return _resumed(op, event, at_ms)
-        case events.Revalidating():
+        case events.Revalidating() | events.ReachedAgain():
             return replace(op, handoff=None, validation=values.Validation(at_ms))
         case events.Resolved():
             return _resolved(replace(op, finding=None), event)
@@ -184,6 +195,18 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
             return replace(op, skew=event.skew)
         case _:
             assert_never(event)
+
+
+def _paused(op: Operation, event: events.Change, at_ms: int) -> Operation:
+    """Stop the open step's deadline as a wait begins, and move it on as that wait ends."""
+    step = op.open_step
+    since_ms = step.paused_since_ms if step else None
+    if isinstance(event, events.Waiting) and event.pauses:
+        return _with_step(op, paused_since_ms=at_ms) if since_ms is None else op
+    if step is None or since_ms is None or (op.wait and not isinstance(event, events.Waiting)):
+        return op
+    lost_ms = max(at_ms, op.turn_ms or 0, since_ms) - since_ms
+    return _with_step(op, paused_since_ms=None, credit_ms=step.credit_ms + lost_ms)
 
 
 def _concluded(op: Operation, at_ms: int) -> Operation:
@@ -229,7 +252,7 @@ def _stopped(op: Operation, stop: Stop) -> Operation:
 
 def _without_turn(op: Operation) -> Operation:
     # Others may change the resource now, so what was read for a first send is stale.
-    op = replace(op, turn=False)
+    op = replace(op, turn=False, turn_ms=None, on_trial=False)
     return op if op.holds_resource else replace(op, before=None, encrypted_before=None)
 
 
@@ -242,7 +265,9 @@ def _applied(
 
 
 def _looked_up(op: Operation, event: events.LookedUp) -> Operation:
-    op = _with_step(op, last_lookup=event.lookup, lookups=_open(op).lookups + 1)
+    step = _open(op)
+    credit_ms = step.credit_ms + event.credit_ms
+    op = _with_step(op, last_lookup=event.lookup, lookups=step.lookups + 1, credit_ms=credit_ms)
     if op.wait and op.wait.on == "lookup":
         op = replace(op, wait=None)
     if op.finding and event.checks_finding:
@@ -268,6 +293,7 @@ def _finished(op: Operation, event: events.AttemptFinished, at_ms: int) -> Opera
         answered=event.answered,
         withheld=event.withheld,
         errored=event.errored,
+        fault=event.fault,
     )
     op = replace(op, masked=True) if event.masked else op
     op = replace(op, omitted=event.omitted) if event.omitted else op
@@ -300,7 +326,7 @@ def _restored(op: Operation, event: events.JournalRestored, at_ms: int) -> Opera
         )
         attempts = (*step.attempts, forgotten)
         step = replace(step, attempts=attempts, budget_from=len(attempts), renewed_ms=at_ms)
-        return replace(step, lookups=0, last_lookup=None)
+        return replace(step, lookups=0, last_lookup=None, credit_ms=0)
 
     steps = tuple(step if step.applied_by else with_forgotten_attempt(step) for step in op.steps)
     op = _withdrawn(op, at_ms, lambda each: True)
@@ -354,7 +380,8 @@ def _resumed(op: Operation, event: events.Resumed, at_ms: int) -> Operation:
     if op.handoff:
         op = replace(_with_step(op, lookups=0), handoff=None)
     if event.renews_sends:
-        op = replace(_with_step(op, budget_from=len(step.attempts), renewed_ms=at_ms), stop=None)
+        op = _with_step(op, budget_from=len(step.attempts), renewed_ms=at_ms, credit_ms=0)
+        op = replace(op, stop=None)
     return replace(op, wait=None) if op.wait and op.wait.on != "queue" else op
 
 

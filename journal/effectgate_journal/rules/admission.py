@@ -14,7 +14,7 @@ from effectgate_journal.model import dedup_keys
 from effectgate_journal.model.holds import as_active, locks_of
 from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.operation import Operation, Reason
-from effectgate_journal.rules import duplicates, follow_ups, objections, post_restore
+from effectgate_journal.rules import duplicates, follow_ups, objections, pace, post_restore
 from effectgate_journal.rules.attempt import approval_wait, least_approvals
 from effectgate_journal.rules.view import JournalView
 
@@ -140,7 +140,10 @@ def has_a_place_to_wait(journal: JournalView, new: NewCall) -> None:
         limits, holds = journal.limits(draft.service), journal.cache.holds[draft.service]
         is_full = is_outside and holds.count - holds.holding - len(holds.queue) >= MOST_WAITING
         if not draft.wait and len(holds.queue) >= limits.max_queued:
-            is_full = is_full or holds.obstacle(as_active(draft), limits) is not None
+            traffic = journal.traffic(draft.service)
+            is_full |= holds.obstacle(as_active(draft), limits) is not None
+            is_full |= traffic.holds(draft.tenant)
+            is_full |= not pace.may_send(traffic, limits, draft, journal.now_ms)
     if is_full:
         message = f"too many operations are already waiting for service {draft.service}"
         raise Refused("queue_full", message, retry_after_ms=1000)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
 
-from effectgate_journal.model.holds import as_active
+from effectgate_journal.model.holds import RETRY_BUDGET_SPENT, as_active
 from effectgate_journal.model.operation import Operation, Reason, Step, Stop, Wait
 from effectgate_journal.model.states import State
-from effectgate_journal.rules import follow_ups, objections, post_restore, resending
+from effectgate_journal.rules import breaker, follow_ups, objections, pace, post_restore, resending
 from effectgate_journal.rules.retries import step_failed
 from effectgate_journal.rules.view import JournalView
 
@@ -121,6 +121,12 @@ def is_not_halted(journal: JournalView, send: Send) -> Verdict:
     return Wait("blocked", (halt.as_reason,)) if halt else None
 
 
+def breaker_is_closed(journal: JournalView, send: Send) -> Verdict:
+    op, traffic = send.operation, journal.traffic(send.operation.service)
+    is_held = op.kind == "mutation" and traffic.holds(op.tenant)
+    return breaker.wait(op.service) if is_held and not breaker.is_trial(traffic, op) else None
+
+
 def slot_and_resource_are_free(journal: JournalView, send: Send) -> Verdict:
     op = send.operation
     if op.kind == "read" or op.holds_resource:
@@ -166,6 +172,26 @@ def compensation_is_still_right(journal: JournalView, send: Send) -> Verdict:
     return Stop(State.FAILED, (overtaken,)) if overtaken else None
 
 
+def fits_the_retry_budget(journal: JournalView, send: Send) -> Verdict:
+    op = send.operation
+    if not send.is_retry or op.kind == "read":
+        return None
+    would_jump = op.turn_ms is None and journal.cache.holds[op.service].needing_retry_budget
+    if not would_jump and journal.spare_retries(op.service) != 0:
+        return None
+    message = f"service {op.service} has used its retry budget, so this retry waits its turn"
+    return Wait("queue", (Reason(RETRY_BUDGET_SPENT, message),))
+
+
+def keeps_to_the_pace(journal: JournalView, send: Send) -> Verdict:
+    op = send.operation
+    if op.kind == "read":
+        return None
+    traffic, limits = journal.traffic(op.service), journal.limits(op.service)
+    is_time = pace.may_send(traffic, limits, op, journal.now_ms)
+    return None if is_time else pace.wait(op.service, limits)
+
+
 def pre_reads_are_made(journal: JournalView, send: Send) -> Verdict:
     return First.MAKE_PRE_READS if send.intent.target is None else None
 
@@ -173,19 +199,6 @@ def pre_reads_are_made(journal: JournalView, send: Send) -> Verdict:
 def forgotten_send_was_looked_for(journal: JournalView, send: Send) -> Verdict:
     finds = send.intent.lookup_finds
     return post_restore.wait_for_lookup(journal, send.operation, send.step, finds)
-
-
-def fits_the_retry_budget(journal: JournalView, send: Send) -> Verdict:
-    if not send.is_retry or send.operation.kind == "read":
-        return None
-    service = send.operation.service
-    for budget in journal.limits(service).retry_budgets:
-        used, allowed = journal.retries(service, budget)
-        if used >= allowed:
-            amount = f"{allowed} per {budget.per_ms / 1000:g}s"
-            message = f"service {service} has used its retry budget ({amount})"
-            return step_failed("retry_budget_exhausted", message)
-    return None
 
 
 SEND_CHECKS: tuple[Callable[[JournalView, Send], Verdict], ...] = (
@@ -197,14 +210,16 @@ SEND_CHECKS: tuple[Callable[[JournalView, Send], Verdict], ...] = (
     journal_is_not_quarantined,
     has_its_approvals,
     is_not_halted,
+    breaker_is_closed,
     slot_and_resource_are_free,
     predecessors_are_stopped,
     predecessors_cannot_land,
     has_its_turn_after_a_restore,
     compensation_is_still_right,
+    fits_the_retry_budget,
+    keeps_to_the_pace,
     pre_reads_are_made,
     forgotten_send_was_looked_for,
-    fits_the_retry_budget,
 )
 
 

@@ -1,7 +1,8 @@
 """Stage 2: has the step any attempts and time left?
 
 These limits say how often a step may be tried. They never make a second try safe: `resending`
-decides that.
+decides that. Attempts that fail in an outage are not counted, and nor is the time that a step waits
+for a halt or in its service's queue.
 """
 
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from effectgate_journal.model.operation import Operation, Reason, Step, Stop
 from effectgate_journal.model.states import State
 
 FormatDuration: TypeAlias = Callable[[int], str]
+
+NEVER_MS = 2**62
 
 
 class RetryLimits(Protocol):
@@ -23,9 +26,9 @@ class RetryLimits(Protocol):
 def has_attempts_left(
     step: Step, limits: RetryLimits, now_ms: int, written: FormatDuration
 ) -> Stop | None:
-    if spent := step.counted and exhaustion(step, limits, now_ms, written):
+    if spent := step.tried and exhaustion(step, limits, now_ms, written):
         return step_failed(
-            "retries_exhausted", f"{spent}. The last attempt: {step.counted[-1].detail}"
+            "retries_exhausted", f"{spent}. The last attempt: {step.tried[-1].detail}"
         )
     return None
 
@@ -42,7 +45,7 @@ def has_not_expired(
 
 def exhaustion(step: Step, limits: RetryLimits, now_ms: int, written: FormatDuration) -> str | None:
     """Which limit allows no further attempt, in words."""
-    if len(step.counted) >= limits.attempts:
+    if sum(not each.excused for each in step.tried) >= limits.attempts:
         return f"its attempts ({limits.attempts}) are used up"
     if max(now_ms, step.not_before_ms) >= deadline_ms(step, limits):
         return f"its deadline ({written(limits.deadline_ms)}) allows no further attempt"
@@ -50,8 +53,9 @@ def exhaustion(step: Step, limits: RetryLimits, now_ms: int, written: FormatDura
 
 
 def deadline_ms(step: Step, limits: RetryLimits) -> int:
-    counted = step.counted
-    return (counted[0].started_ms if counted else step.renewed_ms or 0) + limits.deadline_ms
+    if step.paused_since_ms is not None:
+        return NEVER_MS
+    return step.began_ms + limits.deadline_ms + step.credit_ms
 
 
 def step_failed(code: str, message: str) -> Stop:

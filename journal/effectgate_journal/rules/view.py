@@ -12,6 +12,7 @@ from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Actor, Moment, Operation
 from effectgate_journal.model.quarantine import Quarantine
 from effectgate_journal.model.tasks import Task
+from effectgate_journal.model.traffic import CALM, Traffic
 
 
 class JournalView(ABC):
@@ -80,6 +81,14 @@ class JournalView(ABC):
 
     def limits(self, service: str) -> Limits:
         return self.cache.limits[service][1]
+
+    def traffic(self, service: str) -> Traffic:
+        return self.cache.traffic.get(service, CALM).under(self.cache.skew)
+
+    def spare_retries(self, service: str) -> int | None:
+        """How many more retries the service's budgets allow now, if it has any."""
+        uses = (self.retries(service, each) for each in self.limits(service).retry_budgets)
+        return min((max(allowed - used, 0) for used, allowed in uses), default=None)
 
     def halt_on(self, operation: Operation) -> Halt | None:
         halts, renamed = self.cache.halts.values(), self.cache.renamed_tools

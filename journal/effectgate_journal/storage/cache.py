@@ -5,16 +5,18 @@ the start of every transaction, under the write lock, and thrown away if a trans
 """
 
 from msgspec.json import Decoder
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, case, select
 
 from effectgate_journal.model.encryption import DIGESTS_SETTING
 from effectgate_journal.model.holds import ActiveOperation
 from effectgate_journal.model.live_state import LiveState
 from effectgate_journal.model.operation import Operation
+from effectgate_journal.model.traffic import TRAFFIC_SETTING, Traffic
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.usage import Usage
 
 _ACTIVE = Decoder(ActiveOperation)
+_TRAFFIC = Decoder(dict[str, Traffic])
 CONTROL_EVENTS = (
     *("halted", "halt_lifted", "limits_set", "quarantined", "quarantine_released"),
     *("clock_jumped", "tool_renamed"),
@@ -27,10 +29,13 @@ _TIP = select(*_events.c["seq", "hash", "at_ms"]).order_by(_events.c.seq.desc())
 # Not a join: until it has statistics, PostgreSQL would read every operation to make one.
 _ACTIVE_NOW = select(_operations.c.seat).where(_operations.c.number == _events.c.operation_number)
 _DIGESTS_KEY = select(schema.settings.c.value).where(schema.settings.c.name == DIGESTS_SETTING)
+_TRAFFIC_NOW = select(schema.settings.c.value).where(schema.settings.c.name == TRAFFIC_SETTING)
+_IS_FIRST = _events.c.seq == bindparam("seq")
 _SINCE = (
     select(_events.c.seq, _events.c.hash, _events.c.type, _events.c.operation_id)
     .add_columns(_ACTIVE_NOW.scalar_subquery().label("seat"))
     .add_columns(_DIGESTS_KEY.scalar_subquery().label("digests_key"))
+    .add_columns(case((_IS_FIRST, _TRAFFIC_NOW.scalar_subquery())).label("traffic"))
     .where(_events.c.seq >= bindparam("seq"))
     .order_by(_events.c.seq)
     .limit(_MOST_EVENTS_REPLAYED)
@@ -55,6 +60,7 @@ class StateCache(LiveState):
         self.digests_key: str | None = connection.scalar(_DIGESTS_KEY)
         """The id of the data key without which some earlier calls cannot be recognised."""
 
+        self.traffic = _TRAFFIC.decode(connection.scalar(_TRAFFIC_NOW) or "{}")
         self._usage: dict[str, Usage] = {}
         unsettled = select(_operations.c.seat).where(_operations.c.seat.is_not(None))
         for document in connection.scalars(unsettled.order_by(_operations.c.number)):
@@ -71,6 +77,7 @@ class StateCache(LiveState):
         if not rows or rows[0].hash != self.hash or len(rows) == _MOST_EVENTS_REPLAYED:
             return None
         self.digests_key = rows[0].digests_key
+        self.traffic = _TRAFFIC.decode(rows[0].traffic or "{}")
         if len(rows) == 1:
             return set(), False
         if any(row.type == "pruned" for row in rows[1:]):  # some that it missed may be gone

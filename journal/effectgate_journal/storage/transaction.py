@@ -22,6 +22,7 @@ from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.quarantine import QUARANTINE_SETTING
 from effectgate_journal.model.states import State
 from effectgate_journal.model.tasks import Task, Use
+from effectgate_journal.model.traffic import CALM, TRAFFIC_SETTING, Traffic
 from effectgate_journal.rules.view import JournalView
 from effectgate_journal.storage import queries, records, schema
 from effectgate_journal.storage.cache import StateCache
@@ -72,7 +73,9 @@ class Transaction(Tables, JournalView):
         self._keys: dict[str, str | None] = {}
         self._new_keys: dict[str, str] = {}
         self._used_services: set[str] = set()
-        self._freed_services: set[str] = set()
+        self._traffic_moved = False
+        self.stirred_services: set[str] = set()
+        """Those whose queues may be able to move."""
 
     # Reading
 
@@ -294,6 +297,13 @@ class Transaction(Tables, JournalView):
         self.cache.usage(service).add(more)
         self._used_services.add(service)
 
+    def set_traffic(self, service: str, traffic: Traffic) -> None:
+        if traffic == self.traffic(service):
+            return
+        self.cache.traffic[service], self._traffic_moved = traffic, True
+        if traffic == replace(CALM, skew=traffic.skew):
+            del self.cache.traffic[service]
+
     def set_limits(self, wanted: Mapping[str, Limits], by: str | None) -> list[str]:
         """Returns the services whose limits have changed."""
         known, rows = self.cache.limits, []
@@ -302,7 +312,10 @@ class Transaction(Tables, JournalView):
             if limits != former:
                 known[service] = (version + 1, limits)
                 self.announce(events.LimitsSet(service, version + 1, limits, by))
-                self._freed_services.add(service)
+                self.stirred_services.add(service)
+                if former and former.pace != limits.pace:
+                    afresh = replace(self.traffic(service), next_turn_ms=0, next_send_ms=0)
+                    self.set_traffic(service, afresh)
                 rows.append((service, version + 1, _encode(limits).decode()))
         self._put(schema.services, rows)
         return [row[0] for row in rows]
@@ -313,10 +326,10 @@ class Transaction(Tables, JournalView):
         self.announce(events.Halted(halt), halt.tenant)
         self.controls_moved = True
 
-    def lift_halt(self, halt: Halt, by: str) -> None:
+    def lift_halt(self, halt: Halt, by: str, *, expired: bool = False) -> None:
         self._connection.execute(delete(schema.halts).where(schema.halts.c.id == halt.id))
         del self.cache.halts[halt.id]
-        self.announce(events.HaltLifted(halt.id, by), halt.tenant)
+        self.announce(events.HaltLifted(halt.id, by, expired), halt.tenant)
         self.controls_moved = True
 
     def set_quarantine(self, event: events.Quarantined | events.QuarantineReleased) -> None:
@@ -340,19 +353,6 @@ class Transaction(Tables, JournalView):
         if self._connection.execute(statement).rowcount:
             self.announce(events.ReplicaLeft(number, lease_expired))
 
-    def give_turns(self) -> None:
-        """Give freed slots and resources to the longest waiting. It runs after each command."""
-        while self._freed_services:
-            services, self._freed_services = self._freed_services, set()
-            queues = (self.cache.holds[each].queue.values() for each in services)
-            queued = (active for queue in queues for active in queue)
-            for active in sorted(queued, key=lambda active: active.number):
-                holds, limits = self.cache.holds[active.service], self.limits(active.service)
-                if active.group not in holds.slots and holds.full(limits):
-                    continue
-                if holds.obstacle(active, limits) is None:
-                    self.record(self.operation(active.id), events.TurnGiven())
-
     def _keep(self, operation: Operation) -> None:
         self._bytes += self.cache.large_rows.pop(operation.id, 0)
         self.changed[operation.id] = operation
@@ -366,8 +366,10 @@ class Transaction(Tables, JournalView):
         if former and (
             (former.holds_resource and not (active and active.holds_resource))
             or (former.holds_slot and not (active and active.holds_slot))
+            or former.keeps_looking
         ):
-            self._freed_services |= {former.service} | self.cache.resources.services_waiting(former)
+            self.stirred_services.add(former.service)
+            self.stirred_services |= self.cache.resources.services_waiting(former)
 
     def _settled_with_effect(self, operation: Operation) -> None:
         if operation.reopened:
@@ -413,6 +415,8 @@ class Transaction(Tables, JournalView):
         self._events.append((*heading, *about, data.decode(), cache.hash))
 
     def flush(self) -> None:
+        if self._traffic_moved:
+            self.set_setting(TRAFFIC_SETTING, self.cache.traffic)
         unsettled = self.cache.unsettled
         totals: list[Row] = []
         touches: list[Row] = []

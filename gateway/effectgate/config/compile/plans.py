@@ -150,6 +150,7 @@ class PlanCompiler:
                 step.applied_when, where.at("applied_when"), is_evidence=False
             ),
             rejections={each.name: text for each in targets if (text := own or each.rejected_when)},
+            retry_when=judging.condition(step.retry_when, where.at("retry_when")),
             closes_on_error=sorted(closing) if closing and tool.kind == "mutation" else None,
             result=judging.expression(step.result, where.at("result")),
             resend=step.resend if within_ms is None else "within",

@@ -109,6 +109,7 @@ class Step(Part):
     applied_when: Condition | None
     rejections: Mapping[str, Condition]
     """The `rejected_when` for each target: the step's own, or else that target's."""
+    retry_when: Condition | None = None
     closes_on_error: Names = frozenset()
     """The targets whose error answer ends the operation."""
     result: Expression | None
@@ -241,7 +242,7 @@ class Plan(Part):
         for step in self.steps:
             yield from step.call.expressions
             yield from filter(None, [step.result, step.reconcile and step.reconcile.result])
-            conditions += [step.applied_when, *step.rejections.values()]
+            conditions += [step.applied_when, step.retry_when, *step.rejections.values()]
             if lookup := step.reconcile:
                 yield from lookup.call.expressions
                 conditions += [lookup.applied_when, lookup.absent_when]

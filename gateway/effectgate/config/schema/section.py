@@ -8,7 +8,15 @@ import math
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    Tag,
+)
 
 from effectgate.durations import Duration
 
@@ -94,3 +102,19 @@ Amount = Annotated[int | float, PlainValidator(_amount, json_schema_input_type=f
 Cost = Annotated[int | float | str, PlainValidator(_cost, json_schema_input_type=float | str)]
 Size = Annotated[int, PlainValidator(_size_bytes, json_schema_input_type=int | str)]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
+
+
+WORD, MAPPING = Tag("(word)"), Tag("(mapping)")
+
+
+def form_of(value: object) -> str:
+    return MAPPING.tag if isinstance(value, dict | Section) else WORD.tag
+
+
+def word_or_mapping(words: tuple[str, ...], mapping: str) -> BeforeValidator:
+    def check(value: object) -> object:
+        if form_of(value) == WORD.tag and value not in words:
+            raise ValueError(f"must be {', '.join(f'`{word}`' for word in words)} or {mapping}")
+        return value
+
+    return BeforeValidator(check)

@@ -8,22 +8,19 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_
 
 from effectgate.config.schema.notify import Receiver
 from effectgate.config.schema.section import (
-    Amount,
-    Count,
     Name,
-    PositiveCount,
     PositiveDuration,
     Section,
     Size,
     Text,
     written,
 )
+from effectgate.config.schema.services import ServiceSettings
 from effectgate.config.schema.task_kinds import TaskKindSettings
 from effectgate.config.schema.tools import ToolSettings
 from effectgate.durations import Duration
 from effectgate.identity.settings import OidcSettings, PrincipalSettings
 from effectgate.json_shape import MOST_VALUES
-from effectgate_journal.model.limits import Limits, RetryBudget, Window
 from effectgate_policies import Grant
 
 
@@ -169,63 +166,6 @@ class TargetSettings(Section):
 
     on_error: Literal["hold", "close"] = "hold"
     """What follows an error answer that proves nothing, for tools that do not say."""
-
-
-class WindowSettings(Section):
-    """A sliding window, on one of count, resources and cost."""
-
-    count: Count | None = None
-    """The most operations."""
-    resources: Count | None = None
-    """The most distinct resources."""
-    cost: Amount | None = None
-    """The most total cost."""
-    per: PositiveDuration
-    """The length of the window."""
-
-    @model_validator(mode="after")
-    def _has_one_measure(self) -> Self:
-        if [self.count, self.resources, self.cost].count(None) != 2:
-            raise ValueError("give exactly one of count, resources and cost")
-        return self
-
-
-class RetryBudgetSettings(Section):
-    """Retries per window for the whole service: the larger of `ratio` and `minimum`."""
-
-    ratio: Amount = 0.2
-    """Retries for each first attempt."""
-    minimum: Count = 100
-    """Retries allowed however little traffic there is."""
-    per: PositiveDuration = written("1m")
-    """The length of the window."""
-
-
-class ServiceSettings(Section):
-    """Limits that hold across agents, tenants, replicas and restarts."""
-
-    max_concurrent: PositiveCount | None = None
-    """The most unsettled operations at once. Further ones queue."""
-    max_concurrent_per_tenant: PositiveCount | None = None
-    """The most unsettled operations at once for any one tenant."""
-    max_queued: Count = 1000
-    """The most operations waiting. Further ones are refused."""
-    limits: list[WindowSettings] = Field(default=[])
-    """Sliding windows. An operation that would exceed one is refused."""
-    retry_budget: RetryBudgetSettings = RetryBudgetSettings()
-    """How many retries the service may make."""
-
-    def as_limits(self) -> Limits:
-        """The keys that are not converted here keep their names in `Limits`."""
-        plain = dict(self)
-        budget = plain.pop("retry_budget")
-        windows = tuple(
-            Window(measure, limit, window.per)
-            for window in plain.pop("limits")
-            for measure, limit in window.model_dump(exclude={"per"}, exclude_none=True).items()
-        )
-        budgets = (RetryBudget(float(budget.ratio), budget.minimum, budget.per),)
-        return Limits(**plain, windows=windows, retry_budgets=budgets).in_order()
 
 
 class ImportSettings(Section):

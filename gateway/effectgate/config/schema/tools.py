@@ -2,9 +2,11 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import ConfigDict, Discriminator, Field, model_validator
 
 from effectgate.config.schema.section import (
+    MAPPING,
+    WORD,
     Cost,
     Identifier,
     Name,
@@ -12,6 +14,8 @@ from effectgate.config.schema.section import (
     PositiveDuration,
     Section,
     Text,
+    form_of,
+    word_or_mapping,
     written,
 )
 from effectgate.durations import Duration
@@ -19,21 +23,7 @@ from effectgate.durations import Duration
 MAX_CALLS = 64
 """The most steps, the most pre-reads and the most probes that one tool may have."""
 
-_WORD, _MAPPING = Tag("(word)"), Tag("(mapping)")
 _Status = Annotated[int, Field(ge=200, le=599)]
-
-
-def _form(value: object) -> str:
-    return _MAPPING.tag if isinstance(value, dict | Section) else _WORD.tag
-
-
-def _word_or_mapping(words: tuple[str, ...], mapping: str) -> BeforeValidator:
-    def check(value: object) -> object:
-        if _form(value) == _WORD.tag and value not in words:
-            raise ValueError(f"must be {', '.join(f'`{word}`' for word in words)} or {mapping}")
-        return value
-
-    return BeforeValidator(check)
 
 
 class ChoiceSettings(Section):
@@ -51,7 +41,7 @@ class CallSettings(Section):
     model_config = ConfigDict(extra="allow")
 
     target: Annotated[
-        Annotated[Text, _WORD] | Annotated[ChoiceSettings, _MAPPING], Discriminator(_form)
+        Annotated[Text, WORD] | Annotated[ChoiceSettings, MAPPING], Discriminator(form_of)
     ]
     """The name of a target, or `{by, one_of}`."""
 
@@ -142,12 +132,14 @@ class StepKeys(Section):
     """An expression that a successful reply must also meet, or the outcome is unknown."""
     rejected_when: Text | None = None
     """An expression that proves nothing was applied. It replaces the target's."""
+    retry_when: Text | None = None
+    """An expression that proves nothing was applied, and that another attempt may succeed."""
     result: Text | None = None
     """An expression for the step's result. Default: `response.body`."""
     resend: Annotated[
-        Annotated[Literal["never", "always"], _WORD] | Annotated[ResendSettings, _MAPPING],
-        Discriminator(_form),
-        _word_or_mapping(("never", "always"), "{within: DURATION}"),
+        Annotated[Literal["never", "always"], WORD] | Annotated[ResendSettings, MAPPING],
+        Discriminator(form_of),
+        word_or_mapping(("never", "always"), "{within: DURATION}"),
     ] = "never"
     """Whether a request that may have arrived can be sent again."""
     reconcile: ReconcileSettings | None = None
@@ -215,9 +207,9 @@ class ToolSettings(StepKeys):
     """The requests, in order."""
     validation: (
         Annotated[
-            Annotated[Literal["none"], _WORD] | Annotated[ValidationSettings, _MAPPING],
-            Discriminator(_form),
-            _word_or_mapping(("none",), "a mapping with `probes`"),
+            Annotated[Literal["none"], WORD] | Annotated[ValidationSettings, MAPPING],
+            Discriminator(form_of),
+            word_or_mapping(("none",), "a mapping with `probes`"),
         ]
         | None
     ) = None
