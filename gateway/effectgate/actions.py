@@ -5,11 +5,11 @@ The REST routes, the commands, the client's requests and the console's forms are
 `engine/operator_actions.py` that an action names checks the caller and the operation's state.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-from effectgate.wire import Operation
+from effectgate.wire import Operation, Step
 
 Kind: TypeAlias = Literal["remark", "statement", "name", "count", "flag", "json", "lifetime"]
 """A remark is any text, and a statement is text that is not blank."""
@@ -26,6 +26,8 @@ class Field:
     required: bool = False
     only_with: tuple[str, str] | None = None
     """Another member, and the word that it must be for this one to be given."""
+    in_bulk: bool = True
+    """False if its value can be true of only one operation."""
 
     @property
     def option(self) -> str:
@@ -57,6 +59,9 @@ class Action:
     """Whether the console refuses it if the operation has changed since the page was shown."""
     event: tuple[str, str] | None = None
     """The type of the event that records it, and what a timeline says that its author did."""
+    applies_to: Callable[..., bool] | None = None
+    """With this it can be taken in bulk. It is given an operation and the action's `choices`, and
+    says whether a preview lists that operation."""
 
     def __post_init__(self) -> None:
         self.path, self.handler = self.path or self.name, self.handler or self.name
@@ -64,6 +69,11 @@ class Action:
     @property
     def fields(self) -> tuple[Field, ...]:
         return BODIES[self.body] if self.body else ()
+
+    @property
+    def choices(self) -> tuple[Field, ...]:
+        """The members that choose between words. A preview needs them too."""
+        return tuple(each for each in self.fields if isinstance(each.kind, tuple))
 
 
 _REASON = Field("reason", "remark", "Why you do this. It is kept in the journal.")
@@ -94,6 +104,7 @@ BODIES: Mapping[str, tuple[Field, ...]] = {
             "json",
             "With `applied`: the step's result, for later steps and probes.",
             only_with=("finding", "applied"),
+            in_bulk=False,
         ),
         Field(
             "attempt_id",
@@ -101,6 +112,7 @@ BODIES: Mapping[str, tuple[Field, ...]] = {
             "The open step's last attempt that you saw. The finding is refused if the step has "
             "been sent since, or is no longer open. It is required once more than one request "
             "has had an unknown outcome.",
+            in_bulk=False,
         ),
         Field("force", "flag", "Do not wait until the request can no longer take effect."),
     ),
@@ -121,6 +133,40 @@ REFUSALS_OF_A_CALL = (
     *("idempotency_key_reused", "limit_exceeded", "budget_exhausted", "queue_full"),
     *("halted", "quarantined"),
 )
+
+
+def _open_step(operation: Operation) -> Step | None:
+    return next((each for each in operation["steps"] if each["status"] != "applied"), None)
+
+
+def _is_offered(name: str, operation: Operation) -> bool:
+    return any(each.name == name for each in available_actions(operation))
+
+
+def _can_accept(operation: Operation) -> bool:
+    return _is_offered("accept", operation)
+
+
+def _can_revalidate(operation: Operation) -> bool:
+    states = ("applied_unverified", "validation_failed")
+    return operation["verified"] or operation["state"] in states
+
+
+def _can_resolve(operation: Operation, finding: str) -> bool:
+    if operation["state"] == "outcome_unknown":
+        return True  # even while the gateway is still looking it up
+    offers = available_actions(operation)
+    return any(each.given.get("finding") == finding for each in offers)
+
+
+def _can_resume(operation: Operation) -> bool:
+    return bool(operation["handoff"]) or _is_offered("resume", operation)
+
+
+def _can_cancel(operation: Operation) -> bool:
+    is_cancelled = any(each["code"] == "cancelled" for each in operation["reasons"])
+    return _is_offered("cancel", operation) and not is_cancelled
+
 
 _APPROVE = Action(
     "approve",
@@ -162,12 +208,14 @@ _ACTIONS = (
         handler="accept_handoff",
         refusals=(),
         event=("handoff_accepted", "accepted the handoff"),
+        applies_to=_can_accept,
     ),
     Action(
         "revalidate",
         "Run the probes again.\n\nA verified operation whose probes now fail is reopened.",
         done="The probes run again.",
         event=("revalidating", "asked for the probes to run again"),
+        applies_to=_can_revalidate,
     ),
     Action(
         "resolve",
@@ -176,6 +224,7 @@ _ACTIONS = (
         done="Your finding is recorded.",
         body="Resolution",
         only_as_seen=True,
+        applies_to=_can_resolve,
     ),
     Action(
         "resume",
@@ -184,6 +233,7 @@ _ACTIONS = (
         done=None,
         only_as_seen=True,
         event=("resumed", "resumed it"),
+        applies_to=_can_resume,
     ),
     Action(
         "compensate",
@@ -200,9 +250,13 @@ _ACTIONS = (
         "The gateway still looks up a request that may have taken effect.",
         done="It will send no more.",
         refusals=(),
+        applies_to=_can_cancel,
     ),
 )
 ACTIONS = {action.name: action for action in _ACTIONS}
+BULK_ACTIONS = {action.name: action for action in _ACTIONS if action.applies_to}
+MOST_IN_BULK = 500
+"""The operations in one bulk request."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,7 +276,7 @@ def available_actions(operation: Operation, can_compensate: bool = False) -> lis
     """
     state, causes = operation["state"], {reason["code"] for reason in operation["reasons"]}
     approvals = sum(each["valid"] for each in operation["approvals"])
-    step = next((each for each in operation["steps"] if each["status"] != "applied"), None)
+    step = _open_step(operation)
     offers = []
     if handoff := operation["handoff"]:
         offers += [] if handoff["accepted_by"] else [Offer("accept")]

@@ -214,6 +214,60 @@ class Seat(_Documented):
     tool: str
 
 
+class Previewed(Seat):
+    """An operation that a bulk action would touch."""
+
+    service: str
+    resource: str | None
+    reason_codes: list[str]
+    handed_off: bool
+    accepted_by: str | None
+    attempt_id: str | None
+    """The last attempt at its open step. A finding is about this attempt."""
+    created_at: str
+    fingerprint: str
+    """Send this with the action, which leaves the operation alone if it has changed since."""
+
+
+class Skipped(_Documented):
+    """How many operations match the filter and are not listed, by cause."""
+
+    not_applicable: int
+    """The action does not apply to them in their state."""
+    accepted: int
+    """Someone else has accepted their handoffs. Filter by `accepted_by` to list them."""
+    stopped: int
+    """Resuming would reverse a cancellation or rejection. Filter by `reason_code` to list them."""
+
+
+class Preview(_Documented):
+    items: list[Previewed]
+    skipped: Skipped
+    next_cursor: str | None
+    """The `cursor` for the next page. Null after the last page."""
+
+
+class BulkResult(_Documented):
+    """What a bulk action did with one operation."""
+
+    id: str
+    result: Literal["done", "changed", "refused", "unknown", "not_tried"]
+    """`changed`: it has changed since the preview, and was left alone. `unknown`: the action may
+    have been recorded. `not_tried`: nothing was recorded. Those last two may be sent again."""
+    state: State | None
+    """With `done` or `changed`: its state at that moment, which need not be its outcome."""
+    code: str | None
+    """The code of the problem, if there was one."""
+    detail: str | None
+
+
+class BulkResults(_Documented):
+    items: list[BulkResult]
+    """One for each operation in the request, in the same order."""
+    counts: dict[str, int]
+    """How many have each result. A result that none has is left out."""
+
+
 class Halt(_Documented):
     """A halt stops operations that match all of its tenant, service, tool and subject, if set."""
 

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from effectgate.actions import BODIES, Kind
+from effectgate.actions import BODIES, MOST_IN_BULK, Kind
 from effectgate.config.compile.tools import DEFAULT_KIND
 from effectgate.config.schema.section import Amount, Count
 from effectgate.config.schema.task_kinds import BudgetSettings
@@ -72,18 +72,43 @@ _TYPES: dict[Kind, Any] = {
 }
 
 
+class Picked(Body):
+    """An item of a preview."""
+
+    id: Name
+    fingerprint: Name
+
+
+def _each_once(picked: list[Picked]) -> list[Picked]:
+    if len({each.id for each in picked}) < len(picked):
+        raise ValueError("must name each operation once")
+    return picked
+
+
+_PICKED = Annotated[
+    list[Picked],
+    Field(min_length=1, max_length=MOST_IN_BULK, description="The operations to act on."),
+    AfterValidator(_each_once),
+]
+
+
+def type_of(kind: Kind | tuple[str, ...]) -> Any:
+    return Literal[kind] if isinstance(kind, tuple) else _TYPES[kind]
+
+
 @cache
-def action_body(name: str) -> type[Body]:
+def action_body(name: str, *, in_bulk: bool = False) -> type[Body]:
     """The model of one of the bodies in the table of operator actions."""
-    fields: dict[str, Any] = {}
-    for each in BODIES[name]:
-        kind = Literal[each.kind] if isinstance(each.kind, tuple) else _TYPES[each.kind]
+    members = [each for each in BODIES[name] if each.in_bulk or not in_bulk]
+    fields: dict[str, Any] = {"operations": (_PICKED, ...)} if in_bulk else {}
+    for each in members:
+        kind = type_of(each.kind)
         default = ... if each.required else False if kind is bool else None
         nullable = default is None and kind is not Any
         fields[each.name] = kind | None if nullable else kind, Field(default, description=each.help)
 
     def check(body: Body) -> Body:
-        for each in BODIES[name]:
+        for each in members:
             if each.only_with and getattr(body, each.name) is not None:
                 other, word = each.only_with
                 if getattr(body, other) != word:
@@ -91,7 +116,8 @@ def action_body(name: str) -> type[Body]:
         return body
 
     validators: dict[str, Any] = {"check": model_validator(mode="after")(check)}
-    return create_model(name, __base__=Body, __validators__=validators, **fields)
+    title = f"Bulk{name}" if in_bulk else name
+    return create_model(title, __base__=Body, __validators__=validators, **fields)
 
 
 Note = action_body("Note")

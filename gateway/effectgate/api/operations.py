@@ -1,9 +1,8 @@
 """The routes for proposing calls, reading what became of them, and the operator actions."""
 
 from functools import partial
-from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 
 from effectgate import wire
 from effectgate.actions import ACTIONS, REFUSALS_OF_A_CALL, Action
@@ -11,12 +10,10 @@ from effectgate.api import bodies
 from effectgate.api.answers import answer, whole_page
 from effectgate.api.context import Context, context_of, hang_up
 from effectgate.api.openapi import KEY, REFUSALS_OF_AN_ACTION, WAIT, described
-from effectgate.api.queries import DEFAULT_LIMIT, ONE_PAGE, Cursor, Limit, Tenant
+from effectgate.api.queries import DEFAULT_LIMIT, ONE_PAGE, Cursor, Limit, Tenant, Wanted
 from effectgate.interface.gateway import Proposal
 from effectgate.views import documents, statuses
 from effectgate_journal.model.operation import Operation
-from effectgate_journal.model.states import State
-from effectgate_journal.reads import Filter
 
 router = APIRouter(prefix="/v1", tags=["operations"])
 actions_router = APIRouter(prefix="/v1/operations/{id}", tags=["operator actions"])
@@ -77,19 +74,9 @@ async def dry_run(context: Context) -> Response:
 
 @router.get("/operations", **described(wire.Page[wire.Operation], "forbidden"))
 async def list_operations(
-    context: Context,
-    state: State | None = None,
-    tool: str | None = None,
-    service: str | None = None,
-    task_id: str | None = None,
-    subject: str | None = None,
-    unresolved: Annotated[bool | None, Query(description="Those that have not ended.")] = None,
-    tenant: Tenant = None,
-    cursor: Cursor = None,
-    limit: Limit = DEFAULT_LIMIT,
+    context: Context, wanted: Wanted, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Response:
     """Newest first. An agent sees only its own."""
-    wanted = Filter(tenant, subject, state, tool, service, task_id, unresolved)
     return answer(await context.operations(wanted, cursor, limit))
 
 

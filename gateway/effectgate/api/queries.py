@@ -13,6 +13,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from effectgate.api.bodies import Name
 from effectgate.config.errors import dotted, suggestion
 from effectgate.strict_json import malformed
+from effectgate.views.filters import Filter
+from effectgate_journal.model.states import State
 
 Cursor = Annotated[
     int | None, Query(ge=0, lt=2**63, description="The `next_cursor` of the page before.")
@@ -21,6 +23,26 @@ Limit = Annotated[int, Query(ge=1, le=500, description="The most items in a page
 Tenant = Annotated[Name | None, Query(description='For a caller of tenant "*": only this tenant.')]
 
 DEFAULT_LIMIT = 100
+
+
+async def _filter(
+    state: State | None = None,
+    tool: str | None = None,
+    service: str | None = None,
+    task_id: str | None = None,
+    subject: str | None = None,
+    unresolved: Annotated[bool | None, Query(description="Those that have not ended.")] = None,
+    handed_off: Annotated[bool | None, Query(description="Those that have a handoff.")] = None,
+    accepted_by: Annotated[str | None, Query(description="Who accepted the handoff.")] = None,
+    reason_code: Annotated[str | None, Query(description="A `code` among its `reasons`.")] = None,
+    tenant: Tenant = None,
+) -> Filter:
+    indexed = (tenant, subject, state, tool, service, task_id, unresolved)
+    return Filter(*indexed, handed_off=handed_off, accepted_by=accepted_by, reason_code=reason_code)
+
+
+Wanted = Annotated[Filter, Depends(_filter)]
+"""The filters of the list of operations, which every preview of a bulk action takes too."""
 
 
 async def _any_paging(

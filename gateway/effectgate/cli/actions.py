@@ -1,7 +1,8 @@
 """The commands of the operator actions.
 
 Most are made from the table in `effectgate.actions`. Those that first read the operation, to show
-it or to learn its digest, are written out.
+it or to learn its digest, are written out. One that can be taken in bulk accepts filters in place
+of its id.
 """
 
 import sys
@@ -13,13 +14,15 @@ from typing import Annotated, Any, Literal
 import typer
 
 from effectgate.actions import ACTIONS, Action, Field
+from effectgate.cli import bulk, filters
 from effectgate.cli.operation_text import evidence, manifest, outcome
-from effectgate.cli.options import AsJson, OperationId, WaitSeconds, flag, option
+from effectgate.cli.options import AsJson, OperationId, WaitSeconds, argument, flag, option
 from effectgate.cli.remote import MISUSED, fail, gateway, progress
 from effectgate.cli.terminal import say, show
 from effectgate.key_value_args import read_value
 
 Comment = Annotated[str | None, option("TEXT", "A comment, which is kept in the journal.")]
+_IdOrNone = Annotated[str | None, argument("The operation. Or give filters, to act on many.", "ID")]
 
 _METAVARS = {"name": "ID", "json": "JSON", "lifetime": "DURATION", "count": "N"}
 _keyword = partial(Parameter, kind=Parameter.KEYWORD_ONLY)
@@ -87,19 +90,43 @@ def _command(action: Action) -> Callable[..., None]:
     """A function with the signature and docstring from which Typer makes the action's command."""
 
     def command(**given: Any) -> None:
-        _perform(action.name, **given)
+        if action.applies_to:
+            return _perform_on_one_or_many(action, given)
+        return _perform(action.name, **given)
 
+    which, picking = _keyword("operation_id", annotation=OperationId), []
+    if action.applies_to:
+        which = which.replace(annotation=_IdOrNone, default=None)
+        picking = [*filters.PARAMETERS, *bulk.PARAMETERS]
     waiting = [] if action.done else [_keyword("wait_s", annotation=WaitSeconds, default=None)]
     signature = Signature(
         [
-            _keyword("operation_id", annotation=OperationId),
+            which,
             *map(_parameter, action.fields),
             *waiting,
+            *picking,
             _keyword("as_json", annotation=AsJson, default=False),
         ]
     )
     vars(command)["__signature__"], command.__doc__ = signature, action.help
     return command
+
+
+def _perform_on_one_or_many(action: Action, given: dict[str, Any]) -> None:
+    wanted = filters.take_filters(given)
+    options = {each.name: given.pop(each.name) for each in bulk.PARAMETERS}
+    if given["operation_id"] is not None:
+        if wanted or any(options.values()):
+            raise typer.BadParameter("filters, --dry-run, --yes and --limit do not go with an ID")
+        return _perform(action.name, **given)
+    if not wanted:
+        raise typer.BadParameter("give an ID, or a filter such as --service NAME or --unresolved")
+    for_one = {each.name: each.option for each in action.fields if not each.in_bulk}
+    for name, written in (for_one | {"wait_s": "--wait"}).items():
+        if given.get(name) is not None:
+            raise typer.BadParameter(f"{written} goes only with an ID")
+    fields = {each.name: given[each.name] for each in action.fields if each.in_bulk}
+    return bulk.run(action, wanted, fields, given["as_json"], **options)
 
 
 def _parameter(field: Field) -> Parameter:

@@ -7,31 +7,22 @@ import typer
 
 from effectgate.actions import next_commands
 from effectgate.cli import operation_text, status_text
-from effectgate.cli.options import AsJson, OperationId, flag, option
+from effectgate.cli.filters import take_filters, with_filters
+from effectgate.cli.options import AsJson, OperationId, option
 from effectgate.cli.remote import gateway
 from effectgate.cli.terminal import show
 from effectgate.views.timeline import sentence
 
 
+@with_filters
 def ops(
-    unresolved: Annotated[bool, flag("--unresolved", "Only those that have not ended.")] = False,
-    state: Annotated[str | None, option("NAME", "Only in this state.")] = None,
-    tool: Annotated[str | None, option("NAME", "Only of this tool.")] = None,
-    service: Annotated[str | None, option("NAME", "Only of this service.")] = None,
-    task: Annotated[str | None, option("ID", "Only of this task.")] = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 50,
     as_json: AsJson = False,
+    **given: Any,
 ) -> None:
     """List operations, newest first."""
     with gateway(as_json) as client:
-        page = client.operations(
-            state=state,
-            tool=tool,
-            service=service,
-            task_id=task,
-            unresolved=unresolved,
-            limit=limit,
-        )
+        page = client.operations(**take_filters(given), limit=limit)
     show(page, operation_text.listing(page), as_json)
 
 

@@ -1,12 +1,13 @@
 """The gateway's routes, each written once for both clients."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
 from effectgate import wire
 from effectgate.actions import ACTIONS
+from effectgate.client import bulk
 from effectgate.client.binding import planned
 from effectgate.client.exchange import Plan, Request, every_item, exchange, pages
 from effectgate.client.settling import Progress, look_at, path_of, settle
@@ -70,14 +71,19 @@ class Routes:
         tool: str | None = None,
         service: str | None = None,
         task_id: str | None = None,
+        subject: str | None = None,
+        tenant: str | None = None,
         unresolved: bool = False,
+        handed_off: bool | None = None,
+        accepted_by: str | None = None,
+        reason_code: str | None = None,
         cursor: str | None = None,
         limit: int = 100,
     ) -> Plan[wire.Page[wire.Operation]]:
         """Up to `limit` operations."""
-        filters = _given(
-            state=state, tool=tool, service=service, task_id=task_id, unresolved=unresolved or None
-        )
+        whose = {"task_id": task_id, "subject": subject, "tenant": tenant}
+        why = {"handed_off": handed_off, "accepted_by": accepted_by, "reason_code": reason_code}
+        filters = _filters(unresolved, state=state, tool=tool, service=service, **whose, **why)
         return pages("/v1/operations", filters, cursor, limit)
 
     @planned
@@ -103,6 +109,38 @@ class Routes:
         """Take an operator action by its command's name. `fields` are its REST body."""
         request = _action(action, operation_id, **fields or {})
         return exchange(request) if ACTIONS[action].done else settle(request, wait_s, on_progress)
+
+    @planned
+    def preview_bulk(
+        self,
+        /,
+        action: str,
+        *,
+        cursor: str | None = None,
+        limit: int = bulk.MOST_PREVIEWED,
+        **filters: Any,
+    ) -> Plan[wire.Preview]:
+        """Up to `limit` operations that an action would touch. Nothing is changed.
+
+        It takes the filters of `operations`, and needs at least one. `resolve` needs `finding` too.
+        """
+        return bulk.preview(action, _filters(**filters), cursor, limit)
+
+    @planned
+    def perform_bulk(
+        self,
+        action: str,
+        operations: Iterable[wire.Previewed],
+        fields: Mapping[str, Any] | None = None,
+        *,
+        on_progress: bulk.BulkProgress | None = None,
+    ) -> Plan[wire.BulkResults]:
+        """Take an action on these items of a preview. It waits for no outcome.
+
+        An operation's refusal is not raised, so read each `result`. `on_progress` is given the
+        results as they come, except those that are `not_tried`.
+        """
+        return bulk.perform(action, operations, _given(**fields or {}), on_progress)
 
     @planned
     def approve(
@@ -347,6 +385,10 @@ class Routes:
 
 def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _filters(unresolved: bool = False, **others: Any) -> dict[str, Any]:
+    return _given(**others, unresolved=unresolved or None)
 
 
 def _key(key: str | Literal[False] | None) -> str | None:

@@ -11,8 +11,9 @@ from effectgate.console.operations import listed
 from effectgate.console.rendering import page
 from effectgate.durations import parse_duration_ms
 from effectgate.views import report
+from effectgate.views.filters import Filter
 from effectgate_journal.errors import JournalUnavailable, Refused
-from effectgate_journal.reads import Filter, Need
+from effectgate_journal.reads import Need
 
 router = APIRouter(route_class=ConsoleRoute)
 

@@ -13,10 +13,11 @@ from effectgate.console import choices
 from effectgate.console.context import ConsoleRoute, Context, RequestContext, filled, go_to
 from effectgate.strict_json import malformed, parse_json
 from effectgate.views import timeline
+from effectgate.views.filters import Filter
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.states import State
-from effectgate_journal.reads import Filter, Need
+from effectgate_journal.reads import Need
 
 router = APIRouter(route_class=ConsoleRoute)
 

@@ -5,9 +5,9 @@ from fastapi import APIRouter, Response
 from effectgate.api.bodies import Note, QuestionAnswer
 from effectgate.api.queries import Cursor
 from effectgate.console.context import ConsoleRoute, Context, RequestContext, filled, go_to
+from effectgate.views.filters import Filter
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.tasks import TaskState
-from effectgate_journal.reads import Filter
 
 router = APIRouter(route_class=ConsoleRoute)
 

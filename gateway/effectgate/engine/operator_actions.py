@@ -3,6 +3,9 @@
 An action that can lead to a send or to a verdict asks the policy first. The others need only a
 role, so they work while the policy is down. Each raises `Refused`, which is journaled, or
 `JournalUnavailable`.
+
+Each also takes the `fingerprint` from a preview, and then raises `Changed` if the operation no
+longer has it.
 """
 
 from collections.abc import Awaitable, Callable
@@ -27,6 +30,7 @@ from effectgate.runtime.runtime import Runtime
 from effectgate_journal.commands import operator_actions as commands
 from effectgate_journal.commands.admission import Admission
 from effectgate_journal.commands.command import Command
+from effectgate_journal.commands.fingerprints import refuse_if_changed
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Json, Operation
@@ -47,6 +51,7 @@ class _Request:
     runtime: Runtime
     caller: Principal
     operation: Operation
+    fingerprint: str | None
     notes: list[events.Note] = field(default_factory=list)
 
     async def authorize(self, phase: Phase) -> None:
@@ -71,6 +76,7 @@ class _Request:
         """Run a command in the caller's name. It journals the policy's decisions too."""
         notes, actor = tuple(self.notes), actor_of(self.caller)
         self.notes.clear()
+        fields["fingerprint"] = self.fingerprint
         return await self.runtime.commit(
             command(operation_id=self.operation.id, actor=actor, notes=notes, **fields)
         )
@@ -82,10 +88,16 @@ def _action(
     """Find the operation, if the caller may see it, and journal any refusal of the handler's."""
 
     async def perform(
-        runtime: Runtime, caller: Principal, operation_id: str, *args: Any, **fields: Any
+        runtime: Runtime,
+        caller: Principal,
+        operation_id: str,
+        *args: Any,
+        fingerprint: str | None = None,
+        **fields: Any,
     ) -> T:
         operation = await access.find(runtime, caller, operation_id)
-        request = _Request(runtime, caller, operation)
+        refuse_if_changed(operation, fingerprint)  # the command checks again as it commits
+        request = _Request(runtime, caller, operation, fingerprint)
         async with access.refusals_journaled(runtime, caller, about=operation, notes=request.notes):
             return await handler(request, *args, **fields)
 
@@ -181,6 +193,8 @@ async def resolve(
     """`not_applied` waits for one more lookup, and is refused if that finds the effect."""
     access.require_role(request.caller, "operator")
     runtime, seen = request.runtime, request.operation
+    if request.fingerprint and seen.open_step and seen.open_step.attempts:
+        attempt_id = seen.open_step.attempts[-1].id  # nothing has been sent since the preview
     has_lookup, stored = False, Kept(None, masked=False, encrypted=None)
     if finding != "close":
         await request.authorize("resolve")

@@ -12,9 +12,9 @@ from effectgate.engine import access, operator_actions, waiting
 from effectgate.engine.proposals import Proposal
 from effectgate.engine.waiting import LONGEST_WAIT_S
 from effectgate.identity import Principal
-from effectgate.interface import calls, controls, metrics, tasks
+from effectgate.interface import bulk, calls, controls, metrics, tasks
 from effectgate.runtime.runtime import Runtime
-from effectgate.views import documents, listing, receipts, report
+from effectgate.views import documents, listing, previews, receipts, report
 from effectgate_journal.commands.admission import Admission
 from effectgate_journal.commands.operator_actions import LONGEST_APPROVAL_MS
 from effectgate_journal.model.operation import Operation
@@ -47,6 +47,8 @@ class Gateway:
     wait = _bound(waiting.answer)
     wait_for_call = _bound(waiting.answer_to_call)
     operations = _bound(listing.operations)
+    preview_bulk = _bound(previews.preview)
+    perform_bulk = _bound(bulk.perform)
     events_of = _bound(listing.events_of)
     feed = _bound(listing.feed)
     receipt = _bound(receipts.receipt)

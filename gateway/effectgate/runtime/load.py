@@ -9,7 +9,9 @@ from effectgate.identity import Principal
 from effectgate.runtime.byte_budget import BODIES_BYTES, FORMS_BYTES, UNSETTLED_BYTES, ByteBudget
 from effectgate.runtime.refusal_quota import RefusalQuota
 from effectgate_journal.errors import Refused
+from effectgate_journal.parties import Places
 
+BULK_AT_ONCE = 16
 _MOST_ADMITTING = 1000
 """Proposals being judged at once. More could not be committed before their callers gave up."""
 _ONE_CALLERS_SHARE = 0.8
@@ -30,6 +32,8 @@ class Load:
         self.dispatching_large = asyncio.Semaphore(_LARGE_AT_ONCE)
         """A decision copies the arguments several times, and one event can wake all that wait."""
         self.shedding = asyncio.Semaphore(_SHED_AT_ONCE)
+        self.bulk_places = Places(BULK_AT_ONCE)
+        """One caller's bulk requests share these, however many it sends."""
         self.sessions: dict[str, Principal] = {}
         """Whose the latest console sessions were. It sets their place in queues, and no more."""
         self.judging: set[str] = set()

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from effectgate import console
-from effectgate.api import controls, monitoring, openapi, operations, tasks
+from effectgate.api import bulk, controls, monitoring, openapi, operations, tasks
 from effectgate.api.answers import problem_answer
 from effectgate.api.queries import WithoutParameters, known_parameters_only
 from effectgate.mcp.endpoint import Endpoint
@@ -20,8 +20,9 @@ from effectgate.views import statuses
 from effectgate_journal.errors import Refused
 
 _ROUTERS = (
-    *(operations.router, operations.actions_router, controls.router, tasks.router),
-    *(monitoring.report_router, controls.journal_router, monitoring.router, console.router),
+    *(operations.router, operations.actions_router, bulk.router, controls.router),
+    *(tasks.router, monitoring.report_router, controls.journal_router, monitoring.router),
+    console.router,
 )
 
 

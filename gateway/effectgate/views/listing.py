@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import replace
 
 from msgspec.json import encode
 
@@ -15,6 +14,7 @@ from effectgate.identity import Principal
 from effectgate.runtime.runtime import Runtime
 from effectgate.tasks.masking import shown_events
 from effectgate.views import documents, event_documents, task_documents
+from effectgate.views.filters import Filter, matching
 from effectgate_adapters import ToolsUnavailable
 from effectgate_journal import reads
 
@@ -23,19 +23,14 @@ _ENOUGH_SHOWN_BYTES = 256 * 2**10
 
 
 async def operations(
-    runtime: Runtime, caller: Principal, wanted: reads.Filter, cursor: int | None, limit: int
+    runtime: Runtime, caller: Principal, wanted: Filter, cursor: int | None, limit: int
 ) -> wire.Page[wire.Operation]:
     """List operations, newest first. An agent sees only its own."""
-    wanted = replace(wanted, tenant=access.tenant_meant(caller, wanted.tenant))
-    if not access.oversees(caller):
-        if wanted.subject not in (None, caller.subject):
-            return {"items": [], "next_cursor": None}
-        wanted = replace(wanted, tenant=caller.tenant, subject=caller.subject)
-    page = await runtime.journal.read.operations(wanted, cursor, limit)
-    await waiting.note_as_told(runtime, caller, page.items)
+    found, next_cursor = await matching(runtime, caller, wanted, cursor, limit)
+    await waiting.note_as_told(runtime, caller, found)
     return {
-        "items": [documents.operation(runtime, each, caller) for each in page.items],
-        "next_cursor": str(page.items[-1].number) if page.has_more else None,
+        "items": [documents.operation(runtime, each, caller) for each in found],
+        "next_cursor": next_cursor,
     }
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from effectgate_journal.commands.command import Command
+from effectgate_journal.commands.fingerprints import refuse_if_changed
 from effectgate_journal.commands.handoffs import record_finding
 from effectgate_journal.commands.outages import note_refuted
 from effectgate_journal.errors import Refused
@@ -29,12 +30,15 @@ class Action(Command[Operation], kw_only=True):
     operation_id: str
     actor: Actor
     notes: tuple[events.Note, ...] = ()
+    fingerprint: str | None = None
+    """If it is given, the action is refused unless the operation still has it."""
 
     def run(self, tx: Transaction) -> Operation:
         operation = tx.operation(self.operation_id)
         if halt := tx.revocation(self.actor, operation):
             raise Refused("halted", halt.as_reason.message)
         tx.note(operation, self.notes)
+        refuse_if_changed(operation, self.fingerprint)
         return self.apply(tx, operation)
 
     @abstractmethod

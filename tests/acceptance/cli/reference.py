@@ -7,7 +7,7 @@ from itertools import groupby
 
 from typer.main import get_command
 
-from effectgate.cli import app
+from effectgate.cli import app, bulk, filters
 from tests import ROOT
 
 PAGE = ROOT / "docs/reference/cli.md"
@@ -39,8 +39,13 @@ def _blocks(command, name):
     yield f"### {name}"
     yield f"`{' '.join(['effectgate', name, *map(_form, needed), *shared])}`"
     yield command.help.strip()
+    in_bulk = any(each.rich_help_panel == bulk.PANEL for each in shown)
+    if in_bulk:
+        shown = [each for each in shown if each.rich_help_panel not in (bulk.PANEL, filters.PANEL)]
     if items := [_item(each) for each in shown if each.opts[0] not in SHARED and each.help]:
         yield "\n".join(items)
+    if in_bulk:
+        yield "With filters in place of `ID`, it acts on [many operations](#bulk-actions)."
 
 
 def _form(parameter):

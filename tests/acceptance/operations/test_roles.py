@@ -1,5 +1,6 @@
 """Every route in the OpenAPI document, against every role and another tenant."""
 
+from effectgate.actions import BULK_ACTIONS
 from tests.acceptance.tasks.calls import open_task
 from tests.support.configs import FREE_LIMIT, base_config, principal, refund, refund_tool
 
@@ -13,6 +14,9 @@ AGENTS = ("agent", "agent-2", "globex-agent")
 OVERSEERS = tuple(each for each in EVERYONE if each not in AGENTS)
 OPEN = {"GET /healthz", "GET /readyz"}
 UNDOCUMENTED = {"GET /metrics"}
+PICKED = {"operations": [{"id": "none", "fingerprint": "0"}]}
+QUERIES = {f"GET /v1/bulk/{name}": {"unresolved": True} for name in BULK_ACTIONS}
+QUERIES["GET /v1/bulk/resolve"]["finding"] = "close"
 
 # route: (who is let in, the body). `{id}` is something of acme's, made by `agent` or `operator`.
 ROUTES = {
@@ -37,6 +41,10 @@ ROUTES = {
     "POST /v1/operations/{id}/resolve": (OPERATORS, {"finding": "close", "evidence": "seen"}),
     "POST /v1/operations/{id}/review": (("approver", *OPERATORS), {"evidence_revision": 0}),
     "GET /v1/operations/{id}/receipt": (SEEING, None),
+    # A bulk request is let in, and each of its operations is then allowed or refused by itself.
+    **dict.fromkeys(QUERIES, (EVERYONE, None)),
+    **{f"POST /v1/bulk/{name}": (EVERYONE, PICKED) for name in BULK_ACTIONS},
+    "POST /v1/bulk/resolve": (EVERYONE, {**PICKED, "finding": "close", "evidence": "seen"}),
     "GET /v1/events": (("operator", "auditor", "globex-operator", "globex-auditor", *FLEET), None),
     "POST /v1/halts": ((*OPERATORS, "globex-operator"), {"reason": "r", "tool": "unused"}),
     "GET /v1/halts": (EVERYONE, None),
@@ -91,7 +99,7 @@ def test_every_route_lets_in_only_whom_it_should(gateways, target):
         for subject in EVERYONE:
             let_in = subject in allowed
             url = path.format(id=fresh(route) if let_in and verb != "GET" else shared)
-            reply = gateway.caller(subject).request(verb, url, json=body)
+            reply = gateway.caller(subject).request(verb, url, json=body, params=QUERIES.get(route))
             case = f"{subject}: {route}: {reply.text}"
             if route in documented:
                 assert str(reply.status_code) in paths[path][verb.lower()]["responses"], case

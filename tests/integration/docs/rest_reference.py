@@ -5,6 +5,7 @@ Bring the page up to date with: make generate
 
 from typing import get_args
 
+from effectgate.actions import ACTIONS
 from effectgate.identity import Role
 from effectgate.serving.app import create_app
 from tests import ROOT
@@ -31,10 +32,12 @@ def current_page():
 
 def _row(name, route, schemas):
     takes = [
-        f"`?{each['name']}`"
+        f"**`?{each['name']}`**" if each.get("required") else f"`?{each['name']}`"
         for each in route.get("parameters", ())
         if each["in"] == "query" and each["name"] not in SHARED
     ]
+    if name.startswith("GET /v1/bulk/"):
+        takes = [*(each for each in takes if "**" in each), "the [filters](#filters)"]
     if body := route.get("requestBody"):
         model = schemas[body["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]]
         needed = model.get("required", ())
@@ -46,6 +49,8 @@ def _row(name, route, schemas):
 def _who(name):
     if name in OPEN:
         return "no token"
+    if name.startswith("POST /v1/bulk/"):
+        name = f"POST /v1/operations/{{id}}/{ACTIONS[name.rpartition('/')[2]].path}"
     let_in = ROUTES[name][0]
     within = tuple(role for role in ROLES if role in let_in)
     across = [f'{role} of `"*"`' for role in ROLES if f"fleet-{role}" in let_in]
