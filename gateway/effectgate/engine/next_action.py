@@ -223,7 +223,7 @@ def _error(step: Step) -> str:
 def _give_up(operation: Operation, step: Step, spent: str | None) -> Reason:
     unknown = f"step {step.name} may or may not have applied"
     if later := [
-        each.name for each in operation.steps if each.unknown_attempts and each is not step
+        each.name for each in operation.steps if each.unknown_attempts and each.name != step.name
     ]:
         unknown += f" (a finding of not_applied must also be true of {', '.join(later)})"
     if operation.stop:
