@@ -196,11 +196,17 @@ def _guarantee_lines(tool: "Guarantee") -> Iterator[str]:
     for step in tool.steps:
         which = f"{step.name}: " if len(tool.steps) > 1 else ""
         yield f"  lost reply    {which}{step.after_lost_reply}"
+        if step.retry_when:
+            proof = f"taken as proof of no effect, and retried, when {step.retry_when}"
+            yield f"  error         {which}{proof}"
         for condition in step.rejected_when:
             yield f"  error         {which}taken as proof of no effect when {condition}"
-        yield f"  {'other error' if step.rejected_when else 'error':14}{which}{step.after_error}"
+        label = "other error" if step.rejected_when or step.retry_when else "error"
+        yield f"  {label:14}{which}{step.after_error}"
     yield f"  same call     {tool.same_call_again}"
     yield f"  verification  {tool.verification}"
+    limits = {"outage": tool.in_an_outage, "pace": tool.pace, "halt": tool.halt_after}
+    yield from (f"  {label:14}{words}" for label, words in limits.items() if words)
 
 
 def _next_steps(made: "Generated", config: Path) -> Iterator[str]:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from effectgate.config.checks import idle_grants, likely_mistakes, outdated
+from effectgate.config.checks import automatic_halts, idle_grants, likely_mistakes, outdated
 from effectgate.config.compile import connections, imports
 from effectgate.config.compile.imports import Entry
 from effectgate.config.compile.resources import sharing_resources
@@ -98,6 +98,7 @@ def load_config(
         warnings=(
             *idle_grants.idle_grants(rest, tools, root),
             *idle_grants.ungranted_compensations(rest, entries),
+            *automatic_halts.halts_nobody_can_lift(rest, services, root),
             *likely_mistakes.unfilled_variables(root, env),
             *likely_mistakes.tool_mistakes(entries, root),
             *_idle_not_secret(rest, environment, root),

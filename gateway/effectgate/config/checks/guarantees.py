@@ -1,4 +1,4 @@
-"""Describes what each tool guarantees after a lost reply, and how its result is verified."""
+"""Describes what each tool does after a lost reply or in an outage, and how it is verified."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from effectgate.config.plans.compiled import Config, Target, Tool
 from effectgate.config.plans.plan import Plan, Step
 from effectgate.config.source.credentials import credentials_in, passwords_in
 from effectgate.durations import format_duration
+from effectgate_journal.model.limits import Limits, Rate
 
 _IDENTITIES = ("token_file", "cert_file", "user")
 """Settings that say who a target acts as, without being a secret themselves."""
@@ -29,6 +30,8 @@ class StepGuarantee:
     after_lost_reply: str
     rejected_when: list[str]
     """The replies that the owner takes as proof that nothing was applied."""
+    retry_when: str | None
+    """The replies that it also takes as worth another attempt."""
     after_error: str
     """What follows any other error answer."""
 
@@ -45,14 +48,20 @@ class Guarantee:
     separate_credential: bool | None
     """Whether a probe has a credential that no step has. None if that cannot be told."""
     verification: str
+    in_an_outage: str
+    pace: str | None
+    halt_after: str | None
 
 
 def guarantees(config: Config) -> list[Guarantee]:
     credentials = {name: _credentials(each, config) for name, each in config.targets.items()}
-    return [_guarantee(tool, credentials) for tool in config.tools.values()]
+    return [
+        _guarantee(tool, config.services[tool.plan.service], credentials)
+        for tool in config.tools.values()
+    ]
 
 
-def _guarantee(tool: Tool, credentials: Mapping[str, set[str] | None]) -> Guarantee:
+def _guarantee(tool: Tool, limits: Limits, credentials: Mapping[str, set[str] | None]) -> Guarantee:
     plan = tool.plan
     separate: bool | None = False
     if plan.kind == "read":
@@ -70,6 +79,7 @@ def _guarantee(tool: Tool, credentials: Mapping[str, set[str] | None]) -> Guaran
         separate = True if True in verdicts else None if None in verdicts else False
         names = ", ".join(probe.name for probe in plan.probes)
         verification = f"by probes ({names}), {_VERIFICATION[separate]}"
+    pace, halt_after = (limits.pace, limits.halt_after) if plan.kind == "mutation" else (None, None)
     return Guarantee(
         tool=tool.name,
         kind=plan.kind,
@@ -80,7 +90,30 @@ def _guarantee(tool: Tool, credentials: Mapping[str, set[str] | None]) -> Guaran
         verifiable=plan.validation is not None,
         separate_credential=separate,
         verification=verification,
+        in_an_outage=_in_an_outage(plan, limits),
+        pace=f"its service sends at most {_rate(pace, 'request')}" if pace else None,
+        halt_after=_halt_after(plan, halt_after) if halt_after else None,
     )
+
+
+def _in_an_outage(plan: Plan, limits: Limits) -> str:
+    if plan.kind == "read":
+        return "reads are never held"
+    if limits.breaker is None:
+        return "no circuit breaker, so every call is sent and may fail"
+    has_read = plan.before or plan.probes or all(step.reconcile for step in plan.steps)
+    test = "a read where possible, then one real call" if has_read else "one real call at a time"
+    queued = f"calls queue once {limits.breaker.failures} in a row have failed"
+    return f"{queued}; recovery is tested with {test}"
+
+
+def _halt_after(plan: Plan, most: Rate) -> str:
+    never = "" if plan.validation else "; this tool has no probes, so it adds none"
+    return f"its service halts at {_rate(most, 'failed validation')}{never}"
+
+
+def _rate(rate: Rate, noun: str) -> str:
+    return f"{rate.count} {noun}{'s' * (rate.count != 1)} in {format_duration(rate.per_ms)}"
 
 
 def _step(step: Step, plan: Plan) -> StepGuarantee:
@@ -110,6 +143,7 @@ def _step(step: Step, plan: Plan) -> StepGuarantee:
         resend="once_absent" if on_absence else step.resend,
         after_lost_reply=words,
         rejected_when=sorted({" ".join(each.source.split()) for each in step.rejections.values()}),
+        retry_when=" ".join(step.retry_when.source.split()) if step.retry_when else None,
         after_error=_after_error(step, plan),
     )
 

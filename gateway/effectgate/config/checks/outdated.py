@@ -15,17 +15,22 @@ from effectgate.config.source.yaml_file import MAX_FILE_BYTES, read_text
 from effectgate_adapters.kinds.mcp.settings import McpSettings
 
 _ANY_ERROR = re.compile(r"response(?:\.is_error|\[.is_error.\])(?:==true)?")
+_AFTER_ANY_ERROR = {
+    "rejected_when": "the agent is told that it is safe to call again",
+    "retry_when": "the gateway sends the call again",
+}
 _ON_THE_SERVERS_WORD = "# REVIEW: the server says that it changes nothing."
 
 
 def errors_taken_as_proof(data: dict[str, Any], root: SourceLocation) -> Iterator[Problem]:
     for location, value in leaves(data):
-        is_condition = location[-1] == "rejected_when" and isinstance(value, str)
+        key = str(location[-1])
+        is_condition = key in _AFTER_ANY_ERROR and isinstance(value, str)
         if is_condition and _ANY_ERROR.fullmatch(re.sub(r"[\s(){}$]", "", value)):
             yield root.at(*location).problem(
-                "`rejected_when: response.is_error` takes every error as proof that nothing was "
-                "applied. If a tool fails after doing its work, the agent is told that it is safe "
-                "to call again. Remove it, and give the target `on_error: close`"
+                f"`{key}: response.is_error` takes every error as proof that nothing was "
+                f"applied. If a tool fails after doing its work, {_AFTER_ANY_ERROR[key]}. "
+                "Remove it, and give the target `on_error: close`"
             )
 
 
