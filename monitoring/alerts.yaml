@@ -67,11 +67,40 @@ groups:
         annotations:
           summary: "An operation of {{ $labels.service }} has waited over an hour ({{ $labels.need }})."
       - alert: EffectgateQueueStanding
-        expr: max without (instance, pod) (effectgate_queued_operations) > 0
+        expr: max without (instance, pod, reason) (effectgate_queued_by_reason{reason=~".*_busy"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "Operations of {{ $labels.service }} have been queueing for 15 minutes."
+      # These two look back two minutes, so that a brief recovery does not start the count again.
+      - alert: EffectgateBreakerOpen
+        expr: >-
+          max without (instance, pod, reason)
+          (max_over_time(effectgate_queued_by_reason{reason="breaker_open"}[2m])) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }} has been failing for 15 minutes, and its calls wait in a queue."
+      - alert: EffectgateRetryBudgetSpent
+        expr: >-
+          max without (instance, pod, reason)
+          (max_over_time(effectgate_queued_by_reason{reason="retry_budget_exhausted"}[2m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Retries of {{ $labels.service }} have been waiting for its retry budget for 15 minutes."
+      - alert: EffectgateChecksUnreachable
+        expr: >-
+          max without (instance, pod)
+          (effectgate_needs_person_oldest_seconds{need="still_looking"}) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: "The gateway has been unable to check operations of {{ $labels.service }} for 15 minutes."
+      - alert: EffectgateServiceHalted
+        expr: max without (instance, pod) (effectgate_halted_automatically) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }} reached its halt_after, and sends nothing until the halt is lifted."
       - alert: EffectgateLimitNearlySpent
         expr: max without (instance, pod) (effectgate_window_used / (effectgate_window_limit > 0)) >= 0.9
         for: 5m

@@ -114,6 +114,9 @@ class Handoff(_Documented):
     open_effects: list[str]
     held: list[str]
     missing: str
+    keeps_looking: bool
+    """The gateway still tries a lookup or probe that it could not reach, and takes the operation
+    back if that answers. Accepting the handoff stops this."""
     next: list[str]
     """The commands that are permitted now."""
     accepted_by: str | None
@@ -279,6 +282,8 @@ class Halt(_Documented):
     tool: str | None
     subject: str | None
     at: str
+    expires_at: str | None
+    """When it lifts itself. Null if it stands until an operator lifts it."""
 
 
 class NewHalt(Halt):
@@ -303,6 +308,32 @@ class RetryBudget(_Documented):
     allowed: int | None
 
 
+class Breaker(_Documented):
+    """A circuit breaker. One that holds only another tenant's calls is shown as closed."""
+
+    failures: int
+    pause: str
+    state: Literal["closed", "open", "recovering"]
+    """While it is open, calls wait in the queue. While it is recovering, they leave gradually."""
+    since: str | None
+    """When it entered that state. Null while it is closed."""
+    next_test_at: str | None
+    """While it is open: the time from which a queued call may test the target."""
+    tenant: str | None
+    """Set if the state applies to this tenant alone."""
+
+
+class Pace(_Documented):
+    count: int
+    per: str
+
+
+class HaltAfter(_Documented):
+    validation_failures: int
+    per: str
+    used: int | None
+
+
 class Service(_Documented):
     """A service's limits. Usage covers all tenants, so only a caller of tenant "*" sees it."""
 
@@ -314,6 +345,15 @@ class Service(_Documented):
     slots_used: int | None
     limits: list[Window]
     retry_budgets: list[RetryBudget]
+    breaker: Breaker | None
+    """Null if it is turned off."""
+    pace: Pace | None
+    halt_after: HaltAfter | None
+    queued: dict[str, int]
+    """How many operations are in the queue, by the code of what holds them now. This and
+    `still_looking` count only the operations that the caller may see."""
+    still_looking: int
+    """How many handoffs the gateway may yet take back, as their `keeps_looking` says."""
     differs_from_file: bool
     """The limits in force differ from those in this gateway's configuration."""
     holding: list[Seat]

@@ -44,6 +44,7 @@ def _lifetime(duration_ms: int) -> int:
 Name = Annotated[str, AfterValidator(_name)]
 Remark = Annotated[str, Field(max_length=10_000)]
 Statement = Annotated[Remark, AfterValidator(_not_blank)]
+Lifetime = Annotated[Duration, AfterValidator(_lifetime)]
 
 
 class Body(BaseModel):
@@ -66,7 +67,7 @@ _TYPES: dict[Kind, Any] = {
     "statement": Statement,
     "name": Name,
     "count": Count,
-    "lifetime": Annotated[Duration, AfterValidator(_lifetime)],
+    "lifetime": Lifetime,
     "flag": bool,
     "json": Any,
 }
@@ -145,6 +146,8 @@ class HaltOrder(Body):
     tool: Name | None = None
     subject: Name | None = None
     """Also stops this subject's reads, and voids their approvals while it stands."""
+    expires_in: Lifetime | None = None
+    """The halt lifts itself after this long, 7d at most. Default: it stands until it is lifted."""
 
 
 def unix_ms(text: str) -> int:

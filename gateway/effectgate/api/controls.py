@@ -23,7 +23,7 @@ async def halt(context: Context) -> Response:
     It works while the policy is down. Lookups and probes continue.
     """
     body = await context.body(HaltOrder)
-    return answer(await context.halt(**body.model_dump()), 201)
+    return answer(await context.halt(**dict(body)), 201)
 
 
 @router.get("/halts", dependencies=ONE_PAGE, **described(wire.Page[wire.Halt]))
@@ -40,7 +40,7 @@ async def unhalt(context: Context, id: str) -> Response:
 
 @router.get("/services", dependencies=ONE_PAGE, **described(wire.Page[wire.Service]))
 async def list_services(context: Context) -> Response:
-    """Each service's limits, what holds them and who waits, in one page."""
+    """Each service's limits and circuit breaker, what holds them and who waits, in one page."""
     return whole_page(await context.services())
 
 

@@ -25,6 +25,9 @@ def halt(
     service: Annotated[list[str] | None, _only("service")] = None,
     tool: Annotated[list[str] | None, _only("tool")] = None,
     subject: Annotated[list[str] | None, _only("subject, and its reads too")] = None,
+    expires_in: Annotated[
+        str | None, option("DURATION", "Lift it automatically after this long.", "--for")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Stop mutations. Without options, it stops all that you are allowed to stop."""
@@ -32,7 +35,8 @@ def halt(
     scopes: dict[str, Sequence[str]] = {name: each for name, each in given.items() if each}
     with gateway(as_json) as client:
         for names in product(*scopes.values()):
-            made = client.halt(reason, **dict(zip(scopes, names, strict=True)))
+            scope = dict(zip(scopes, names, strict=True))
+            made = client.halt(reason, expires_in=expires_in, **scope)
             show(made, new_halt(made), as_json)
 
 

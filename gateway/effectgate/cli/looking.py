@@ -36,7 +36,7 @@ def explain(operation_id: OperationId, as_json: AsJson = False) -> None:
 
 
 def status(as_json: AsJson = False) -> None:
-    """Show halts, each service's use of its limits, and any quarantine or failed reload."""
+    """Show halts, outages, each service's limits, and any quarantine or failed reload."""
     from effectgate.client import NoAnswer, Refused
 
     with gateway(as_json) as client:

@@ -160,10 +160,14 @@ def _handoff(handoff: Handoff) -> Iterator[tuple[str, str]]:
     yield from (("open effect", each) for each in handoff["open_effects"])
     yield "held", ", ".join(handoff["held"]) or "nothing"
     yield "missing", handoff["missing"]
+    if handoff["keeps_looking"]:
+        yield "still looking", "yes; accepting the handoff stops the gateway from looking"
     yield "accepted by", handoff["accepted_by"] or "nobody yet"
 
 
 def _note(operation: Operation) -> str:
     if handoff := operation["handoff"]:
+        if handoff["keeps_looking"]:
+            return "handed off, still looking"
         return f"accepted by {handoff['accepted_by']}" if handoff["accepted_by"] else "handed off"
     return ", ".join(dict.fromkeys(reason["code"] for reason in operation["reasons"]))

@@ -1,10 +1,11 @@
 """The quarantine, halts, limits and the report as lines of text."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from effectgate.cli import journal_text, operation_text
 from effectgate.cli.terminal import Line, Styled, columns, indented
+from effectgate.views import service_text
 from effectgate.views.timeline import halt_scope
 from effectgate.wire import Halt, Journal, NewHalt, Report, Seat, Service, Spread
 
@@ -23,11 +24,14 @@ def troubles(journal: Journal, reload_failed: bool | None) -> Iterator[Line]:
         yield from ("It is not known whether the last reload failed: /healthz gave no answer.", "")
 
 
-def status(halts: Sequence[Halt], services: Iterable[Service]) -> Iterator[Line]:
+def status(halts: Sequence[Halt], services: Sequence[Service]) -> Iterator[Line]:
     if not halts:
         yield "No halt is in force."
     for halt in halts:
         yield from _halt(halt)
+    for headline, *details in filter(None, map(service_text.outage, services)):
+        yield from ("", Styled(headline, "yellow"))
+        yield from indented(details)
     for service in services:
         yield from ("", Styled(service["name"]))
         yield from indented(columns(_limits(service)))
@@ -48,6 +52,8 @@ def new_halt(halt: NewHalt) -> Iterator[Line]:
 def _halt(halt: Halt) -> Iterator[Line]:
     yield Styled(f"Halted: {halt_scope(halt)}", "red")
     yield f"  By {halt['by']} at {halt['at'][:19]}Z: {halt['reason']}"
+    if expires_at := halt.get("expires_at"):  # an older gateway can be halted too
+        yield f"  It lifts itself at {expires_at[:19]}Z."
     yield f"  To lift it: effectgate unhalt {halt['id']}"
 
 
@@ -55,13 +61,25 @@ def _limits(service: Service) -> Iterator[tuple[str, str]]:
     yield "slots", _use(service["slots_used"], service["max_concurrent"])
     if service["max_concurrent_per_tenant"] is not None:
         yield "slots per tenant", _use(None, service["max_concurrent_per_tenant"])
-    yield "queue", _use(None, service["max_queued"])
+    queued = service_text.queue(service)
+    yield "queue", _use(None, service["max_queued"]) + (f"; now {queued}" if queued else "")
     for window in service["limits"]:
         yield f"{window['measure']} per {window['per']}", _use(window["used"], window["limit"])
     for budget in service["retry_budgets"]:
         rule = f"at most {budget['minimum']}, or {budget['ratio']:.4g} of first attempts if more"
         use = rule if budget["used"] is None else _use(budget["used"], budget["allowed"])
         yield f"retries per {budget['per']}", use
+    if pace := service["pace"]:
+        yield "pace", f"{pace['count']} per {pace['per']}"
+    if breaker := service["breaker"]:
+        rule = f"opens after {breaker['failures']} failures in a row, for {breaker['pause']}"
+        yield "circuit breaker", f"{breaker['state']}; {rule} at first"
+    else:
+        yield "circuit breaker", "none"
+    if halt_after := service["halt_after"]:
+        so_far = "" if halt_after["used"] is None else f"; {halt_after['used']} so far"
+        rule = f"{halt_after['validation_failures']} failed validations in {halt_after['per']}"
+        yield "halts after", rule + so_far
 
 
 def _use(used: float | None, limit: float | None) -> str:

@@ -236,9 +236,14 @@ class Routes:
         service: str | None = None,
         tool: str | None = None,
         subject: str | None = None,
+        expires_in: str | None = None,
     ) -> Plan[wire.NewHalt]:
-        """Stop mutations. Each name that is given narrows the halt."""
-        body = _given(reason=reason, tenant=tenant, service=service, tool=tool, subject=subject)
+        """Stop mutations. Each name that is given narrows the halt.
+
+        With `expires_in`, a duration such as `30m`, the halt lifts itself after that long.
+        """
+        scope = {"tenant": tenant, "service": service, "tool": tool, "subject": subject}
+        body = _given(reason=reason, expires_in=expires_in, **scope)
         return exchange(Request("POST", "/v1/halts", body))
 
     @planned
@@ -253,7 +258,7 @@ class Routes:
 
     @planned
     def services(self) -> Plan[list[wire.Service]]:
-        """Each service's limits, and their use."""
+        """Each service's limits and their use, and the state of its circuit breaker."""
         return every_item("/v1/services")
 
     @planned

@@ -10,7 +10,7 @@ from effectgate.console.context import ConsoleRoute, Context, RequestContext, fi
 from effectgate.console.operations import listed
 from effectgate.console.rendering import page
 from effectgate.durations import parse_duration_ms
-from effectgate.views import report
+from effectgate.views import report, service_text
 from effectgate.views.filters import Filter
 from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.reads import Need
@@ -47,6 +47,7 @@ async def _overview(context: RequestContext, refusal: Refused | None = None) -> 
         spent_tasks=await context.tasks_page(exhausted, None, _TASKS_SHOWN),
         limits_known=services is not None,
         services=busiest[:_SERVICES_SHOWN],
+        troubled=[each for each in busiest if service_text.outage(each)],
         service_names=[each["name"] for each in busiest],
         recent=recent["items"],
     )

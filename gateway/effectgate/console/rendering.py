@@ -12,7 +12,7 @@ from effectgate.actions import ACTIONS
 from effectgate.console import choices
 from effectgate.durations import format_duration
 from effectgate.printable import printable, shortened
-from effectgate.views import statuses, timeline
+from effectgate.views import service_text, statuses, timeline
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.states import State
 
@@ -68,6 +68,8 @@ def _templates() -> Environment:
         "age": _age,
         "number": _number,
         "scope": timeline.halt_scope,
+        "outage": service_text.outage,
+        "queue": service_text.queue,
     }
     return templates
 

@@ -3,24 +3,20 @@
 from effectgate import wire
 from effectgate.admin import upkeep
 from effectgate.config.errors import suggestion
-from effectgate.durations import format_duration
 from effectgate.engine import access
 from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.payloads.manifests import actor_of
 from effectgate.runtime.pacing import right_of_way
 from effectgate.runtime.runtime import Runtime, Stage
-from effectgate.views import documents
+from effectgate.views import documents, service_documents
 from effectgate_journal import reads
 from effectgate_journal.commands.command import Ping
 from effectgate_journal.commands.controls import ApplyLimits, LiftHalt, SetHalt
-from effectgate_journal.commands.status import ServiceUse, TakeSurvey
+from effectgate_journal.commands.status import TakeSurvey
 from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.model.halts import Halt
-from effectgate_journal.model.holds import ActiveOperation, as_active
-from effectgate_journal.model.limits import Limits
-
-_HOLDERS_SHOWN = 100
+from effectgate_journal.model.holds import as_active
 
 
 async def halt(
@@ -32,7 +28,9 @@ async def halt(
     service: str | None = None,
     tool: str | None = None,
     subject: str | None = None,
+    expires_in: int | None = None,
 ) -> wire.NewHalt:
+    """`expires_in` is in milliseconds."""
     async with access.refusals_journaled(runtime, caller):
         access.require_role(caller, "operator")
         tenant = access.tenant_meant(caller, tenant)
@@ -43,7 +41,8 @@ async def halt(
     with right_of_way():
         # A replica that stalls while it has the journal's lock loses that within a lease.
         patience_s = config.journal.lease_ms / 1000 + 1
-        made, in_flight = await runtime.journal.submit(SetHalt(wanted), timeout_s=patience_s)
+        command = SetHalt(wanted, expires_in)
+        made, in_flight = await runtime.journal.submit(command, timeout_s=patience_s)
     # Another replica may know the name, so an unknown one gets a warning and not a refusal.
     warnings = [
         f"this gateway has no {kind} `{name}`{suggestion(name, known)}"
@@ -56,7 +55,8 @@ async def halt(
     if subject is not None and not access.names_a_principal(runtime, subject, tenant):
         warnings.append(f"`{subject}` is not under `principals`; it must match a token's subject")
     flying = [documents.holder(as_active(each)) for each in in_flight]
-    return {**documents.halt(made, caller), "in_flight": flying, "warnings": warnings}
+    shown = documents.halt(made, caller, made.skew)
+    return {**shown, "in_flight": flying, "warnings": warnings}
 
 
 async def unhalt(runtime: Runtime, caller: Principal, halt_id: str) -> wire.Halt:
@@ -68,13 +68,13 @@ async def unhalt(runtime: Runtime, caller: Principal, halt_id: str) -> wire.Halt
             return any(each.tenant == EVERY_TENANT for each in find(subject))
 
         lifted = await runtime.commit(LiftHalt(halt_id, actor_of(caller), is_fleet_operator))
-        return documents.halt(lifted, caller)
+        return documents.halt(lifted, caller, runtime.now().skew)
 
 
 async def halts(runtime: Runtime, caller: Principal) -> list[wire.Halt]:
     """The halts that apply to the caller's tenant or, for an agent, to that agent."""
     return [
-        documents.halt(each, caller)
+        documents.halt(each, caller, runtime.now().skew)
         for each in await runtime.journal.read.halts()
         if access.may_see_halt(runtime, caller, each)
     ]
@@ -131,48 +131,7 @@ async def readiness(runtime: Runtime) -> str:
 async def services(runtime: Runtime, caller: Principal) -> list[wire.Service]:
     survey, configured = await runtime.commit(TakeSurvey()), runtime.setup.config.services
     return [
-        _service(use, configured.get(use.name), caller)
+        service_documents.service(use, configured.get(use.name), caller, runtime.now_ms())
         for use in survey.services
         if use.name in configured or use.unsettled
     ]
-
-
-def _service(use: ServiceUse, configured: Limits | None, caller: Principal) -> wire.Service:
-    limits, sees_all = use.limits, access.oversees_fleet(caller)
-    unsettled = [each for each in use.unsettled if sees_all or _is_theirs(each, caller)]
-    holding = [each for each in unsettled if each.holds_resource]
-    return {
-        "name": use.name,
-        "version": use.version,
-        "max_concurrent": limits.max_concurrent,
-        "max_concurrent_per_tenant": limits.max_concurrent_per_tenant,
-        "max_queued": limits.max_queued,
-        "slots_used": use.slots_used if sees_all else None,
-        "limits": [
-            {
-                "measure": window.measure,
-                "limit": window.limit,
-                "per": format_duration(window.per_ms),
-                "used": used if sees_all else None,
-            }
-            for window, used in zip(limits.windows, use.windows_used, strict=True)
-        ],
-        "retry_budgets": [
-            {
-                "ratio": budget.ratio,
-                "minimum": budget.minimum,
-                "per": format_duration(budget.per_ms),
-                "used": used if sees_all else None,
-                "allowed": allowed if sees_all else None,
-            }
-            for budget, (used, allowed) in zip(limits.retry_budgets, use.retries, strict=True)
-        ],
-        "differs_from_file": limits != configured,
-        "holding": [documents.holder(each) for each in holding[:_HOLDERS_SHOWN]],
-        "waiting": [documents.holder(each) for each in unsettled if each.queued][:_HOLDERS_SHOWN],
-    }
-
-
-def _is_theirs(active: ActiveOperation, caller: Principal) -> bool:
-    own = access.oversees(caller) or active.subject == caller.subject
-    return own and active.tenant == caller.tenant

@@ -17,10 +17,12 @@ from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.runtime.runtime import Runtime
 from effectgate.telemetry.instruments import REGISTRY
+from effectgate.views import service_documents
 from effectgate_journal import reads
 from effectgate_journal.commands import outbox
 from effectgate_journal.commands.status import ServiceUse, TakeSurvey
 from effectgate_journal.errors import JournalUnavailable, Refused
+from effectgate_journal.model.halts import GATEWAY, Halt
 
 _GAUGES = {
     "journal_up": ("1 if this replica could write to the journal during this scrape.",),
@@ -31,7 +33,12 @@ _GAUGES = {
     "unsettled_operations": ("Operations that have not ended.", "service", "state"),
     "slots_used": ("Slots that are held.", "service"),
     "slots_limit": ("The service's max_concurrent.", "service"),
-    "queued_operations": ("Operations waiting for a slot or a resource.", "service"),
+    "queued_operations": ("Operations in the service's queue.", "service"),
+    "queued_by_reason": ("The same, by what holds them now.", "service", "reason"),
+    "breaker_state": ("1 for the state that the circuit breaker is in.", "service", "state"),
+    "breaker_open_seconds": ("How long the circuit breaker has been open.", "service"),
+    "pace_per_second": ("The most sends that the service's pace allows.", "service"),
+    "halted_automatically": ("1 while a halt that halt_after set is in force.", "service"),
     "window_used": ("What counts against a sliding window.", "service", "measure", "per"),
     "window_limit": ("The most that a sliding window allows.", "service", "measure", "per"),
     "needs_person": ("Operations that wait for a person.", "service", "need"),
@@ -79,6 +86,7 @@ async def _of_the_fleet(runtime: Runtime) -> list[_Sample]:
         ("quarantined", (), bool(await runtime.journal.read.quarantine_in_force())),
         ("halts", (), len(survey.halts)),
         *(sample for use in in_use for sample in _of_a_service(use)),
+        *(sample for use in in_use for sample in _of_outages(use, survey.halts, now_ms)),
         *_of_needs(needs, now_ms),
         *_of_receivers({name: cursors[name] for name in cursors if name in config.notify}, now_ms),
     ]
@@ -97,6 +105,20 @@ def _of_a_service(use: ServiceUse) -> Iterator[_Sample]:
         yield "window_limit", labels, window.limit
 
 
+def _of_outages(use: ServiceUse, halts: Iterable[Halt], now_ms: int) -> Iterator[_Sample]:
+    name, limits, opened = use.name, use.limits, use.traffic.breaker
+    for reason, count in Counter(use.queue.values()).items():
+        yield "queued_by_reason", (name, reason), count
+    if limits.breaker:
+        now = service_documents.breaker(limits.breaker, use.traffic, EVERY_TENANT)["state"]
+        for state in ("closed", "open", "recovering"):
+            yield "breaker_state", (name, state), state == now
+        yield "breaker_open_seconds", (name,), (now_ms - opened.since_ms) / 1000 if opened else 0
+    if limits.pace:
+        yield "pace_per_second", (name,), limits.pace.count * 1000 / limits.pace.per_ms
+    yield "halted_automatically", (name,), any((e.by, e.service) == (GATEWAY, name) for e in halts)
+
+
 def _of_needs(needs: list[reads.Need], now_ms: int) -> Iterator[_Sample]:
     since_ms: dict[tuple[str, str], list[int]] = {}
     for need in needs:
@@ -108,5 +130,5 @@ def _of_needs(needs: list[reads.Need], now_ms: int) -> Iterator[_Sample]:
 
 def _of_receivers(cursors: Mapping[str, outbox.Cursor], now_ms: int) -> Iterator[_Sample]:
     for name, cursor in cursors.items():
-        oldest_ms = min((each.at_ms for each in cursor.pending), default=now_ms)
+        oldest_ms = min([now_ms, *(each.at_ms for each in cursor.pending)])
         yield "notifications_oldest_seconds", (name,), (now_ms - oldest_ms) / 1000

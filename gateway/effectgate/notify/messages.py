@@ -4,13 +4,16 @@ import html
 import json
 import re
 from typing import Any
+from urllib.parse import urlencode
 
 from effectgate import wire
 from effectgate.config import Config
 from effectgate.config.schema.notify import Receiver, Topic
 from effectgate.identity.principal import EVERY_TENANT
+from effectgate.notify import outages
 from effectgate.printable import printable
 from effectgate.views import documents, event_documents, timeline
+from effectgate.views.summary import KEEPS_LOOKING
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation
 
@@ -21,6 +24,8 @@ _TOPICS: dict[str, Topic] = {
     "reopened": "validation_failed",
     "halted": "halt",
     "quarantined": "quarantine",
+    "outage_began": "outage",
+    "outage_ended": "outage",
 }
 EVENT_TYPES = ("waiting", *_TOPICS)
 
@@ -52,24 +57,46 @@ def compose(
     config: Config, receiver: Receiver, stored: events.StoredEvent, operation: Operation | None
 ) -> str:
     entry = event_documents.event(config, stored, operation, oversees=False)
-    if entry["type"] == "halted" and entry["tenant"] is None and receiver.tenant != EVERY_TENANT:
-        entry["data"]["halt"]["reason"] = documents.FLEET_HALT
+    is_global = stored.tenant is None and receiver.tenant != EVERY_TENANT
+    if is_global and isinstance(stored.event, events.Halted):
+        entry["data"]["halt"]["reason"] = documents.reason_for_a_tenant(stored.event.halt)
     topic = _TOPICS.get(entry["type"], "approval_needed")
     headline = "Review needed" if _needs_review(stored.event) else _HEADLINES[topic]
     detail = "" if topic == "approval_needed" else timeline.sentence(entry)
-    text = printable(f"{headline}{_about(entry, operation)}. {detail}".strip())[:_LONGEST_TEXT]
+    if topic == "handoff" and operation and operation.keeps_looking:
+        detail += f" {KEEPS_LOOKING}"
+    text = f"{headline}{_about(entry, operation)}. {detail}".strip()
     page = f"/operations/{operation.id}" if operation else ""
     if task_id := entry["data"].get("task_id"):
         page = f"/tasks/{task_id}"
+    names = {key: operation and getattr(operation, key) for key in ("tool", "service")}
+    return _body(config, receiver, topic, text, page, {**names, "event": entry})
+
+
+def compose_outage(
+    config: Config,
+    receiver: Receiver,
+    stored: events.StoredEvent,
+    operation: Operation | None,
+    report: outages.Report,
+) -> str:
+    entry = event_documents.event(config, stored, operation, oversees=False)
+    for name in ("already_for", "still_for"):  # each may name another tenant
+        entry["data"].pop(name, None)
+    page = f"/operations?{urlencode({'state': 'unresolved', 'service': report.service})}"
+    data = {"tool": None, "service": report.service, "outage": report.data, "event": entry}
+    return _body(config, receiver, "outage", outages.text(report, stored), page, data)
+
+
+def _body(
+    config: Config, receiver: Receiver, topic: Topic, text: str, page: str, data: dict[str, Any]
+) -> str:
+    text = printable(text)[:_LONGEST_TEXT]
     link = receiver.gateway_url and f"{receiver.gateway_url.rstrip('/')}/console{page}"
-    body: dict[str, Any]
     if receiver.format == "slack":
-        body = _for_slack(f"[{config.deployment}] {text}", link)
-    else:
-        about = {"deployment": config.deployment, "text": text, "url": link}
-        names = {key: operation and getattr(operation, key) for key in ("tool", "service")}
-        body = {"type": topic, "timestamp": entry["at"], "data": {**about, **names, "event": entry}}
-    return json.dumps(body)
+        return json.dumps(_for_slack(f"[{config.deployment}] {text}", link))
+    about = {"deployment": config.deployment, "text": text, "url": link}
+    return json.dumps({"type": topic, "timestamp": data["event"]["at"], "data": about | data})
 
 
 def _about(event: wire.Event, operation: Operation | None) -> str:
@@ -89,7 +116,7 @@ def _for_slack(text: str, link: str | None) -> dict[str, Any]:
     said = _GROUP_MENTIONS.sub("@\N{ZERO WIDTH SPACE}", escaped)[:_LONGEST_TEXT]
     parts: list[dict[str, Any]] = [{"type": "plain_text", "text": said, "emoji": False}]
     if link:
-        parts.append({"type": "mrkdwn", "text": f"<{link}|Open>"})
+        parts.append({"type": "mrkdwn", "text": f"<{html.escape(link, quote=False)}|Open>"})
     return {
         "text": " ".join(each["text"] for each in parts),
         "blocks": [{"type": "section", "text": each} for each in parts],

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from effectgate.config import Config
 from effectgate.config.schema.notify import Receiver
 from effectgate.engine import access
 from effectgate.identity.principal import EVERY_TENANT
-from effectgate.notify import messages, webhook
+from effectgate.notify import messages, outages, webhook
 from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.telemetry.instruments import NOTIFICATIONS
 from effectgate_journal.commands import outbox
@@ -62,36 +63,48 @@ class DeliveryWorker:
         if unread is None:
             raise JournalUnavailable("the journal has lost the receiver's cursor")
         cursor, found, through = unread
-        wanted = tuple(
-            outbox.Pending(each.seq, each.at_ms)
-            for each in found
-            if self._is_wanted(receiver, each.tenant, each.event)
-        )
-        has_room = len(cursor.pending) < outbox.MOST_PENDING
-        can_move = has_room and (wanted or through - cursor.after_seq > _MOST_EVENTS_REREAD)
+        if not cursor.has_room:
+            found, through = [], cursor.after_seq
+        found = [each for each in found if self._is_wanted(receiver, each)]
+        wanted = await outages.as_pending(runtime, receiver, found)
+        can_move = wanted or through - cursor.after_seq > _MOST_EVENTS_REREAD
         if not can_move and all(each.due_ms > runtime.now_ms() for each in cursor.pending):
             return False
         claim = outbox.Claim(self._name, replica, _HOLD_MS, cursor.after_seq, wanted, through)
         pending = await runtime.journal.submit(claim)
         if pending is None:
             return False
-        retry_after_ms = await self._deliver(receiver, pending)
-        settle = outbox.Settle(self._name, replica, pending.seq, retry_after_ms)
-        await runtime.journal.submit(settle)
+        after = await self._deliver(receiver, pending)
+        settle = partial(outbox.Settle, self._name, replica, pending.seq)
+        await runtime.journal.submit(
+            settle(reminder=after) if isinstance(after, outbox.Pending) else settle(after)
+        )
         return True
 
-    async def _deliver(self, receiver: Receiver, pending: outbox.Pending) -> int | None:
-        """Try one delivery. Return the milliseconds until the next try, if there is one."""
+    async def _deliver(
+        self, receiver: Receiver, pending: outbox.Pending
+    ) -> int | outbox.Pending | None:
+        """Try one delivery. Return the milliseconds until the next try, or a reminder, if any."""
         runtime, config = self._runtime, self._runtime.setup.config
         found = await runtime.journal.read.feed(None, pending.seq - 1, 1)
         if not found or found[0][0].seq != pending.seq:
             self._report("abandoned", pending, "its event has been pruned")
             return None
         stored, operation = found[0]
-        if not self._is_wanted(receiver, stored.tenant, stored.event):
+        if not self._is_wanted(receiver, stored):
+            return None
+        if operation and not pending.reminds_of and outages.is_held_back(receiver, stored.event):
+            service = operation.service
+            if await outages.began_just_after(runtime, stored, service):
+                return outages.reminder(stored, service)
+        report = await outages.report(runtime, receiver, pending, stored.event)
+        if report and not report.is_worth_sending:
             return None
         try:
-            body = messages.compose(config, receiver, stored, operation)
+            if report:
+                body = messages.compose_outage(config, receiver, stored, operation, report)
+            else:
+                body = messages.compose(config, receiver, stored, operation)
             now_ms = runtime.now_ms()
             failure = await webhook.post(receiver, config.folder, stored.hash, body, now_ms)
         except Exception:  # it must count as a try, or it would stay first in line forever
@@ -113,8 +126,10 @@ class DeliveryWorker:
         level = logging.WARNING if result == "failed" else logging.ERROR
         log.log(level, "notifying %s of event %d %s: %s", self._name, pending.seq, result, cause)
 
-    def _is_wanted(self, receiver: Receiver, tenant: str | None, event: events.Event) -> bool:
-        if messages.topic_of(event) not in receiver.events:
+    def _is_wanted(self, receiver: Receiver, stored: events.StoredEvent) -> bool:
+        tenant, event = stored.tenant, stored.event
+        topic = "outage" if outages.is_left_out(receiver, event) else messages.topic_of(event)
+        if topic not in receiver.events:
             return False
         if receiver.tenant in (EVERY_TENANT, tenant):
             return True

@@ -20,7 +20,7 @@ _ROUTINE = (
 )
 _WARNINGS = frozenset(
     {"handed_off", "validation_failed", "halted", "quarantined", "task_exhausted"}
-    | {"reopened", "clock_jumped"}
+    | {"reopened", "clock_jumped", "outage_began"}
 )
 
 
@@ -68,6 +68,8 @@ def _noted(event: events.Event, operation: Operation | None) -> dict[str, str] |
             return None if wait.on == "queue" else _cause(wait.reasons[0].code)
         case events.ApprovalGiven(approval=approval):
             return {"by": approval.approver.subject, "decision": approval.decision}
+        case events.OutageBegan() | events.OutageEnded():
+            return {"service": event.service, "of": event.of}
         case events.Halted(halt=halt):
             return {"halt_id": halt.id, "by": halt.by}
     named = ((name, getattr(event, name, None)) for name in ("by", "halt_id", "finding", "task_id"))

@@ -21,13 +21,18 @@ from effectgate.views import handoff
 from effectgate.views.summary import reasons, summary
 from effectgate_journal.model import events
 from effectgate_journal.model.encryption import DataKey
-from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.halts import GATEWAY, Halt
 from effectgate_journal.model.holds import ActiveOperation
-from effectgate_journal.model.operation import Handoff, Json, Operation, ProbeResult, Reason, Step
+from effectgate_journal.model.operation import (
+    Handoff,
+    Json,
+    Operation,
+    ProbeResult,
+    Reason,
+    Skew,
+    Step,
+)
 from effectgate_journal.model.states import State
-
-FLEET_HALT = "an operator of the whole fleet set this halt"
-"""What a tenant is shown in place of the reason, which may be about another tenant."""
 
 _WITHHELD = " Its result is not shown, because it came from a lookup that you may not see."
 
@@ -188,6 +193,7 @@ def _handoff(op: Operation, made: Handoff, hide: Masker) -> wire.Handoff:
         "open_effects": handoff.open_effects(op),
         "held": hide(handoff.held(op)),
         "missing": handoff.missing(op),
+        "keeps_looking": op.keeps_looking,
         "next": [],
         "accepted_by": made.accepted_by,
         "accepted_at": timestamp_if(made.accepted_ms),
@@ -211,18 +217,26 @@ def dry_run(
     }
 
 
-def halt(made: Halt, viewer: Principal) -> wire.Halt:
+def halt(made: Halt, viewer: Principal, skew: Skew) -> wire.Halt:
     may_read = made.tenant is not None or viewer.tenant == EVERY_TENANT
     return {
         "id": made.id,
-        "reason": made.reason if may_read else FLEET_HALT,
+        "reason": made.reason if may_read else reason_for_a_tenant(made),
         "by": made.by,
         "tenant": made.tenant,
         "service": made.service,
         "tool": made.tool,
         "subject": made.subject,
         "at": timestamp(made.at_ms),
+        "expires_at": timestamp_if(made.ends_ms(skew)),
     }
+
+
+def reason_for_a_tenant(made: Halt) -> str:
+    """What a tenant is shown in place of a global halt's reason, which may be about another."""
+    if made.by == GATEWAY:
+        return "the service reached its `halt_after`"
+    return "an operator of the whole fleet set this halt"
 
 
 def holder(taken: ActiveOperation) -> wire.Seat:

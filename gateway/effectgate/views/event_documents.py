@@ -10,7 +10,7 @@ from effectgate.config import Config
 from effectgate.payloads import redaction
 from effectgate.payloads.manifests import digest_of
 from effectgate.payloads.masking import REDACTED
-from effectgate.views.documents import timestamp
+from effectgate.views.documents import timestamp, timestamp_if
 from effectgate_journal.model import events, task_events, task_text
 from effectgate_journal.model.operation import Json, Lookup, Operation
 from effectgate_journal.reads import Entry
@@ -37,6 +37,8 @@ def event(
         data = {"tool": first.tool, "subject": who, "manifest_digest": first.manifest_digest}
     elif isinstance(stored.event, task_events.Charged) and stored.event.hidden:
         data["use"]["cost_micros"] = REDACTED
+    elif isinstance(stored.event, events.Halted):
+        data["halt"]["expires_at"] = timestamp_if(stored.event.halt.expires_ms)
     if op:
         manifest, hide = redaction.redaction(config, op, also=() if oversees else op.fetched)
         if redaction.redacted_paths(config, op) or not oversees:

@@ -26,6 +26,10 @@ _OBJECTIONS = {
     "evidence": "unreviewed_evidence",
     "handoff": "finished_by_hand",
 }
+KEEPS_LOOKING = (
+    "The gateway cannot reach the target to check it. It keeps looking, and carries on by itself "
+    "once the target answers, unless an operator accepts the handoff first."
+)
 MASK_NOTICE = (
     f"Part of the result is shown as {REDACTED}. That is not the real value. Never write it back."
 )
@@ -75,7 +79,9 @@ def summary(operation: Operation, replayed: bool, masked: bool = False) -> str:
     if not operation.ending:
         if operation.stop and operation.stop.ends_as is State.CANCELLED:
             sentences.append("The gateway will send nothing more for it, but nothing was undone.")
-        if operation.handoff:
+        if operation.keeps_looking:
+            sentences.append(KEEPS_LOOKING)
+        elif operation.handoff:
             sentences.append("An operator has been asked to decide what happens next.")
     if operation.undone:
         sentences.append(f"However, {_undoing(operation)}. Do not report it as done.")
@@ -140,7 +146,8 @@ def _state(operation: Operation) -> str:
         case State.AWAITING_APPROVAL:
             return f"{call} is not done. It is waiting for approval{because}.{so_far}"
         case State.DISPATCH_PENDING:
-            return f"{call} is not done. It is waiting to be sent{because}.{so_far}"
+            waiting = f"{call} is not done. It is waiting to be sent{because}.{so_far}"
+            return f"{waiting} The gateway will send it when its turn comes. {_NO_REPEAT}"
         case State.BLOCKED:
             return f"{call} is not done. It is blocked{because}.{so_far}"
         case State.IN_FLIGHT:

@@ -174,6 +174,17 @@ def _released(data: Data) -> str:
     return f"The journal was released from quarantine{by}"
 
 
+def _halted(data: Data) -> str:
+    halt = data["halt"]
+    until = f" until {halt['expires_at'][:19]}Z" if halt.get("expires_at") else ""
+    return f"{halt['by']} halted {halt_scope(halt)}{until}: {halt['reason']}"
+
+
+def _handed_off(data: Data) -> str:
+    meanwhile = ", and kept looking" if data.get("unreachable") else ""
+    return f"The gateway handed it to an operator{meanwhile}: {data['reason']['message']}"
+
+
 def _operator_action(did: str) -> Callable[[Data], str]:
     return lambda data: _with(f"{data['by']} {did}", data.get("reason"))
 
@@ -204,7 +215,7 @@ _SENTENCES: Mapping[str, str | Callable[[Data], str]] = {
     "verified": "Every probe passed, so the operation is verified",
     "validation_failed": "The probes showed that the result is wrong",
     "stopped": lambda data: _with("Sending was stopped", _messages(data["stop"]["reasons"])),
-    "handed_off": "The gateway handed it to an operator: {reason[message]}",
+    "handed_off": _handed_off,
     **{each.event[0]: _operator_action(each.event[1]) for each in ACTIONS.values() if each.event},
     "approval_given": _approval_given,
     "resolved": _resolved,
@@ -239,9 +250,7 @@ _SENTENCES: Mapping[str, str | Callable[[Data], str]] = {
     "doubted": _post_restore,
     "replayed": _replayed,
     "refused": "A request from {subject} was refused: {reason[message]}",
-    "halted": lambda data: (
-        f"{data['halt']['by']} halted {halt_scope(data['halt'])}: {data['halt']['reason']}"
-    ),
+    "halted": _halted,
     "halt_lifted": lambda data: (
         "Halt {halt_id} expired" if data.get("expired") else "{by} lifted halt {halt_id}"
     ).format_map(data),

@@ -21,7 +21,7 @@ def note_failure(tx: Transaction, op: Operation, fault: Fault) -> Operation:
     if after.breaker is None:
         return op
     if before.breaker is None or before.tenant != after.tenant:
-        tx.announce(events.OutageBegan(op.service, "sends"), after.tenant)
+        tx.announce(events.OutageBegan(op.service, "sends", before.outage_for), after.tenant)
     for operation_id in (op.id,) if before.breaker else after.failed:
         failed = tx.operation(operation_id) if operation_id in tx.cache.unsettled else None
         if failed and failed.open_step and (ids := breaker.attempts_to_excuse(failed.open_step)):
@@ -47,7 +47,9 @@ def _set_closed(tx: Transaction, service: str, after: Traffic) -> None:
     tx.set_traffic(service, after)
     if before.breaker and not after.breaker:
         lasted_ms = tx.now_ms - before.breaker.since_ms
-        tx.announce(events.OutageEnded(service, "sends", lasted_ms), before.tenant)
+        tx.announce(
+            events.OutageEnded(service, "sends", lasted_ms, after.outage_for), before.tenant
+        )
         tx.stirred_services.add(service)
 
 
@@ -61,7 +63,7 @@ def hand_off(tx: Transaction, op: Operation, event: events.HandedOff) -> Operati
         is_known = traffic.unchecked_since_ms is not None
         if not is_known and tx.cache.holds[op.service].still_looking + 1 >= limits.failures:
             tx.set_traffic(op.service, replace(traffic, unchecked_since_ms=tx.now_ms))
-            tx.announce(events.OutageBegan(op.service, "checks"))
+            tx.announce(events.OutageBegan(op.service, "checks", traffic.outage_for))
             is_known = True
     return tx.record(op, replace(event, outage="known") if is_known else event)
 
@@ -73,8 +75,10 @@ def end_if_over(tx: Transaction, service: str) -> None:
         _set_closed(tx, service, breaker.closed(tx.traffic(service), tx.now_ms))
     traffic = tx.traffic(service)
     if traffic.unchecked_since_ms is not None and not tx.cache.holds[service].still_looking:
-        tx.set_traffic(service, replace(traffic, unchecked_since_ms=None))
-        tx.announce(events.OutageEnded(service, "checks", tx.now_ms - traffic.unchecked_since_ms))
+        after = replace(traffic, unchecked_since_ms=None)
+        tx.set_traffic(service, after)
+        lasted_ms = tx.now_ms - traffic.unchecked_since_ms
+        tx.announce(events.OutageEnded(service, "checks", lasted_ms, after.outage_for))
 
 
 def note_refuted(tx: Transaction, op: Operation) -> None:

@@ -26,6 +26,12 @@ class Pending(Value, frozen=True):
     at_ms: int
     failures: int = 0
     due_ms: int = 0
+    reminds_of: str | None = None
+    """It stands for all that a receiver has not been told during this service's outage.
+
+    A service has one such reminder at most, which does not count towards `MOST_PENDING`. Its
+    `at_ms` is when it first falls due.
+    """
 
 
 class Cursor(Value, frozen=True):
@@ -34,6 +40,24 @@ class Cursor(Value, frozen=True):
     pending: tuple[Pending, ...] = ()
     holder: ReplicaNumber | None = None
     held_until_ms: int = 0
+
+    @property
+    def has_room(self) -> bool:
+        return sum(each.reminds_of is None for each in self.pending) < MOST_PENDING
+
+    def moved(self, wanted: tuple[Pending, ...], through: int) -> "Cursor":
+        """Take as many of these as there is room for, and move past them."""
+        cursor = Cursor(through, self.pending)
+        for each in wanted:
+            if not cursor.has_room:
+                return replace(cursor, after_seq=each.seq - 1)
+            cursor = cursor.adding(each)
+        return cursor
+
+    def adding(self, new: Pending) -> "Cursor":
+        if new.reminds_of and any(each.reminds_of == new.reminds_of for each in self.pending):
+            return self
+        return replace(self, pending=(*self.pending, new))
 
 
 class Subscribe(Command[None]):
@@ -66,9 +90,7 @@ class Claim(Command[Pending | None]):
         if cursor is None or self._is_anothers(tx, cursor):
             return None
         if cursor.after_seq == self.read_from:
-            room = MOST_PENDING - len(cursor.pending)
-            taken, left = self.wanted[:room], self.wanted[room:]
-            cursor = Cursor(left[0].seq - 1 if left else self.through, cursor.pending + taken)
+            cursor = cursor.moved(self.wanted, self.through)
         due = [each for each in cursor.pending if each.due_ms <= tx.now_ms]
         if due:
             until_ms = tx.now_ms + self.hold_ms
@@ -87,8 +109,10 @@ class Settle(Command[None]):
     receiver: str
     replica: ReplicaNumber
     seq: int
-    retry_after_ms: int | None
+    retry_after_ms: int | None = None
     """None if it is done with."""
+    reminder: Pending | None = None
+    """What takes its place."""
 
     def run(self, tx: Transaction) -> None:
         cursor = tx.setting(PREFIX + self.receiver, Cursor)
@@ -103,4 +127,6 @@ class Settle(Command[None]):
                 pending.append(replace(each, failures=each.failures + 1, due_ms=due_ms))
         holder = None if cursor.holder == self.replica else cursor.holder
         cursor = replace(cursor, pending=tuple(pending), holder=holder)
+        if self.reminder:
+            cursor = cursor.adding(self.reminder)
         tx.set_setting(PREFIX + self.receiver, cursor)

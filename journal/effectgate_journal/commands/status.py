@@ -1,10 +1,11 @@
 """Reading how much of each service's limits is in use, from the writer's own tallies."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from effectgate_journal.commands.command import Command
 from effectgate_journal.model.halts import Halt
-from effectgate_journal.model.holds import ActiveOperation
+from effectgate_journal.model.holds import RETRY_BUDGET_SPENT, ActiveOperation
 from effectgate_journal.model.limits import Limits, from_micros
 from effectgate_journal.model.traffic import Traffic
 from effectgate_journal.storage.transaction import Transaction
@@ -21,6 +22,8 @@ class ServiceUse:
     """For each retry budget: used, and allowed."""
     unsettled: tuple[ActiveOperation, ...]
     traffic: Traffic
+    queue: Mapping[str, str]
+    """The code of what holds each queued operation now, by its id."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,4 +51,16 @@ def _use(tx: Transaction, name: str, unsettled: list[ActiveOperation]) -> Servic
         used.append(from_micros(amount) if window.measure == "cost" else amount)
     retries = tuple(tx.retries(name, each) for each in limits.retry_budgets)
     slots, traffic = len(holds.slots), tx.traffic(name)
-    return ServiceUse(name, version, limits, slots, tuple(used), retries, tuple(unsettled), traffic)
+
+    def cause(active: ActiveOperation) -> str:
+        """An operation's own reason is the one that it was queued for, which may have passed."""
+        if traffic.holds(active.tenant):
+            return "breaker_open"
+        if active.needs_retry_budget:
+            return RETRY_BUDGET_SPENT
+        return holds.obstacle(active, limits) or "paced"
+
+    queue = {each.id: cause(each) for each in holds.queue.values()}
+    return ServiceUse(
+        name, version, limits, slots, tuple(used), retries, tuple(unsettled), traffic, queue
+    )

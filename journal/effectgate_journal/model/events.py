@@ -351,12 +351,16 @@ class HaltLifted(Value, frozen=True, tag="halt_lifted"):
 class OutageBegan(Value, frozen=True, tag="outage_began"):
     service: str
     of: OutageOf
+    already_for: str | None = None
+    """The service already had an outage for this tenant, or for all if it is "*"."""
 
 
 class OutageEnded(Value, frozen=True, tag="outage_ended"):
     service: str
     of: OutageOf
     lasted_ms: int
+    still_for: str | None = None
+    """The service still has an outage of the other kind for this tenant, or for all."""
 
 
 class LimitsSet(Value, frozen=True, tag="limits_set"):

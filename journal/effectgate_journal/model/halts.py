@@ -1,6 +1,8 @@
 """A halt: an operator's standing order that some mutations are not to be sent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from math import inf
 from typing import TypeAlias
 
 from effectgate_journal.model.operation import NO_SKEW, Actor, Operation, Reason, Skew, Value
@@ -60,4 +62,12 @@ class Halt(Value, frozen=True):
     def as_reason(self) -> Reason:
         """What a tenant is told. A global halt's reason is left out, as it may concern others."""
         why = "" if self.tenant is None else f": {self.reason}"
-        return Reason("halted", f"halt {self.id} by {self.by} is in force{why}")
+        until = ""
+        if self.expires_ms is not None:
+            until = f" until {datetime.fromtimestamp(self.expires_ms // 1000, UTC):%FT%TZ}"
+        return Reason("halted", f"halt {self.id} by {self.by} is in force{until}{why}")
+
+
+def longest_lasting(halts: Iterable[Halt], skew: Skew) -> Halt | None:
+    """The one to tell a caller of, since an earlier expiry would not let its call through."""
+    return max(halts, key=lambda halt: halt.ends_ms(skew) or inf, default=None)

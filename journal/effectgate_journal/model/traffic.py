@@ -47,6 +47,13 @@ class Traffic(Value, frozen=True):
     def holds(self, tenant: str) -> bool:
         return self.breaker is not None and self.tenant in (None, tenant)
 
+    @property
+    def outage_for(self) -> str | None:
+        """Whom an announced outage affects now: one tenant, or "*" for all."""
+        if self.unchecked_since_ms is not None:
+            return "*"
+        return (self.tenant or "*") if self.breaker else None
+
     def under(self, skew: Skew) -> "Traffic":
         """The same, with its times as the clock reads after it has jumped."""
         if skew == self.skew:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import dedup_keys
+from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import as_active, locks_of
 from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.operation import Operation, Reason
@@ -51,7 +52,7 @@ def admit(journal: JournalView, proposal: Proposal) -> duplicates.Same | NewCall
     """The earlier operation that answers this call, or else the new one. Raises `Refused`."""
     call = proposal.call
     if halt := journal.revocation(call.draft.proposer, call.draft):  # not even a replay, then
-        raise Refused("halted", halt.as_reason.message)
+        raise _halted(journal, halt)
     found: duplicates.Same | duplicates.New = duplicates.New()
     if call.draft.kind == "mutation":
         found = duplicates.by_key(journal, call) or duplicates.by_content(journal, call)
@@ -65,7 +66,13 @@ def admit(journal: JournalView, proposal: Proposal) -> duplicates.Same | NewCall
 
 def is_not_halted(journal: JournalView, new: NewCall) -> None:
     if halt := journal.halt_on(new.draft):
-        raise Refused("halted", halt.as_reason.message)
+        raise _halted(journal, halt)
+
+
+def _halted(journal: JournalView, halt: Halt) -> Refused:
+    ends_ms = halt.ends_ms(journal.cache.skew)
+    left_ms = None if ends_ms is None else max(ends_ms - journal.now_ms, 0)
+    return Refused("halted", halt.as_reason.message, retry_after_ms=left_ms)
 
 
 def journal_is_not_quarantined(journal: JournalView, new: NewCall) -> None:

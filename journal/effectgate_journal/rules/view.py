@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from effectgate_journal.errors import Fenced, Refused
-from effectgate_journal.model.halts import Halt
+from effectgate_journal.model.halts import Halt, longest_lasting
 from effectgate_journal.model.holds import ActiveOperation
 from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.limits import Limits, RetryBudget, Window
@@ -92,7 +92,7 @@ class JournalView(ABC):
 
     def halt_on(self, operation: Operation) -> Halt | None:
         halts, renamed = self.cache.halts.values(), self.cache.renamed_tools
-        return next((halt for halt in halts if halt.stops(operation, renamed)), None)
+        return longest_lasting((e for e in halts if e.stops(operation, renamed)), self.cache.skew)
 
     def quarantine(self) -> Quarantine | None:
         """The quarantine that is in force, if any."""
@@ -101,4 +101,5 @@ class JournalView(ABC):
 
     def revocation(self, actor: Actor, operation: Operation) -> Halt | None:
         halts, renamed = self.cache.halts.values(), self.cache.renamed_tools
-        return next((halt for halt in halts if halt.revokes(actor, operation, renamed)), None)
+        revoking = (each for each in halts if each.revokes(actor, operation, renamed))
+        return longest_lasting(revoking, self.cache.skew)

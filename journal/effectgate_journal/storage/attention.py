@@ -11,7 +11,7 @@ from effectgate_journal.model.operation import Handoff, Value, Wait
 from effectgate_journal.model.states import State
 from effectgate_journal.storage import schema
 
-Kind: TypeAlias = Literal["handoff", "accepted_handoff", "approval", "blocked"]
+Kind: TypeAlias = Literal["handoff", "still_looking", "accepted_handoff", "approval", "blocked"]
 
 _operations = schema.operations.c
 _MOVING = (State.DISPATCH_PENDING.value, State.IN_FLIGHT.value)
@@ -26,6 +26,8 @@ class Need:
     tool: str
     size_bytes: int
     """Roughly, of the stored operation."""
+    code: str | None = None
+    """Of a handoff's reason."""
 
 
 class _Excerpt(Value, frozen=True):
@@ -59,8 +61,9 @@ def _need(document: str) -> Need | None:
     seen = _EXCERPT.decode(document)
     need = partial(Need, seen.id, seen.service, tool=seen.tool, size_bytes=len(document))
     if handoff := seen.handoff:
-        kind: Kind = "accepted_handoff" if handoff.accepted_by else "handoff"
-        return need(kind, handoff.at_ms)
+        kind: Kind = "still_looking" if handoff.unreachable else "handoff"
+        kind = "accepted_handoff" if handoff.accepted_by else kind
+        return need(kind, handoff.at_ms, code=handoff.reason.code)
     if seen.wait and seen.wait.on == "approval":
         return need("approval", seen.created_ms)
     if seen.wait and seen.wait.on == "blocked":

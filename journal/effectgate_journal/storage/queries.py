@@ -176,6 +176,14 @@ def notable_events(
     return [event_of(row) for row in connection.execute(query)]
 
 
+def outages_begun(
+    after: int, through: int, until_ms: int, connection: Connection
+) -> list[events.StoredEvent]:
+    wanted = _events.seq > after, _events.seq <= through, _events.at_ms <= until_ms
+    query = select(schema.events).where(*wanted, _events.type == "outage_began")
+    return [event_of(row) for row in connection.execute(query)]
+
+
 def all_events(connection: Connection) -> Iterator[tuple[events.StoredEvent, Operation | None]]:
     """The whole journal, a page at a time."""
     after = 0
@@ -247,6 +255,11 @@ def replica_name(number: ReplicaNumber, connection: Connection) -> str | None:
 def operations_by_id(ids: Iterable[str], connection: Connection) -> dict[str, Operation]:
     documents = connection.scalars(select(_operations.document).where(_operations.id.in_(ids)))
     return {each.id: each for each in map(OPERATION.decode, documents)}
+
+
+def services_of(ids: Collection[str], connection: Connection) -> dict[str, str]:
+    query = select(_operations.id, _operations.service).where(_operations.id.in_(ids))
+    return {row.id: row.service for row in connection.execute(query)}
 
 
 def tasks_by_id(task_ids: Collection[str], connection: Connection) -> list[Task]:

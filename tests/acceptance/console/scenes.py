@@ -36,6 +36,24 @@ def unknown(gateway, target, name="checkout", body="internal error", value="v42"
     return gateway.agent.wait_for_handoff(reply)
 
 
+def outage(gateway, target, failing=3, queued=4, status=503):
+    """The target fails until it is released. Gives the handoffs, and the calls that wait."""
+    target.answer(status, times=None)
+    target.lookups_down()
+
+    def deploy(name):
+        return gateway.agent.propose("deploy", {"name": name, "value": "v42"}, wait=0)
+
+    lost = [gateway.agent.wait_for_handoff(deploy(f"lost-{each}")) for each in range(failing)]
+    waiting = [deploy(f"queued-{each}") for each in range(queued)]
+    return lost, [gateway.agent.wait_until(each, lambda op: op["reasons"]) for each in waiting]
+
+
+def unchecked(gateway, number=3):
+    """It applied. Call it while the target's lookups are down."""
+    return gateway.agent.wait_for_handoff(gateway.agent.propose("refund", refund(number), wait=0))
+
+
 def refuted(gateway, target, number=2):
     target.lie()
     return gateway.agent.wait_for_handoff(gateway.agent.propose("refund", refund(number)))

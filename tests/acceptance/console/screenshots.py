@@ -8,7 +8,14 @@ from pathlib import Path
 
 from tests.acceptance.console import scenes
 from tests.acceptance.console.conftest import DESKTOP, PHONE
-from tests.support.configs import refund
+from tests.support.configs import merged, refund
+
+FOR_AN_OUTAGE = {
+    "max_concurrent": 20,
+    "breaker": {"failures": 2, "pause": "1m"},
+    "pace": {"count": 50, "per": "1s"},
+    "halt_after": {"validation_failures": 5, "per": "10m"},
+}
 
 
 def test_take_screenshots(gateways, target, sign_in):
@@ -24,7 +31,14 @@ def test_take_screenshots(gateways, target, sign_in):
         for name, path in pages.items():
             page.goto(path)
             page.screenshot(path=folder / f"{name}-{device}.png", full_page=True)
+    target.lookups_down()
+    page.goto(f"/console/operations/{scenes.unchecked(gateway)['id']}")
+    at_both_widths(page, folder, "still-looking")
+    gateway.reload(merged(gateway.config, {"services": {"payments-api": FOR_AN_OUTAGE}}))
+    scenes.outage(gateway, target, failing=2, queued=6)
     page.goto("/console")
+    at_both_widths(page, folder, "outage")
+    page.get_by_label("Expires in").fill("30m")
     page.get_by_label("Stop all mutations").fill("Refunds are going to the wrong cards")
     page.get_by_role("button", name="Halt").click()
     page.get_by_text("The halt is in force").wait_for()

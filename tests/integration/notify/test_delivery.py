@@ -37,6 +37,7 @@ def test_each_receiver_is_told_what_it_asked_for(gateways, target, inbox):
     gateway.agent.propose("refund", refund(9))
     waiting = scenes.awaiting_approval(gateway, return_id="an-argument")
     stuck = scenes.unknown(gateway, target)
+    inbox.wait_for(2)  # it is held back, in case an outage is beginning
     wrong = scenes.refuted(gateway, target)
     task = gateway.agent.request("POST", "/v1/tasks", json={"budget": {"tokens": 1}}).json()
     gateway.agent.request("POST", f"/v1/tasks/{task['id']}/usage", json={"tokens": 2})

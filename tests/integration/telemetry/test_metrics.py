@@ -17,6 +17,7 @@ SERVICE = "payments-api"
 
 def test_metrics_tell_what_happened_and_only_to_those_who_see_every_tenant(gateways, target):
     limits = {"max_concurrent": 2, "limits": [{"count": 10, "per": "1h"}]}
+    limits["pace"] = {"count": 1000, "per": "1s"}
     gateway = gateways(scenes.config(services={SERVICE: limits}))
     target.drop_reply()
     for _ in range(2):

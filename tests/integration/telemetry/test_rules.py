@@ -28,6 +28,8 @@ HEALTHY = {
     'effectgate_window_limit,service="s"': "100x300",
 }
 GONE = "1x100 stale"
+QUEUED = 'effectgate_queued_by_reason,service="s",reason="%s"'
+LOOKING = 'effectgate_needs_person_oldest_seconds,need="still_looking"'
 # What differs from HEALTHY, and all that should be firing five hours in.
 TROUBLES = [
     ({}, []),
@@ -44,7 +46,16 @@ TROUBLES = [
     ({'effectgate_needs_person_oldest_seconds,need="handoff"': "301x300"}, ["HandoffUnaccepted"]),
     ({'effectgate_needs_person_oldest_seconds,need="approval"': "0+60x300"}, ["OperationWaiting"]),
     ({'effectgate_unsettled_operations,state="validation_failed"': "1x300"}, ["ValidationFailed"]),
-    ({"effectgate_queued_operations": "2x300"}, ["QueueStanding"]),
+    ({QUEUED % "slots_busy": "2x300", QUEUED % "resource_busy": "1x300"}, ["QueueStanding"]),
+    ({QUEUED % "paced": "200x300"}, []),
+    ({QUEUED % "breaker_open": "_x290 200x10", LOOKING: "_x290 0+60x10"}, []),
+    ({QUEUED % "breaker_open": "200x300"}, ["BreakerOpen"]),
+    ({QUEUED % "breaker_open": "200x294 stale 200x5"}, ["BreakerOpen"]),
+    ({QUEUED % "breaker_open": "200x290 stale"}, []),
+    ({QUEUED % "retry_budget_exhausted": "_x290 9x10"}, []),
+    ({QUEUED % "retry_budget_exhausted": "9x300"}, ["RetryBudgetSpent"]),
+    ({LOOKING: "0+60x300"}, ["ChecksUnreachable"]),
+    ({'effectgate_halted_automatically,service="s"': "1x300"}, ["ServiceHalted"]),
     ({'effectgate_window_used,service="s"': "90x300"}, ["LimitNearlySpent"]),
     ({"effectgate_policy_outages_total": "0+1x300"}, ["PolicyUnavailable"]),
     ({"effectgate_halts": "1x300"}, ["HaltStanding"]),
@@ -105,12 +116,12 @@ def test_the_runbook_has_an_entry_for_each_alert_and_handoff_reason():
 
 
 def handoff_reasons():
-    """What the engine gives `_hand_off` or assigns to `code`, and the budgets that it passes on."""
+    """What the engine gives `Reason` or assigns to `code`, and the budgets that it passes on."""
     reasons = set()
     for name in ("next_action.py", "validate.py"):
         for node in ast.walk(ast.parse((ROOT / "gateway/effectgate/engine" / name).read_text())):
             match node:
-                case ast.Call(func=ast.Name("_hand_off"), args=[ast.Constant(code), _]):
+                case ast.Call(func=ast.Name("Reason"), args=[ast.Constant(code), _]):
                     reasons.add(code)
                 case ast.Assign(targets=[ast.Name("code") | ast.Tuple([ast.Name("code"), _])]):
                     for branch in (node.value.body, node.value.orelse):
@@ -121,4 +132,4 @@ def handoff_reasons():
     reasons.update(re.findall(r'HandedOff\(Reason\("(\w+)"', handoffs))
     for module in (ROOT / "journal/effectgate_journal").rglob("*.py"):
         reasons.update(re.findall(r'"(\w*budget_exhausted)"', module.read_text()))
-    return reasons
+    return reasons - {"target_error"}  # this one closes an operation

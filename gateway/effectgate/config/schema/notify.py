@@ -9,7 +9,9 @@ from pydantic import Field, field_validator, model_validator
 from effectgate.config.schema.section import Name, PositiveDuration, Section, Text, written
 from effectgate_adapters.settings import WebUrl
 
-Topic: TypeAlias = Literal["approval_needed", "handoff", "validation_failed", "halt", "quarantine"]
+Topic: TypeAlias = Literal[
+    "approval_needed", "handoff", "validation_failed", "halt", "quarantine", "outage"
+]
 
 _SECRET = re.compile(r"(?:whsec_)?((?:[A-Za-z0-9+/]{4}){8,}(?:[A-Za-z0-9+/]{2,3}={0,2})?)")
 
