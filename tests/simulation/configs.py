@@ -12,7 +12,8 @@ from effectgate.runtime.setup import open_setup
 from tests.support.configs import principal
 
 LEASE_MS, TIMEOUT_MS, DEDUPLICATION_MS, ABSENT_AFTER_MS, HOLD_FOR_MS = 1200, 300, 1500, 600, 200
-ATTEMPTS, REPEAT_WINDOW_MS = 3, 1500
+ATTEMPTS, BACKOFF_MS, DEADLINE_MS, REPEAT_WINDOW_MS = 3, 60, 2000, 1500
+VALIDATION_MS, PROBE_EVERY_MS, EXPIRES_AFTER_MS = 700, 200, 3000
 SLOTS, TENANT_SLOTS, WINDOW_MS, WINDOW_COST, WINDOW_COUNT, RETRIES = 3, 2, 2000, 1200, 7, 4
 
 VARIANTS = {
@@ -51,6 +52,9 @@ class Tool:
     has_effect_key: bool = False
     has_pre_read: bool = False
     on_error: str = "hold"
+    has_retry_when: bool = False
+    has_absent_after: bool = False
+    """Beside another contract."""
     sets: str | None = None
     """What it overwrites. Its probe reads that, where others' probes look for their own effect."""
 
@@ -58,14 +62,14 @@ class Tool:
         return self.steps[step] in ("lookup", "absent") or self.has_effect_key
 
     def absent_after_ms(self, step):
-        return ABSENT_AFTER_MS if self.steps[step] == "absent" else 0
+        return ABSENT_AFTER_MS if self.steps[step] == "absent" or self.has_absent_after else 0
 
 
 _PLAIN = {"service": "post", "has_resource": False, "probed": False}
 _ACTIVE = {"sets": "seat", "has_effect_key": True, "on_error": "close"}
 TOOLS = {
     "pay": Tool({"main": "within"}, undone_by="undo", has_effect_key=True),
-    "order": Tool({"main": "absent"}, undone_by="undo"),
+    "order": Tool({"main": "absent"}, undone_by="undo", has_retry_when=True),
     "ship": Tool({"pack": "within", "post": "lookup"}, undone_by="undo"),
     "undo": Tool({"main": "lookup"}),
     "flag": Tool({"main": "always"}, has_pre_read=True),
@@ -73,7 +77,7 @@ TOOLS = {
     "shut": Tool({"main": "absent"}, service=None, sets="door", has_pre_read=True),
     "book": Tool({"main": "absent"}, undone_by="free", **_ACTIVE),
     "free": Tool({"main": "lookup"}, **_ACTIVE),
-    "mail": Tool({"main": "never"}, **_PLAIN),
+    "mail": Tool({"main": "never"}, has_retry_when=True, **_PLAIN),
     "note": Tool({"main": "never"}, on_error="close", **_PLAIN),
     "peek": Tool({"main": "always"}, kind="read", **_PLAIN),
     "pop": Tool({"main": "never"}, kind="hinted_read", **_PLAIN),
@@ -117,8 +121,19 @@ def close():
     real_loop.cache_clear()
 
 
-def _config(variant):
+def services(variant):
     per = f"{WINDOW_MS}ms"
+    bank = {
+        "max_concurrent": 1 if variant == "stricter" else SLOTS,
+        "max_concurrent_per_tenant": TENANT_SLOTS,
+        "max_queued": 4,
+        "limits": [{"cost": WINDOW_COST, "per": per}, {"count": WINDOW_COUNT, "per": per}],
+        "retry_budget": {"ratio": 0, "minimum": RETRIES, "per": per},
+    }
+    return {"bank": bank, "post": {}}
+
+
+def _config(variant):
     return {
         "deployment": "simulation",
         "journal": {"lease": f"{LEASE_MS}ms"},
@@ -133,16 +148,7 @@ def _config(variant):
             name: {"http": {"url": f"http://127.0.0.1/{name}"}, "account": account(variant)}
             for name in ("eu", "us", "readonly")
         },
-        "services": {
-            "bank": {
-                "max_concurrent": 1 if variant == "stricter" else SLOTS,
-                "max_concurrent_per_tenant": TENANT_SLOTS,
-                "max_queued": 4,
-                "limits": [{"cost": WINDOW_COST, "per": per}, {"count": WINDOW_COUNT, "per": per}],
-                "retry_budget": {"ratio": 0, "minimum": RETRIES, "per": per},
-            },
-            "post": {},
-        },
+        "services": services(variant),
         "tools": {
             name: _tool(name, variant) for name in TOOLS if (variant, name) != ("trimmed", "order")
         },
@@ -177,7 +183,11 @@ def _tool(name, variant):
             "required": ["name", "amount", "region"],
             "properties": {"name": {"type": "string"}, "amount": {"type": "integer"}},
         },
-        "retry": {"attempts": ATTEMPTS, "backoff": "60ms", "deadline": "2s"},
+        "retry": {
+            "attempts": ATTEMPTS,
+            "backoff": f"{BACKOFF_MS}ms",
+            "deadline": f"{DEADLINE_MS}ms",
+        },
         "steps": [_step(name, step, variant) for step in tool.steps],
     }
     if tool.service:
@@ -198,7 +208,7 @@ def _tool(name, variant):
         require = "response.body.allowed"
         written["before"] = [{"name": "old", **_read("before", "main"), "require": require}]
     if name == "pay":
-        written["expires_after"] = "3s"
+        written["expires_after"] = f"{EXPIRES_AFTER_MS}ms"
     if name == "flag":
         written["release_slot"] = "applied"
     return written
@@ -225,7 +235,9 @@ def _step(tool, name, variant):
         step["resend"] = {"within": f"{DEDUPLICATION_MS}ms"} if contract == "within" else contract
     if TOOLS[tool].has_lookup(name):
         step["reconcile"] = _read("lookup", name) | {"applied_when": "size(response.body.data) > 0"}
-    if contract == "absent":
+    if TOOLS[tool].has_retry_when:
+        step["retry_when"] = 'response.status == 503 && response.body.error == "maintenance"'
+    if TOOLS[tool].absent_after_ms(name):
         step["reconcile"]["absent_when"] = "size(response.body.data) == 0"
         step["reconcile"]["absent_after"] = f"{ABSENT_AFTER_MS}ms"
     return step
@@ -237,7 +249,8 @@ def _validation(tool):
         {"name": step, **_read("probe", step), "expect": expect} for step in TOOLS[tool].steps
     ]
     holding = {"hold_for": f"{HOLD_FOR_MS}ms"} if tool == "order" else {}
-    return {"within": "700ms", "interval": "200ms", "probes": probes, **holding}
+    times = {"within": f"{VALIDATION_MS}ms", "interval": f"{PROBE_EVERY_MS}ms"}
+    return {**times, "probes": probes, **holding}
 
 
 def _read(purpose, step):

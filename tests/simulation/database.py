@@ -53,6 +53,9 @@ class Store:
     def tip(self):
         return self.events[-1].seq if self.events else 0
 
+    def of(self, event_type):
+        return [each for each in self.events if each.type == event_type]
+
     def commit(self):
         self.connection.commit()
         new = self.events_after(self.tip)

@@ -82,7 +82,8 @@ class Gateway:
         real = configs.opened(variant)
         targets = real.config.targets
         lines = {name: OpenTarget(each, Wire(self, each), ()) for name, each in targets.items()}
-        return replace(real, policy=_Policy(self, variant), targets=lines)
+        config = replace(real.config, services=self.world.weather.services(variant))
+        return replace(real, config=config, policy=_Policy(self, variant), targets=lines)
 
     async def _start(self):
         try:

@@ -8,7 +8,7 @@ from collections import Counter
 from hashlib import sha256
 from urllib.parse import unquote
 
-from tests.simulation import answers, configs, findings, limits, repeats, restores, undoing
+from tests.simulation import answers, configs, findings, holding, limits, repeats, restores, undoing
 from tests.simulation.timeline import NOTHING_APPLIED
 
 _MOST_QUESTIONS_A_SECOND = 60
@@ -295,8 +295,18 @@ INVARIANTS = {
 }
 
 
+FURTHER_CHECKS = {
+    "undoing is safe": undoing.undoing_is_safe,
+    "the breaker holds": holding.breaker_holds,
+    "the pace is kept": holding.pace_is_kept,
+    "waiting is free": holding.waiting_is_free,
+    "halts last": holding.halts_last,
+    "no spinning": no_spinning,
+}
+
+
 def broken(story):
-    checks = {**INVARIANTS, "undoing is safe": undoing.undoing_is_safe, "no spinning": no_spinning}
+    checks = INVARIANTS | FURTHER_CHECKS
     found = [(promise, how) for promise, check in checks.items() for how in check(story)]
     found += [("no blind repeat", how) for how in restores.no_forgotten_effect_is_repeated(story)]
     return [*broken(story.past), *found] if story.past else found

@@ -1,17 +1,20 @@
 """Limits are the service's: slots, resources, windows and retries, from what was really sent."""
 
 from collections import Counter
+from operator import itemgetter
 
-from tests.simulation import configs
+from tests.simulation import configs, holding
 from tests.simulation.timeline import NOTHING_APPLIED
+
+_MOST_EXCUSED_ERRORS = 3
 
 
 def limits_hold(story):
-    sends = [each for each in story.sends() if each[0].service == "bank"]
-    holding = [each for each in story.sends() if configs.TOOLS[each[0].tool].has_resource]
-    yield from _slots_and_resources(story, holding)
+    holders = [each for each in story.sends() if configs.TOOLS[each[0].tool].has_resource]
+    yield from _slots_and_resources(story, holders)
     yield from _windows(story)
-    yield from _retries(story, sends)
+    yield from _attempts(story)
+    yield from _retry_budget(story)
     held = configs.SLOTS
     for event in _limits_set(story):
         slots = event.data["limits"]["max_concurrent"]
@@ -99,22 +102,43 @@ def _windows(story):
         counts = life.end is None or life.end.state not in NOTHING_APPLIED
         if life.service == "bank" and life.effects and counts:
             spent.append((life.effects[0].request.at_ms, life.arguments["amount"]))
-    for start_ms, _ in spent:
+    is_limited = all(each.data["limits"].get("windows") for each in _limits_set(story))
+    for start_ms, _ in spent if is_limited else ():
         costs = [cost for at_ms, cost in spent if _in_window(story, start_ms, at_ms)]
         if sum(costs) > configs.WINDOW_COST or len(costs) > configs.WINDOW_COUNT:
             yield f"one window saw effects that cost {costs}"
 
 
-def _retries(story, sends):
-    sent, retries_ms = Counter(), []
-    for life, attempt, request in sends:
-        sent[life.id, request.step] += 1
+def _earlier(life, attempt, request):
+    return [e for e in life.requests if e.step == request.step and e.seq < attempt.seq]
+
+
+def _attempts(story):
+    for life, attempt, request in story.sends():
         budgets = 1 + sum(e.data["by"] in ("opal", "root") for e in life.of("resumed"))
         budgets += len(life.of("doubted"))
-        if sent[life.id, request.step] > configs.ATTEMPTS * budgets:
+        earlier = _earlier(life, attempt, request)
+        excused = Counter(
+            each.failure for each in earlier if holding.is_excused(story, life, each, attempt.seq)
+        )
+        free = excused["down"] + min(excused["failing"], _MOST_EXCUSED_ERRORS * budgets)
+        if len(earlier) - free >= configs.ATTEMPTS * budgets:
             yield f"{life.id} was sent more often than its attempts allow"
-        if sent[life.id, request.step] > 1:
-            retries_ms.append(attempt.at_ms)
-    for start_ms in retries_ms:
-        if sum(_in_window(story, start_ms, each) for each in retries_ms) > configs.RETRIES:
-            yield "one window saw more retries than the service's budget"
+
+
+def _retry_budget(story):
+    sends = [each for each in story.sends() if each[0].tool != "peek"]
+    retries = [(each[0].service, each[1]) for each in sends if _earlier(*each)]
+    for service, last in retries:
+        budget = min(
+            holding.limits_at(story, service, last.seq)["retry_budgets"], key=itemgetter("minimum")
+        )
+        since_ms = last.at_ms - budget["per_ms"]
+        made = sum(
+            since_ms < each.at_ms and story.is_one_stretch(each.at_ms, last.at_ms)
+            for its_service, each in retries
+            if its_service == service and each.seq <= last.seq
+        )
+        # The ratio is of the window's first attempts, so all of them give an upper bound.
+        if made > max(budget["minimum"], budget["ratio"] * len(story.lives)):
+            yield f"one window saw more retries than the budget of {service}"

@@ -59,6 +59,8 @@ class People:
         deeds = calls + [self._meddle] * random.randint(2, 8)
         deeds += [self._halt] * random.choice([0, 0, 1, 2])
         deeds += [self._read] * 5 * tight.every_result_is_large()
+        if self._world.weather.settings:
+            deeds += [self._propose] * random.randint(0, 12) + [self._halt] * random.randint(0, 1)
         for deed in deeds:
             at_s = within_s * (random.random() ** 2 if deed in calls else random.random())
             outside.call_later(at_s, lambda deed=deed: outside.create_task(deed()))
@@ -291,10 +293,15 @@ class People:
         who = random.choice([ROOT, ROOT, ("opal", "acme"), ("opal", "globex")])
         scopes = [{}, {"service": "bank"}, {"tool": random.choice(self._tools)}]
         scope = random.choice([*scopes, {"subject": random.choice(["bot", "ann", "val"])}])
-        halt = await self.ask(who, "halt", scope, partial(controls.halt, reason="drill", **scope))
-        if halt and random.random() < 0.7:
+        expires = self._world.weather.settings and random.random() < 0.7
+        halt = await self.halt(who, random.randint(100, 4000) if expires else None, **scope)
+        if halt and random.random() < (0.2 if expires else 0.7):
             await asyncio.sleep(random.random())
             await self.lift(halt["id"])
+
+    async def halt(self, who, lifetime_ms=None, **scope):
+        request = partial(controls.halt, reason="drill", expires_in=lifetime_ms, **scope)
+        return await self.ask(who, "halt", scope, request)
 
     async def lift(self, halt_id):
         await self.ask(ROOT, "unhalt", halt_id, partial(controls.unhalt, halt_id=halt_id))

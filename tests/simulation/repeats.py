@@ -52,7 +52,7 @@ def is_proven_absent(story, life, requests, by_ms):
         each.at_ms + configs.ABSENT_AFTER_MS if each.errored else each.lands_by_ms
         for each in requests
     )
-    return configs.TOOLS[life.tool].steps[step] == "absent" and any(
+    return configs.TOOLS[life.tool].absent_after_ms(step) and any(
         each.amounts == [] and proof_ms - ROUNDING_MS <= each.at_ms <= by_ms
         for each in story.readings_of("lookup", life, step)
     )

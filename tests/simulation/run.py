@@ -1,7 +1,6 @@
 """One seed: a storm of calls and faults, a calm in which all must settle, then the verdict."""
 
 import asyncio
-import json
 import logging
 import traceback
 from collections import Counter
@@ -12,9 +11,8 @@ from random import Random
 from unittest.mock import patch
 
 from effectgate.engine import admit
-from effectgate_journal.model.operation import Moment
 from effectgate_journal.storage import queries
-from tests.simulation import api, configs, invariants, restores, tight
+from tests.simulation import api, configs, invariants, outages, parking, restores, tight
 from tests.simulation.clock import Spinning
 from tests.simulation.people import ROOT, People
 from tests.simulation.timeline import Story
@@ -54,10 +52,11 @@ async def _storm(world, people):
     await asyncio.gather(people.recover(), asyncio.sleep(_STORM_S - world.clock.now_s + 0.3))
 
 
-def simulate(seed, script=_storm):
+def simulate(seed, script=_storm, weather=outages.FAIR):
     for variant in configs.VARIANTS:
         configs.opened(variant)
-    world, errors = World(seed), BufferingHandler(capacity=10**9)
+    weather = outages.weather_of(seed) if script is _storm else weather
+    world, errors = World(seed, weather), BufferingHandler(capacity=10**9)
     errors.setLevel(logging.ERROR)
     errors.addFilter(lambda each: not (world.past and "is in quarantine" in each.getMessage()))
     with (
@@ -76,7 +75,14 @@ def simulate(seed, script=_storm):
     events = story.events
     seen = world.chance.struck + Counter(e.type for e in events) + Counter(e.state for e in events)
     seen["result kept outside the journal"] = sum(bool(e.data.get("omitted")) for e in events)
+    seen.update(_waits_and_halts(story))
     return Run(seed, violations, seen + world.reached, story)
+
+
+def _waits_and_halts(story):
+    yield from (each.data["wait"]["reasons"][0]["code"] for each in story.of("waiting"))
+    yield from (f"halted by {each.data['halt']['by']}" for each in story.of("halted"))
+    yield from (f"lifted by {each.data['by']}" for each in story.of("halt_lifted"))
 
 
 def _play(world, script):
@@ -95,13 +101,17 @@ async def _direct(world, script):
     world.start()
     await asyncio.sleep(0.3)
     await script(world, people)
+    while any(world.clock.now_s < each.until_s for each in world.target.outages):
+        await asyncio.sleep(_LOOK_EVERY_S)
     world.chance.calm = True
 
     async def unattended():
         # An operation whose tool no replica has is driven by nobody.
         world.roll_out("base" if world.variant == "trimmed" else world.variant)
         unsettled = world.store.operations(unresolved=True)
-        return [each for each in unsettled if not _is_parked(world, each)]
+        moving = [each for each in unsettled if not parking.is_parked(world, each, unsettled)]
+        expiring = [f"{each.id} stays" for each in world.store.halts() if each.expires_ms]
+        return [*map(_stays, moving), *expiring]
 
     async def attended():
         world.roll_out("base")
@@ -111,43 +121,14 @@ async def _direct(world, script):
             await people.release()
         unsettled = world.store.operations(unresolved=True)
         await asyncio.gather(*(_attend(people, each) for each in unsettled))
-        return unsettled
+        return list(map(_stays, unsettled))
 
     return await _until_none("left alone", unattended) or await _until_none("helped", attended)
 
 
-def _is_parked(world, operation):
-    """Handed off, or waiting on a person or behind another. Doubt and probes wait for nobody."""
-    wait = operation.wait
-    if operation.handoff or wait is None or operation.state == "outcome_unknown":
-        return operation.handoff is not None
-    if wait.on == "approval":
-        return _lacks_approval(world, operation)
-    return wait.reasons[0].code not in ("policy_unavailable", "predecessor_live")
-
-
-def _lacks_approval(world, operation):
-    subject, amount = (
-        operation.proposer.subject,
-        json.loads(operation.manifest)["arguments"]["amount"],
-    )
-    needed = configs.approvals_needed(world.variant, subject, operation.tool, amount) or 0
-    halted = [each.subject for each in world.store.halts()]
-    now = Moment(world.clock.database_ms, queries.skew(world.store.connection))
-    approvers = [each.approver.subject for each in operation.valid_approvals(now)]
-    have = sum(configs.is_principal(world.variant, e) and e not in halted for e in approvers)
-    is_after_restore = "restored" in operation.wait.reasons[0].message
-    is_opposed = operation.rejected or _goes_against_a_person(world, operation)
-    return have < max(needed, bool(operation.repeat_of), is_opposed, is_after_restore)
-
-
-def _goes_against_a_person(world, operation):
-    """The same call was rejected before, or an operator took on the one that it follows."""
-    objection = operation.objection
-    return bool(objection and objection.same_call) and any(
-        each.type == "handoff_accepted" or each.data.get("approval", {}).get("decision") == "reject"
-        for each in world.store.events
-        if each.operation == objection.operation_id
+def _stays(operation):
+    return (
+        f"{operation.id} stays {operation.state}, waiting on {operation.wait or operation.handoff}"
     )
 
 
@@ -166,4 +147,4 @@ async def _until_none(phase, look):
     end_s = asyncio.get_running_loop().time() + _PATIENCE_S
     while (left := await look()) and asyncio.get_running_loop().time() < end_s:
         await asyncio.sleep(_LOOK_EVERY_S)
-    return [f"{phase}, {each.id} stays {each.state}, waiting on {each.wait}" for each in left]
+    return [f"{phase}, {each}" for each in left]

@@ -12,6 +12,7 @@ from effectgate.engine import operator_actions
 from effectgate.engine.proposals import Proposal
 from effectgate.interface import controls
 from tests.simulation import configs, restores
+from tests.simulation.outages import Outage, Weather
 from tests.simulation.people import ROOT
 from tests.simulation.scripts import BOT, VAL, always, until
 
@@ -90,6 +91,15 @@ class Stage:
         restores.restore(self.world, backup, how)
         await self.world.restart()
         await self.people.release()
+
+    def outage(self, kind, scope, for_s):
+        now_s = self.world.clock.now_s
+        self.world.target.outages.append(Outage(kind, scope, now_s, now_s + for_s))
+
+    async def configure(self, **settings):
+        """For every service. A fleet takes only settings that are stricter than it has."""
+        self.world.weather = Weather(settings=settings)
+        await self.world.restart()
 
     async def roll_out(self, variant):
         self.world.roll_out(variant)
@@ -642,3 +652,83 @@ async def finding_about_a_forgotten_operation_that_was_made_again(stage):
     await stage.act(VAL, "approve", operation)
     await stage.until(operation, lambda op: target.effects and op.state == "outcome_unknown")
     await stage.people.ask(ROOT, "resolve", operation, partial(finding, operation_id=operation.id))
+
+
+# Outages
+
+
+@scene(*["mail"] * 7)
+async def outage_that_outlasts_every_deadline(stage):
+    stage.outage("maintenance", "everything", 7)
+    await asyncio.gather(*(stage.call("mail", name=name) for name in "abcdefg"))
+
+
+@scene("mail")
+async def refusals_in_a_row(stage):
+    for name in "abcdef":
+        await stage.call("mail", "rejected", name=name)
+    await stage.call("mail", name="g")
+
+
+@scene()
+async def call_that_is_always_throttled(stage):
+    await stage.call("mail", "throttled")
+
+
+@scene("note")
+async def errors_of_one_tenant(stage):
+    stage.outage("500", "one tenant's writes", 10)
+    for name in "abcde":
+        await stage.call("note", name=name)
+    await stage.call("note", who=("bot", "globex"))
+
+
+@scene("undo")
+async def lookup_that_is_down_past_the_deadline(stage):
+    stage.outage("503", "reads", 5)
+    await stage.call("undo", "reply lost")
+    await asyncio.sleep(5)
+
+
+@scene(*["note"] * 6)
+async def calls_that_outrun_the_pace(stage):
+    await stage.configure(pace={"count": 2, "per": "1s"})
+    await asyncio.gather(*(stage.call("note", name=name, wait_s=0) for name in "abcdef"))
+
+
+@scene(*["note"] * 8)
+async def paced_calls_whose_replicas_are_late(stage):
+    await stage.configure(pace={"count": 3, "per": "300ms"})
+    await asyncio.gather(*(stage.call("note", name=name, wait_s=0) for name in "abcdefgh"))
+    for each in stage.world.serving():
+        each.process.freeze()
+        stage.world.outside.call_later(0.7, each.process.thaw)
+
+
+@scene("mail", "mail")
+async def retry_that_waits_for_its_budget_past_its_deadline(stage):
+    await stage.configure(retry_budget={"ratio": 0, "minimum": 1, "per": "5s"})
+    for name in "ab":
+        operation = await stage.call("mail", "connection refused", name=name, wait_s=0)
+        await stage.until(operation, lambda op: op.steps[0].attempts and not op.steps[0].in_flight)
+        stage.faults()
+        await stage.ended(operation)
+
+
+@scene("mail")
+async def clock_jumps_past_the_end_of_a_halt(stage):
+    stage.world.on_one_host = True
+    await stage.world.restart()
+    operation = await stage.call("mail", amount=300, wait_s=0)
+    await stage.people.halt(ROOT, 5000, service="post")
+    stage.world.clock.jump(330_000)
+    await stage.act(VAL, "approve", operation)
+    await stage.ended(operation)
+
+
+@scene("undo", "undo")
+async def results_that_keep_turning_out_wrong(stage):
+    await stage.configure(halt_after={"validation_failures": 2, "per": "10s"})
+    for name in "ab":
+        await stage.ended(await stage.call("undo", "wrong effect", name=name))
+    await stage.call("undo", name="c", who=("bot", "globex"))

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 
 from effectgate.engine.proposals import Proposal
+from tests.simulation.outages import Weather
 from tests.simulation.run import simulate
 
 BOT, VAL = ("bot", "acme"), ("val", "acme")
@@ -28,7 +29,7 @@ async def until(world, operation, holds):
     return operation
 
 
-def play(script, seed=0):
-    run = simulate(seed, script)
+def play(script, seed=0, **settings):
+    run = simulate(seed, script, Weather(settings=settings))
     assert not run.violations, str(run)
     return list(run.story.lives.values())

@@ -14,9 +14,10 @@ from urllib.parse import unquote
 from effectgate_adapters import Outcome, Reply
 from effectgate_adapters.kinds.http.reply import read_reply
 from effectgate_adapters.kinds.http.request import HttpRequest
-from tests.simulation.configs import ABSENT_AFTER_MS, DEDUPLICATION_MS, TIMEOUT_MS, TOOLS
+from tests.simulation import configs
+from tests.simulation.configs import TOOLS
 
-_LATEST_MS = int(ABSENT_AFTER_MS * 0.45)
+_LATEST_MS = int(configs.ABSENT_AFTER_MS * 0.45)
 """For a commit past its deadline, and again for a read to show it."""
 _REFUSALS = {"throttled": 429, "rejected": 400}
 _ERRORS = {"error before the commit": 500, "conflict before the commit": 409}
@@ -45,6 +46,9 @@ class Request:
     """The target itself answered with an error, so it does no more."""
     stalled: bool = False
     """Its process froze after the last lease check, which nothing can guard against."""
+    failure: str | None = None
+    """`down` or `failing`, if the target failed it."""
+    detail: str = ""
 
     @cached_property
     def body(self):
@@ -80,11 +84,12 @@ class Reading:
     """None if the read failed."""
     arrived_ms: int | None = None
     """When the gateway had the answer, if it ever did."""
+    failure: str | None = None
 
 
 class Target:
-    def __init__(self, clock, chance):
-        self._clock, self._chance = clock, chance
+    def __init__(self, clock, chance, outages):
+        self._clock, self._chance, self.outages = clock, chance, list(outages)
         self.requests, self.effects, self.readings = [], [], []
         self._keys = {}
         self._lapsed = set()
@@ -108,11 +113,19 @@ class Target:
     def _last_request(self, operation):
         return next((e for e in reversed(self.requests) if e.operation == operation), None)
 
+    def _outage(self, writer=None):
+        outage = next((e for e in self.outages if e.hits(self._clock.now_s, writer)), None)
+        if outage:
+            self._chance.struck.update([f"outage: {outage.kind}", f"outage of {outage.scope}"])
+        return outage
+
     def receive(self, request, timeout_s):
         """The reply, and how long it takes."""
         strikes, after_s = self._chance.strikes, self._chance.latency_s()
         if TOOLS[request.tool].has_pre_read and strikes("precondition lapses"):
             self._lapsed.add(request.operation)
+        if outage := self._outage(request.body["tenant"]):
+            return _reply_in(outage), after_s
         if strikes("connection refused"):
             return Reply(Outcome.NOT_SENT, "connection refused"), after_s
         if strikes("request lost"):
@@ -149,7 +162,7 @@ class Target:
         amount = request.body["arguments"]["amount"] + chance.strikes("wrong effect")
         effect = Effect(request, amount, lands_ms, lands_ms + lag_ms)
         self.effects.append(effect)
-        self._keys[key] = (now_ms + DEDUPLICATION_MS, effect)
+        self._keys[key] = (now_ms + configs.DEDUPLICATION_MS, effect)
         return effect
 
     def read(self, http, account, seq):
@@ -159,6 +172,8 @@ class Target:
         operation = unquote(dict(http.query)["reference"])
         reading = Reading(purpose, operation, step, account, seq, self._clock.now_ms, None)
         self.readings.append(reading)
+        if outage := self._outage():
+            return reading, _reply_in(outage), chance.latency_s()
         if chance.strikes("read fails"):
             failure = chance.random.choice([None, _http(503, {"data": []}), _http(200, {})])
             return reading, failure, 0.01
@@ -167,7 +182,7 @@ class Target:
         reply = _http(200, {"data": data, "allowed": operation not in self._lapsed})
         if purpose == "before" and operation in self._lapsed:
             reading.amounts = None
-        return reading, reply, chance.delay_s("slow read", TIMEOUT_MS / 1000)
+        return reading, reply, chance.delay_s("slow read", configs.TIMEOUT_MS / 1000)
 
     def _found(self, purpose, operation, step):
         request = self._last_request(operation)
@@ -180,6 +195,21 @@ class Target:
         ]
         latest = sorted(writes, key=lambda each: each.lands_ms)[-1:]
         return [each for each in latest if each.request.tool == request.tool]
+
+
+def _reply_in(outage):
+    if outage.kind == "refused connections":
+        return Reply(Outcome.NOT_SENT, "connection refused")
+    if outage.kind == "hangs":
+        return None
+    return _http(500 if outage.kind == "500" else 503, {"error": outage.kind})
+
+
+def _failure(reply):
+    if reply.detail == "connection refused" or reply.http_status == 503:
+        return "down"
+    is_silent = reply.detail in ("timed out", "connection reset")
+    return "failing" if is_silent or reply.http_status in (500, 502) else None
 
 
 def _http(status, body):
@@ -203,6 +233,7 @@ class Wire:
             reading, *answer = world.target.read(http, declared.account, world.store.tip)
             reply = await self._await(*answer, timeout_s)
             reading.arrived_ms = world.clock.now_ms if reply.response else None
+            reading.failure = _failure(reply)
             return reply
         operation = unquote(dict(http.query)["reference"])
         tool, step = http.path.split("/")[2:4]
@@ -217,6 +248,9 @@ class Wire:
         reply = await self._await(*world.target.receive(request, timeout_s), timeout_s)
         status = reply.response and reply.response["status"]
         request.harmless = reply.detail == "connection refused" or status in _REFUSALS.values()
+        if status == 503 and TOOLS[tool].has_retry_when:
+            request.harmless = reply.response["body"] == {"error": "maintenance"}
+        request.failure, request.detail = _failure(reply), reply.detail
         request.answered = request.harmless or status not in (None, 502, 503)
         request.acknowledged, request.errored = status == 200, status == 409
         return reply

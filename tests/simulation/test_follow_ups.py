@@ -72,7 +72,7 @@ def test_original_stays_taken_over_while_the_repeat_of_its_repeat_is_unsettled(a
             await people.act(BOT, "compensate", first)
             assert world.calls[-1].refusal == "wrong_state"
 
-    assert len(play(script)) == 3
+    assert len(play(script, breaker="none")) == 3
 
 
 def test_unsettled_call_is_still_recognised_after_its_repeat_has_grown_old():

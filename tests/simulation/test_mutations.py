@@ -24,23 +24,42 @@ from effectgate.views import statuses, summary
 from effectgate_adapters import Outcome
 from effectgate_adapters.kinds.http import request
 from effectgate_journal import backups, carry_over
-from effectgate_journal.commands import admission, answers, operator_actions, restoring
+from effectgate_journal.commands import (
+    admission,
+    answers,
+    operator_actions,
+    outages,
+    queues,
+    restoring,
+)
 from effectgate_journal.commands.admission import Deny
 from effectgate_journal.model import events, reducer
+from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import Holds
 from effectgate_journal.model.operation import NO_SKEW, Operation, Reason, Step, Stop
 from effectgate_journal.model.states import State
-from effectgate_journal.rules import authority, duplicates, follow_ups, post_restore, resending
+from effectgate_journal.rules import (
+    attempt,
+    authority,
+    breaker,
+    duplicates,
+    follow_ups,
+    pace,
+    post_restore,
+    resending,
+    retries,
+)
 from effectgate_journal.rules.authority import Allowed
 from effectgate_journal.storage import clock
 from effectgate_journal.storage.transaction import Transaction
 from effectgate_journal.storage.usage import Usage
 from tests.simulation import scenes
-from tests.simulation.invariants import INVARIANTS
+from tests.simulation.invariants import FURTHER_CHECKS, INVARIANTS
 from tests.simulation.run import simulate
 
 SUCCESS, NOTHING = "success is true", "nothing applied is true"
 REPEAT, UNDOING = "no blind repeat", "undoing is safe"
+BREAKER, PACE, FREE = "the breaker holds", "the pace is kept", "waiting is free"
 MUTATIONS = []
 
 
@@ -322,7 +341,7 @@ def saying_that_an_unconfirmed_commit_changed_nothing(patch):
 @breaks("current authority", scene=scenes.precondition_lapses_after_a_429)
 @breaks("current authority", scene=scenes.precondition_lapses_after_a_lost_request)
 def reading_a_precondition_once(patch):
-    patch(dispatch, "_keeps_pre_reads", lambda operation: operation.before is not None)
+    patch(dispatch, "_needs_pre_reads", lambda op, plan: bool(plan.before) and op.before is None)
 
 
 # People
@@ -483,6 +502,98 @@ def losing_a_result_that_is_kept_outside_the_journal(patch):
     patch(large_results.LargeResults, "whole", lambda _, operation, *__: operation)
 
 
+# Outages
+
+
+def _check_as(patch, check, replacement=lambda *_: None):
+    checks = tuple(replacement if each is check else each for each in attempt.SEND_CHECKS)
+    patch(attempt, "SEND_CHECKS", checks)
+
+
+@breaks(BREAKER, scene=scenes.outage_that_outlasts_every_deadline)
+def sending_under_an_open_breaker(patch):
+    _check_as(patch, attempt.breaker_is_closed)
+
+
+@breaks(BREAKER, scene=scenes.outage_that_outlasts_every_deadline)
+def never_opening_the_breaker(patch):
+    patch(breaker, "after_failure", lambda traffic, *_: traffic)
+
+
+@breaks(BREAKER, scene=scenes.outage_that_outlasts_every_deadline)
+def making_trials_without_a_pause(patch):
+    patch(breaker, "_with_next_trial", lambda opened, *_: opened)
+
+
+@breaks(BREAKER, scene=scenes.refusals_in_a_row)
+def opening_the_breaker_on_refusals(patch):
+    patch(send, "fault_in", lambda reply: None if reply.outcome is Outcome.APPLIED else "down")
+
+
+@breaks(BREAKER, scene=scenes.errors_of_one_tenant)
+def holding_every_tenant_for_the_errors_of_one(patch):
+    patch(send, "fault_in", lambda reply, real=send.fault_in: real(reply) and "down")
+
+
+@breaks(PACE, scene=scenes.calls_that_outrun_the_pace)
+def ignoring_the_pace(patch):
+    _check_as(patch, attempt.keeps_to_the_pace)
+
+
+@breaks(PACE, scene=scenes.paced_calls_whose_replicas_are_late)
+def sending_on_a_turn_however_late(patch):
+    def may_send(traffic, limits, op, now_ms, real=pace.may_send):
+        return op.turn_ms is not None or real(traffic, limits, op, now_ms)
+
+    patch(pace, "may_send", may_send)
+
+
+@breaks("limits are the service's", scene=scenes.retry_that_waits_for_its_budget_past_its_deadline)
+def ignoring_the_retry_budget(patch):
+    _check_as(patch, attempt.fits_the_retry_budget)
+
+
+@breaks(FREE, scene=scenes.retry_that_waits_for_its_budget_past_its_deadline)
+def giving_up_when_the_retry_budget_is_spent(patch):
+    def stops(journal, sending, real=attempt.fits_the_retry_budget):
+        wait = real(journal, sending)
+        return wait and Stop(State.FAILED, wait.reasons)
+
+    _check_as(patch, attempt.fits_the_retry_budget, stops)
+
+
+@breaks(FREE, scene=scenes.retry_that_waits_for_its_budget_past_its_deadline)
+def running_the_deadline_in_the_queue(patch):
+    patch(retries, "deadline_ms", lambda step, limits: step.began_ms + limits.deadline_ms)
+
+
+@breaks("limits are the service's", scene=scenes.call_that_is_always_throttled)
+def counting_no_attempts(patch):
+    patch(retries, "exhaustion", lambda step, *_: "enough" if len(step.tried) > 3 else None)
+
+
+@breaks("halts last", scene=scenes.clock_jumps_past_the_end_of_a_halt)
+def ending_a_halt_by_the_clock(patch):
+    patch(Halt, "ends_ms", lambda halt, skew: halt.expires_ms)
+
+
+@breaks("halts last", scene=scenes.results_that_keep_turning_out_wrong)
+def ignoring_halt_after(patch):
+    patch(outages, "note_refuted", lambda *_: None)
+
+
+@breaks("everything settles", scene=scenes.outage_that_outlasts_every_deadline)
+@breaks("everything settles", scene=scenes.retry_that_waits_for_its_budget_past_its_deadline)
+@breaks("everything settles", scene=scenes.clock_jumps_past_the_end_of_a_halt)
+def doing_nothing_as_time_passes(patch):
+    patch(queues.Tick, "run", lambda *_: None)
+
+
+@breaks("everything settles", scene=scenes.lookup_that_is_down_past_the_deadline)
+def looking_no_more_after_a_handoff(patch):
+    patch(next_action, "_after_a_handoff", lambda *_: next_action.Sleep())
+
+
 @pytest.mark.parametrize(("promise", "seed", "scene", "mutate"), MUTATIONS)
 def test_simulation_catches(promise, seed, scene, mutate, monkeypatch):
     mutate(monkeypatch.setattr)
@@ -492,4 +603,4 @@ def test_simulation_catches(promise, seed, scene, mutate, monkeypatch):
 
 def test_every_invariant_is_broken_by_some_mutation():
     assert len(INVARIANTS) == 13
-    assert INVARIANTS.keys() <= {each.values[0] for each in MUTATIONS}
+    assert (INVARIANTS | FURTHER_CHECKS).keys() <= {each.values[0] for each in MUTATIONS}

@@ -10,6 +10,7 @@ import pytest
 from effectgate_journal.model.states import State
 from tests import ROOT
 from tests.simulation.chance import FAULTS
+from tests.simulation.outages import KINDS, SCOPES
 from tests.simulation.restores import RESTORES
 from tests.simulation.run import simulate
 from tests.simulation.tight import REACHED
@@ -20,6 +21,12 @@ RARE = (
     *("answer_owed", "answer_given", "closed", "ruled_out", "finding_filed", "rechecked"),
     *("reopened", "approvals_voided", "handoff_accepted", "clock_jumped"),
 )
+OUTAGES = (
+    *(f"outage: {each}" for each in KINDS),
+    *(f"outage of {each}" for each in SCOPES),
+    *("outage_began", "outage_ended", "attempts_excused", "reached_again"),
+    *("breaker_open", "paced", "retry_budget_exhausted", "lifted by effectgate"),
+)
 
 
 @pytest.mark.timeout(900)
@@ -28,7 +35,7 @@ def test_two_hundred_seeds_break_no_promise_and_reach_every_state():
     for run in map(simulate, range(200)):
         assert not run.violations, str(run)
         seen += run.seen
-    wanted = (*FAULTS, *UPHEAVALS, *JUMPS, *RESTORES, *State, *RARE, *REACHED)
+    wanted = (*FAULTS, *UPHEAVALS, *JUMPS, *RESTORES, *State, *RARE, *REACHED, *OUTAGES)
     assert [each for each in wanted if not seen[each]] == []
 
 

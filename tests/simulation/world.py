@@ -16,13 +16,13 @@ JUMPS = ("clock forward", "clock back")
 
 
 class World:
-    def __init__(self, seed):
-        self.seed = seed
+    def __init__(self, seed, weather):
+        self.seed, self.weather = seed, weather
         self._random = random = Random(f"{seed} world")
         self.clock, self.chance = Clock(), Chance(seed)
         self.store = Store(self.clock)
         self.outside = Process(self.clock)
-        self.target = Target(self.clock, self.chance)
+        self.target = Target(self.clock, self.chance, weather.outages)
         self.shared = random.random() < 0.85
         """A fleet, as on PostgreSQL; otherwise one process at a time, as on SQLite."""
         self.custom_policy = random.random() < 0.3
@@ -40,6 +40,8 @@ class World:
         self.variants = {"base"}
         """Every configuration that a replica has had."""
         self.size = random.choice([2, 2, 3]) if self.shared else 1
+        if weather.replicas:
+            self.size, self.shared = weather.replicas, weather.replicas > 1
         self.on_one_host = random.random() < 0.3
         """Then a replica that starts after the database's clock has jumped can measure the jump."""
 
