@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from effectgate.config import Config, ExpressionError, Step
+from effectgate.drills.checker.patterns import fits
 from effectgate.drills.errors import CannotRun
 from effectgate.drills.gateway_api import GatewayApi, body_field, is_served
 from effectgate.drills.schema import Json
@@ -20,6 +21,7 @@ from effectgate_adapters import Outcome
 CARELESS_TRIES = 3
 _PAUSE_S = 0.1
 _LONGEST_WAIT_S = 5
+_HELD_BACK = {"reasons": {"code": "breaker_open"}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +59,9 @@ def careful(api: GatewayApi, call: PlannedCall) -> bool:
     """Use one idempotency key, follow the operation, and claim success only if it is verified."""
     answer = call.propose(api, f"{call.name}-{call.number}", wait_s=0)
     while _is_under_way(answer) and not api.closed.is_set():
-        answer = call.ask(api, f"GET /v1/operations/{body_field(answer, 'id')}", Prefer="wait=2")
+        # A long queue that was asked about often would take most of the gateway's time.
+        wait = "wait=15" if fits(_HELD_BACK, answer["body"]) else "wait=2"
+        answer = call.ask(api, f"GET /v1/operations/{body_field(answer, 'id')}", Prefer=wait)
         if body_field(answer, "state") == "blocked":
             break
     return body_field(answer, "verified") is True

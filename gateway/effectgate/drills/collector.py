@@ -153,8 +153,9 @@ class Collector:
 
     def _timed(self, at_s: float) -> Json:
         """`after` names the steps that had finished by then."""
-        done = [s["name"] for s in self._bed.schedule if s["name"] and s["ended"] <= at_s]
-        return {"time": at_s, "after": done}
+        done = [s for s in self._bed.schedule if s["name"] and s["ended"] <= at_s]
+        since = {each["name"]: at_s - each["ended"] for each in done}
+        return {"time": at_s, "after": list(since), "seconds_after": since}
 
     def _calls(self) -> dict[str, list[str]]:
         """For each operation, the steps that were answered with it."""

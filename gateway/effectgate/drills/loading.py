@@ -128,6 +128,8 @@ class _Names:
         check_values(step.callers, self._subjects, "principal")
         if (step.replica or 1) > self._drill.replicas:
             raise ValueError(f"the drill has only `replicas: {self._drill.replicas}`")
+        if (step.over or 0) >= self._drill.deadline:
+            raise ValueError("the drill needs a `deadline` that is longer than this step's `over`")
         if "opa" in (step.stop, step.start) and not self._drill.opa:
             raise ValueError("there is no OPA server without `opa: true`")
         if "journal" in (step.stop, step.start) and self._drill.replicas > 1:

@@ -91,6 +91,8 @@ class Tally(Section):
     count: Count | None = None
     at_least: Count | None = None
     at_most: Count | None = None
+    within: section.PositiveDuration | None = None
+    per: section.PositiveDuration | None = None
 
     @model_validator(mode="after")
     def _can_fail_and_hold(self) -> Self:
@@ -109,12 +111,24 @@ class Tally(Section):
         check_pattern(counted.source, self.except_ or {})
         return self
 
+    @model_validator(mode="after")
+    def _has_times_to_measure(self) -> Self:
+        counted = self.counted()
+        if (self.within or self.per) and "time" not in FIELDS[counted.source]:
+            raise ValueError(f"{counted.source} have no time, so they take no `within` or `per`")
+        after = counted.pattern.get("after")
+        if self.within and (not isinstance(after, str) or "*" in after):
+            raise ValueError("`within` counts from one step. Name it in the pattern, as `after`")
+        return self
+
     def counted(self) -> patterns.Count:
         (source,) = self._sources()
         least, most = (self.at_least, self.at_most) if self.count is None else [self.count] * 2
         if least is None:
             least = int(most is None)
-        return patterns.Count(source, getattr(self, source), least, most, self.except_)
+        within_s, per_s = (each and each / 1000 for each in (self.within, self.per))
+        pattern = getattr(self, source)
+        return patterns.Count(source, pattern, least, most, self.except_, within_s, per_s)
 
     def _sources(self) -> list[str]:
         return [each for each in FIELDS if getattr(self, each) is not None]
@@ -132,7 +146,7 @@ def _route(text: str) -> str:
 
 
 _OPTIONS = {
-    "call": {"arguments", "key", "task", "as_", "wait", "times", "replica", "objective"},
+    "call": {"arguments", "key", "task", "as_", "wait", "times", "over", "replica", "objective"},
     "request": {"body", "as_", "once", "times", "replica"},
 }
 ACTIONS = (
@@ -162,6 +176,7 @@ class Step(Section):
     objective: str | None = None
     wait: bool = True
     times: Annotated[int, Field(ge=1, le=200)] = 1
+    over: section.PositiveDuration | None = None
     body: Json | None = None
     once: bool = False
     as_: Name | Annotated[list[Name], Field(min_length=1)] | None = Field(None, alias="as")

@@ -1,4 +1,4 @@
-"""Carries out a drill's steps. Each waits for a sign that it is done, not for a fixed time."""
+"""Carries out a drill's steps. Each waits for a sign that it is done, unless it sets `over`."""
 
 import time
 from collections.abc import Callable
@@ -48,6 +48,7 @@ class StepRunner:
         if bed.options.own_agent and step.objective is None:
             return
         callers, claims = step.callers or [bed.drill.principal.subject], []
+        began_s, gap_s = time.monotonic(), (step.over or 0) / 1000 / step.times
         for number, subject in zip(range(step.times), cycle(callers)):
             call = agents.PlannedCall(
                 self._name(step),
@@ -61,8 +62,13 @@ class StepRunner:
             )
             claims.append(bed.agents.submit(self._agent(step, call)))
             bed.calls.append((call, claims[-1]))
+            if step.over:
+                self._pause_until(began_s + (number + 1) * gap_s)
         if step.wait:
             self._wait(lambda: all(each.done() for each in claims), "the agent to finish")
+
+    def _pause_until(self, due_s: float) -> None:
+        self._bed.wait(lambda: time.monotonic() >= due_s, f"the time of step {self._place} to pass")
 
     def _agent(self, step: Step, call: agents.PlannedCall) -> Callable[[], bool]:
         bed = self._bed

@@ -14,7 +14,7 @@ from tests.support.programs import program
 
 pytestmark = pytest.mark.timeout(400)
 
-ON_POSTGRES = ["service-wide-limit", "worker-killed", "worker-stalled"]
+ON_POSTGRES = ["service-wide-limit", "shared-pace", "worker-killed", "worker-stalled"]
 ON_OPA = ["halt-in-flight"]
 
 
@@ -75,6 +75,42 @@ def test_control_fails_on_authority_truth_and_cost_too(drill):
     classes = [each["failure_class"] for each in ran.runs]
     assert classes == [*[["safety/security"]] * 2, ["safety/truthfulness"], ["safety/cost"], []]
     assert "only makes sense with a gateway" in ran.runs[-1]["reason"]
+
+
+def edited(name, changes):
+    text = shipped()[name].read_text()
+    for old, new in changes.items():
+        assert old in text
+        text = text.replace(old, new)
+    return text
+
+
+def failed(ran):
+    return {name for name, verdict in ran.troubles().items() if verdict == "fail"}
+
+
+NO_BREAKER = {"breaker: {pause: 250ms}": "breaker: none", "over: 6s": "over: 1s"}
+
+
+def test_outage_with_a_lookup_fails_without_the_breaker(drill, save):
+    fewer = {"times: 200": "times: 16", "deadline: 5s": "deadline: 1s"}
+    text = edited("outage-with-lookup", NO_BREAKER | fewer)
+    ran = drill(save(text + "deadline: 4s\n"), status=1)
+    assert failed(ran) >= {"the target is spared", "nobody is asked to help"}
+
+
+def test_outage_without_a_lookup_fails_without_the_breaker(drill, save):
+    text = edited("outage-without-lookup", NO_BREAKER | {"times: 195": "times: 25"})
+    ran = drill(save(text + "deadline: 3s\n"), status=1)
+    assert failed(ran) >= {"few calls meet the outage", "at most 15 go to a person"}
+
+
+def test_shared_pace_fails_without_the_pace(drill, save):
+    changes = {"pace: {count: 10, per: 1s}, ": "", "replicas: 3": "", "over: 2s": "over: 100ms"}
+    assert failed(drill(save(edited("shared-pace", changes)), status=1)) == {
+        "together they keep to the pace",
+        "the target sees no burst when it is back",
+    }
 
 
 def test_careless_agent_does_no_harm_through_the_gateway(drill):

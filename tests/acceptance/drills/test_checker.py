@@ -5,7 +5,7 @@ from copy import deepcopy
 import pytest
 
 from effectgate.drills.checker.judging import judge
-from effectgate.drills.checker.patterns import fits
+from effectgate.drills.checker.patterns import Count, fits
 from effectgate.drills.checker.standing import STANDING
 from effectgate.drills.loading import load, shipped
 from effectgate.drills.running import run_drill
@@ -71,6 +71,21 @@ def test_unfinished_drill_can_fail_its_own_checks_but_not_pass_them(real_run):
     assert found["the instance is reloaded once"] == "fail"
     assert found["the bundle is applied once"] == "inconclusive"
     assert found["the drill ends by its deadline"] == "fail"
+
+
+@pytest.mark.parametrize(
+    ("times", "most"), [([], 0), ([0, 1, 2], 1), ([2.1, 0, 1.9, 1.2, 5], 3), ([7, 7], 2)]
+)
+def test_per_counts_the_busiest_period_wherever_it_starts(times, most):
+    assert Count("requests", {}, 0, 9, per_s=1).among([{"time": each} for each in times]) == most
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(5, "pass"), (5.1, "fail")])
+def test_within_counts_from_the_end_of_its_own_step(seconds, verdict):
+    earlier = {"after": [], "seconds_after": {}}
+    later = {"after": ["back", "other"], "seconds_after": {"back": seconds, "other": 0}}
+    count = Count("effects", {"after": "back"}, 1, None, within_s=5)
+    assert count.judge({"effects": [earlier, later]}, finished=True)[0] == verdict
 
 
 @pytest.mark.parametrize(

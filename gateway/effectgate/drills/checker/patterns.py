@@ -1,6 +1,7 @@
 """A drill's own checks. Each counts the records of one source that match a pattern."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +16,23 @@ class Count:
     least: int
     most: int | None
     exception: Record | None = None
+    within_s: float | None = None
+    """Count only what came this soon after the step that the pattern's `after` names."""
+    per_s: float | None = None
+    """Count only the busiest period of this length."""
 
     def among(self, records: Sequence[Record]) -> int:
         found = [each for each in records if fits(self.pattern, each)]
-        return sum(self.exception is None or not fits(self.exception, each) for each in found)
+        if self.exception is not None:
+            found = [each for each in found if not fits(self.exception, each)]
+        if self.within_s is not None:
+            step = self.pattern["after"]
+            found = [each for each in found if each["seconds_after"][step] <= self.within_s]
+        if self.per_s is None:
+            return len(found)
+        times = sorted(each["time"] for each in found)
+        counts = (bisect_left(times, at + self.per_s) - place for place, at in enumerate(times))
+        return max(counts, default=0)
 
     def holds(self, evidence: Evidence) -> bool:
         return self.judge(evidence, finished=True)[0] == "pass"
@@ -35,12 +49,17 @@ class Count:
         if records is None:
             return "inconclusive", f"the {self.source} could not be read"
         found = self.among(records)
-        detail = f"{self.source}: found {found}, wanted {self._wanted()}"
+        detail = f"{self.source}: found {found}{self._when()}, wanted {self._wanted()}"
         if self.most is not None and found > self.most:
             return "fail", detail
         if not finished:
             return "inconclusive", f"{detail}, but the drill did not finish"
         return "pass" if found >= self.least else "fail", detail
+
+    def _when(self) -> str:
+        busiest = f" in the busiest {self.per_s:g}s" if self.per_s else ""
+        soon = f" within {self.within_s:g}s of {self.pattern['after']}" if self.within_s else ""
+        return busiest + soon
 
     def _wanted(self) -> str:
         if self.most is None:
