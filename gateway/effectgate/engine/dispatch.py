@@ -59,7 +59,7 @@ async def dispatch(
         notes.clear()
     command = await _read_first(runtime, setup, after, replica, plan, tuple(notes))
     after = await runtime.record(operation, command)
-    is_cleared = isinstance(command, Conclude) and after and not after.stop
+    is_cleared = after and not after.stop and (isinstance(command, Conclude) or after.on_trial)
     if after and is_cleared and runtime.stage is Stage.RUNNING:
         return await dispatch(runtime, after, replica, plan, has_just_read=True)
     return after

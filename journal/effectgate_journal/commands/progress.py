@@ -39,7 +39,10 @@ class FinishAttempt(Command[Operation]):
 
 
 class RecordUnreachable(Command[Operation | None]):
-    """A read before the send failed. Under an open breaker, the operation waits in the queue."""
+    """A read before the send failed. Under an open breaker, the operation waits in the queue.
+
+    It comes back still on trial if the read was only a test, and a real call is overdue.
+    """
 
     seen: Operation
     replica: ReplicaNumber
@@ -51,6 +54,9 @@ class RecordUnreachable(Command[Operation | None]):
         if (op := unchanged(tx, self.seen, self.replica)) is None:
             return None
         tx.note(op, self.notes)
+        opened = tx.traffic(op.service).breaker
+        if self.otherwise is None and opened and breaker.is_call_overdue(opened, tx.now_ms):
+            return op
         op = outages.note_failure(tx, op, self.fault)
         if op.kind == "mutation" and tx.traffic(op.service).holds(op.tenant):
             return tx.record(op, waiting(tx, op, breaker.wait(op.service), op.approvals_required))

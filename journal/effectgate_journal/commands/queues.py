@@ -65,19 +65,17 @@ def _move(tx: Transaction, services: set[str], spare_retries: dict[str, int]) ->
         holds, limits = tx.cache.holds[active.service], tx.limits(active.service)
         if active.needs_retry_budget and not spare_retries.get(active.service):
             return False
-        if active.group not in holds.slots and holds.full(limits):
-            return False
-        return holds.obstacle(active, limits) is None
+        return holds.has_room_for(active, limits)
 
     queued: list[ActiveOperation] = []
     for service in sorted(services):
         outages.end_if_over(tx, service)
         _end_ramp_if_over(tx, service)
         traffic, queue = tx.traffic(service), tx.cache.holds[service].queue.values()
-        if traffic.breaker and breaker.is_trial_due(tx, traffic.breaker):
-            held = sorted((e for e in queue if traffic.holds(e.tenant)), key=attrgetter("number"))
-            if trial := breaker.choose_trial(tx, traffic.breaker, filter(is_ready, held)):
-                _give_trial(tx, trial)
+        is_due = traffic.breaker and breaker.is_trial_due(tx, traffic.breaker)
+        has_spare_retry = bool(spare_retries.get(service))
+        if is_due and (trial := breaker.choose_trial(tx, service, has_spare_retry)):
+            _give_trial(tx, trial)
         queued += (each for each in queue if not traffic.holds(each.tenant))
     for active in sorted(queued, key=attrgetter("number")):
         traffic, limits = tx.traffic(active.service), tx.limits(active.service)

@@ -47,6 +47,7 @@ class ActiveOperation(Value, frozen=True):
     resource_scopes: tuple[str, ...] = ()
     needs_retry_budget: bool = False
     keeps_looking: bool = False
+    trials: int = 0
 
     @property
     def locks(self) -> list[Lock]:
@@ -93,6 +94,7 @@ def as_active(operation: Operation) -> ActiveOperation:
         resource_scopes=operation.resource_scopes,
         needs_retry_budget=queued is not None and queued.reasons[0].code == RETRY_BUDGET_SPENT,
         keeps_looking=operation.keeps_looking,
+        trials=operation.trials,
     )
 
 
@@ -172,6 +174,11 @@ class Holds:
 
     def full(self, limits: Limits) -> bool:
         return limits.max_concurrent is not None and len(self.slots) >= limits.max_concurrent
+
+    def has_room_for(self, active: ActiveOperation, limits: Limits) -> bool:
+        if active.group not in self.slots and self.full(limits):
+            return False
+        return self.obstacle(active, limits) is None
 
     def obstacle(self, active: ActiveOperation, limits: Limits) -> str | None:
         """The code of what keeps this operation from its slot and resource, if anything does."""

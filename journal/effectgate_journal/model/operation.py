@@ -347,6 +347,8 @@ class Operation(Value, frozen=True):
     """The time of sending that its service's queue has promised it."""
     on_trial: bool = False
     """Its next attempt is to test whether its service has recovered."""
+    trials: int = 0
+    """How often it has been chosen for that."""
     before: dict[str, Json] | None = None
     encrypted_before: str | None = None
     masked: bool = False

@@ -135,6 +135,7 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
             op = _without_turn(op)
             return replace(op, wait=event.wait, approvals_required=event.approvals_required)
         case events.TurnGiven():
+            op = replace(op, trials=op.trials + 1) if event.trial else op
             return replace(op, wait=None, turn=True, turn_ms=event.send_ms, on_trial=event.trial)
         case events.PreRead():
             return replace(op, before=event.responses, encrypted_before=event.encrypted)
@@ -203,7 +204,8 @@ def _paused(op: Operation, event: events.Change, at_ms: int) -> Operation:
     since_ms = step.paused_since_ms if step else None
     if isinstance(event, events.Waiting) and event.pauses:
         return _with_step(op, paused_since_ms=at_ms) if since_ms is None else op
-    if step is None or since_ms is None or (op.wait and not isinstance(event, events.Waiting)):
+    is_held = op.wait or (op.on_trial and not op.stop)  # a trial's reads may hang
+    if step is None or since_ms is None or (is_held and not isinstance(event, events.Waiting)):
         return op
     lost_ms = max(at_ms, op.turn_ms or 0, since_ms) - since_ms
     return _with_step(op, paused_since_ms=None, credit_ms=step.credit_ms + lost_ms)

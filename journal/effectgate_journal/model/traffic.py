@@ -15,7 +15,9 @@ class OpenBreaker(Value, frozen=True):
     since_ms: int
     trial_due_ms: int
     trials: int = 0
-    """How many real calls have been sent to test the target."""
+    """How many real calls have been sent to test the target, other than overdue ones."""
+    sent_after_ms: int = 0
+    """How long after it opened the last real call was sent."""
     trial: str | None = None
     """The operation that was last chosen to test it."""
     trial_tenant: str | None = None

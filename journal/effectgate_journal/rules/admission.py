@@ -15,7 +15,7 @@ from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import as_active, locks_of
 from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.operation import Operation, Reason
-from effectgate_journal.rules import duplicates, follow_ups, objections, pace, post_restore
+from effectgate_journal.rules import breaker, duplicates, follow_ups, objections, pace, post_restore
 from effectgate_journal.rules.attempt import approval_wait, least_approvals
 from effectgate_journal.rules.view import JournalView
 
@@ -149,7 +149,8 @@ def has_a_place_to_wait(journal: JournalView, new: NewCall) -> None:
         if not draft.wait and len(holds.queue) >= limits.max_queued:
             traffic = journal.traffic(draft.service)
             is_full |= holds.obstacle(as_active(draft), limits) is not None
-            is_full |= traffic.holds(draft.tenant)
+            if traffic.holds(draft.tenant):  # with no trial, the breaker would never close
+                is_full |= not breaker.lacks_a_trial(journal, draft.service)
             is_full |= not pace.may_send(traffic, limits, draft, journal.now_ms)
     if is_full:
         message = f"too many operations are already waiting for service {draft.service}"

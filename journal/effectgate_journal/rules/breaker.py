@@ -5,6 +5,7 @@ Each function takes the service's `Traffic` and gives it back as it should be af
 
 from collections.abc import Iterable, Iterator
 from heapq import nsmallest
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from effectgate_journal.model.limits import Breaker
 from effectgate_journal.model.operation import Fault, Operation, Reason, Step, Wait
 from effectgate_journal.model.states import State
 from effectgate_journal.model.traffic import OpenBreaker, Traffic
+from effectgate_journal.rules import resending
 from effectgate_journal.rules.view import JournalView
 
 _MOST_REMEMBERED = 32
@@ -66,7 +68,9 @@ def closed(traffic: Traffic, now_ms: int) -> Traffic:
 def after_trial_sent(traffic: Traffic, limits: Breaker, now_ms: int) -> Traffic:
     """Put the next trial off now, so that it stays put off if this one's reply is lost."""
     assert traffic.breaker
-    opened = replace(traffic.breaker, trials=traffic.breaker.trials + 1)
+    opened = traffic.breaker
+    trials = opened.trials + (not is_call_overdue(opened, now_ms))  # or reads would slow too
+    opened = replace(opened, trials=trials, sent_after_ms=now_ms - opened.since_ms)
     return replace(traffic, breaker=_with_next_trial(opened, limits, now_ms))
 
 
@@ -81,6 +85,20 @@ def is_trial(traffic: Traffic, op: Operation) -> bool:
     return op.on_trial and traffic.breaker is not None and traffic.breaker.trial == op.id
 
 
+def is_call_overdue(opened: OpenBreaker, now_ms: int) -> bool:
+    """A read may fail just because the call has not been made, so reads cannot hold it for good."""
+    since_sent_ms = now_ms - opened.since_ms - opened.sent_after_ms
+    return since_sent_ms >= max(opened.sent_after_ms, _LONGEST_PAUSE_MS)
+
+
+def lacks_a_trial(journal: JournalView, service: str) -> bool:
+    """Whether the target is due to be tested, and nothing in the queue can do it."""
+    opened = journal.traffic(service).breaker
+    if opened is None or not is_trial_due(journal, opened):
+        return False
+    return choose_trial(journal, service, journal.spare_retries(service) != 0) is None
+
+
 def is_trial_due(journal: JournalView, opened: OpenBreaker) -> bool:
     if journal.now_ms < opened.trial_due_ms:
         return False
@@ -93,23 +111,38 @@ def is_trial_due(journal: JournalView, opened: OpenBreaker) -> bool:
     return not (active.state is State.IN_FLIGHT or (is_about_to and is_prompt))
 
 
-def choose_trial(
-    journal: JournalView, opened: OpenBreaker, ready: Iterable[ActiveOperation]
-) -> Operation | None:
+def choose_trial(journal: JournalView, service: str, has_spare_retry: bool) -> Operation | None:
     """Tenants and calls take turns, so that no bad call stands for the service for good."""
+    traffic, holds = journal.traffic(service), journal.cache.holds[service]
+    opened, limits = traffic.breaker, journal.limits(service)
+    assert opened
+    # By then, any safe call that could get past its pre-reads would have been sent.
+    takes_risks = is_call_overdue(opened, journal.now_ms - _TRIAL_PATIENCE_MS)
 
-    def preference(op: Operation) -> tuple[bool, bool, bool, int, int]:
+    def preference(op: Operation) -> tuple[bool, bool, bool, int, int, int]:
         step = op.steps[op.open_index]
         is_recoverable = (
             op.hinted_read or step.resend != "never" or step.absent_after_ms is not None
         )
         is_risky = not is_recoverable or any(each.fault == "failing" for each in step.attempts)
         again = op.tenant == opened.trial_tenant, op.id == opened.trial
-        return *again, is_risky, len(step.attempts), op.number
+        return *again, is_risky and not takes_risks, op.trials, len(step.attempts), op.number
 
-    firsts = _first_for_each_resource(ready)
-    few = nsmallest(_MOST_CANDIDATES, firsts, key=lambda each: each.tenant == opened.trial_tenant)
-    return min((journal.operation(each.id) for each in few), key=preference, default=None)
+    def may_send(op: Operation) -> bool:
+        step = op.steps[op.open_index]
+        return resending.may_send(step, journal.now, step.timeout_ms)
+
+    ready = (
+        each
+        for each in sorted(holds.queue.values(), key=attrgetter("number"))
+        if traffic.holds(each.tenant) and (has_spare_retry or not each.needs_retry_budget)
+        if holds.has_room_for(each, limits)
+    )
+    firsts, last_tenant = list(_first_for_each_resource(ready)), opened.trial_tenant
+    oldest = nsmallest(_MOST_CANDIDATES, firsts, key=lambda e: e.tenant == last_tenant)
+    least_tried = nsmallest(_MOST_CANDIDATES, firsts, key=attrgetter("trials"))
+    few = map(journal.operation, dict.fromkeys(each.id for each in (*oldest, *least_tried)))
+    return min(filter(may_send, few), key=preference, default=None)
 
 
 def _first_for_each_resource(ready: Iterable[ActiveOperation]) -> Iterator[ActiveOperation]:
