@@ -11,7 +11,7 @@ def is_parked(world, operation, unsettled):
     """Handed off, or waiting on a person or behind another. Doubt and probes wait for nobody."""
     wait, handoff = operation.wait, operation.handoff
     if handoff:
-        return not _must_keep_looking(world, operation)
+        return not _must_keep_looking(operation)
     if wait is None:
         return False
     code = wait.reasons[0].code
@@ -31,12 +31,9 @@ def _can_always_be_resent(operation):
     return configs.TOOLS[operation.tool].steps[operation.open_step.name] in ("always", "absent")
 
 
-def _must_keep_looking(world, operation):
+def _must_keep_looking(operation):
     """Its last lookup or probe met a failure of the target, and nobody has taken it on."""
-    handoff, account = operation.handoff, configs.account(world.variant)
-    readings = [each for each in world.target.readings if each.operation == operation.id]
-    has_moved = any(each.account != account for each in readings)
-    return handoff.unreachable and not (handoff.accepted_by or has_moved)
+    return operation.handoff.unreachable and not operation.handoff.accepted_by
 
 
 def _is_behind_another(world, operation, unsettled):

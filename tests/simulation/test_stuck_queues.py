@@ -1,15 +1,22 @@
 """Whatever holds a call in a queue or keeps it looking comes to an end, or goes to a person."""
 
 import asyncio
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from unittest.mock import patch
 
 import pytest
 
+from tests.simulation import configs
 from tests.simulation.outages import Weather
+from tests.simulation.people import ROOT
 from tests.simulation.run import simulate
 from tests.simulation.scenes import Stage
-from tests.simulation.scripts import always
+from tests.simulation.scripts import BOT, always
 
 BREAKER = {"failures": 1, "pause": "200ms"}
+NO_RETRIES = {"ratio": 0, "minimum": 0, "per": "1m"}
 
 
 def play(script, **settings):
@@ -26,6 +33,17 @@ def play(script, **settings):
     run = simulate(0, staged, Weather(settings=settings, replicas=1))
     assert not run.violations, str(run)
     return found
+
+
+@contextmanager
+def reopened():
+    """Load the configurations afresh, so that patched settings take effect."""
+    with patch.object(configs, "opened", cache(configs.opened.__wrapped__)):
+        try:
+            yield
+        finally:
+            for variant in configs.VARIANTS:
+                configs.real_loop().run_until_complete(configs.opened(variant).close())
 
 
 async def open_the_breaker(stage):
@@ -102,4 +120,72 @@ def test_reads_that_a_trial_makes_use_up_no_deadline():
         await asyncio.sleep(12)
 
     (operation,) = play(script, breaker=BREAKER)
+    assert operation.succeeded
+
+
+def test_wait_to_resend_goes_to_a_person_once_its_window_has_passed():
+    async def script(stage):
+        await stage.call("ship", "error before the commit", wait_s=0)
+        await asyncio.sleep(5)
+
+    (operation,) = play(script, retry_budget=NO_RETRIES)
+    assert operation.handoff.reason.code == "outcome_unknown"
+
+
+@pytest.mark.parametrize("tool", ["flag", "ship"], ids=["in doubt", "between steps"])
+def test_wait_for_a_retry_that_never_comes_goes_to_a_person(tool):
+    async def script(stage):
+        faults = ["error before the commit"] * (tool == "flag")
+        operation = await stage.call(tool, *faults, wait_s=0)
+        await stage.until(operation, lambda _: stage.world.target.requests)
+        stage.faults("throttled")
+        await asyncio.sleep(10)
+        assert not stage.world.store.operation(operation.id).handoff
+        await asyncio.sleep(10)
+
+    config = configs.opened("base").config
+    briefer = {tool: replace(config.tools[tool], expires_after_ms=15_000)}
+    with patch.dict(config.tools, briefer):
+        (operation,) = play(script, retry_budget=NO_RETRIES)
+    assert operation.handoff
+
+
+async def still_looking(stage, tool):
+    stage.outage("503", "reads", 5)
+    operation = await stage.call(tool, "request lost", wait_s=0)
+    operation = await stage.ended(operation)
+    assert operation.keeps_looking
+    stage.faults()
+    return operation
+
+
+def test_cancellation_outlasts_a_handoff_that_is_taken_back():
+    async def script(stage):
+        await stage.act(BOT, "cancel", await still_looking(stage, "order"))
+        await asyncio.sleep(8)
+
+    (operation,) = play(script)
+    assert operation.state == "cancelled"
+
+
+def test_handoff_whose_target_has_moved_no_longer_claims_to_keep_looking():
+    async def script(stage):
+        await still_looking(stage, "undo")
+        await stage.roll_out("moved")
+        await asyncio.sleep(20)
+
+    (operation,) = play(script)
+    assert (operation.handoff.reason.code, operation.keeps_looking) == ("target_changed", False)
+
+
+def test_operator_can_resume_what_was_taken_back_too_late_to_resend():
+    async def script(stage):
+        operation = await still_looking(stage, "pay")
+        await asyncio.sleep(10)
+        assert not stage.world.target.effects
+        await stage.act(ROOT, "resume", operation)
+        await asyncio.sleep(5)
+
+    with patch.multiple(configs, DEDUPLICATION_MS=60_000), reopened():
+        (operation,) = play(script)
     assert operation.succeeded

@@ -32,6 +32,7 @@ _BLIND_LOOKUP_PAUSE_MS = 500
 _PAUSE_AFTER_A_HANDOFF_MS = 1000, 15_000
 _LOOKUPS_AFTER_AN_ERROR = 3
 """Lookups made where "not found" can never be proof, in case the target is slow to show it."""
+_WAITED_TOO_LONG = "it has waited to be sent again for as long as its `expires_after`"
 
 
 class Do(Enum):
@@ -84,11 +85,7 @@ def next_action(operation: Operation, plan: config.Plan, given: Circumstances) -
     if step and step.unknown_attempts and operation.hinted_read:
         return _closed(step)
     if given.moved_target and operation.may_have_effect:
-        message = (
-            f"target {given.moved_target} is gone or has another address or account, "
-            "so it cannot tell what became of this operation"
-        )
-        return events.HandedOff(Reason("target_changed", message))
+        return _target_changed(given.moved_target)
     if step is None:
         return _while_validating(operation.validation, plan.validation, given)
     if step.unknown_attempts and operation.kind == "mutation":
@@ -96,10 +93,20 @@ def next_action(operation: Operation, plan: config.Plan, given: Circumstances) -
     return _before_a_send(operation, step, plan.retry, given)
 
 
+def _target_changed(target: str) -> events.HandedOff:
+    message = (
+        f"target {target} is gone or has another address or account, "
+        "so it cannot tell what became of this operation"
+    )
+    return events.HandedOff(Reason("target_changed", message))
+
+
 def _after_a_handoff(operation: Operation, handed_off_ms: int, given: Circumstances) -> Action:
     """It keeps looking, ever more slowly, if all that it lacks is a lookup or a probe."""
-    if not operation.keeps_looking or given.moved_target:
+    if not operation.keeps_looking:
         return Sleep()
+    if given.moved_target:
+        return _target_changed(given.moved_target)
     last_ms, (shortest_ms, longest_ms) = given.looked_ms or handed_off_ms, _PAUSE_AFTER_A_HANDOFF_MS
     pause_ms = min(max((last_ms - handed_off_ms) // 4, shortest_ms), longest_ms)
     due_ms = max(last_ms + pause_ms if last_ms <= given.now_ms else 0, given.next_lookup_ms)
@@ -131,6 +138,9 @@ def _before_a_send(
         operation, expires_ms, given.now_ms, format_duration
     ):
         return events.Stopped(stop)
+    stale_ms = _stale_ms(operation, step, given)
+    if stale_ms is not None and given.now_ms >= stale_ms:
+        return events.Stopped(retries.step_failed("retries_exhausted", _WAITED_TOO_LONG))
     if given.now_ms < step.not_before_ms:
         return _sleep(step.not_before_ms, expires_ms)
     if operation.wait and operation.wait.on == "lookup":
@@ -138,7 +148,14 @@ def _before_a_send(
             return Do.DISPATCH  # to be denied: another account's answer would prove nothing
         due_ms = step.last_lookup.ended_ms + _BLIND_LOOKUP_PAUSE_MS if step.last_lookup else 0
         return Do.LOOK_UP if given.now_ms >= due_ms else Sleep(due_ms)
-    return _dispatch(operation, given) or _sleep(deadline_ms, expires_ms)
+    return _dispatch(operation, given) or _sleep(deadline_ms, expires_ms, stale_ms)
+
+
+def _stale_ms(operation: Operation, step: Step, given: Circumstances) -> int | None:
+    """When a wait that stops the deadline has lasted too long. Some budgets never allow a retry."""
+    if step.paused_since_ms is None or given.expires_ms is None:
+        return None
+    return step.paused_since_ms + given.expires_ms - operation.created_ms
 
 
 def _after_an_unknown_outcome(
@@ -154,10 +171,13 @@ def _after_an_unknown_outcome(
         return _after_an_error(step, plan.retry, given)
     at = Moment(max(now_ms, step.not_before_ms), given.skew)
     safe = resending.may_send(step, at, planned.timeout_ms)
-    if not safe:  # then it no longer waits to be sent, so its deadline runs
+    stale_ms = _stale_ms(operation, step, given)
+    is_stale = stale_ms is not None and now_ms >= stale_ms
+    if is_stale or not safe:  # then it no longer waits to be sent, so its deadline runs
         step = replace(step, paused_since_ms=None)
     deadline_ms = retries.deadline_ms(step, plan.retry)
     spent = retries.exhaustion(step, plan.retry, now_ms, format_duration)
+    spent = _WAITED_TOO_LONG if is_stale else spent
     if step.looked_again and given.expires_ms is not None and now_ms >= given.expires_ms:
         spent = spent or "it is past its `expires_after`"
     will_resend = safe and not spent and not operation.stop
@@ -166,14 +186,17 @@ def _after_an_unknown_outcome(
     if will_resend and now_ms >= step.not_before_ms and (action := _dispatch(operation, given)):
         return action
     if step.looked_again and not will_resend and resending.proven_absent(step):
-        message = f"a lookup shows that it had no effect, and {spent or 'it was stopped'}"
-        return events.RuledOut(retries.step_failed("retries_exhausted", message))
+        message = f"a lookup shows that it had no effect, and {spent}"
+        stop = None if operation.stop else retries.step_failed("retries_exhausted", message)
+        return events.RuledOut(stop)
     resend_ms = step.not_before_ms if will_resend and now_ms < step.not_before_ms else None
 
     if (due_ms := _paced_lookup_ms(step, deadline_ms, given)) is not None:
         return Do.LOOK_UP if now_ms >= due_ms else _sleep(due_ms, resend_ms)
     if will_resend:
-        return _sleep(deadline_ms, resend_ms)
+        unsafe_ms = resending.window_closes_ms(step, given.skew, planned.timeout_ms)
+        is_ahead = unsafe_ms is not None and unsafe_ms > now_ms
+        return _sleep(deadline_ms, resend_ms, stale_ms, unsafe_ms if is_ahead else None)
     unreachable = last is not None and last.unreachable
     has_failed = unreachable or step.attempts[-1].fault is not None
     reason = _give_up(operation, step, spent if safe else None)

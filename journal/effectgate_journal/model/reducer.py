@@ -383,7 +383,7 @@ def _resumed(op: Operation, event: events.Resumed, at_ms: int) -> Operation:
         op = replace(_with_step(op, lookups=0), handoff=None)
     if event.renews_sends:
         op = _with_step(op, budget_from=len(step.attempts), renewed_ms=at_ms, credit_ms=0)
-        op = replace(op, stop=None)
+        op = replace(_with_step(op, looked_again=False), stop=None)
     return replace(op, wait=None) if op.wait and op.wait.on != "queue" else op
 
 

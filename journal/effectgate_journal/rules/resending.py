@@ -13,12 +13,17 @@ def may_send(step: Step, now: Moment, timeout_ms: int) -> bool:
     """Whether one more send cannot cause a second effect, by the step's declared contract."""
     if not step.unknown_attempts or step.resend == "always":
         return True
-    if step.resend_within_ms is not None:
-        # A send that a restore forgot is listed last, and may have been the first.
-        first_ms = min(now.skew.earliest(each.started_ms, each.skew) for each in step.attempts)
-        if now.ms - first_ms + timeout_ms < step.resend_within_ms:
-            return True
-    return proven_absent(step)
+    closes_ms = window_closes_ms(step, now.skew, timeout_ms)
+    return (closes_ms is not None and now.ms < closes_ms) or proven_absent(step)
+
+
+def window_closes_ms(step: Step, skew: Skew, timeout_ms: int) -> int | None:
+    """From when a send could outlast `resend.within`. The step must have been sent."""
+    if step.resend_within_ms is None:
+        return None
+    # A send that a restore forgot is listed last, and may have been the first.
+    first_ms = min(skew.earliest(each.started_ms, each.skew) for each in step.attempts)
+    return first_ms + step.resend_within_ms - timeout_ms
 
 
 def absence_counts_from_ms(step: Step, skew: Skew) -> int | None:
