@@ -16,6 +16,7 @@ from tests.simulation.scenes import Stage
 from tests.simulation.scripts import BOT, always
 
 BREAKER = {"failures": 1, "pause": "200ms"}
+GLOBEX = ("bot", "globex")
 NO_RETRIES = {"ratio": 0, "minimum": 0, "per": "1m"}
 
 
@@ -189,3 +190,17 @@ def test_operator_can_resume_what_was_taken_back_too_late_to_resend():
     with patch.multiple(configs, DEDUPLICATION_MS=60_000), reopened():
         (operation,) = play(script)
     assert operation.succeeded
+
+
+def test_breaker_that_spreads_from_one_tenant_starts_afresh():
+    """Or the others would inherit its long pause, and learn when its trouble began."""
+
+    async def script(stage):
+        stage.outage("500", "one tenant's writes", 40)
+        for name in "abcd":
+            await stage.call("note", name=name, wait_s=30)
+        await stage.call("note", "error before the commit", who=GLOBEX, name="a")
+        await stage.call("note", who=GLOBEX, name="b", wait_s=0)
+        await asyncio.sleep(6)
+
+    assert play(script, breaker={"failures": 1, "pause": "5s"})[-1].succeeded

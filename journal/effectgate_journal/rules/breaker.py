@@ -39,7 +39,12 @@ def after_failure(
 ) -> Traffic:
     is_first, opened = not traffic.failures, traffic.breaker
     is_one_tenants = fault == "failing" and (is_first or traffic.tenant == op.tenant)
+    spreads = traffic.tenant is not None and not is_one_tenants
     traffic = replace(traffic, tenant=op.tenant if is_one_tenants else None)
+    if opened and spreads:  # the others neither inherit its long pause nor learn when it began
+        afresh = OpenBreaker(now_ms, now_ms + limits.pause_ms)
+        afresh = replace(afresh, trial=opened.trial, trial_tenant=opened.trial_tenant)
+        return replace(traffic, breaker=afresh)
     if opened:
         if opened.trial != op.id:
             return traffic
