@@ -8,6 +8,8 @@ from unittest.mock import patch
 
 import pytest
 
+from effectgate_journal.commands.controls import SetHalt
+from effectgate_journal.model.halts import GATEWAY, Halt
 from tests.simulation import configs
 from tests.simulation.outages import Weather
 from tests.simulation.people import ROOT
@@ -204,3 +206,13 @@ def test_breaker_that_spreads_from_one_tenant_starts_afresh():
         await asyncio.sleep(6)
 
     assert play(script, breaker={"failures": 1, "pause": "5s"})[-1].succeeded
+
+
+def test_halt_by_an_operator_with_the_gateways_name_does_not_stand_in_for_halt_after():
+    async def script(stage):
+        theirs = Halt("halt_theirs", "a test", GATEWAY, tenant="globex", service="bank")
+        await stage.world.serving()[0].runtime.journal.submit(SetHalt(theirs))
+        await stage.ended(await stage.call("undo", "wrong effect"))
+        assert {each.tenant for each in stage.world.store.halts()} == {"globex", None}
+
+    play(script, halt_after={"validation_failures": 1, "per": "10s"})

@@ -22,7 +22,7 @@ from effectgate_journal import reads
 from effectgate_journal.commands import outbox
 from effectgate_journal.commands.status import ServiceUse, TakeSurvey
 from effectgate_journal.errors import JournalUnavailable, Refused
-from effectgate_journal.model.halts import GATEWAY, Halt
+from effectgate_journal.model.halts import Halt
 
 _GAUGES = {
     "journal_up": ("1 if this replica could write to the journal during this scrape.",),
@@ -116,7 +116,7 @@ def _of_outages(use: ServiceUse, halts: Iterable[Halt], now_ms: int) -> Iterator
         yield "breaker_open_seconds", (name,), (now_ms - opened.since_ms) / 1000 if opened else 0
     if limits.pace:
         yield "pace_per_second", (name,), limits.pace.count * 1000 / limits.pace.per_ms
-    yield "halted_automatically", (name,), any((e.by, e.service) == (GATEWAY, name) for e in halts)
+    yield "halted_automatically", (name,), any(e.is_automatic and e.service == name for e in halts)
 
 
 def _of_needs(needs: list[reads.Need], now_ms: int) -> Iterator[_Sample]:

@@ -21,7 +21,7 @@ from effectgate.views import handoff
 from effectgate.views.summary import reasons, summary
 from effectgate_journal.model import events
 from effectgate_journal.model.encryption import DataKey
-from effectgate_journal.model.halts import GATEWAY, Halt
+from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation
 from effectgate_journal.model.operation import (
     Handoff,
@@ -234,7 +234,7 @@ def halt(made: Halt, viewer: Principal, skew: Skew) -> wire.Halt:
 
 def reason_for_a_tenant(made: Halt) -> str:
     """What a tenant is shown in place of a global halt's reason, which may be about another."""
-    if made.by == GATEWAY:
+    if made.is_automatic:
         return "the service reached its `halt_after`"
     return "an operator of the whole fleet set this halt"
 

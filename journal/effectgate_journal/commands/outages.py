@@ -90,7 +90,7 @@ def note_refuted(tx: Transaction, op: Operation) -> None:
     is_reached = len(recent) >= most.count
     tx.set_traffic(op.service, replace(traffic, refuted_ms=() if is_reached else recent))
     halts = tx.cache.halts.values()
-    if is_reached and not any((e.by, e.service) == (GATEWAY, op.service) for e in halts):
+    if is_reached and not any(e.is_automatic and e.service == op.service for e in halts):
         failed = f"{most.count} operation{'s' * (most.count != 1)} failed validation"
         reason = f"{failed} within {most.per_ms / 1000:g}s, which is the service's `halt_after`"
         halt = Halt(f"halt_{tx.cache.hash[:32]}", reason, GATEWAY, service=op.service)

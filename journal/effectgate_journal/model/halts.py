@@ -31,6 +31,12 @@ class Halt(Value, frozen=True):
     expires_ms: int | None = None
     skew: Skew = NO_SKEW
 
+    @property
+    def is_automatic(self) -> bool:
+        """`halt_after` set it. An operator may have the gateway's name, and halt far less."""
+        limits = (self.tenant, self.tool, self.subject, self.expires_ms)
+        return self.by == GATEWAY and self.service is not None and limits == (None,) * 4
+
     def ends_ms(self, skew: Skew) -> int | None:
         """When it lifts itself, if it does. A clock that jumps forward does not shorten it."""
         return None if self.expires_ms is None else skew.latest(self.expires_ms, self.skew)
