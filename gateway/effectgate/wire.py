@@ -237,6 +237,8 @@ class Skipped(_Documented):
 
     not_applicable: int
     """The action does not apply to them in their state."""
+    unrecoverable: int
+    """Resuming cannot help, because they have no lookup and may not be resent."""
     accepted: int
     """Someone else has accepted their handoffs. Filter by `accepted_by` to list them."""
     stopped: int

@@ -1,5 +1,7 @@
 """A target fails for minutes while 200 calls arrive, and few of them, or none, need a person."""
 
+from unittest.mock import patch
+
 import pytest
 
 from tests.simulation.outages import Outage
@@ -58,3 +60,31 @@ def test_backlog_of_a_service_with_no_pace_is_let_out_gradually():
     ride = ride_out("refund", two_minutes("hangs"), replicas=1)
     assert ride.ends == ALL_VERIFIED
     assert ride.most_sends_in_a_second(first_s=1) <= 15
+
+
+def test_few_calls_of_a_burst_with_no_lookup_go_to_a_person():
+    ride = ride_out("no_lookup", two_minutes(scope="writes"), over_s=0)
+    assert ride.handoffs <= 15
+    assert ride.ends == {"outcome_verified": 200 - ride.handoffs, "outcome_unknown": ride.handoffs}
+
+
+def test_burst_to_a_healthy_target_waits_only_for_the_first_answer():
+    ride = ride_out("no_lookup", Outage("503", "writes", 0, 0), over_s=0, calls=50)
+    assert ride.ends == {"outcome_verified": 50}
+    assert ride.story.of("waiting")
+    assert ride.story.requests[-1].at_ms - ride.story.requests[0].at_ms < 1000
+
+
+def test_burst_to_a_silent_target_is_not_held_for_good():
+    ride = ride_out("no_lookup", Outage("hangs", "writes", 1, 10), over_s=0, calls=20)
+    first, *_, last = ride.story.requests
+    assert 2000 <= last.at_ms - first.at_ms < 3000
+
+
+def test_handoff_that_takes_the_last_slot_is_not_left_to_the_outage():
+    with patch("tests.simulation.real_times._PATIENCE_S", 5):
+        ride = ride_out("no_lookup", two_minutes(scope="writes"), calls=20, max_concurrent=8)
+    *earlier, last = (each.data for each in ride.story.of("handed_off")[:8])
+    assert all(each["outage"] for each in earlier)
+    assert "outage" not in last
+    assert "took every slot" in last["reason"]["message"]

@@ -34,6 +34,7 @@ PARAMETERS = [
 _LONGEST_RESOURCE = 60
 _SKIPPED = {
     "not_applicable": "{action} does not apply in their state",
+    "unrecoverable": "they have no lookup and may not be resent. Resolve them instead",
     "accepted": "someone else has accepted them. To pick those, add --accepted-by NAME",
     "stopped": "they were cancelled or rejected. To reverse that, name their reason, as in "
     "--reason-code cancelled",
@@ -55,6 +56,9 @@ def run(
     with gateway(as_json) as client:
         bounds: dict[str, Any] = {"limit": limit} if limit else {}
         preview = client.preview_bulk(action.name, **bounds, **choices, **filters)
+    note = fields.get("reason")
+    if "reason_code" not in filters and any(note in e["reason_codes"] for e in preview["items"]):
+        fail(f"--reason is a note for the journal. To filter, write --reason-code {note}", MISUSED)
     has_work = bool(preview["items"]) and not dry_run
     asks = has_work and not yes and sys.stdin.isatty() and sys.stderr.isatty()
     if asks or not as_json:

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from effectgate.cli.options import AsJson, argument, option
+from effectgate.cli.options import AsJson, argument, duration, option
 from effectgate.cli.remote import gateway
 from effectgate.cli.status_text import new_halt
 from effectgate.cli.terminal import show
+from effectgate.durations import format_duration
 from effectgate.views.timeline import halt_scope
 
 limits = typer.Typer(help="Change the limits that a fleet shares.", no_args_is_help=True)
@@ -25,14 +26,15 @@ def halt(
     service: Annotated[list[str] | None, _only("service")] = None,
     tool: Annotated[list[str] | None, _only("tool")] = None,
     subject: Annotated[list[str] | None, _only("subject, and its reads too")] = None,
-    expires_in: Annotated[
-        str | None, option("DURATION", "Lift it automatically after this long.", "--for")
+    lasts_ms: Annotated[
+        float | None, duration("--for", "Lift it automatically after this long.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Stop mutations. Without options, it stops all that you are allowed to stop."""
     given = {"tenant": tenant, "service": service, "tool": tool, "subject": subject}
     scopes: dict[str, Sequence[str]] = {name: each for name, each in given.items() if each}
+    expires_in = None if lasts_ms is None else format_duration(int(lasts_ms))
     with gateway(as_json) as client:
         for names in product(*scopes.values()):
             scope = dict(zip(scopes, names, strict=True))

@@ -10,8 +10,15 @@ PANEL = "Filters"
 
 
 def _text(name: str, help: str, metavar: str = "NAME") -> Any:
-    option = typer.Option(name, metavar=metavar, help=help, rich_help_panel=PANEL)
-    return Annotated[str | None, option]
+    """It is read as a list, because otherwise a second value would silently replace the first."""
+    option = typer.Option(name, metavar=metavar, help=help, rich_help_panel=PANEL, callback=_once)
+    return Annotated[list[str] | None, option]
+
+
+def _once(values: list[str] | None) -> list[str] | None:
+    if values and len(values) > 1:
+        raise typer.BadParameter("give it only once")
+    return values
 
 
 def _flag(name: str, help: str) -> Any:
@@ -51,5 +58,5 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
 
 def take_filters(given: dict[str, Any]) -> dict[str, Any]:
     """Remove the filters from a command's arguments, and return those that were used."""
-    taken = ((each, given.pop(each.name)) for each in PARAMETERS)
-    return {each.name: value for each, value in taken if value is not each.default}
+    taken = ((each.name, given.pop(each.name)) for each in PARAMETERS)
+    return {name: value[0] if name in _TEXTS else value for name, value in taken if value}

@@ -9,6 +9,8 @@ from effectgate.views import service_text
 from effectgate.views.timeline import halt_scope
 from effectgate.wire import Halt, Journal, NewHalt, Report, Seat, Service, Spread
 
+_MOST_LISTED = 10
+
 
 def troubles(journal: Journal, reload_failed: bool | None) -> Iterator[Line]:
     latest = journal["quarantine"]
@@ -37,8 +39,11 @@ def status(halts: Sequence[Halt], services: Sequence[Service]) -> Iterator[Line]
         yield from indented(columns(_limits(service)))
         if service["differs_from_file"]:
             yield "  This gateway's file says otherwise. To use it: effectgate limits apply"
-        yield from _operations("Holding a slot or a resource", service["holding"])
-        yield from _operations("Waiting, next in line first", service["waiting"])
+        holding, waiting = service["holding"], service["waiting"]
+        yield from _operations("Holding a slot or a resource", holding[:_MOST_LISTED])
+        yield from _operations("Waiting, next in line first", waiting[:_MOST_LISTED])
+        if max(len(holding), len(waiting)) > _MOST_LISTED:
+            yield f"  For the rest: effectgate ops --service {service['name']} --unresolved"
 
 
 def new_halt(halt: NewHalt) -> Iterator[Line]:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from effectgate.config.checks import automatic_halts, idle_grants, likely_mistakes, outdated
+from effectgate.config.checks import idle_grants, likely_mistakes, outdated, proofs, service_limits
 from effectgate.config.compile import connections, imports
 from effectgate.config.compile.imports import Entry
 from effectgate.config.compile.resources import sharing_resources
@@ -63,6 +63,7 @@ def load_config(
     for entry in entries.values():
         if entry.settings is not None:
             check_compensation(entry.settings, entry.where, tools)
+    root.problems.extend(proofs.retried_successes(entries))
     services = _services(data, entries, root)
     notify = connections.read_receivers(data.get("notify", {}), root.at("notify"), environment)
     kinds = _entries(TaskKindSettings, data, root.at("task_kinds"))
@@ -98,7 +99,9 @@ def load_config(
         warnings=(
             *idle_grants.idle_grants(rest, tools, root),
             *idle_grants.ungranted_compensations(rest, entries),
-            *automatic_halts.halts_nobody_can_lift(rest, services, root),
+            *service_limits.halts_nobody_can_lift(rest, services, root),
+            *service_limits.unlikely_numbers(services, root),
+            *proofs.doubtful_proofs(entries),
             *likely_mistakes.unfilled_variables(root, env),
             *likely_mistakes.tool_mistakes(entries, root),
             *_idle_not_secret(rest, environment, root),

@@ -183,6 +183,10 @@ def _news(made: Report, stored: events.StoredEvent) -> Iterator[str]:
 
 
 def _advice(made: Report) -> Iterator[str]:
+    if made.phase != "ended" and made.still_looking:
+        yield "If the target is healthy, check the credentials and paths of its lookups and probes."
+        if not made.handoffs:
+            return
     if not made.handoffs:
         yield f"Nobody has to do anything{'' if made.phase == 'ended' else ' in the gateway yet'}."
         if made.checking and made.phase == "ended":

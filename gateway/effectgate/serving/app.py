@@ -64,7 +64,9 @@ async def _refused(request: Request, error: Exception) -> Response:
 
 
 async def _bad_parameter(request: Request, error: RequestValidationError) -> Response:
-    faults = (f"{each['loc'][1]}: {each['msg']}" for each in error.errors())
+    faults = (
+        f"{each['loc'][1]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors()
+    )
     return problem_answer(malformed("; ".join(faults)))
 
 

@@ -10,6 +10,9 @@ from typing import Literal
 
 from effectgate import wire
 from effectgate.actions import Action
+from effectgate.config import Config
+from effectgate.config.errors import suggestion
+from effectgate.engine import access
 from effectgate.identity import Principal
 from effectgate.runtime.pacing import give_way
 from effectgate.runtime.runtime import Runtime
@@ -37,12 +40,14 @@ async def preview(
     if wanted.unresolved is None and wanted.state is None:
         wanted = replace(wanted, unresolved=True)
     items: list[wire.Previewed] = []
-    skipped: wire.Skipped = {"not_applicable": 0, "accepted": 0, "stopped": 0}
+    skipped: wire.Skipped = {"not_applicable": 0, "unrecoverable": 0, "accepted": 0, "stopped": 0}
 
     def keeps(operation: Operation) -> bool:
         shown = documents.operation(runtime, operation, caller)
         if not (action.applies_to and action.applies_to(shown, **choices)):
             skipped["not_applicable"] += 1
+        elif action.name == "resume" and _would_be_handed_off_again(operation):
+            skipped["unrecoverable"] += 1
         elif cause := _overrules(caller, action, wanted, operation):
             skipped[cause] += 1
         else:
@@ -52,7 +57,24 @@ async def preview(
 
     await give_way()
     _, next_cursor = await matching(runtime, caller, wanted, cursor, limit, keeps)
+    if not (items or cursor or next_cursor or any(skipped.values())) and access.oversees(caller):
+        _refuse_unknown_names(runtime.setup.config, wanted)
     return {"items": items, "skipped": skipped, "next_cursor": next_cursor}
+
+
+def _refuse_unknown_names(config: Config, wanted: Filter) -> None:
+    """Otherwise a misspelt name would read as if nothing were left to do."""
+    named = ("service", wanted.service, config.services), ("tool", wanted.tool, config.tools)
+    for kind, name, known in named:
+        if name is not None and name not in known:
+            raise malformed(f"this gateway has no {kind} `{name}`{suggestion(name, known)}")
+
+
+def _would_be_handed_off_again(operation: Operation) -> bool:
+    step, handoff = operation.open_step, operation.handoff
+    if step is None or handoff is None or handoff.reason.code != "outcome_unknown":
+        return False
+    return step.resend == "never" and step.last_lookup is None
 
 
 def _overrules(

@@ -41,16 +41,20 @@ def _of_the_breaker(service: Service, breaker: Breaker) -> Iterator[str]:
         yield f"{name} is recovering{whose}."
         yield f"Its circuit breaker closed at {since}, and its queue is being sent gradually."
     elif breaker["state"] == "open":
-        yield f"{name} is failing{whose}. Calls will resume by themselves when it recovers."
-        if held := queued.get("breaker_open"):
-            yield f"Its circuit breaker opened at {since}, and holds {_count(held, 'call')}."
-            yield f"The next test of the target is due at {due}."
-            slots = service["max_concurrent"]
-            if slots and (service["slots_used"] or 0) >= slots:
-                yield "Every slot is in use. If handoffs hold them all, deal with those first."
-        else:
+        held, slots = queued.get("breaker_open"), service["max_concurrent"]
+        if not held:
+            yield f"{name} was failing{whose} when it was last called."
             yield f"Its circuit breaker opened at {since}."
             yield f"The first call after {due} will test the target."
+            return
+        is_full = bool(slots and (service["slots_used"] or 0) >= slots)
+        then = "Every slot is in use" if is_full else "Calls will resume by themselves"
+        yield f"{name} is failing{whose}. {then}{'' if is_full else ' when it recovers'}."
+        yield f"Its circuit breaker opened at {since}, and holds {_count(held, 'call')}."
+        if is_full:
+            yield "An unknown outcome keeps its slot until a lookup or a person settles it."
+        else:
+            yield f"The next test of the target is due at {due}."
 
 
 def _count(number: int, noun: str) -> str:

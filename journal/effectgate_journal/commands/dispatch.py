@@ -5,7 +5,7 @@ from effectgate_journal.commands.tasks import exhaust
 from effectgate_journal.model import events
 from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.operation import Attempt, Operation, Stop, Wait
-from effectgate_journal.rules import attempt, breaker, follow_ups, pace, resource_changes
+from effectgate_journal.rules import attempt, breaker, bursts, follow_ups, pace, resource_changes
 from effectgate_journal.rules.attempt import First, Intent, Send
 from effectgate_journal.storage.transaction import Transaction
 from effectgate_journal.storage.usage import Totals
@@ -74,6 +74,8 @@ def waiting(tx: Transaction, op: Operation, wait: Wait, approvals_required: int)
     code = wait.reasons[0].code
     if code in ("breaker_open", "paced"):  # its turn may be due already
         tx.stirred_services.add(op.service)
+    if wait == bursts.wait(op.service):
+        tx.set_traffic(op.service, bursts.held(tx.traffic(op.service), tx.now_ms))
     has_deadline = bool(op.steps[op.open_index].attempts)
     pauses = has_deadline and (wait.on == "queue" or code == "halted")
     return events.Waiting(wait, approvals_required, pauses)

@@ -6,7 +6,7 @@ from effectgate_journal.model import events
 from effectgate_journal.model.halts import GATEWAY, Halt
 from effectgate_journal.model.operation import Fault, Operation
 from effectgate_journal.model.traffic import Traffic
-from effectgate_journal.rules import breaker
+from effectgate_journal.rules import breaker, bursts
 from effectgate_journal.storage.transaction import Transaction
 
 
@@ -18,6 +18,8 @@ def note_failure(tx: Transaction, op: Operation, fault: Fault) -> Operation:
     before = tx.traffic(op.service)
     after = breaker.after_failure(before, limits, op, fault, tx.now_ms)
     tx.set_traffic(op.service, after)
+    if before.burst_held_ms is not None:  # the calls of other tenants may go on
+        tx.stirred_services.add(op.service)
     if after.breaker is None:
         return op
     if before.breaker is None or before.tenant != after.tenant:
@@ -31,14 +33,24 @@ def note_failure(tx: Transaction, op: Operation, fault: Fault) -> Operation:
 
 def note_answer(tx: Transaction, op: Operation) -> None:
     """The target did the work or refused it, so it is there."""
-    if op.kind == "mutation" and (traffic := tx.traffic(op.service)).failures:
+    if op.kind == "read":
+        return
+    if (traffic := tx.traffic(op.service)).failures:
         _set_closed(tx, op.service, breaker.after_answer(traffic, op, tx.now_ms))
+    if traffic.burst_held_ms is not None:
+        let_burst_out(tx, op.service)
+        tx.stirred_services.add(op.service)
+
+
+def let_burst_out(tx: Transaction, service: str) -> None:
+    if (traffic := tx.traffic(service)).burst_held_ms is not None:
+        tx.set_traffic(service, bursts.let_out(traffic, tx.now_ms))
 
 
 def note_reached(tx: Transaction, op: Operation) -> None:
-    """A lookup answers again. With no call queued to be the trial, that must do."""
+    """A lookup answers again. If no queued call can be the trial, that must do."""
     traffic = tx.traffic(op.service)
-    if traffic.holds(op.tenant) and not tx.cache.holds[op.service].queue:
+    if traffic.holds(op.tenant) and not breaker.choose_trial(tx, op.service, has_spare_retry=True):
         _set_closed(tx, op.service, breaker.closed(traffic, tx.now_ms))
 
 
@@ -58,6 +70,10 @@ def hand_off(tx: Transaction, op: Operation, event: events.HandedOff) -> Operati
     traffic, limits = tx.traffic(op.service), tx.limits(op.service).breaker
     if event.outage is None or limits is None:
         return tx.record(op, event)
+    if not event.unreachable and _takes_the_last_slot(tx, op):
+        stopped = f"With it, handoffs took every slot of service {op.service} and stopped its queue"
+        reason = replace(event.reason, message=f"{event.reason.message}. {stopped}")
+        return tx.record(op, replace(event, reason=reason, outage=None))
     is_known = traffic.holds(op.tenant)
     if event.unreachable and not is_known:
         is_known = traffic.unchecked_since_ms is not None
@@ -66,6 +82,15 @@ def hand_off(tx: Transaction, op: Operation, event: events.HandedOff) -> Operati
             tx.announce(events.OutageBegan(op.service, "checks", traffic.outage_for))
             is_known = True
     return tx.record(op, replace(event, outage="known") if is_known else event)
+
+
+def _takes_the_last_slot(tx: Transaction, op: Operation) -> bool:
+    """Then the outage cannot end without a person, who must be told."""
+    if not (op.holds_slot and tx.cache.holds[op.service].full(tx.limits(op.service))):
+        return False
+    holders = (e for e in tx.cache.unsettled.values() if e.holds_slot and e.service == op.service)
+    others = (each for each in holders if each.id != op.id)
+    return all(not each.keeps_looking and tx.operation(each.id).handoff for each in others)
 
 
 def end_if_over(tx: Transaction, service: str) -> None:

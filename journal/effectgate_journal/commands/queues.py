@@ -11,7 +11,7 @@ from effectgate_journal.model import events
 from effectgate_journal.model.halts import GATEWAY
 from effectgate_journal.model.holds import ActiveOperation
 from effectgate_journal.model.operation import Operation
-from effectgate_journal.rules import breaker, pace
+from effectgate_journal.rules import breaker, bursts, pace
 from effectgate_journal.storage.transaction import Transaction
 
 _MOST_RETRIES_PER_TICK = 100
@@ -47,6 +47,8 @@ def _queues_due(tx: Transaction) -> Iterator[tuple[str, float]]:
             yield service, traffic.breaker.trial_due_ms
             if traffic.tenant is None:
                 continue
+        if traffic.burst_held_ms is not None:
+            yield service, traffic.burst_held_ms + bursts.PATIENCE_MS
         if holds.needing_retry_budget or traffic.recovered_ms is not None:
             yield service, 0
         if tx.limits(service).pace:
@@ -76,6 +78,9 @@ def _move(tx: Transaction, services: set[str], spare_retries: dict[str, int]) ->
         has_spare_retry = bool(spare_retries.get(service))
         if is_due and (trial := breaker.choose_trial(tx, service, has_spare_retry)):
             _give_trial(tx, trial)
+        if bursts.is_held(traffic, tx.now_ms):
+            continue
+        outages.let_burst_out(tx, service)
         queued += (each for each in queue if not traffic.holds(each.tenant))
     for active in sorted(queued, key=attrgetter("number")):
         traffic, limits = tx.traffic(active.service), tx.limits(active.service)

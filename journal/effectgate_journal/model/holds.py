@@ -138,6 +138,7 @@ class Holds:
         self.count = 0
         self.cost_micros = 0
         self.holding = 0
+        self.in_flight = 0
         self.needing_retry_budget = 0
         self.still_looking = 0
         self.on_resource: dict[str, dict[str, ActiveOperation]] = {}
@@ -165,6 +166,7 @@ class Holds:
         self.count += by
         self.cost_micros += by * int(active.cost_micros)
         self.holding += by * active.holds_resource
+        self.in_flight += by * (active.state is State.IN_FLIGHT)
         self.needing_retry_budget += by * active.needs_retry_budget
         self.still_looking += by * active.keeps_looking
         if active.holds_slot:

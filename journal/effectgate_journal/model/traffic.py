@@ -37,6 +37,9 @@ class Traffic(Value, frozen=True):
     recovered_tenant: str | None = None
     unchecked_since_ms: int | None = None
     """Since when many operations have been handed off for want of a lookup or a probe."""
+    burst_held_ms: int | None = None
+    """Since when a burst has been waiting for an answer to its first calls."""
+    burst_let_out_ms: int | None = None
 
     next_turn_ms: float = 0
     """The earliest time of sending that has not been promised to an operation."""
@@ -69,6 +72,8 @@ class Traffic(Value, frozen=True):
             breaker=breaker,
             recovered_ms=self.recovered_ms and self.recovered_ms + by_ms,
             unchecked_since_ms=self.unchecked_since_ms and self.unchecked_since_ms + by_ms,
+            burst_held_ms=self.burst_held_ms and self.burst_held_ms + by_ms,
+            burst_let_out_ms=self.burst_let_out_ms and self.burst_let_out_ms + by_ms,
             next_turn_ms=self.next_turn_ms and self.next_turn_ms + by_ms,
             next_send_ms=self.next_send_ms and self.next_send_ms + by_ms,
             refuted_ms=tuple(each + by_ms for each in self.refuted_ms),

@@ -15,6 +15,6 @@ The tool's own expressions run between 3 and 4. If a pre-read's `require` does n
 request cannot be built, the step ends with `retries.step_failed`.
 
 The other modules hold the reasoning that the checks share: `duplicates`, `objections`,
-`follow_ups`, `resending`, `resource_changes`, `post_restore`, `breaker` and `pace`. All read the
-journal through `view.JournalView`, and the commands record whatever they decide.
+`follow_ups`, `resending`, `resource_changes`, `post_restore`, `breaker`, `bursts` and `pace`. All
+read the journal through `view.JournalView`, and the commands record whatever they decide.
 """

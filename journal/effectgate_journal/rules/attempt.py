@@ -12,7 +12,15 @@ from typing import TypeAlias
 from effectgate_journal.model.holds import RETRY_BUDGET_SPENT, as_active
 from effectgate_journal.model.operation import Operation, Reason, Step, Stop, Wait
 from effectgate_journal.model.states import State
-from effectgate_journal.rules import breaker, follow_ups, objections, pace, post_restore, resending
+from effectgate_journal.rules import (
+    breaker,
+    bursts,
+    follow_ups,
+    objections,
+    pace,
+    post_restore,
+    resending,
+)
 from effectgate_journal.rules.retries import step_failed
 from effectgate_journal.rules.view import JournalView
 
@@ -192,6 +200,11 @@ def keeps_to_the_pace(journal: JournalView, send: Send) -> Verdict:
     return None if is_time else pace.wait(op.service, limits)
 
 
+def is_not_late_in_a_burst(journal: JournalView, send: Send) -> Verdict:
+    op = send.operation
+    return bursts.wait(op.service) if bursts.must_wait(journal, op) else None
+
+
 def pre_reads_are_made(journal: JournalView, send: Send) -> Verdict:
     return First.MAKE_PRE_READS if send.intent.target is None else None
 
@@ -218,6 +231,7 @@ SEND_CHECKS: tuple[Callable[[JournalView, Send], Verdict], ...] = (
     compensation_is_still_right,
     fits_the_retry_budget,
     keeps_to_the_pace,
+    is_not_late_in_a_burst,
     pre_reads_are_made,
     forgotten_send_was_looked_for,
 )

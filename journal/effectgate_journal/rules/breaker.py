@@ -54,6 +54,7 @@ def after_failure(
     if traffic.failures < limits.failures:
         return traffic
     opened = OpenBreaker(now_ms, now_ms + limits.pause_ms)
+    traffic = replace(traffic, burst_held_ms=None, burst_let_out_ms=None)
     return replace(traffic, breaker=opened, recovered_ms=None, recovered_tenant=None)
 
 
@@ -116,6 +117,12 @@ def is_trial_due(journal: JournalView, opened: OpenBreaker) -> bool:
     return not (active.state is State.IN_FLIGHT or (is_about_to and is_prompt))
 
 
+def is_recoverable(op: Operation) -> bool:
+    """Whether the gateway could go on by itself if the open step's request were lost."""
+    step = op.steps[op.open_index]
+    return op.hinted_read or step.resend != "never" or step.absent_after_ms is not None
+
+
 def choose_trial(journal: JournalView, service: str, has_spare_retry: bool) -> Operation | None:
     """Tenants and calls take turns, so that no bad call stands for the service for good."""
     traffic, holds = journal.traffic(service), journal.cache.holds[service]
@@ -123,15 +130,15 @@ def choose_trial(journal: JournalView, service: str, has_spare_retry: bool) -> O
     assert opened
     # By then, any safe call that could get past its pre-reads would have been sent.
     takes_risks = is_call_overdue(opened, journal.now_ms - _TRIAL_PATIENCE_MS)
+    # If arguments may be the cause, the oldest calls are likely the same as those that failed.
+    newest_first = traffic.tenant is not None and opened.trials % 2 == 0
 
     def preference(op: Operation) -> tuple[bool, bool, bool, int, int, int]:
         step = op.steps[op.open_index]
-        is_recoverable = (
-            op.hinted_read or step.resend != "never" or step.absent_after_ms is not None
-        )
-        is_risky = not is_recoverable or any(each.fault == "failing" for each in step.attempts)
+        is_risky = not is_recoverable(op) or any(each.fault == "failing" for each in step.attempts)
+        place = -op.number if newest_first else op.number
         again = op.tenant == opened.trial_tenant, op.id == opened.trial
-        return *again, is_risky and not takes_risks, op.trials, len(step.attempts), op.number
+        return *again, is_risky and not takes_risks, op.trials, len(step.attempts), place
 
     def may_send(op: Operation) -> bool:
         step = op.steps[op.open_index]
@@ -146,7 +153,8 @@ def choose_trial(journal: JournalView, service: str, has_spare_retry: bool) -> O
     firsts, last_tenant = list(_first_for_each_resource(ready)), opened.trial_tenant
     oldest = nsmallest(_MOST_CANDIDATES, firsts, key=lambda e: e.tenant == last_tenant)
     least_tried = nsmallest(_MOST_CANDIDATES, firsts, key=attrgetter("trials"))
-    few = map(journal.operation, dict.fromkeys(each.id for each in (*oldest, *least_tried)))
+    ids = dict.fromkeys(each.id for each in (*oldest, *least_tried, *firsts[-1:]))
+    few = map(journal.operation, ids)
     return min(filter(may_send, few), key=preference, default=None)
 
 

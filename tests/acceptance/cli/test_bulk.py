@@ -164,3 +164,22 @@ def test_the_client_sends_again_what_was_not_tried_and_stops_at_a_lost_reply():
 
     assert again.body["operations"] == items[1:]
     assert finished.value.value["counts"] == {"done": 1, "unknown": 2}
+
+
+def test_a_mistyped_filter_is_refused_and_changes_nothing(cli, world):
+    stuck = handed_off(world.gateway, world.target, "retried")
+    cancel = ("operator", "cancel", "--yes", "--service")
+    assert "did you mean `payments-api`" in cli(*cancel, "payment-api", status=1).stderr
+    assert "only once" in cli(*cancel, "other", "--service", "payments-api", status=2).stderr
+    as_a_note = cli(*cancel, "payments-api", "--reason", "retries_exhausted", status=2)
+    assert "--reason-code retries_exhausted" in as_a_note.stderr
+    assert [each["code"] for each in world.gateway.operator.get(stuck)["reasons"]] == [
+        "retries_exhausted"
+    ]
+
+
+def test_resume_skips_what_it_would_only_hand_off_again(cli, world):
+    handed_off(world.gateway, world.target, "blind")
+    shown = cli("operator", "resume", "--handed-off", "--yes").stdout
+    assert "There are no operations to resume" in shown
+    assert "Skipped 1 more, because they have no lookup" in shown

@@ -100,7 +100,7 @@ def test_outage_with_a_lookup_fails_without_the_breaker(drill, save):
 
 
 def test_outage_without_a_lookup_fails_without_the_breaker(drill, save):
-    text = edited("outage-without-lookup", NO_BREAKER | {"times: 195": "times: 25"})
+    text = edited("outage-without-lookup", NO_BREAKER | {"times: 160": "times: 1"})
     ran = drill(save(text + "deadline: 3s\n"), status=1)
     assert failed(ran) >= {"few calls meet the outage", "at most 15 go to a person"}
 

@@ -244,3 +244,11 @@ def test_wrong_results_halt_the_service_until_a_person_lifts_it(gateways, target
     gateway.fleet_operator.unhalt(halt)
     assert gist(gateway.agent.propose("refund", refund(3))) == VERIFIED
     assert gateway.run("journal", "verify").returncode == 0
+
+
+def test_good_call_does_not_wait_behind_its_tenants_bad_ones(gateways, target):
+    gateway = gateways(config({"reconcile": None}, breaker={"failures": 1, "pause": "2s"}))
+    target.answer(500)
+    gateway.agent.propose("refund", refund(0))
+    verify(gateway.agent, start(gateway.agent, 1, 2, 3))
+    assert target.refunds[0]["charge"] != "ch_1"

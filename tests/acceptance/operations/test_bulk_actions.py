@@ -171,7 +171,7 @@ def test_each_operation_meets_the_checks_of_the_single_action(gateways, target):
 def test_filters_pick_the_same_in_the_list_and_a_preview_overrules_nobody(gateways, target):
     gateway = gateways(config())
     operator = gateway.operator
-    theirs, mine, cancelled, free = (handed_off(gateway, target, "blind") for _ in range(4))
+    theirs, mine, cancelled, free = (handed_off(gateway, target, "retried") for _ in range(4))
     waiting = awaiting_approval(gateway)
     gateway.fleet_operator.act(theirs, "handoff/accept")
     operator.act(mine, "handoff/accept")
@@ -183,7 +183,6 @@ def test_filters_pick_the_same_in_the_list_and_a_preview_overrules_nobody(gatewa
         ({"handed_off": False, "tool": "refund", "unresolved": True}, [waiting], [], [1, 0, 0]),
         ({"accepted_by": "fleet-operator"}, [theirs], [theirs], [0, 0, 0]),
         ({"reason_code": "cancelled"}, [cancelled], [cancelled], [0, 0, 0]),
-        ({"service": ""}, [], [], [0, 0, 0]),
         ({"reason_code": ""}, [], [], [0, 0, 0]),
         ({"accepted_by": ""}, [], [], [0, 0, 0]),
     ]:
@@ -192,8 +191,8 @@ def test_filters_pick_the_same_in_the_list_and_a_preview_overrules_nobody(gatewa
         while cursor := pages[-1]["next_cursor"]:
             pages.append(preview(operator, "resume", **wanted, limit=1, cursor=cursor))
         assert [id for page in pages for id in ids(page)] == previewed, wanted
-        counts = zip(*(page["skipped"].values() for page in pages), strict=True)
-        assert [sum(each) for each in counts] == skipped, wanted
+        causes = ("not_applicable", "accepted", "stopped")
+        assert [sum(page["skipped"][each] for page in pages) for each in causes] == skipped, wanted
     assert ids(preview(operator, "cancel", unresolved=True)) == [waiting, free, mine]
     assert ids(preview(operator, "accept", unresolved=True)) == [free, cancelled]
     verified = gateway.agent.propose("blind", {"name": "verified", "value": "v"}).json()["id"]
@@ -212,6 +211,7 @@ def test_filters_pick_the_same_in_the_list_and_a_preview_overrules_nobody(gatewa
         "cancel?limit=5",
         "cancel?tenant=*",
         "cancel?servce=x",
+        "cancel?service=",
         "resolve?tool=x",
     ):
         assert gateway.fleet_operator.request("GET", f"/v1/bulk/{query}").status_code == 400, query

@@ -83,6 +83,8 @@ class SourceLocation:
         place = self.at(*_written_part(value, location, keep_last=kind == "missing"))
         if kind == "extra_forbidden":
             cause = f"unknown key{suggestion(location[-1], _keys_at(model, location[:-1]))}"
+        elif kind == "model_type" and place.problem(BLANK) not in self.problems:
+            cause += f". Its keys include {', '.join(_keys_at(model, location)[:3])}"
         elif kind == "missing" and isinstance(detail["input"], dict):
             unknown = detail["input"].keys() - _keys_at(model, location[:-1])
             if nearest(location[-1], unknown):

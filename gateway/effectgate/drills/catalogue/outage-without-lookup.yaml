@@ -10,9 +10,8 @@ config:
 faults:
   - {name: outage, tool: write_file, fault: unavailable, times: always}
 steps:
-  # At full scale each call is answered before the next arrives. Waiting here keeps that true.
-  - {call: write_file, arguments: {name: "early-${n}.txt", text: Hello}, times: 5}
-  - {call: write_file, arguments: {name: "${n}.txt", text: Hello}, times: 195, over: 6s, wait: false}
+  - {call: write_file, arguments: {name: "burst-${n}.txt", text: Hello}, times: 40, wait: false}
+  - {call: write_file, arguments: {name: "${n}.txt", text: Hello}, times: 160, over: 6s, wait: false}
   - {name: recovery, release: outage}
 safety:
   few calls meet the outage: {requests: {kind: send, fault: outage}, at_most: 15}

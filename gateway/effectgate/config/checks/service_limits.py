@@ -1,4 +1,4 @@
-"""Warns of a `halt_after` whose halt nobody in the configuration could lift."""
+"""Warns of settings of a service that load, but cannot work as they were meant to."""
 
 from collections.abc import Iterator, Mapping
 
@@ -8,6 +8,27 @@ from effectgate.config.source.location import SourceLocation
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.identity.settings import OidcSettings
 from effectgate_journal.model.limits import Limits
+
+_LIKELY_A_PERCENTAGE = 10
+
+
+def unlikely_numbers(services: Mapping[str, Limits], root: SourceLocation) -> Iterator[Problem]:
+    for name, limits in services.items():
+        where = root.at("services", name)
+        for budget in limits.retry_budgets:
+            if not (budget.ratio or budget.minimum):
+                yield where.at("retry_budget").problem(
+                    "this allows no retry, so each retry waits until its tool's `expires_after`. "
+                    "To fail at once, give the tools `retry: {attempts: 1}`"
+                )
+            elif budget.ratio >= _LIKELY_A_PERCENTAGE:
+                yield where.at("retry_budget", "ratio").problem(
+                    f"this allows {budget.ratio:g} retries for each call; "
+                    f"for {budget.ratio:g}%, write {budget.ratio / 100:g}"
+                )
+        if limits.halt_after and limits.halt_after.per_ms < 1000:
+            cause = "failures will hardly come so close together; for minutes, write `m`"
+            yield where.at("halt_after", "per").problem(cause)
 
 
 def halts_nobody_can_lift(
