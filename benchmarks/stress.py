@@ -67,7 +67,8 @@ class Stressed:
             "lost": tool(steps=[lost], retry={"deadline": "1h"}),
             "costly": tool(call=post, validation={"attempts": 1, "probes": probes}),
         }
-        config = gateway_config(database_url=database_url, max_concurrent=100_000)
+        # A breaker would spare the gateway the bursts and the backlog that are to be measured.
+        config = gateway_config(database_url=database_url, max_concurrent=100_000, breaker="none")
         config["grants"] += [grant(name) for name in tools]
         config["tools"] |= tools | {
             "guarded": tool(call=post | {"query": {}}, input_schema=_GUARDED)

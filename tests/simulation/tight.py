@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 from effectgate.runtime import large_results
 from effectgate_journal import journal
+from effectgate_journal.rules import bursts
 from effectgate_journal.storage import transaction
 
 REACHED = ("batch split by bytes", "batch split by time", "result kept outside the journal")
@@ -21,6 +22,7 @@ def limits(seed):
         # A transaction takes no virtual time, so its time is up from the start.
         (journal, {"_LONGEST_BATCH_S": -1}),
         (large_results, {"_LARGEST_STORED_BYTES": 0, "_RECENT_BYTES": random.choice([0, 1000])}),
+        (bursts, {"_FIRST_FEW": 1, "PATIENCE_MS": 100}),
     ]
     with ExitStack() as patches:
         for module, values in choices:

@@ -199,15 +199,21 @@ def test_commit_whose_acknowledgement_is_lost_may_have_happened(
 
 def test_retry_budget_is_the_fleets(gateways, target, postgres_url):
     budget = {"ratio": 0.1, "minimum": 5, "per": "1h"}
-    services = {"payments-api": {"max_concurrent": None, "retry_budget": budget}}
+    services = {"payments-api": {"max_concurrent": None, "retry_budget": budget, "breaker": "none"}}
     tools = {"put": resource_tool(step={**BLIND, "resend": "always"})}
     fleet = gateways.fleet(3, config(postgres_url, services=services, tools=tools))
     target.answer(503, times=None)
-    ended = [fleet[0].agent.wait_for_handoff(each) for each in spread(fleet, 100, "put", change)]
-    assert {(each["state"], *each["holds"]) for each in ended} == {
+
+    def is_held(operation):
+        return operation["handoff"] or codes(operation) == ["retry_budget_exhausted"]
+
+    held = [fleet[0].agent.wait_until(each, is_held) for each in spread(fleet, 100, "put", change)]
+    assert {(each["state"], *each["holds"]) for each in held} == {
         ("outcome_unknown", "slot", "resource")
     }
-    assert "retry_budget_exhausted" in {each["handoff"]["reason"]["code"] for each in ended}
+    assert {each["handoff"]["reason"]["code"] for each in held if each["handoff"]} <= {
+        "retries_exhausted"
+    }
     assert 105 <= len(target.mutations) <= 110
 
 

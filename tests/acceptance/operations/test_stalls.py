@@ -192,7 +192,8 @@ def test_a_reply_that_does_not_fit_on_the_disk_stops_no_halt_and_is_not_lost(gat
 
 def test_a_backlog_larger_than_one_takeover_settles_once_its_target_is_back(gateways, target):
     patient = resource_tool(retry={"deadline": "1h"})
-    gateway = gateways(base_config(tools={"put": patient}, services=MANY))
+    services = {"payments-api": MANY["payments-api"] | {"breaker": "none"}}
+    gateway = gateways(base_config(tools={"put": patient}, services=services))
     down = target.lookups_down()
     target.drop_reply(times=130)
     for number in range(130):
