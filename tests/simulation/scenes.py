@@ -663,6 +663,23 @@ async def outage_that_outlasts_every_deadline(stage):
     await asyncio.gather(*(stage.call("mail", name=name) for name in "abcdefg"))
 
 
+@scene()
+async def restore_in_an_outage(stage):
+    """The time of a forgotten send is unknown, so no wait may be counted from it."""
+    stage.world.on_one_host = True
+    await stage.configure(breaker={"failures": 1, "pause": "200ms"})
+    stage.outage("refused connections", "everything", 3)
+    await stage.call("pay", wait_s=0.5)
+    backup = stage.back_up()
+    stage.world.clock.jump(330_000)
+    await asyncio.sleep(0.5)
+    await stage.call("note", "connection refused", wait_s=0)
+    stage.world.clock.jump(-3000)
+    await stage.restore(backup, "copy put back")
+    await asyncio.sleep(3)
+    await stage.ended(*stage.world.store.operations())
+
+
 @scene("mail")
 async def refusals_in_a_row(stage):
     for name in "abcdef":

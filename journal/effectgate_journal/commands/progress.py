@@ -94,7 +94,8 @@ class RecordLookup(Command[Operation]):
         if lookup.unreachable:
             is_excused = tx.traffic(before.service).holds(before.tenant)
             if is_excused and step.attempts and step.paused_since_ms is None:
-                since_ms = last.ended_ms if last else step.attempts[-1].started_ms
+                sent_ms = max(step.attempts[-1].started_ms, step.began_ms)
+                since_ms = max(last.ended_ms, sent_ms) if last else sent_ms
                 event = replace(event, credit_ms=max(lookup.ended_ms - since_ms, 0))
             return tx.record(before, event)
         operation = tx.record(before, event)
