@@ -7,6 +7,7 @@ under a new number and every write under the old one is refused.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from heapq import merge
 from itertools import islice
 
 from effectgate_journal.commands.answers import owe_answer
@@ -57,10 +58,10 @@ class Heartbeat(Command[Beat]):
                 tx.remove_replica(number, lease_expired=True)
                 del expiries[number]
 
+        left = (each.values() for by, each in tx.cache.by_owner.items() if by not in expiries)
         orphans = (
             (active, replica if not shared or self._would_drive(tx, active) else None)
-            for active in tx.cache.unsettled.values()
-            if active.owner not in expiries
+            for active in merge(*left, key=lambda each: each.number)
         )
         moving = ((active, owner) for active, owner in orphans if owner != active.owner)
         takeovers = sorted(islice(moving, _LARGEST_TAKEOVER + 1), key=lambda pair: -pair[0].number)
@@ -88,7 +89,7 @@ class ListOwned(Command[list[str]]):
     replica: ReplicaNumber
 
     def run(self, tx: Transaction) -> list[str]:
-        return [active.id for active in tx.cache.unsettled.values() if active.owner == self.replica]
+        return list(tx.cache.by_owner.get(self.replica, ()))
 
 
 def take_over(tx: Transaction, operation: Operation, owner: ReplicaNumber | None) -> Operation:

@@ -6,6 +6,7 @@ from functools import partial
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation, Holds, Resources
 from effectgate_journal.model.limits import Limits
+from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import NO_SKEW
 from effectgate_journal.model.quarantine import Quarantine
 from effectgate_journal.model.states import State
@@ -15,6 +16,8 @@ from effectgate_journal.model.traffic import Traffic
 class LiveState:
     def __init__(self) -> None:
         self.unsettled: dict[str, ActiveOperation] = {}
+        self.by_owner: dict[ReplicaNumber | None, dict[str, ActiveOperation]] = {}
+        """The same, so that taking over a backlog in batches does not read all of it for each."""
         self.resources = Resources()
         self.holds: defaultdict[str, Holds] = defaultdict(partial(Holds, self.resources))
         self.halts: dict[str, Halt] = {}
@@ -37,10 +40,15 @@ class LiveState:
             return former
         if former and not former.read:
             self.holds[former.service].remove(former)
+        if former and (active is None or active.owner != former.owner):
+            del self.by_owner[former.owner][operation_id]
+            if not self.by_owner[former.owner]:
+                del self.by_owner[former.owner]
         if active is None:
             del self.unsettled[operation_id]
         else:
             self.unsettled[operation_id] = active
+            self.by_owner.setdefault(active.owner, {})[operation_id] = active
             if not active.read:
                 self.holds[active.service].add(active)
         return former
