@@ -132,4 +132,5 @@ def handoff_reasons():
     reasons.update(re.findall(r'HandedOff\(Reason\("(\w+)"', handoffs))
     for module in (ROOT / "journal/effectgate_journal").rglob("*.py"):
         reasons.update(re.findall(r'"(\w*budget_exhausted)"', module.read_text()))
-    return reasons - {"target_error"}  # this one closes an operation
+    # The first of these closes an operation, and the second only makes it wait.
+    return reasons - {"target_error", "retry_budget_exhausted"}
