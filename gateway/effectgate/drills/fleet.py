@@ -26,7 +26,9 @@ PRELOADED = [
     "effectgate.serving.process",
     "effectgate_adapters.kinds.http.adapter",
     "effectgate_policies.loading",
+    "aiosqlite",
     "alembic.command",
+    "alembic.config",
     "psycopg",
 ]
 

@@ -9,6 +9,7 @@ import pytest
 from tests.acceptance.limits.measuring import memory_mib
 from tests.acceptance.operations.replies import VERIFIED, gist
 from tests.support.configs import refund
+from tests.support.gateway import EFFECTGATE
 
 _HEADROOM_MIB = 256
 _numbers = itertools.count(10**6)
@@ -23,7 +24,8 @@ def capped(gateways):
 
     def start(config=None, *, before="", **options):
         program = f"{before}\nfrom effectgate.cli import main\nmain()"
-        gateway = gateways(config, command=(sys.executable, "-c", program), **options)
+        command = (sys.executable, "-c", program) if before else EFFECTGATE
+        gateway = gateways(config, command=command, **options)
         _serves(gateway)
         # The policy engine reserves gigabytes that it never writes, so not RLIMIT_AS.
         cap = (memory_mib(gateway, "VmData") + _HEADROOM_MIB) * 2**20

@@ -10,6 +10,7 @@ import pytest
 from tests.acceptance.operations import dying
 from tests.acceptance.operations.replies import VERIFIED, gist
 from tests.support.configs import FREE_LIMIT, base_config, refund, refund_tool
+from tests.support.gateway import EFFECTGATE
 
 RECOVERING = refund_tool(
     {
@@ -36,6 +37,7 @@ def test_kill_at_a_commit_boundary_leaves_one_effect(gateways, target, commit, w
     assert gateway.wait_for_exit() == -signal.SIGKILL
     assert len(target.effects) == (commit not in ("Admit", "StartAttempt"))
 
+    gateway.command = EFFECTGATE
     gateway.start()
     recovered = gateway.agent.operations()
     assert len(recovered) == ((when, commit) != ("before", "Admit"))

@@ -273,6 +273,9 @@ class Plan(Part):
         return Binding(resource, effect_key, cost)
 
 
+Plan.model_rebuild()  # once, with its parts, so that forked gateways inherit it
+
+
 def revision_of(document: Json) -> str:
     """The revision of a parsed document. Nothing is compiled."""
     return revision.digest_of(revision.meaning_of(Plan, document))
