@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from effectgate.config import load_config
 from effectgate.runtime.setup import open_setup
@@ -113,9 +115,23 @@ def opened(variant):
         return real_loop().run_until_complete(open_setup(load_config(path)))
 
 
-def close():
+@contextmanager
+def reopened():
+    """Load the configurations afresh, so that patched settings take effect."""
+    with patch(f"{__name__}.opened", cache(opened.__wrapped__)):
+        try:
+            yield
+        finally:
+            _close_setups()
+
+
+def _close_setups():
     for variant in VARIANTS:
         real_loop().run_until_complete(opened(variant).close())
+
+
+def close():
+    _close_setups()
     real_loop().close()
     opened.cache_clear()
     real_loop.cache_clear()

@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache
 from random import Random
 from unittest.mock import patch
 
@@ -100,11 +99,8 @@ def ride_out(tool, outage, *, calls=200, over_s=120, replicas=3, kill_at_s=None,
     with (
         patch.multiple(configs, **_SETTINGS, VARIANTS=["base"], services=lambda _: _SERVICES),
         patch.dict(configs.TOOLS, _TOOLS, clear=True),
-        patch.object(configs, "opened", cache(configs.opened.__wrapped__)),
+        configs.reopened(),
     ):
-        try:
-            run = simulate(seed, script, Weather((outage,), service, replicas))
-        finally:
-            configs.real_loop().run_until_complete(configs.opened("base").close())
+        run = simulate(seed, script, Weather((outage,), service, replicas))
     assert not run.violations, str(run)
     return Ride(run.story, **found)

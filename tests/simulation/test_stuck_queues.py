@@ -1,9 +1,7 @@
 """Whatever holds a call in a queue or keeps it looking comes to an end, or goes to a person."""
 
 import asyncio
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from unittest.mock import patch
 
 import pytest
@@ -36,17 +34,6 @@ def play(script, **settings):
     run = simulate(0, staged, Weather(settings=settings, replicas=1))
     assert not run.violations, str(run)
     return found
-
-
-@contextmanager
-def reopened():
-    """Load the configurations afresh, so that patched settings take effect."""
-    with patch.object(configs, "opened", cache(configs.opened.__wrapped__)):
-        try:
-            yield
-        finally:
-            for variant in configs.VARIANTS:
-                configs.real_loop().run_until_complete(configs.opened(variant).close())
 
 
 async def open_the_breaker(stage):
@@ -189,7 +176,7 @@ def test_operator_can_resume_what_was_taken_back_too_late_to_resend():
         await stage.act(ROOT, "resume", operation)
         await asyncio.sleep(5)
 
-    with patch.multiple(configs, DEDUPLICATION_MS=60_000), reopened():
+    with patch.multiple(configs, DEDUPLICATION_MS=60_000), configs.reopened():
         (operation,) = play(script)
     assert operation.succeeded
 

@@ -12,6 +12,7 @@ from effectgate.actions import Action
 from effectgate.cli.operation_text import in_brief
 from effectgate.cli.remote import MISUSED, REFUSED, UNSETTLED, fail, gateway
 from effectgate.cli.terminal import Line, Styled, columns, indented, say, show
+from effectgate.plurals import counted
 from effectgate.wire import BulkResult, BulkResults, Preview, Previewed
 
 PANEL = "With filters"
@@ -64,7 +65,7 @@ def run(
     if asks or not as_json:
         say(_previewed(action, preview), err=as_json)
     verb = " ".join([action.name.capitalize(), *(f"as {each}" for each in choices.values())])
-    question = f"{verb} {_count(len(preview['items']))}?"
+    question = f"{verb} {counted(len(preview['items']), 'operation')}?"
     if not (has_work and (yes or (asks and typer.confirm(question, err=True)))):
         show({"preview": preview, "results": None}, [], as_json)
         if asks:
@@ -100,7 +101,7 @@ def _previewed(action: Action, preview: Preview) -> Iterator[Line]:
         heading, *lines = columns([titles, *map(_row, items)])
         yield Styled(heading)
         yield from (*lines, "")
-        yield Styled(f"{action.name} applies to {_count(len(items))}:")
+        yield Styled(f"{action.name} applies to {counted(len(items), 'operation')}:")
         kinds = Counter((each["service"], each["state"], _note(each)) for each in items)
         yield from indented(columns((str(count), *kind) for kind, count in kinds.most_common()))
     else:
@@ -135,7 +136,7 @@ def _ending(action: Action, preview: Preview, results: BulkResults) -> Iterator[
     counts = results["counts"]
     yield from _results(each for each in results["items"] if each["result"] == "not_tried")
     totals = ", ".join(f"{count} {result.replace('_', ' ')}" for result, count in counts.items())
-    yield from ("", Styled(f"Of {_count(len(results['items']))}: {totals}."))
+    yield from ("", Styled(f"Of {counted(len(results['items']), 'operation')}: {totals}."))
     if counts.keys() != {"done"}:
         yield "To see what is left, run the command again with --dry-run."
     if "done" in counts and not action.done:
@@ -146,7 +147,3 @@ def _ending(action: Action, preview: Preview, results: BulkResults) -> Iterator[
 def _left_over(preview: Preview) -> Iterator[Line]:
     if preview["next_cursor"]:
         yield Styled("Older ones may match too, and are left alone. Raise --limit.", "yellow")
-
-
-def _count(number: int) -> str:
-    return f"{number} operation{'' if number == 1 else 's'}"

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from effectgate import wire
 from effectgate.cli.terminal import Line, Styled, columns
+from effectgate.plurals import counted
 
 if TYPE_CHECKING:
     from effectgate.admin.archive import Key, Keys, Restored
@@ -21,7 +22,7 @@ _RELEASE = "Then run: effectgate journal release --evidence TEXT"
 
 def findings(found: "Findings") -> Iterator[Line]:
     if count := found.problem_count:
-        yield Styled(f"Not intact: {count} problem{'s' * (count != 1)}.", "red")
+        yield Styled(f"Not intact: {counted(count, 'problem')}.", "red")
         yield from columns((each.kind, each.where, each.message) for each in found.problems)
         return
     counts = f"{found.events} events, {found.pruned} pruned, {found.redacted} redacted"

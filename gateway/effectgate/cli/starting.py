@@ -16,6 +16,7 @@ import typer
 from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, argument, flag, option
 from effectgate.cli.remote import MISUSED, fail
 from effectgate.cli.terminal import columns, say, show
+from effectgate.plurals import counted
 
 if TYPE_CHECKING:
     from effectgate.config import Config
@@ -83,7 +84,7 @@ def check(
     tools, warnings = guarantees(loaded), [*map(str, loaded.warnings), *slips]
     lines = [line for tool in tools for line in _guarantee_lines(tool)]
     lines += [f"warning: {each}" for each in warnings]
-    lines.append(f"{config} is valid: {_count(len(tools), 'tool')}.")
+    lines.append(f"{config} is valid: {counted(len(tools), 'tool')}.")
     show({"ok": True, "warnings": warnings, "tools": list(map(asdict, tools))}, lines, as_json)
 
 
@@ -213,7 +214,7 @@ def _next_steps(made: "Generated", config: Path) -> Iterator[str]:
     import shlex
 
     where = "" if config == DEFAULT_CONFIG else f" --config {shlex.quote(str(config))}"
-    yield f"Wrote {' and '.join(made.files)}, with {_count(len(made.tools), 'tool')}."
+    yield f"Wrote {' and '.join(made.files)}, with {counted(len(made.tools), 'tool')}."
     yield from made.notes
     yield from (f"Left out {each}" for each in made.left_out)
     yield f"{made.to_review} choices are marked REVIEW. See their effect: effectgate check{where}"
@@ -229,10 +230,6 @@ def _next_steps(made: "Generated", config: Path) -> Iterator[str]:
     )
     yield f"Then add EFFECTGATE_URL={made.url} to that `env`, or point the client at {made.url}/mcp"
     yield "with the header `Authorization: Bearer` and the agent's token."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 @contextmanager

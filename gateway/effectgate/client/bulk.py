@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from effectgate.actions import BULK_ACTIONS, MOST_IN_BULK
 from effectgate.client.errors import NoAnswer, Refused
-from effectgate.client.exchange import Pause, Plan, Request, exchange
+from effectgate.client.exchange import NOT_A_GATEWAY, Pause, Plan, Request, exchange
 from effectgate.wire import BulkResult, BulkResults, Preview
 
 BulkProgress: TypeAlias = Callable[[list[BulkResult]], object]
@@ -15,7 +15,6 @@ MOST_PREVIEWED = 10_000
 _LONGEST_REQUEST_S = 30
 _MOST_IDLE_REQUESTS = 3
 _IDLE_PAUSE_S = 1
-_NOT_A_GATEWAY = "the reply is not an effectgate gateway's"
 
 
 def _path(action: str) -> str:
@@ -34,7 +33,7 @@ def preview(
         query |= {} if cursor is None else {"cursor": cursor}
         page = yield from exchange(Request("GET", _path(action), query=query, changes_nothing=True))
         if "skipped" not in page:
-            raise NoAnswer(_NOT_A_GATEWAY, may_have_arrived=False)
+            raise NoAnswer(NOT_A_GATEWAY, may_have_arrived=False)
         items += page["items"]
         skipped.update(page["skipped"])
         cursor = page["next_cursor"]
@@ -64,7 +63,7 @@ def perform(
         try:
             reply = yield from exchange(Request("POST", path, body, wait_s=_LONGEST_REQUEST_S))
             if "counts" not in reply:
-                raise NoAnswer(_NOT_A_GATEWAY, may_have_arrived=True)
+                raise NoAnswer(NOT_A_GATEWAY, may_have_arrived=True)
             answered: list[BulkResult] = reply["items"]
             has_worked = any(each["result"] not in ("not_tried", "unknown") for each in answered)
             idle = 0 if has_worked else idle + 1

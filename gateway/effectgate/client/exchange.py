@@ -16,6 +16,8 @@ import httpx2
 from effectgate.client.errors import NoAnswer, Refused
 from effectgate.wire import Page, Problem
 
+NOT_A_GATEWAY = "the reply is not an effectgate gateway's"
+
 T = TypeVar("T")
 
 TRIES = 5
@@ -104,7 +106,7 @@ def pages(path: str, filters: Mapping[str, Any], cursor: str | None, limit: int)
             query["cursor"] = cursor
         page = yield from exchange(Request("GET", path, query=query, changes_nothing=True))
         if "items" not in page:
-            raise NoAnswer("the reply is not an effectgate gateway's", may_have_arrived=False)
+            raise NoAnswer(NOT_A_GATEWAY, may_have_arrived=False)
         items += page["items"]
         asked, cursor = cursor, page["next_cursor"]
         if cursor in (None, asked):  # The event feed has no end, and stays where it is.

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from effectgate.client.errors import Denied, Failed, NoAnswer, Refused, Unsettled
-from effectgate.client.exchange import Pause, Plan, Request, exchange
+from effectgate.client.exchange import NOT_A_GATEWAY, Pause, Plan, Request, exchange
 from effectgate.wire import Operation
 
 Progress: TypeAlias = Callable[[Operation], object]
@@ -42,8 +42,7 @@ def settle(request: Request, wait_s: float | None, on_progress: Progress | None)
 
     operation: Operation = yield from exchange(with_wait(request))
     if "state" not in operation:
-        cause = "the reply is not an effectgate gateway's"
-        raise NoAnswer(cause, not request.changes_nothing, request.key)
+        raise NoAnswer(NOT_A_GATEWAY, not request.changes_nothing, request.key)
     while not _is_success(operation):
         if time.monotonic() >= deadline_s or (wait_s is None and _needs_a_person(operation)):
             raise Unsettled(operation)

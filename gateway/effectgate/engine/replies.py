@@ -102,7 +102,7 @@ def pause_ms(reply: Reply, step: Step, retry: config.Retry, random: Random) -> i
     """Full-jitter backoff, on top of whatever the target asked for."""
     if reply.outcome is Outcome.APPLIED:
         return 0
-    doublings = min(max(sum(not each.excused for each in step.tried) - 1, 0), 32)
+    doublings = min(max(step.attempts_used - 1, 0), 32)
     backoff_ms = random.randint(0, min(retry.backoff_ms << doublings, retry.max_backoff_ms))
     return round(min((reply.retry_after_s or 0) * 1000, _LONGEST_PAUSE_MS)) + backoff_ms
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from effectgate.plurals import counted
 from effectgate.wire import Breaker, Service
 
 _CAUSES = {
@@ -27,7 +28,7 @@ def outage(service: Service) -> list[str]:
     if looking:
         told = told or [f"The lookups or probes of {name} cannot be reached."]
         told.append(
-            f"The gateway is still checking {_count(looking, 'handed-off operation')}, and will "
+            f"The gateway is still checking {counted(looking, 'handed-off operation')}, and will "
             "carry on by itself once the target answers."
         )
     return told
@@ -50,12 +51,8 @@ def _of_the_breaker(service: Service, breaker: Breaker) -> Iterator[str]:
         is_full = bool(slots and (service["slots_used"] or 0) >= slots)
         then = "Every slot is in use" if is_full else "Calls will resume by themselves"
         yield f"{name} is failing{whose}. {then}{'' if is_full else ' when it recovers'}."
-        yield f"Its circuit breaker opened at {since}, and holds {_count(held, 'call')}."
+        yield f"Its circuit breaker opened at {since}, and holds {counted(held, 'call')}."
         if is_full:
             yield "An unknown outcome keeps its slot until a lookup or a person settles it."
         else:
             yield f"The next test of the target is due at {due}."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from effectgate.actions import ACTIONS
+from effectgate.plurals import counted
 from effectgate.wire import Event, Halt
 
 Data: TypeAlias = Mapping[str, Any]
@@ -59,7 +60,7 @@ def _verdict(decision: Data) -> str:
     if not decision["allow"]:
         return "no"
     count = decision["approvals_required"]
-    return f"yes, if it has {count} approval{'s' * (count != 1)}" if count else "yes"
+    return f"yes, if it has {counted(count, 'approval')}" if count else "yes"
 
 
 def _decided(data: Data) -> str:

@@ -153,6 +153,11 @@ class Step(Value, frozen=True):
         return [each for each in self.attempts[self.budget_from :] if not each.withheld]
 
     @property
+    def attempts_used(self) -> int:
+        """How many of those count against its tool's `retry.attempts`."""
+        return sum(not each.excused for each in self.tried)
+
+    @property
     def began_ms(self) -> int:
         """The time from which its deadline is counted."""
         tried = self.tried

@@ -45,7 +45,7 @@ def has_not_expired(
 
 def exhaustion(step: Step, limits: RetryLimits, now_ms: int, written: FormatDuration) -> str | None:
     """Which limit allows no further attempt, in words."""
-    if sum(not each.excused for each in step.tried) >= limits.attempts:
+    if step.attempts_used >= limits.attempts:
         return f"its attempts ({limits.attempts}) are used up"
     if max(now_ms, step.not_before_ms) >= deadline_ms(step, limits):
         return f"its deadline ({written(limits.deadline_ms)}) allows no further attempt"

@@ -8,6 +8,7 @@ from pathlib import Path
 from effectgate.config import Config, load_config
 from effectgate.config.compile.connections import UNKNOWN_SERVER
 from effectgate.errors import EffectgateError
+from effectgate.plurals import counted
 from effectgate_policies import Policy, PolicySource, open_policy
 
 
@@ -52,4 +53,4 @@ def verdict(allow: bool, approvals_required: int) -> str:
         return "deny"
     if approvals_required == 0:
         return "allow"
-    return f"allow with {approvals_required} approval{'' if approvals_required == 1 else 's'}"
+    return f"allow with {counted(approvals_required, 'approval')}"

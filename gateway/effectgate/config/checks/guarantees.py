@@ -10,6 +10,7 @@ from effectgate.config.plans.compiled import Config, Target, Tool
 from effectgate.config.plans.plan import Plan, Step
 from effectgate.config.source.credentials import credentials_in, passwords_in
 from effectgate.durations import format_duration
+from effectgate.plurals import counted
 from effectgate_journal.model.limits import Limits, Rate
 
 _IDENTITIES = ("token_file", "cert_file", "user")
@@ -113,7 +114,7 @@ def _halt_after(plan: Plan, most: Rate) -> str:
 
 
 def _rate(rate: Rate, noun: str) -> str:
-    return f"{rate.count} {noun}{'s' * (rate.count != 1)} in {format_duration(rate.per_ms)}"
+    return f"{counted(rate.count, noun)} in {format_duration(rate.per_ms)}"
 
 
 def _step(step: Step, plan: Plan) -> StepGuarantee:
