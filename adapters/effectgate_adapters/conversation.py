@@ -1,0 +1,47 @@
+"""Defines what a target may say to the caller of a request that is still running.
+
+The messages are MCP's own, in their wire form. Only the `mcp` kind uses them so far.
+"""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Protocol
+
+from effectgate_adapters.contract import AdapterError, Json
+
+
+class NoInput(AdapterError):
+    """The caller will not answer a request for input. The message says why, and is fit to show."""
+
+
+class Conversation(Protocol):
+    """The caller's side of one attempt."""
+
+    @property
+    def client(self) -> str:
+        """Tells apart the programs that use one caller's credential. Empty if it is not known."""
+
+    @property
+    def capabilities(self) -> Mapping[str, Json]:
+        """The `elicitation`, `sampling` and `roots` that the caller's client declared."""
+
+    @property
+    def may_send_twice(self) -> bool:
+        """Whether the whole request is harmless if it is made again, as a read is."""
+
+    def notify(self, method: str, params: Mapping[str, Json]) -> None:
+        """Pass on progress or a log message. It is dropped if nobody is listening."""
+
+    async def ask(self, requests: Mapping[str, Json]) -> Mapping[str, Json]:
+        """Give the caller each `{method, params}`, and return the results under the same keys.
+
+        It returns only if the operation may still go on. Raises `NoInput`, at the latest shortly
+        before the attempt's timeout, so that the target can still be told and can still answer.
+        """
+
+
+current_conversation: ContextVar[Conversation | None] = ContextVar("conversation", default=None)
+"""Set while a step is sent. Pre-reads, lookups and probes have none."""
+
+current_caller: ContextVar[str | None] = ContextVar("current_caller", default=None)
+"""A name for the caller whom a request serves, or None if it is the gateway's own request."""
