@@ -97,6 +97,7 @@ def load_config(
         ),
         task_kinds=task_kinds,
         input_limits=rest.input_limits,
+        mcp=rest.mcp,
         secrets=frozenset(environment.secrets),
         sources=(
             path,

@@ -23,6 +23,8 @@ from effectgate.identity.settings import OidcSettings, PrincipalSettings
 from effectgate.json_shape import MOST_VALUES
 from effectgate_policies import Grant
 
+_LONGEST_MCP_WAIT_MS = 3_600_000
+
 
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
@@ -31,6 +33,16 @@ def split_address(address: str) -> tuple[str, int]:
     if not (is_host and port.isascii() and port.isdigit() and int(port) <= 65_535):
         raise ValueError('must be a port or HOST:PORT, such as 127.0.0.1:8080 or "[::1]:8080"')
     return host.strip("[]"), int(port)
+
+
+def _is_http_url(url: str) -> bool:
+    """Whether it is an http or https URL with no credentials in it."""
+    try:
+        parts = urlsplit(url)
+        has_host = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return has_host and parts.scheme in ("http", "https") and parts.username is None
 
 
 def _on_loopback(address: object) -> object:
@@ -111,12 +123,7 @@ class PolicySourceSettings(Section):
     @field_validator("server")
     @classmethod
     def _is_a_url(cls, url: str | None) -> str | None:
-        try:
-            parts = urlsplit(url or "http://absent")
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not valid or parts.username is not None:
+        if url and not _is_http_url(url):
             raise ValueError("must be an http or https URL, with no credentials in it")
         return url
 
@@ -152,6 +159,33 @@ class InputLimitSettings(Section):
     """Characters in an idempotency key."""
     reply_bytes: Size = written("16MiB", key="reply")
     """A target's reply, in bytes or with a unit."""
+
+
+class McpSettings(Section):
+    """The gateway's own MCP server, at `/mcp`."""
+
+    wait_ms: Annotated[Duration | None, Field(alias="wait")] = None
+    """How long a call waits for its result, if its client does not ask for progress.
+    By default, 25s for a mutation and 55s for a read."""
+    url: Text | None = None
+    """The address at which clients reach `/mcp`, such as `https://gate.example.com/mcp`."""
+
+    @field_validator("wait_ms")
+    @classmethod
+    def _is_bounded(cls, wait_ms: int | None) -> int | None:
+        if wait_ms is not None and not 0 < wait_ms <= _LONGEST_MCP_WAIT_MS:
+            raise ValueError("must be longer than 0s, and 1h at most")
+        return wait_ms
+
+    @field_validator("url")
+    @classmethod
+    def _is_a_url(cls, url: str | None) -> str | None:
+        # It is quoted in a header, so it may hold only what a URL can hold unescaped.
+        if url and not (
+            _is_http_url(url) and re.fullmatch(r"[\w.~:/%+=,;!$&*()\[\]@-]+", url, re.A)
+        ):
+            raise ValueError("must be an http or https URL, with no credentials, query or fragment")
+        return url
 
 
 class TargetSettings(Section):
@@ -222,6 +256,8 @@ class ConfigSettings(Section):
     """Webhooks that are told when a person is needed."""
     input_limits: InputLimitSettings = InputLimitSettings()
     """The most that is read from a caller or a target."""
+    mcp: McpSettings = McpSettings()
+    """The gateway's own MCP server, at `/mcp`."""
     variables_file: Text | None = None
     """A YAML file of `NAME: value` for `${env.NAME}`. Its values win over the environment's."""
     not_secret: list[Text] = Field(default=[])
