@@ -5,6 +5,12 @@ libraries load only when an issuer is configured.
 """
 
 from effectgate.identity.directory import Directory
-from effectgate.identity.principal import InvalidIdentity, Principal, Role, Unauthenticated
+from effectgate.identity.principal import (
+    InvalidIdentity,
+    Principal,
+    Role,
+    Unauthenticated,
+    caller_name,
+)
 
-__all__ = ["Directory", "InvalidIdentity", "Principal", "Role", "Unauthenticated"]
+__all__ = ["Directory", "InvalidIdentity", "Principal", "Role", "Unauthenticated", "caller_name"]

@@ -1,5 +1,6 @@
 """Defines an authenticated caller, and the errors of authentication."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -36,6 +37,11 @@ class InvalidIdentity(EffectgateError):
     def __init__(self, message: str, location: tuple[str | int, ...]) -> None:
         super().__init__(message)
         self.location = location
+
+
+def caller_name(tenant: str, subject: str) -> str:
+    """The name by which adapters tell callers apart. No two callers share one."""
+    return json.dumps([tenant, subject])
 
 
 def is_name(text: str) -> bool:
