@@ -22,5 +22,5 @@ def problem_answer(refusal: Refused, headers: Mapping[str, str] | None = None) -
     if retry_after_s := statuses.retry_after_s(refusal):
         headers["Retry-After"] = str(retry_after_s)
     if refusal.code == "unauthenticated":
-        headers["WWW-Authenticate"] = "Bearer"
+        headers.setdefault("WWW-Authenticate", "Bearer")
     return Response(encode(problem), problem["status"], headers, "application/problem+json")

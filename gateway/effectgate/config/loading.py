@@ -245,7 +245,11 @@ def _directory(
     file: ConfigSettings, env: Mapping[str, str], environment: Environment, root: SourceLocation
 ) -> Directory | None:
     build = partial(
-        Directory, env=env, folder=environment.folder, need_secrets=environment.need_secrets
+        Directory,
+        env=env,
+        folder=environment.folder,
+        need_secrets=environment.need_secrets,
+        mcp_url=file.mcp.url,
     )
     try:
         return build(file.principals, file.oidc)

@@ -15,6 +15,7 @@ from effectgate_adapters.credentials import is_token
 if TYPE_CHECKING:
     from effectgate.identity.oidc import Issuers
     from effectgate.identity.settings import OidcSettings, PrincipalSettings
+    from effectgate.identity.sign_in import SignIn
 
 
 class Directory:
@@ -26,21 +27,31 @@ class Directory:
         env: Mapping[str, str],
         folder: Path,
         need_secrets: bool = True,
+        mcp_url: str | None = None,
     ) -> None:
         """Relative paths start at `folder`. Uses no network. Raises InvalidIdentity.
 
         With `need_secrets=False` a missing variable or file is no error, and matches no token.
+        Clients that sign in ask for a token for `mcp_url`, so their issuers may name that audience.
         """
         self._static = StaticTokens(principals, env=env, folder=folder, need_secrets=need_secrets)
         self._by_subject: dict[str, list[Principal]] = {}
         for principal in self._static.principals:
             self._by_subject.setdefault(principal.subject, []).append(principal)
         self._issuers: Issuers | None = None
+        self.sign_in: tuple[SignIn, ...] = ()
+        """The issuers that MCP clients are sent to."""
         if oidc:
             from effectgate.identity import oidc as issuers  # slow to import, and often unused
+            from effectgate.identity.sign_in import offered
 
+            self.sign_in = offered(oidc)
             self._issuers = issuers.Issuers(
-                oidc, reserved=frozenset(self._by_subject), folder=folder, need_secrets=need_secrets
+                oidc,
+                second_audiences={each.issuer: mcp_url for each in self.sign_in if mcp_url},
+                reserved=frozenset(self._by_subject),
+                folder=folder,
+                need_secrets=need_secrets,
             )
 
     async def authenticate(self, token: str) -> Principal:

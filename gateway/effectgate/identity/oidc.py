@@ -40,11 +40,16 @@ class Issuers:
         self,
         entries: Sequence[OidcSettings],
         *,
+        second_audiences: Mapping[str, str],
         reserved: frozenset[str],
         folder: Path,
         need_secrets: bool,
     ) -> None:
-        """`reserved` holds the subjects that no issuer may name. Raises InvalidIdentity."""
+        """`reserved` holds the subjects that no issuer may name. Raises InvalidIdentity.
+
+        `second_audiences` holds, by issuer, an audience that is accepted besides its own.
+        """
+        self._second_audiences = second_audiences
         self._reserved = reserved
         self._settings: dict[str, OidcSettings] = {}
         self._sources: dict[str, KeyFile | KeyServer] = {}
@@ -89,11 +94,12 @@ class Issuers:
         if header.get("alg") not in issuer.algorithms:
             raise Unauthenticated("the token's algorithm is not allowed")
 
+        audiences = {issuer.audience, self._second_audiences.get(name, issuer.audience)}
         keys = source.current()
-        claims = _signed_claims(token, header, issuer, keys)
+        claims = _signed_claims(token, header, issuer, audiences, keys)
         if claims is None and (newer := await source.latest()) is not keys:
             keys = newer
-            claims = _signed_claims(token, header, issuer, keys)
+            claims = _signed_claims(token, header, issuer, audiences, keys)
         if not keys:
             raise Unauthenticated("the issuer's keys are unavailable")
         if claims is None:
@@ -146,7 +152,7 @@ class Issuers:
 
 
 def _signed_claims(
-    token: str, header: Mapping[str, Any], issuer: OidcSettings, keys: Keys
+    token: str, header: Mapping[str, Any], issuer: OidcSettings, audiences: set[str], keys: Keys
 ) -> dict[str, Any] | None:
     """The claims, or None if none of these keys signed them. Raises Unauthenticated."""
     for key in keys:
@@ -157,7 +163,7 @@ def _signed_claims(
                 token,
                 key,
                 algorithms=issuer.algorithms,
-                audience=issuer.audience,
+                audience=audiences,
                 issuer=issuer.issuer,
                 leeway=CLOCK_SKEW_S,
                 options={"verify_exp": False},

@@ -73,6 +73,27 @@ def _checked_url(url: str) -> str:
     return url
 
 
+def is_web_address(text: str) -> bool:
+    """Whether it is a plain http or https URL: no credentials, query, fragment or quotes."""
+    host = r"(?:[\w.-]+|\[[0-9a-f]*:[0-9a-f:.]+\])(?::[0-9]+)?"
+    if not re.fullmatch(rf"https?://{host}(?:/[\w.~:/%+=,;!$&*()@-]*)?", text, re.ASCII):
+        return False
+    try:
+        return urlsplit(text).port != 0
+    except ValueError:
+        return False
+
+
+def is_scope(text: str) -> bool:
+    return re.fullmatch(r"[!#-\[\]-~]+", text) is not None
+
+
+def _checked_scope(text: str) -> str:
+    if not is_scope(text):
+        raise ValueError("must be one scope: printable ASCII with no space, quote or backslash")
+    return text
+
+
 def _is_local(host: str) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
@@ -156,6 +177,12 @@ class OidcSettings(_Settings):
     verified_claims: tuple[Claim, ...] = ()
     """Claims such as `email` or `preferred_username` that this issuer verifies, or that its users
     cannot choose. They may then name a caller with no proof in the token."""
+    sign_in: bool | None = None
+    """Whether `/mcp` sends clients that have no token to this issuer. By default it does if
+    `roles` has `agent`, and the issuer is a URL and is not a Kubernetes cluster."""
+    scopes: tuple[Annotated[str, AfterValidator(_checked_scope)], ...] | None = None
+    """The scopes that those clients ask for. By default, the ones that give the role `agent`, if
+    `roles_claim` is `scope` or `scp`. The gateway does not demand them of a token."""
 
     @property
     def deciding_claims(self) -> list[tuple[str, ...]]:
@@ -187,6 +214,10 @@ class OidcSettings(_Settings):
             raise ValueError("role_map needs a roles_claim")
         if beyond := sorted(set((self.role_map or {}).values()) - set(self.roles)):
             raise ValueError(f"role_map gives {', '.join(beyond)}, which roles does not list")
+        if self.sign_in and "agent" not in self.roles:
+            raise ValueError("sign_in gives tokens to agents, so roles must list agent")
+        if self.sign_in and not is_web_address(self.issuer):
+            raise ValueError("sign_in needs an issuer that is an http or https URL")
         for path in self.deciding_claims:
             if is_user_name(path) and not self.vouches_for(path):
                 raise ValueError(

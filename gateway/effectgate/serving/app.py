@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from effectgate import console
-from effectgate.api import bulk, controls, monitoring, openapi, operations, tasks
+from effectgate.api import bulk, controls, monitoring, oauth_discovery, openapi, operations, tasks
 from effectgate.api.answers import problem_answer
 from effectgate.api.queries import WithoutParameters, known_parameters_only
 from effectgate.mcp.endpoint import Endpoint
@@ -42,6 +42,7 @@ def create_app(runtime: Runtime) -> FastAPI:
         Route("/v1/operations", operations.propose_directly, methods=["POST"]),
         Route("/mcp", Endpoint(runtime)),
         Route("/openapi.json", openapi.Published(app).answer),
+        *(Route(path, oauth_discovery.metadata) for path in oauth_discovery.METADATA_PATHS),
     ]
     for route in app.router.routes:
         if isinstance(route, Route):
@@ -60,7 +61,9 @@ def create_app(runtime: Runtime) -> FastAPI:
 
 
 async def _refused(request: Request, error: Exception) -> Response:
-    return problem_answer(statuses.as_refusal(error))
+    refusal = statuses.as_refusal(error)
+    headers = oauth_discovery.challenge(request) if refusal.code == "unauthenticated" else None
+    return problem_answer(refusal, headers)
 
 
 async def _bad_parameter(request: Request, error: RequestValidationError) -> Response:

@@ -30,7 +30,8 @@ def test_faulty_tokens_and_unreachable_keys_let_nobody_in(gateways, target):
         for token, cause in causes.items():
             caller = gateway.caller(token=token)
             for reply in caller.propose("refund", refund()), caller.request("POST", "/mcp"):
-                assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
+                scheme = reply.headers["WWW-Authenticate"].split()[0]
+                assert (reply.status_code, scheme) == (401, "Bearer")
                 assert cause in reply.json()["detail"]
     assert target.requests == []
     assert gateway.caller(token=signed()).propose("refund", refund()).status_code == 200
