@@ -186,7 +186,7 @@ def _read(
 
 def _tool(name: str, entry: Entry, targets: Targets) -> Tool | None:
     tool = build_tool(name, entry.settings, entry.where, targets) if entry.settings else None
-    return tool and replace(tool, imported_from=entry.imported_from, definition=entry.definition)
+    return tool and entry.with_origin(tool)
 
 
 def _sections(root: SourceLocation) -> dict[str, Any]:

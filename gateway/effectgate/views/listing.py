@@ -88,16 +88,19 @@ async def feed(
     return {"items": items, "next_cursor": str(after)}
 
 
+async def is_granted(runtime: Runtime, caller: Principal, tool: Tool) -> bool:
+    """Whether the policy lets the caller use the tool at all, with whatever arguments."""
+    await asyncio.sleep(0)  # an embedded policy never yields by itself
+    asked = listing_input(caller, tool, runtime.now_ms())
+    with policy_required():
+        return (await runtime.setup.policy.decide(asked)).allow
+
+
 async def tools(runtime: Runtime, caller: Principal) -> list[Tool]:
     """List the tools that the policy lets the caller use, except any that has drifted."""
-    setup, allowed = runtime.setup, []
-    for tool in setup.config.tools.values():
-        with policy_required():
-            decision = await setup.policy.decide(listing_input(caller, tool, runtime.now_ms()))
-        if decision.allow:
-            allowed.append(tool)
-        await asyncio.sleep(0)  # an embedded policy never yields by itself
-
+    setup = runtime.setup
+    listed = [tool for tool in setup.config.tools.values() if not tool.serves]
+    allowed = [tool for tool in listed if await is_granted(runtime, caller, tool)]
     user = setup.users.find(caller.delegation)
 
     async def has_drifted(tool: Tool) -> bool:

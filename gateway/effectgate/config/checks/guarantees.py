@@ -61,6 +61,7 @@ def guarantees(config: Config) -> list[Guarantee]:
     return [
         _guarantee(tool, config.services[tool.plan.service], credentials)
         for tool in config.tools.values()
+        if not tool.serves
     ]
 
 

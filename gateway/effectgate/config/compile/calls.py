@@ -17,6 +17,8 @@ from effectgate_adapters import Capabilities, InvalidCall, MutationKeys
 
 _TYPED_KEYS = ("json", "arguments", "parameters")
 """The keys of a call in which a number stays a number."""
+_SERVER_READS = ("resource", "prompt")
+"""The keys of a call to an MCP server that ask for something other than a tool."""
 
 
 class CallCompiler:
@@ -88,7 +90,14 @@ class CallCompiler:
             )
         if is_step and self._kind == "mutation" and "method" in target.kind.call_keys - {*fields}:
             where.report("needs `method`: a mutation does not default to GET")
-        if Capabilities.of(target.kind).has_tools:
+        has_tools = Capabilities.of(target.kind).has_tools
+        if has_tools and (reads := [key for key in _SERVER_READS if key in fields]):
+            if is_step and self._kind == "mutation":
+                where.at(reads[0]).report(
+                    "only reads, so it cannot be a mutation's step; "
+                    "use it in a probe, or set `kind: read`"
+                )
+        elif has_tools:
             if "tool" not in fields and not is_step and self._kind == "mutation":
                 where.report("needs `tool`: by default it would call the mutation itself again")
             fields = {"tool": literal(self._tool), "arguments": "${args}", **fields}

@@ -4,6 +4,7 @@ A server's tool with no pack has three layers, each replacing whole keys of the 
 definition in the lock, the import's `defaults`, and its own entry under `tools`. A server's
 annotations decide nothing here, so a tool is a mutation until the owner or a pack says otherwise.
 A tool that the server made unusable is left out with a warning, so that the rest still loads.
+A server's resources and prompts come as two more tools, which `server_reads` defines.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -11,13 +12,14 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from effectgate.config.compile import server_reads
 from effectgate.config.compile.pack_pins import pack_for
 from effectgate.config.compile.pack_tools import PackImport
 from effectgate.config.compile.tools import RESERVED_PREFIX, unfit_keys
 from effectgate.config.errors import ConfigError, Problem, suggestion
 from effectgate.config.expressions.templates import literal
 from effectgate.config.plans.arguments import schema_fault
-from effectgate.config.plans.compiled import Targets
+from effectgate.config.plans.compiled import Offering, Server, Targets, Tool
 from effectgate.config.plans.pinned_schemas import input_schema
 from effectgate.config.schema.section import NAME_RULE, is_name
 from effectgate.config.schema.settings import ImportSettings
@@ -38,6 +40,17 @@ class Entry:
     where: SourceLocation
     imported_from: str | None = None
     definition: Json | None = None
+    server: Server | None = None
+    serves: Offering | None = None
+
+    def with_origin(self, tool: Tool) -> Tool:
+        return replace(
+            tool,
+            imported_from=self.imported_from,
+            definition=self.definition,
+            server=self.server,
+            serves=self.serves,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +58,10 @@ class _Offer:
     source: ImportSettings
     where: SourceLocation
     definition: Json
-    """None for a pack's tool that no server lists."""
+    """None for a pack's tool that no server lists, and for a server's resources or prompts."""
     packed: PackImport | None = None
+    server: Server | None = None
+    serves: Offering | None = None
 
     def why_unusable(self, name: str, own: Json) -> str | None:
         has_own_schema = (
@@ -54,6 +69,8 @@ class _Offer:
             or "input_schema" in self.source.defaults.model_fields_set
             or (isinstance(own, dict) and "input_schema" in own)
         )
+        if not self.serves and self.server and name in server_reads.offered(*self.server):
+            return "the gateway uses its name for the server's resources or prompts"
         return why_unusable(name, self.definition, has_own_schema)
 
 
@@ -117,6 +134,8 @@ def with_imports(
             left_out.add(name)
             warnings.append(offer.where.problem(f"the tool {name[:80]!a} is left out: {why}"))
         elif (first := offers.setdefault(name, offer)) is not offer:
+            if first.serves and offer.serves:
+                continue  # one server may be imported several times
             offer.where.report(
                 f"`{name}` comes from both `{first.source.target}` (line "
                 f"{root.file.line_of(first.where.location)}) and `{offer.source.target}`; "
@@ -124,7 +143,10 @@ def with_imports(
             )
     sources = [each and targets.get(each.target) for each in imports]
     is_whole = len(root.problems) == problems_before and all(sources)
-    entries = {name: _entry(name, offer, declared, root) for name, offer in offers.items()}
+    entries = {
+        name: replace(_entry(name, offer, declared, root), server=offer.server, serves=offer.serves)
+        for name, offer in offers.items()
+    }
     for name, written in declared.items():
         if name in offers or name in left_out:
             continue
@@ -144,6 +166,12 @@ def _entry(name: str, offer: _Offer, declared: Mapping[str, Json], root: SourceL
     own = {} if declared.get(name) is None else declared[name]
     if offer.packed is None or not isinstance(own, dict):
         settings = where.parse(ToolSettings, own)
+        if settings and offer.serves:
+            read = server_reads.read_settings(offer.serves, offer.source, settings, where)
+            has_service = "service" in settings.model_fields_set
+            return Entry(
+                read, replace(where, origins={} if has_service else {"service": offer.where})
+            )
         return _imported(name, offer, settings, where) if settings else Entry(None, where)
     in_pack = name.removeprefix(offer.source.prefix)
     settings, place = offer.packed.tool(in_pack, offer.definition, own, where)
@@ -186,23 +214,32 @@ def _offers(
         pinned = lock.targets.get(source.target) if lists_tools else None
         if lists_tools and pinned is None:
             where.report(f"the tools of `{source.target}` are not in {path.name}; {LOCK_AGAIN}")
-        elif pack:
-            yield from _from_pack(source, where, pack, pinned, warnings)
-        elif pinned is not None:
-            missing = f"pinned tool of `{source.target}`"
-            for name in _included(source, pinned, missing, where.at("include")):
-                yield source.prefix + name, _Offer(source, where, pinned[name])
+            continue
+        server = Server(source.target, lock.server(source.target)) if lists_tools else None
+        reads = server_reads.offered(*server) if server else {}
+        tools = pack.settings.tools if pack else pinned or {}
+        missing = "tool of the pack" if pack else f"pinned tool of `{source.target}`"
+        chosen = _included(source, [*tools, *reads], missing, where.at("include"))
+        names = [name for name in tools if name in chosen]
+        if pack:
+            for name, offer in _from_pack(source, where, pack, names, pinned, warnings):
+                yield name, replace(offer, server=server)
+        else:
+            for name in names:
+                yield source.prefix + name, _Offer(source, where, tools[name], server=server)
+        for name in (name for name in reads if name in chosen):
+            yield name, _Offer(source, where, None, server=server, serves=reads[name])
 
 
 def _from_pack(
     source: ImportSettings,
     where: SourceLocation,
     pack: Pack,
+    names: list[str],
     pinned: Definitions | None,
     warnings: list[Problem],
 ) -> Iterator[tuple[str, _Offer]]:
     """`pinned` is an MCP server's tools. A tool is offered only if its checks can run there too."""
-    names = _included(source, pack.settings.tools, "tool of the pack", where.at("include"))
     for name in list(names) if pinned is not None else ():
         if lacking := sorted(pack.upstreams_called(name).difference(pinned or ())):
             names.remove(name)
@@ -221,7 +258,7 @@ def _from_pack(
 
 def _included(
     source: ImportSettings, names: Collection[str], what: str, where: SourceLocation
-) -> list[str]:
+) -> set[str]:
     chosen = set()
     for index, pattern in enumerate(source.include):
         matches = {name for name in names if fnmatchcase(name, pattern)}
@@ -231,7 +268,7 @@ def _included(
                 f"if it is new, {LOCK_AGAIN}"
             )
         chosen |= matches
-    return [name for name in names if name in chosen]
+    return chosen
 
 
 def _imported(name: str, offer: _Offer, own: ToolSettings, where: SourceLocation) -> Entry:

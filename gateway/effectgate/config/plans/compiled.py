@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import BaseModel
 
@@ -17,6 +17,7 @@ from effectgate.config.schema.notify import Receiver
 from effectgate.config.schema.settings import InputLimitSettings, McpSettings
 from effectgate.config.schema.task_kinds import BudgetSettings
 from effectgate.config.source.credentials import is_made_of, passwords_in
+from effectgate.config.source.lock_file import PinnedServer
 from effectgate.identity import Directory
 from effectgate_adapters import AdapterKind, InvalidCall, Json, plain
 from effectgate_journal.model.limits import Limits
@@ -97,6 +98,17 @@ class Compensation:
             raise ExpressionError(f"compensate.arguments: {error}") from None
 
 
+Offering: TypeAlias = Literal["resources", "prompts"]
+"""What an MCP server may offer besides tools."""
+
+
+class Server(NamedTuple):
+    """An MCP server from which something is imported."""
+
+    target: str
+    pin: PinnedServer
+
+
 @dataclass(frozen=True, slots=True)
 class Tool:
     name: str
@@ -127,6 +139,17 @@ class Tool:
     definition: Json | None = None
     """That server's definition as it is pinned. Its name has no prefix, and the owner may have
     replaced its description and schema: a listing takes those three from this tool."""
+    server: Server | None = None
+    """The MCP server whose tool this is, or whose resources or prompts it reads."""
+    serves: Offering | None = None
+    """Set if it reads a server's resources or prompts. It then appears in no list of tools."""
+
+    @property
+    def needs(self) -> frozenset[str]:
+        """The capabilities that a client must have for its server to offer it."""
+        if not (self.server and self.definition):
+            return frozenset()
+        return self.server.pin.needs.get(self.definition["name"], frozenset())
 
     def makes(self, part: Literal["resource", "effect_key", "cost"], paths: Iterable[str]) -> bool:
         """Whether it makes that part from an argument at one of these paths."""
@@ -195,3 +218,8 @@ class Config:
     shutdown_grace_ms: int
     warnings: tuple[Problem, ...] = ()
     """Likely mistakes that do not stop the load, such as a grant for no known tool."""
+
+    @property
+    def servers(self) -> Mapping[str, PinnedServer]:
+        """What is pinned of each MCP server from which something is imported, by target."""
+        return dict(tool.server for tool in self.tools.values() if tool.server)
