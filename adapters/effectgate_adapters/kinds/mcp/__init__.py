@@ -1,19 +1,18 @@
-"""The `mcp` kind: call one tool of an MCP server, over stdio or streamable HTTP."""
+"""The `mcp` kind: call a tool of an MCP server, or read one of its resources or prompts."""
 
 import hashlib
 import json
 from pathlib import Path
 
 from effectgate_adapters.contract import Adapter, Capabilities, Fields
-from effectgate_adapters.fields import own_text, plain_object
-from effectgate_adapters.kinds.mcp.call import ToolCall
+from effectgate_adapters.kinds.mcp.request import Request, prepare
 from effectgate_adapters.kinds.mcp.settings import McpSettings
 from effectgate_adapters.settings import Endpoint
 
 
 class McpKind:
     settings = McpSettings
-    call_keys = frozenset({"tool", "arguments"})
+    call_keys = frozenset({"tool", "arguments", "resource", "prompt", "complete"})
     response_keys = frozenset({"is_error", "text", "body", "content"})
     secret_keys = frozenset({"env", "headers"})
     mutates = True
@@ -26,9 +25,8 @@ class McpKind:
         digest = hashlib.sha256(json.dumps(settings.command_without_secrets()).encode())
         return f"stdio:{settings.command[0]}#{digest.hexdigest()[:16]}"
 
-    def prepare(self, fields: Fields) -> ToolCall:
-        arguments = plain_object(fields.get("arguments", {}), ("arguments",))
-        return ToolCall(own_text(fields.get("tool"), ("tool",)), json.dumps(arguments))
+    def prepare(self, fields: Fields) -> Request:
+        return prepare(fields)
 
     def open(self, settings: McpSettings, *, folder: Path, max_reply_bytes: int) -> Adapter:
         # The MCP library is slow to import, and checking a configuration does not need it.

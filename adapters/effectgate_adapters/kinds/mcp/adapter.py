@@ -5,7 +5,6 @@ asks for input or dislikes a header. A lost server is replaced only for the next
 """
 
 import asyncio
-import json
 import logging
 from contextlib import suppress
 from functools import partial
@@ -27,11 +26,13 @@ from effectgate_adapters.credentials import (
 from effectgate_adapters.kinds.http.connections import PROXY_WANTS_A_PASSWORD
 from effectgate_adapters.kinds.http.signing_in import send_with_own_token, token_source
 from effectgate_adapters.kinds.mcp import failures
-from effectgate_adapters.kinds.mcp.call import CallTrace, ToolCall, current_trace, read_result
+from effectgate_adapters.kinds.mcp.call import CallTrace, current_trace
 from effectgate_adapters.kinds.mcp.diagnosis import NoLink, described, diagnosed
 from effectgate_adapters.kinds.mcp.link import CLOSED, Link, is_modern
 from effectgate_adapters.kinds.mcp.links import Links
 from effectgate_adapters.kinds.mcp.listing import list_tools
+from effectgate_adapters.kinds.mcp.request import Read, Request
+from effectgate_adapters.kinds.mcp.results import as_read, read_result
 from effectgate_adapters.kinds.mcp.settings import McpSettings
 from effectgate_adapters.kinds.mcp.streamable_http import Refused
 
@@ -59,7 +60,7 @@ class McpAdapter:
         self.tools_ttl_s: float | None = None
 
     async def send(
-        self, request: ToolCall, *, timeout_s: float, token: Token | None = None
+        self, request: Request, *, timeout_s: float, token: Token | None = None
     ) -> Reply:
         if self._links.is_closed:
             return Reply(Outcome.NOT_SENT, f"no connection: {CLOSED}")
@@ -67,13 +68,15 @@ class McpAdapter:
             return await send_with_own_token(self, self.tokens, request, timeout_s)
         link, trace = self._links.of(token), CallTrace(timeout_s, token)
         reply = await self._send(request, link, trace)
+        if isinstance(request, Read):
+            reply = as_read(reply)
         was_turned_away = trace.status == 401 or reply.outcome is Outcome.NOT_SENT
         if token and reply.outcome is Outcome.NOT_SENT and link.is_denied:
             # It is no outage, which would open the breaker for users whom the server accepts.
             reply = Reply(Outcome.REJECTED, reply.detail)
         return TokenRefused.of(reply) if was_turned_away and link.has_refused(token) else reply
 
-    async def _send(self, request: ToolCall, link: Link, trace: CallTrace) -> Reply:
+    async def _send(self, request: Request, link: Link, trace: CallTrace) -> Reply:
         now = asyncio.get_running_loop().time
         deadline = now() + trace.timeout_s
         try:
@@ -96,7 +99,7 @@ class McpAdapter:
         with link.in_use():
             try:
                 async with backpressure.timeout(deadline - now()):
-                    return read_result(await asyncio.shield(call))
+                    return read_result(request.method, await asyncio.shield(call))
             except Exception as error:
                 failure = error
             finally:
@@ -200,8 +203,7 @@ async def _probe(session: ClientSession, deadline: float, max_bytes: int) -> Cal
     return trace
 
 
-async def _call(session: ClientSession, request: ToolCall, trace: CallTrace) -> Json:
+async def _call(session: ClientSession, request: Request, trace: CallTrace) -> Json:
     current_trace.set(trace)
-    arguments = json.loads(request.arguments_json)
-    params = types.CallToolRequestParams(name=request.tool, arguments=arguments)
-    return await session.send_request(types.CallToolRequest(params=params), _WIRE_FORM)
+    message = types.Request[Json, str](method=request.method, params=request.params())
+    return await session.send_request(message, _WIRE_FORM)

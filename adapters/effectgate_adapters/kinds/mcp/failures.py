@@ -19,9 +19,10 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, Se
 from effectgate_adapters.answers import excerpt
 from effectgate_adapters.contract import Json, Outcome, Reply
 from effectgate_adapters.kinds.http.reply import REFUSALS, TRY_AGAIN, ends_the_request
-from effectgate_adapters.kinds.mcp.call import CallTrace, read_result
+from effectgate_adapters.kinds.mcp.call import CallTrace
 from effectgate_adapters.kinds.mcp.diagnosis import described, too_large
 from effectgate_adapters.kinds.mcp.link import Link
+from effectgate_adapters.kinds.mcp.results import error_result
 
 _REFUSALS = REFUSALS - {400, 404}
 """Without 400 and 404, which a server also uses for an error raised inside a tool."""
@@ -136,18 +137,14 @@ def _servers_own(error: Exception, trace: CallTrace) -> Reply | None:
         return None
     if trace.stage != "unseen" and not trace.answered_apart and _as_it_came(error, trace) is None:
         return None
+    said = {"code": error.code, "message": error.message, "data": error.data}
     if error.data in (None, ""):
-        return _error_result(error.message)
-    return _error_result(error.message, json.dumps(error.data, ensure_ascii=False))
+        return error_result(error.message, error=said)
+    return error_result(error.message, json.dumps(error.data, ensure_ascii=False), error=said)
 
 
 def _http_error(trace: CallTrace) -> Reply:
-    return _error_result(excerpt(b"".join(trace.body)).strip() or f"HTTP {trace.status}")
-
-
-def _error_result(*texts: str) -> Reply:
-    whole = (text.encode(errors="replace").decode() for text in texts)  # no lone surrogates
-    return read_result({"isError": True, "content": [{"type": "text", "text": t} for t in whole]})
+    return error_result(excerpt(b"".join(trace.body)).strip() or f"HTTP {trace.status}")
 
 
 def _gave_up(error: Exception) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from itertools import pairwise
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -29,6 +29,19 @@ class McpSettings(RemoteSettings):
     """A streamable HTTP endpoint."""
     headers: Headers = Field(default={}, repr=False)
     """Sent with every request to `url`."""
+    sessions: Literal["shared", "per_caller"] = "shared"
+    """Whether all callers use one session, or each has its own. With `command`, a session is a
+    process."""
+    elicitation: bool = True
+    """Whether the server may put questions to the person behind a call."""
+    sampling: bool = False
+    """Whether the server may use the model of a call's client."""
+    roots: bool = False
+    """Whether the server may ask a call's client for its folders. It needs `sessions:
+    per_caller`."""
+    asks_before_acting: bool = False
+    """Your word that a tool which answers `input_required` has done nothing yet, so that a
+    mutation may be sent again with the answers."""
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -42,6 +55,10 @@ class McpSettings(RemoteSettings):
             self.check_one_credential(self.url, self.headers)
         if any("\0" in word for word in self.command):
             raise ValueError("command cannot hold a NUL character")
+        if self.roots and self.sessions != "per_caller":
+            raise ValueError(
+                "roots needs `sessions: per_caller`, or one caller's roots would apply to all"
+            )
         return self
 
     def embedded_secrets(self) -> frozenset[str]:
