@@ -52,6 +52,7 @@ class Reads:
         self.linked_events = bind(queries.linked_events)
         self.feed = bind(queries.feed)
         self.outages_begun = bind(queries.outages_begun)
+        self.tools_sent_since = bind(queries.tools_sent_since)
         self.last_seq = bind(queries.last_seq)
         self.courses = bind(timing.courses)
         self.refusals = bind(timing.refusals)

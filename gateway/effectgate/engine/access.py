@@ -36,6 +36,11 @@ def is_proposer(caller: Principal, operation: Operation) -> bool:
     return (caller.subject, caller.tenant) == (proposer.subject, proposer.tenant)
 
 
+def is_own_call(caller: Principal, operation: Operation) -> bool:
+    """One subject may act for many users, and each has only its own questions and messages."""
+    return is_proposer(caller, operation) and caller.delegation == operation.proposer.delegation
+
+
 def require_role(caller: Principal, *roles: Role) -> None:
     if caller.roles.isdisjoint(roles):
         raise Refused("forbidden", f"{caller.subject} needs the role {' or '.join(roles)}")

@@ -12,7 +12,10 @@ from msgspec.structs import replace
 from effectgate.config import Tool
 from effectgate.engine import access
 from effectgate.engine.authorize import AtAdmission, intent_for
+from effectgate.engine.clients import kept_client
+from effectgate.engine.conversation import caller_of, serving
 from effectgate.engine.decisions import as_recorded, decide, policy_required
+from effectgate.engine.picking_up import left_read
 from effectgate.engine.policy_input import first_phase, policy_input
 from effectgate.engine.proposals import Proposal, draft_of, first_request, repeat_window_ms
 from effectgate.engine.shedding import shed_flood
@@ -108,6 +111,7 @@ async def _admit(
     compared = await _matches_lock(runtime, setup, caller, draft)
     key = proposal.key if draft.kind == "mutation" else None
     own_id = draft.id
+    picks_up = None if key else await left_read(runtime, setup, tool, draft)
     if key is not None:
         draft = replace(draft, id=keyed_id(setup.config.deployment, draft, key))
     prepared = await first_request(runtime, setup, caller, tool, draft)
@@ -147,11 +151,12 @@ async def _admit(
     draft = replace(
         draft,
         approvals_required=decision.approvals_required,
+        client=kept_client(proposal.client),
         trace=current_trace(),
         answer_owed=draft.known_by_content and not proposal.waits,
     )
     fits = bool(draft.compensates) or runtime.load.unsettled.fits(attempt_id, *footprint(draft))
-    call = Candidate(draft, *matching, acts_as_user=may_act_as_user(setup, draft))
+    call = Candidate(draft, *matching, may_act_as_user(setup, draft), picks_up)
     refusal = refusal_id if has_quota else None
     command = Admit(call, tuple(notes), runtime.lease, intent, refusal, proposal.reason, fits)
     permit = SendPermit(setup, prepared, token, decided_ms=runtime.now_ms())
@@ -211,7 +216,8 @@ async def _matches_lock(
             if not (await setup.policy.decide(asked)).allow:
                 return False
     try:
-        drift = await setup.drift.fault(draft.tool, setup.users.find(caller.delegation))
+        with serving(caller_of(draft)):
+            drift = await setup.drift.fault(draft.tool, setup.users.find(caller.delegation))
     except ToolsUnavailable:
         return False
     if drift:

@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 
 from effectgate.config import Plan
 from effectgate.engine import reconcile, send, validate
+from effectgate.engine.conversation import caller_of
 from effectgate.engine.dispatch import dispatch
 from effectgate.engine.next_action import Circumstances, Do, Sleep, next_action
 from effectgate.runtime.byte_budget import footprint
 from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.runtime.watches import Watch
+from effectgate_adapters.conversation import current_caller
 from effectgate_journal.commands.progress import Conclude
 from effectgate_journal.errors import Fenced, JournalUnavailable, Undecryptable
 from effectgate_journal.model import events
@@ -93,6 +95,8 @@ class Driver:
         operation = await watch.current()
         if operation is None or operation.ending or operation.owner != replica:
             return watch.ticks != ticks or runtime.lease.replica != replica
+        if current_caller.get() is None:  # a driver has a context of its own
+            current_caller.set(caller_of(operation))
         runtime.load.unsettled.reserve(self, *footprint(operation))
         plan = await runtime.plan_of(operation)
         given = self._circumstances(operation, plan)

@@ -14,6 +14,7 @@ from effectgate.identity.principal import EVERY_TENANT
 from effectgate.payloads.manifests import draft_operation, manifest_of, scope_of
 from effectgate.payloads.masking import REDACTED, paths_to_hidden
 from effectgate.payloads.redaction import NO_ARGUMENT, carries_mask, protected, redaction
+from effectgate.runtime.listeners import ClientInfo
 from effectgate.runtime.offload import offload
 from effectgate.runtime.runtime import Runtime
 from effectgate.runtime.setup import Setup
@@ -47,6 +48,9 @@ class Proposal:
 
     waits: bool = True
     """False if the caller has asked for an answer at once, and so will be told to wait."""
+
+    client: ClientInfo | None = None
+    """The program that makes the call. Without one, its target can ask for no input."""
 
 
 async def draft_of(
@@ -86,7 +90,7 @@ async def draft_of(
         earlier = await access.find(runtime, caller, proposal.repeat_of)
         redact = tuple(dict.fromkeys((*draft.redact, *earlier.redact)))
         draft = replace(draft, repeat_of=earlier.id, redact=redact, fetched=earlier.fetched)
-        draft = replace(draft, encrypted_echoes=earlier.encrypted_echoes)
+        draft = replace(draft, encrypted_echoes=earlier.encrypted_echoes, serves=earlier.serves)
     protect = partial(protected, draft, tool, runtime.data_key, earlier)
     draft, alias = await offload(party, protect, size_bytes)
     if proposal.manifest_digest not in (None, draft.manifest_digest):
@@ -109,11 +113,12 @@ def _as_compensation(
         *proposal.secret,
         *(path for each in maskers for path in paths_to_hidden(arguments, each)),
     ]
-    echoes = maskers[0].values
+    echoes, serves = maskers[0].values, original.serves or original.proposer.subject
     return replace(
         draft,
         encrypted_echoes=runtime.data_key.encrypt(echoes) if echoes else None,
         compensates=original.id,
+        serves=None if serves == draft.proposer.subject else serves,
         forced=proposal.forced,
         redact=tuple(dict.fromkeys(paths)) or ((NO_ARGUMENT,) if echoes else ()),
         fetched=proposal.fetched,

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec import structs
 
 from effectgate.config import Plan, Prepared
+from effectgate.engine.conversation import AttemptConversation
 from effectgate.engine.health import fault_in, shows_health
 from effectgate.engine.lending import lending
 from effectgate.engine.replies import is_over, judge, kept_result, pause_ms, stop_after
@@ -32,7 +33,7 @@ _CANCELLED = Reply(Outcome.UNKNOWN, "cancelled while it ran; its processes were 
 
 async def send(runtime: Runtime, watch: Watch, operation: Operation, plan: Plan) -> None:
     step = operation.steps[operation.open_index]
-    attempt = step.attempts[-1]
+    attempt, planned = step.attempts[-1], plan.steps[operation.open_index]
     # Nothing is awaited from here until the adapter has the request, so these checks are the last.
     permit, now = runtime.permits.take(attempt.id), runtime.now()
     has_reloaded = permit is not None and permit.setup is not runtime.setup
@@ -46,6 +47,7 @@ async def send(runtime: Runtime, watch: Watch, operation: Operation, plan: Plan)
         with (
             span("attempt", operation, step=step.name, target=attempt.target),
             lending(runtime.data_key, operation, plan, attempt.target),
+            AttemptConversation(runtime, watch, operation, planned, opened, permit.token),
         ):
             reply = await _exchange(opened, permit.request, permit.token, timeout_s, watch)
         await reservation.arrived(reply)

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from effectgate import config
+from effectgate.engine.conversation import caller_of, serving
 from effectgate.engine.reading import Answer, Inconclusive, Unreachable, read
 from effectgate.engine.signing_in import newly_lacks_user
 from effectgate.payloads.manifests import scope_of
@@ -81,7 +82,8 @@ async def probe_again(runtime: Runtime, operation: Operation) -> tuple[ProbeResu
     pins, scope = await runtime.plan_of(operation), scope_of(operation, runtime.data_key)
     probes = _its_probes(operation, pins)
     runs = (run_probe(runtime, operation, pins, each, scope) for each in probes)
-    return tuple(result for result, _ in await asyncio.gather(*runs))
+    with serving(caller_of(operation)):
+        return tuple(result for result, _ in await asyncio.gather(*runs))
 
 
 def _its_probes(operation: Operation, plan: config.Plan) -> list[config.Probe]:

@@ -1,18 +1,23 @@
 """Waits on a caller's behalf until an operation ends or needs a person.
 
 The journal records when a proposer leaves without the final answer, and when it finally gets it.
-Between the two, an identical call from that proposer is a retry and gets the same operation.
+Between the two, an identical call from that proposer is a retry and gets the same operation. For
+a read, `picking_up` adds that the answer must still be fresh.
 """
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from typing import TypeAlias
 
 from effectgate.engine import access
+from effectgate.engine.questions import open_requests
 from effectgate.engine.signing_in import USER_TOKEN_NEEDED
 from effectgate.identity import Principal
 from effectgate.runtime.large_results import Recipient
+from effectgate.runtime.listeners import InputRequests, Listener
 from effectgate.runtime.pacing import give_way
 from effectgate.runtime.runtime import Runtime, Stage
 from effectgate_journal.commands.answers import GiveAnswer, OweAnswer, could_owe_answer
@@ -21,6 +26,7 @@ from effectgate_journal.model.operation import Operation
 from effectgate_journal.rules.authority import OUTAGES
 
 LONGEST_WAIT_S = 300
+"""For a request that can be told nothing meanwhile, unless it waits for as long as its client."""
 _LAST_WAIT_S = 10
 _MOST_WAITING = 10_000
 """A wait outlasts its connection, so the number of connections does not bound these."""
@@ -36,10 +42,13 @@ async def answer_to_call(
     operation: Operation,
     wait_s: float,
     hang_up: HangUp | None = None,
+    listener: Listener | None = None,
 ) -> Operation:
     """Like `answer`, for the request that made the call, which may be handed a large result."""
     with runtime.large_results.awaited(operation) as recipient:
-        operation = await _answer(runtime, caller, operation, wait_s, hang_up)
+        operation = await _answer(
+            runtime, caller, operation, wait_s, hang_up, listener, is_call=True
+        )
     if recipient.answer and not operation.ending:  # no later request could be sure to get it
         operation = await until(runtime, operation, _LAST_WAIT_S, partial(_needs_a_person, runtime))
         if not (operation.ending or operation.hinted_read):  # that one may have changed something
@@ -53,9 +62,13 @@ async def answer(
     operation: Operation,
     wait_s: float,
     hang_up: HangUp | None = None,
+    listener: Listener | None = None,
 ) -> Operation:
-    """Wait up to `wait_s`, and return the operation to show. Raises `JournalUnavailable`."""
-    latest = await _answer(runtime, caller, operation, wait_s, hang_up)
+    """Wait up to `wait_s`, and return the operation to show. Raises `JournalUnavailable`.
+
+    `wait_s` may be infinite. A listener hears nothing unless the call is the caller's own.
+    """
+    latest = await _answer(runtime, caller, operation, wait_s, hang_up, listener)
     # The journal's reads already pace an unchanged operation. Pacing it again would pile up copies.
     is_as_read = latest is operation and not latest.omitted
     return latest if is_as_read else await _whole(runtime, latest, None)
@@ -73,24 +86,36 @@ async def _answer(
     operation: Operation,
     wait_s: float,
     hang_up: HangUp | None,
+    listener: Listener | None,
+    *,
+    is_call: bool = False,
 ) -> Operation:
-    is_theirs = operation.known_by_content and access.is_proposer(caller, operation)
+    is_theirs = access.is_proposer(caller, operation)
     will_wait = wait_s > 0 and not operation.ending
     # The answer to a hinted read is stored if its caller has gone, however large it is.
-    minds_leaving = will_wait and (is_theirs or operation.hinted_read)
+    minds_leaving = will_wait and (is_theirs or operation.hinted_read or wait_s == math.inf)
     gone = asyncio.ensure_future(hang_up()) if hang_up and minds_leaving else None
+    wait_s = wait_s if listener or wait_s == math.inf else min(wait_s, LONGEST_WAIT_S)
+    listener = listener if access.is_own_call(caller, operation) else None
+    waiter = _Waiter(runtime, listener)
+    always_owes, may_miss = operation.known_by_content, is_call and will_wait
     try:
-        operation = await until(runtime, operation, wait_s, partial(_needs_a_person, runtime), gone)
+        operation = await waiter.wait(operation, wait_s, gone)
         is_listening = not (gone and gone.done())
     except asyncio.CancelledError:
-        if is_theirs:
+        if is_theirs and (always_owes or may_miss):
+            _note_leaving(runtime, operation)
             runtime.commit_in_background(operation.id, OweAnswer(operation.id))
         raise
     finally:
         if gone:
             gone.cancel()
-    if is_theirs and could_owe_answer(operation):
-        operation = await _owe_answer(runtime, operation)
+    is_slow_read = operation.only_reads and not (operation.ending or waiter.has_had_enough)
+    has_missed = may_miss and (is_slow_read or not is_listening)
+    if is_theirs and (always_owes or has_missed):
+        _note_leaving(runtime, operation)
+        if could_owe_answer(operation):
+            operation = await _owe_answer(runtime, operation)
     if is_theirs and is_listening and operation.ending and operation.answer_owed:
         try:
             return await runtime.commit(GiveAnswer(operation.id))
@@ -99,6 +124,57 @@ async def _answer(
                 str(error), maybe_committed=True, operation_id=operation.id
             ) from error
     return operation
+
+
+def _note_leaving(runtime: Runtime, operation: Operation) -> None:
+    if operation.only_reads and not operation.key_digest:
+        runtime.left_reads.add(operation)
+
+
+class _Waiter:
+    """One request's wait. It shows the operation's questions to the request's listener, if any."""
+
+    def __init__(self, runtime: Runtime, listener: Listener | None) -> None:
+        self._runtime, self._listener = runtime, listener
+        self._shown: int | None = None
+        """The question that its client is answering. No time limit runs meanwhile."""
+        self._starts_over = False
+        self.has_had_enough = False
+        """The operation needs a person, or the listener has ended the wait."""
+
+    async def wait(
+        self, operation: Operation, wait_s: float, gone: asyncio.Future[object] | None
+    ) -> Operation:
+        runtime, listener = self._runtime, self._listener
+        try:
+            with runtime.listeners.attached(operation.id, listener) if listener else nullcontext():
+                while True:
+                    self._starts_over, limit_s = False, math.inf if self._shown else wait_s
+                    operation = await until(runtime, operation, limit_s, self._is_enough, gone)
+                    if not self._starts_over:
+                        return operation
+        finally:
+            if listener and operation.client:  # another request may have to take its question
+                runtime.watches.wake(operation.id)
+
+    async def _is_enough(self, operation: Operation) -> bool:
+        question = operation.question
+        number = question.number if question and question.unanswered else None
+        if self._shown and self._shown != number:
+            self._shown, self._starts_over = None, True
+        elif number is None:
+            self.has_had_enough = await _needs_a_person(self._runtime, operation)
+        elif self._listener and not self._shown and (asked := self._for(self._listener, operation)):
+            self._shown, self.has_had_enough = number, await self._listener.on_input(asked)
+            self._starts_over = not self.has_had_enough
+        elif not self._shown:  # it needs a person, unless a request here can ask its client
+            others = self._runtime.listeners.of(operation.id)
+            self.has_had_enough = not any(self._for(each, operation) for each in others)
+        return self.has_had_enough or self._starts_over
+
+    def _for(self, listener: Listener, operation: Operation) -> InputRequests | None:
+        client = listener.client
+        return open_requests(self._runtime, operation, client) if client else None
 
 
 async def note_as_told(
@@ -131,7 +207,7 @@ async def until(
     if wait_s <= 0 or operation.ending or runtime.load.callers_waiting >= _MOST_WAITING:
         return operation
     loop = asyncio.get_running_loop()
-    end_s = loop.time() + min(wait_s, LONGEST_WAIT_S)
+    end_s = loop.time() + wait_s
     runtime.load.callers_waiting += 1
     try:
         with runtime.watches.on(operation.id) as watch:

@@ -1,7 +1,7 @@
 """Proposing a call, or trying one as a dry run, with what its caller is shown of the result."""
 
 from effectgate import wire
-from effectgate.engine import access, admit, operator_actions
+from effectgate.engine import access, admit, operator_actions, questions
 from effectgate.engine.proposals import Proposal
 from effectgate.identity import Principal
 from effectgate.payloads.manifests import arguments_of
@@ -9,6 +9,7 @@ from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.views import documents
 from effectgate_journal.commands.admission import Admission
 from effectgate_journal.errors import Refused
+from effectgate_journal.model.states import State
 from effectgate_journal.rules.duplicates import PossibleDuplicate
 
 
@@ -44,8 +45,15 @@ async def repeat_of(
 
 
 async def cancel_if_unsent(runtime: Runtime, caller: Principal, id: str, reason: str) -> None:
-    """Do nothing if it may have been sent, or if another caller has joined it."""
-    if runtime.stage is not Stage.STOPPED:
-        operation = await access.find(runtime, caller, id)
-        if not (operation.ending or operation.may_have_effect or operation.joined_by):
-            await operator_actions.cancel(runtime, caller, id, reason, only_if_unsent=True)
+    """Cancel nothing that may have been sent, or that another caller has joined.
+
+    If its target is waiting for input, it is told that none will come.
+    """
+    if runtime.stage is Stage.STOPPED:
+        return
+    operation = await access.find(runtime, caller, id)
+    is_sent = operation.may_have_effect or operation.state is State.IN_FLIGHT
+    if operation.question:
+        await questions.answer_input(runtime, caller, id, operation.question.number, None)
+    elif not (operation.ending or is_sent or operation.joined_by):
+        await operator_actions.cancel(runtime, caller, id, reason, only_if_unsent=True)

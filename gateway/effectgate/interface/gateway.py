@@ -8,18 +8,28 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from effectgate import wire
 from effectgate.actions import Action
 from effectgate.config import Config
-from effectgate.engine import access, operator_actions, waiting
+from effectgate.engine import access, operator_actions, picking_up, questions, waiting
 from effectgate.engine.proposals import Proposal
 from effectgate.engine.waiting import LONGEST_WAIT_S
 from effectgate.identity import Principal
 from effectgate.interface import bulk, calls, controls, metrics, tasks
+from effectgate.runtime.listeners import ClientInfo, InputRequests, Listener
 from effectgate.runtime.runtime import Runtime
 from effectgate.views import documents, listing, previews, receipts, report
 from effectgate_journal.commands.admission import Admission
 from effectgate_journal.commands.operator_actions import LONGEST_APPROVAL_MS
 from effectgate_journal.model.operation import Operation
 
-__all__ = ["LONGEST_APPROVAL_MS", "LONGEST_WAIT_S", "Admission", "Gateway", "Proposal"]
+__all__ = [
+    "LONGEST_APPROVAL_MS",
+    "LONGEST_WAIT_S",
+    "Admission",
+    "ClientInfo",
+    "Gateway",
+    "InputRequests",
+    "Listener",
+    "Proposal",
+]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,6 +56,9 @@ class Gateway:
     find = _bound(access.find)
     wait = _bound(waiting.answer)
     wait_for_call = _bound(waiting.answer_to_call)
+    input_requests = _bound(questions.input_requests)
+    answer_input = _bound(questions.answer_input)
+    unheard = _bound(picking_up.unheard)
     operations = _bound(listing.operations)
     preview_bulk = _bound(previews.preview)
     perform_bulk = _bound(bulk.perform)

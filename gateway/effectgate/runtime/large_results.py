@@ -44,7 +44,8 @@ class LargeResults:
         try:
             yield recipient
         finally:
-            self._recipients.pop(operation.id, None)
+            if self._recipients.get(operation.id) is recipient:
+                del self._recipients[operation.id]
 
     def divert(self, operation: Operation, event: events.AttemptFinished) -> events.AttemptFinished:
         """Return the event to store, without its answer if that is large and has a recipient."""

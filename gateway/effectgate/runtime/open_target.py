@@ -66,6 +66,12 @@ class OpenTarget:
         shown = TOKENS.without_lookalikes(written, REDACTED.encode())
         return value if shown == written else decode(shown)
 
+    def masked_message(self, value: Json, token: Token | None = None) -> Json:
+        """Mask what a target said outside a reply, from which `send` has not taken the tokens."""
+        if token or TOKENS or SIGNATURES:
+            value = _masked_tokens(value, token)
+        return self.masked(value)
+
     def secrets(self) -> frozenset[str]:
         """Those of the configuration, and any that the adapter has read by itself."""
         self.learn_secrets(self.target.secrets_among(self.adapter.secrets()))
@@ -87,8 +93,12 @@ def _without_tokens(reply: Reply, token: Token | None) -> Reply:
     if not (token or TOKENS or SIGNATURES):
         return reply
     said = [reply.detail, reply.response and dict(reply.response), reply.record]
+    detail, response, record = _masked_tokens(said, token)
+    return replace(reply, detail=detail, response=response, record=record)
+
+
+def _masked_tokens(said: Json, token: Token | None) -> Json:
     written = encode(said)
     runs = runs_in(written)
     secrets = TOKENS.found_in(written, runs) | SIGNATURES.found_in(written, runs)
-    detail, response, record = Masker(secrets.union(token.secrets if token else ()))(said)
-    return replace(reply, detail=detail, response=response, record=record)
+    return Masker(secrets.union(token.secrets if token else ()))(said)

@@ -15,6 +15,8 @@ from typing import TypeVar
 from effectgate.config import Plan
 from effectgate.payloads.redaction import redacted_event
 from effectgate.runtime.large_results import LargeResults
+from effectgate.runtime.left_reads import LeftReads
+from effectgate.runtime.listeners import Listeners
 from effectgate.runtime.load import Load
 from effectgate.runtime.lookup_queue import LookupQueue
 from effectgate.runtime.permits import SendPermits
@@ -56,6 +58,8 @@ class Runtime:
         self.watches = Watches(journal)
         self.lookups = LookupQueue()
         self.large_results = LargeResults()
+        self.listeners = Listeners()
+        self.left_reads = LeftReads()
         self.permits = SendPermits()
         self.load = Load()
         self.reload_failed = False

@@ -186,6 +186,10 @@ class Watches:
             skew, self._skew = self._skew, self._journal.now().skew
             self.nudge_all(only_waiting=skew == self._skew and not changes.anything)
 
+    def wake(self, operation_id: str) -> None:
+        if watch := self._open.get(operation_id):
+            watch.wake()
+
     def nudge(self, operation_id: str) -> None:
         if watch := self._open.get(operation_id):
             watch.nudge()

@@ -10,8 +10,10 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from effectgate.config import ExpressionError, Plan, Probe, Scope, Validation
+from effectgate.engine.access import works_on
+from effectgate.engine.conversation import serving
 from effectgate.engine.validate import run_probe
-from effectgate.identity import Principal
+from effectgate.identity import Principal, caller_name
 from effectgate.payloads.masking import Masker
 from effectgate.runtime.offload import offload
 from effectgate.runtime.runtime import Runtime
@@ -50,7 +52,9 @@ async def claim(
         made = Claim(caller.subject, task.evidence_revision, statement)
         runtime.load.judging.add(task.id)
         try:
-            made = await _judge(runtime, task, made)
+            worker = caller.subject if works_on(caller, task) else task.subject
+            with serving(caller_name(task.tenant, worker)):
+                made = await _judge(runtime, task, made)
         finally:
             runtime.load.judging.remove(task.id)
         common = await common_fields(runtime, caller, task, made)

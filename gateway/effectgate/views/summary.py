@@ -53,6 +53,8 @@ def _own_reasons(operation: Operation) -> list[Reason]:
         found.append(operation.handoff.reason)
     elif operation.stop and operation.state is State.BLOCKED:
         found.append(Reason("partially_applied", "its earlier steps were already applied"))
+    if operation.question and operation.question.unanswered:
+        found.append(Reason("input_required", "its target has asked the caller for input"))
     if finding := operation.finding:
         message = f"{finding.by} found that it had no effect, and a lookup must run first"
         found.append(Reason("finding_pending", message))
@@ -159,6 +161,8 @@ def _state(operation: Operation) -> str:
             return f"{waiting} The gateway will send it when its turn comes. {_NO_REPEAT}"
         case State.BLOCKED:
             return f"{call} is not done. It is blocked{because}.{so_far}"
+        case State.IN_FLIGHT if operation.question and operation.question.unanswered:
+            return f"{call} has been sent, and is waiting for input from its caller. {_NO_REPEAT}"
         case State.IN_FLIGHT:
             return f"{call} has been sent, and the target has not answered yet. {_NO_REPEAT}"
         case State.OUTCOME_UNKNOWN:

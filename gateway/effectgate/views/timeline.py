@@ -213,6 +213,16 @@ _SENTENCES: Mapping[str, str | Callable[[Data], str]] = {
     "pre_read": lambda data: f"Before sending, the gateway read {', '.join(data['responses'])}",
     "attempt_started": _attempt_started,
     "attempt_finished": _attempt_finished,
+    "input_requested": lambda data: (
+        f"The target asked for input, as question {data['question']['number']}: "
+        + ", ".join(data["question"]["methods"])
+    ),
+    "input_answered": lambda data: _with(
+        f"{data['by']} answered question {data['number']}",
+        ", ".join(each["action"] for each in data["answers"] if each.get("action")),
+    ),
+    "input_released": "The gateway allowed the answer to question {number} to go to the target",
+    "input_dropped": "The target got no answer to question {number}: {reason[message]}",
     "looked_up": _looked_up,
     "probed": _probed,
     "verified": "Every probe passed, so the operation is verified",

@@ -12,7 +12,7 @@ from effectgate_journal.storage.transaction import Transaction
 
 def could_owe_answer(operation: Operation) -> bool:
     is_due = not (operation.ending or operation.answer_owed or operation.reopened)
-    return is_due and operation.known_by_content
+    return is_due and operation.compensates is None
 
 
 def owe_answer(tx: Transaction, operation: Operation) -> Operation:

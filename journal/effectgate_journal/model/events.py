@@ -83,6 +83,31 @@ class AttemptFinished(Value, frozen=True, tag="attempt_finished"):
     token_refused: bool = False
 
 
+class InputRequested(Value, frozen=True, tag="input_requested"):
+    question: values.Question
+
+
+class InputAnswered(Value, frozen=True, tag="input_answered"):
+    number: int
+    by: str
+    answers: tuple[values.Answer, ...]
+
+
+class InputReleased(Value, frozen=True, tag="input_released"):
+    """The operation may still go on, so the answers may be passed to the target."""
+
+    number: int
+    approvers: tuple[str, ...] = ()
+
+
+class InputDropped(Value, frozen=True, tag="input_dropped"):
+    """The question has ended, and the target gets no answer."""
+
+    number: int
+    reason: Reason
+    by: str | None = None
+
+
 class Excused(Value, frozen=True, tag="attempts_excused"):
     """These attempts failed in an outage, and no longer count against the step's."""
 
@@ -301,6 +326,10 @@ Change: TypeAlias = (
     | SkewNoted
     | Excused
     | ReachedAgain
+    | InputRequested
+    | InputAnswered
+    | InputReleased
+    | InputDropped
 )
 
 # Events that change no operation.

@@ -252,6 +252,37 @@ class Omitted(Value, frozen=True):
     sha256: str
 
 
+class Client(Value, frozen=True):
+    """The program that made a call, if it can answer requests for input."""
+
+    label: str
+    capabilities: dict[str, Json]
+
+
+class Answer(Value, frozen=True):
+    index: int
+    """Which of the question's requests it answers."""
+    encrypted: str
+    action: str | None = None
+    """What the person chose, if the request was an elicitation."""
+
+
+class Question(Value, frozen=True):
+    """The requests for input that a target has made together, in the middle of an attempt."""
+
+    number: int
+    attempt_id: str
+    methods: tuple[str, ...]
+    encrypted: str
+    """Only this attempt needs it, so the journal does not come to depend on its data key."""
+    answers: tuple[Answer, ...] = ()
+
+    @property
+    def unanswered(self) -> list[int]:
+        answered = {each.index for each in self.answers}
+        return [index for index in range(len(self.methods)) if index not in answered]
+
+
 class Ending(Value, frozen=True):
     state: State
     reasons: tuple[Reason, ...] = ()
@@ -322,6 +353,10 @@ class Operation(Value, frozen=True):
     forced: bool = False
     """An operator asked for this compensation whatever stood against it."""
 
+    serves: str | None = None
+    """For an operator's compensation, the subject whose work it undoes."""
+    client: Client | None = None
+
     trace: str | None = None
     """The proposal's W3C `traceparent`. It links spans, and proves nothing."""
 
@@ -369,6 +404,10 @@ class Operation(Value, frozen=True):
     encrypted_before: str | None = None
     masked: bool = False
     """Something was taken out of what a target said to one of its steps."""
+
+    question: Question | None = None
+    """It is open until its answers are released or dropped, and never outlasts its attempt."""
+    questions_asked: int = 0
 
     omitted: Omitted | None = None
     finding: Finding | None = None
@@ -474,6 +513,11 @@ class Operation(Value, frozen=True):
         return is_plain and self.kind == "mutation" and not self.hinted_read
 
     @property
+    def only_reads(self) -> bool:
+        """Whether its owner or its server calls it a read."""
+        return self.kind == "read" or self.hinted_read
+
+    @property
     def resources(self) -> tuple[str, ...]:
         return () if self.resource is None else (self.resource, *self.other_resources)
 
@@ -500,6 +544,10 @@ class Operation(Value, frozen=True):
     def group(self) -> str:
         """It and those that take its holds over count as one holder, under this name."""
         return self.hold_group or self.id
+
+    def is_running(self, attempt_id: str) -> bool:
+        step = None if self.ending else self.open_step
+        return step is not None and step.in_flight and step.attempts[-1].id == attempt_id
 
     def proposed_by(self, subject: str) -> bool:
         return subject == self.proposer.subject or subject in self.joined_by

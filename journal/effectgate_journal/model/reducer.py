@@ -75,6 +75,8 @@ TRANSITIONS: Mapping[State, _Row] = {
 def apply(operation: Operation, event: events.Change, at_ms: int) -> Operation:
     """Returns the operation as it is after the event. Raises `IllegalTransition`."""
     changed = _concluded(_paused(_changed(operation, event, at_ms), event, at_ms), at_ms)
+    if changed.question and not changed.is_running(changed.question.attempt_id):
+        changed = replace(changed, question=None)
     before, after = operation.state, changed.state
     if after != before and after not in TRANSITIONS.get(before, {}).get(type(event), ()):
         raise IllegalTransition(f"{type(event).__name__} would move {before} to {after}")
@@ -196,6 +198,10 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
             return replace(op, answer_owed=isinstance(event, events.AnswerOwed))
         case events.SkewNoted():
             return replace(op, skew=event.skew)
+        case events.InputRequested():
+            return replace(op, question=event.question, questions_asked=event.question.number)
+        case events.InputAnswered() | events.InputReleased() | events.InputDropped():
+            return _question_moved(op, event)
         case _:
             assert_never(event)
 
@@ -311,6 +317,17 @@ def _finished(op: Operation, event: events.AttemptFinished, at_ms: int) -> Opera
         return _applied(_with_step(op, attempts=attempts), "reply", event)
     op = _with_step(op, attempts=attempts, not_before_ms=at_ms + event.pause_ms)
     return _with_step(op, lookups=0, last_lookup=None) if event.outcome == "unknown" else op
+
+
+def _question_moved(
+    op: Operation, event: events.InputAnswered | events.InputReleased | events.InputDropped
+) -> Operation:
+    question = op.question
+    if question is None or question.number != event.number:
+        raise IllegalTransition(f"question {event.number} of {op.id} is not open")
+    if isinstance(event, events.InputAnswered):
+        return replace(op, question=replace(question, answers=(*question.answers, *event.answers)))
+    return replace(op, question=None)
 
 
 def _restored(op: Operation, event: events.JournalRestored, at_ms: int) -> Operation:

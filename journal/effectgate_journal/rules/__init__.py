@@ -14,7 +14,10 @@ A check that passes gives None. At admission, a check that fails raises `Refused
 The tool's own expressions run between 3 and 4. If a pre-read's `require` does not hold, or the
 request cannot be built, the step ends with `retries.step_failed`.
 
-The other modules hold the reasoning that the checks share: `duplicates`, `objections`,
-`follow_ups`, `resending`, `resource_changes`, `post_restore`, `breaker`, `bursts` and `pace`. All
-read the journal through `view.JournalView`, and the commands record whatever they decide.
+A target may ask for input in the middle of an attempt. The caller's answer then meets `authority`,
+`inputs` and `permit` before it is passed on.
+
+The other modules hold the reasoning that the checks share: `duplicates`, `picking_up`,
+`objections`, `follow_ups`, `resending`, `resource_changes`, `post_restore`, `breaker`, `bursts` and
+`pace`. All read the journal through `view.JournalView`, and the commands record what they decide.
 """

@@ -15,7 +15,15 @@ from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import as_active, locks_of
 from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.operation import Operation, Reason
-from effectgate_journal.rules import breaker, duplicates, follow_ups, objections, pace, post_restore
+from effectgate_journal.rules import (
+    breaker,
+    duplicates,
+    follow_ups,
+    objections,
+    pace,
+    picking_up,
+    post_restore,
+)
 from effectgate_journal.rules.attempt import approval_wait, least_approvals
 from effectgate_journal.rules.view import JournalView
 
@@ -58,6 +66,8 @@ def admit(journal: JournalView, proposal: Proposal) -> duplicates.Same | NewCall
         found = duplicates.by_key(journal, call) or duplicates.by_content(journal, call)
     if isinstance(found, duplicates.Same):
         return found
+    if same := picking_up.unheard_read(journal, call):
+        return same
     new = NewCall(proposal, _linked_to_earlier_calls(journal, proposal, found), found.predecessor)
     for check in ADMISSION_CHECKS:
         check(journal, new)

@@ -62,6 +62,9 @@ class Candidate:
     acts_as_user: bool = False
     """Its target sees the user behind it, so another user's identical call is no answer to it."""
 
+    picks_up: str | None = None
+    """The same read, which its caller left, and whose target no mutation has reached since."""
+
     def is_call_of(self, earlier: Operation) -> bool:
         return earlier.call_digest in (self.draft.call_digest, self.alias.call_digest)
 

@@ -33,6 +33,12 @@ OPERATION_BY_ID = select(_operations.document).where(_operations.id == sa.bindpa
 
 SKEW_SETTING, RENAMES_SETTING = "clock_skew", "renamed_tools"
 
+_MOST_EVENTS_SCANNED = 100_000
+_MAY_SHOW_AN_EFFECT = (
+    *("attempt_started", "input_released", "attempt_finished"),
+    *("looked_up", "probed", "resolved"),
+)
+
 TENANT_STRIDE = 20_000
 """One tenant's events have no index, so one page looks no further than this."""
 
@@ -190,6 +196,19 @@ def all_events(connection: Connection) -> Iterator[tuple[events.StoredEvent, Ope
     while page := feed(None, after, 500, connection):
         yield from page
         after = page[-1][0].seq
+
+
+def tools_sent_since(number: OperationNumber, connection: Connection) -> list[str] | None:
+    """The tools that may have reached a target since that operation was admitted.
+
+    None if too much has happened since to look through.
+    """
+    if last_seq(connection) - first_seq(number) > _MOST_EVENTS_SCANNED:
+        return None
+    since = _events.seq > first_seq(number), _events.type.in_(_MAY_SHOW_AN_EFFECT)
+    tool = select(_operations.tool).where(_operations.number == _events.operation_number)
+    query = select(tool.scalar_subquery()).select_from(schema.events).where(*since)
+    return list(connection.scalars(query.distinct()))
 
 
 def halts(connection: Connection) -> list[Halt]:
