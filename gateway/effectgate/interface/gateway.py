@@ -12,7 +12,7 @@ from effectgate.engine import access, operator_actions, picking_up, questions, w
 from effectgate.engine.proposals import Proposal
 from effectgate.engine.waiting import LONGEST_WAIT_S
 from effectgate.identity import Principal
-from effectgate.interface import bulk, calls, controls, metrics, tasks
+from effectgate.interface import bulk, calls, controls, mcp_servers, metrics, tasks
 from effectgate.runtime.listeners import ClientInfo, InputRequests, Listener
 from effectgate.runtime.runtime import Runtime
 from effectgate.views import documents, listing, previews, receipts, report
@@ -49,6 +49,9 @@ class Gateway:
     caller: Principal
 
     tools = _bound(listing.tools)
+    is_granted = _bound(listing.is_granted)
+    servers = _bound(mcp_servers.servers)
+    sources = _bound(mcp_servers.sources)
     propose = _bound(calls.propose)
     dry_run = _bound(calls.dry_run)
     repeat_of = _bound(calls.repeat_of)

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from effectgate.config import Plan
 from effectgate.payloads.redaction import redacted_event
+from effectgate.runtime.known_names import KnownNames
 from effectgate.runtime.large_results import LargeResults
 from effectgate.runtime.left_reads import LeftReads
 from effectgate.runtime.listeners import Listeners
@@ -60,6 +61,7 @@ class Runtime:
         self.large_results = LargeResults()
         self.listeners = Listeners()
         self.left_reads = LeftReads()
+        self.known_names = KnownNames()
         self.permits = SendPermits()
         self.load = Load()
         self.reload_failed = False

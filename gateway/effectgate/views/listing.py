@@ -10,12 +10,13 @@ from effectgate.config import Tool
 from effectgate.engine import access, waiting
 from effectgate.engine.decisions import policy_required
 from effectgate.engine.policy_input import listing_input
-from effectgate.identity import Principal
+from effectgate.identity import Principal, caller_name
 from effectgate.runtime.runtime import Runtime
 from effectgate.tasks.masking import shown_events
 from effectgate.views import documents, event_documents, task_documents
 from effectgate.views.filters import Filter, matching
 from effectgate_adapters import ToolsUnavailable
+from effectgate_adapters.conversation import current_caller
 from effectgate_journal import reads
 
 _MOST_READS_PER_PAGE = 8
@@ -109,5 +110,9 @@ async def tools(runtime: Runtime, caller: Principal) -> list[Tool]:
         except ToolsUnavailable:
             return False  # a client would remember the shorter list after the server is back
 
-    drifted = await asyncio.gather(*map(has_drifted, allowed))
+    former = current_caller.set(caller_name(caller.tenant, caller.subject))
+    try:
+        drifted = await asyncio.gather(*map(has_drifted, allowed))
+    finally:
+        current_caller.reset(former)
     return [tool for tool, withheld in zip(allowed, drifted, strict=True) if not withheld]

@@ -14,11 +14,10 @@ from effectgate.config.plans.compiled import Target, Targets
 from effectgate.config.schema.tools import CallSettings, ReadSettings
 from effectgate.config.source.location import SourceLocation
 from effectgate_adapters import Capabilities, InvalidCall, MutationKeys
+from effectgate_adapters.mcp_server import READ_KEYS
 
 _TYPED_KEYS = ("json", "arguments", "parameters")
 """The keys of a call in which a number stays a number."""
-_SERVER_READS = ("resource", "prompt")
-"""The keys of a call to an MCP server that ask for something other than a tool."""
 
 
 class CallCompiler:
@@ -91,7 +90,7 @@ class CallCompiler:
         if is_step and self._kind == "mutation" and "method" in target.kind.call_keys - {*fields}:
             where.report("needs `method`: a mutation does not default to GET")
         has_tools = Capabilities.of(target.kind).has_tools
-        if has_tools and (reads := [key for key in _SERVER_READS if key in fields]):
+        if has_tools and (reads := sorted(READ_KEYS.intersection(fields))):
             if is_step and self._kind == "mutation":
                 where.at(reads[0]).report(
                     "only reads, so it cannot be a mutation's step; "
