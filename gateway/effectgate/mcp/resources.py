@@ -1,13 +1,16 @@
 """Answers MCP's methods for resources and completions. Each raises only `MCPError`."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 
+from effectgate.config.compile.server_reads import MISLEADING_URI
 from effectgate.interface.gateway import Gateway, Proposal
 from effectgate.mcp.offered import ALONE_S, PROMPTS, RESOURCES, TEMPLATES, may_see
 from effectgate.mcp.routing import Router
 from effectgate.mcp.server_reads import (
     Read,
+    as_error,
     as_errors,
     list_of,
     missing,
@@ -20,6 +23,7 @@ from effectgate_journal.model.operation import Json
 
 _MOST_VALUES = 100
 """The protocol's limit on a completion."""
+_MISLEADING = "a URI must have no `..` segment, no control character and no space at either end"
 
 
 async def list_resources(gateway: Gateway, params: Mapping[str, Json]) -> dict[str, Json]:
@@ -31,6 +35,10 @@ async def list_templates(gateway: Gateway, params: Mapping[str, Json]) -> dict[s
 
 
 async def read(gateway: Gateway, params: Mapping[str, Json]) -> Read:
+    if re.search(MISLEADING_URI, params["uri"]):  # the tool's schema would quote the pattern
+        refusal = Refused("invalid_arguments", _MISLEADING)
+        await gateway.journal_refusal(refusal)
+        raise as_error(refusal)
     route = await routed(gateway, RESOURCES, params["uri"])
 
     async def renamed(result: Json) -> Json:

@@ -23,8 +23,11 @@ _TYPED_KEYS = ("json", "arguments", "parameters")
 class CallCompiler:
     """Compiles the calls of one tool, and notes the targets that they use."""
 
-    def __init__(self, tool: str, kind: str, targets: Targets, admission: Visibility) -> None:
+    def __init__(
+        self, tool: str, kind: str, targets: Targets, admission: Visibility, is_hinted_read: bool
+    ) -> None:
         self._tool, self._kind, self._declared, self._admission = tool, kind, targets, admission
+        self._is_hinted_read = is_hinted_read
         self.used: dict[str, Target] = {}
         self.is_complete = True
 
@@ -91,7 +94,7 @@ class CallCompiler:
             where.report("needs `method`: a mutation does not default to GET")
         has_tools = Capabilities.of(target.kind).has_tools
         if has_tools and (reads := sorted(READ_KEYS.intersection(fields))):
-            if is_step and self._kind == "mutation":
+            if is_step and self._kind == "mutation" and not self._is_hinted_read:
                 where.at(reads[0]).report(
                     "only reads, so it cannot be a mutation's step; "
                     "use it in a probe, or set `kind: read`"

@@ -49,7 +49,8 @@ class PlanCompiler:
             self.admission = Visibility({"args": None, "operation": caller}, arguments)
             self.visible = self.admission.seeing(operation=IDENTITY)
             """What a call may read. It grows as pre-reads and steps are compiled."""
-        self._calls = CallCompiler(name, kind, targets, self.admission)
+        is_hinted_read = self._tool.kind == "hinted_read"
+        self._calls = CallCompiler(name, kind, targets, self.admission, is_hinted_read)
 
     def document(self) -> Document:
         tool, where = self._tool, self._where

@@ -17,7 +17,7 @@ OFFERINGS: tuple[Offering, ...] = ("resources", "prompts")
 
 _LONGEST_NAME = 8192
 _DOT, _SLASH = r"(\.|%(25)*2[eE])", r"[/\\]|%(25)*(2[fF]|5[cC])"
-_MISLEADING_URI = rf"[\x00-\x1f]|^ | $|(^|{_SLASH}){_DOT}{{2}}($|[?#; ]|%00|{_SLASH})"
+MISLEADING_URI = rf"[\x00-\x1f]|^ | $|(^|{_SLASH}){_DOT}{{2}}($|[?#; ]|%00|{_SLASH})"
 """A server would read another URI than the policy saw: its parser drops these characters, and
 resolves a `..` segment, which may be escaped once or more."""
 
@@ -27,7 +27,7 @@ _KEYS: dict[Offering, dict[str, Any]] = {
         "description": "Reads one of the server's resources.",
         "input_schema": {
             "type": "object",
-            "properties": {"uri": {**_NAME, "not": {"pattern": _MISLEADING_URI}}},
+            "properties": {"uri": {**_NAME, "not": {"pattern": MISLEADING_URI}}},
             "required": ["uri"],
             "additionalProperties": False,
         },
