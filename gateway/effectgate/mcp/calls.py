@@ -1,19 +1,20 @@
 """Performs an MCP tool call, with the same checks and guarantees as a call over REST."""
 
-import asyncio
 import logging
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
+
+from mcp import MCPError, types
 
 from effectgate.config import InvalidArguments
 from effectgate.config.plans.arguments import ArgumentSchema
 from effectgate.identity.principal import is_name
-from effectgate.interface.gateway import Admission, Gateway, Proposal
+from effectgate.interface.gateway import Gateway, Proposal
 from effectgate.mcp import results
-from effectgate.mcp.cancellation import Gone
-from effectgate.mcp.catalogue import OWN_TOOLS, REPEAT, STATUS, WAIT_S
+from effectgate.mcp.catalogue import OWN_TOOLS, REPEAT, STATUS
+from effectgate.mcp.exchange import Exchange
+from effectgate.mcp.following import Follower, InputRequired
 from effectgate.runtime.offload import offload
 from effectgate.strict_json import checked_key, malformed
 from effectgate.views import statuses
@@ -29,74 +30,45 @@ _KEY, _TASK = f"{_PREFIX}idempotency-key", f"{_PREFIX}task-id"
 _OWN_SCHEMAS = {name: ArgumentSchema.of(tool["inputSchema"]) for name, tool in OWN_TOOLS.items()}
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
-    tool: str
-    arguments: Json
-    meta: Mapping[str, Json]
+async def perform(exchange: Exchange, follower: Follower) -> dict[str, Json]:
+    """Return a tool result even for a refusal, as models may never see protocol errors.
+
+    Raises `InputRequired`, and `MCPError` for what a client, and not its model, must act on.
+    """
+    try:
+        answer = _status if exchange.params["name"] == STATUS else _call
+        result = await answer(exchange, follower)
+    except (MCPError, InputRequired):
+        raise
+    except statuses.REFUSALS as error:
+        return results.of_refusal(statuses.as_refusal(error))
+    except Exception:
+        log.exception("answering an MCP call failed")
+        message = "the gateway had a fault and may have made the call; check before you retry"
+        return results.of_refusal(Refused("internal_error", message))
+    if exchange.client.is_old and not isinstance(result.get("structuredContent", {}), dict):
+        del result["structuredContent"]  # the older generation can only carry an object
+    return result
 
 
-class Calls:
-    def __init__(self) -> None:
-        self._waiting: dict[str, set[Gone]] = {}
-        """The calls in this process that are waiting for each operation."""
+def labelled(exchange: Exchange, proposal: Proposal) -> Proposal:
+    """Add the request's idempotency key and task id. Raises `Refused`."""
+    key, task_id = _labels(exchange)
+    return replace(proposal, key=key, task_id=task_id)
 
-    async def perform(self, gateway: Gateway, call: Call, gone: Gone) -> dict[str, Json]:
-        """Return a tool result even for a refusal, as models may never see protocol errors."""
+
+async def _call(exchange: Exchange, follower: Follower) -> dict[str, Json]:
+    gateway, name = exchange.gateway, exchange.params["name"]
+    if (admission := await follower.resume(exchange)) is None:
+        async with gateway.refusals_journaled(tool=name):
+            proposal = await _proposal(exchange)
         try:
-            if call.tool == STATUS:
-                return await _status(gateway, call, gone)
-            return await self._propose(gateway, call, gone)
-        except statuses.REFUSALS as error:
-            return results.of_refusal(statuses.as_refusal(error))
-        except Exception:
-            log.exception("answering an MCP call failed")
-            message = "the gateway had a fault and may have made the call; check before you retry"
-            return results.of_refusal(Refused("internal_error", message))
-
-    async def _propose(self, gateway: Gateway, call: Call, gone: Gone) -> dict[str, Json]:
-        async with gateway.refusals_journaled(tool=call.tool):
-            proposal = await _proposal(gateway, call)
-        try:
-            admission = await gateway.propose(proposal)
+            admission = await follower.propose(exchange, proposal)
         except PossibleDuplicate as duplicate:
             latest = await _latest_repeat(gateway, duplicate.earlier)
-            return results.of_duplicate(gateway, duplicate, latest)
-        operation = await self._wait(gateway, admission, gone)
-        by_own_name = proposal.tool == call.tool
-        return await results.of_call(gateway, operation, by_own_name, admission.replayed)
-
-    async def _wait(self, gateway: Gateway, admission: Admission, gone: Gone) -> Operation:
-        operation = admission.operation
-        left = asyncio.create_task(self._cancel_on_leaving(gateway, admission, gone))
-        waiters = self._waiting.setdefault(operation.id, set())
-        waiters.add(gone)
-        try:
-            hang_up = partial(asyncio.shield, left)
-            return await gateway.wait_for_call(operation, WAIT_S, hang_up)
-        finally:
-            if gone.done():
-                gateway.keep_running(left)  # a cancellation outlasts its request
-            else:
-                left.cancel()
-            waiters.remove(gone)
-            if not waiters:
-                del self._waiting[operation.id]
-
-    async def _cancel_on_leaving(self, gateway: Gateway, admission: Admission, gone: Gone) -> None:
-        """Wait until the client leaves, and cancel the operation if the client asked for that.
-
-        It is cancelled only if this call started it, no other call wants it, and it is unsent.
-        """
-        operation_id = admission.operation.id
-        if not await asyncio.shield(gone) or admission.replayed:
-            return
-        if not all(each.done() for each in self._waiting.get(operation_id, ())):
-            return
-        try:
-            await gateway.cancel_if_unsent(operation_id, "its MCP client cancelled the request")
-        except statuses.REFUSALS as error:
-            log.warning("%s was not cancelled as its client asked: %s", operation_id, error)
+            return await results.of_duplicate(gateway, duplicate, latest)
+    operation = await follower.until_done(exchange, admission)
+    return await results.of_call(gateway, operation, name != REPEAT, admission.replayed)
 
 
 async def _latest_repeat(gateway: Gateway, operation: Operation) -> str:
@@ -112,31 +84,50 @@ async def _latest_repeat(gateway: Gateway, operation: Operation) -> str:
     return operation.id
 
 
-async def _status(gateway: Gateway, call: Call, gone: Gone) -> dict[str, Json]:
-    operation = await gateway.find(await _operation_id(gateway, call))
-    wait_s, hang_up = call.arguments.get("wait_seconds", 0), partial(asyncio.shield, gone)
-    operation = await gateway.wait(operation, wait_s, hang_up)
-    return results.of_status(gateway, operation)
+async def _status(exchange: Exchange, follower: Follower) -> dict[str, Json]:
+    gateway, arguments = exchange.gateway, await _own_arguments(exchange)
+    if "operation_id" not in arguments:
+        return results.of_unheard(gateway, await gateway.unheard())
+    resumed = await follower.resume(exchange)
+    operation = resumed.operation if resumed else await gateway.find(arguments["operation_id"])
+    operation = await follower.for_a_while(exchange, operation, arguments.get("wait_seconds", 0))
+    return await results.of_status(gateway, operation)
 
 
-async def _proposal(gateway: Gateway, call: Call) -> Proposal:
-    key, task_id = _labels(call.meta, gateway.config.input_limits.key_length)
-    if call.tool != REPEAT:
-        return Proposal(call.tool, call.arguments, key, task_id)
-    return await gateway.repeat_of(await _operation_id(gateway, call), key, task_id)
+async def _proposal(exchange: Exchange) -> Proposal:
+    name, (key, task_id) = exchange.params["name"], _labels(exchange)
+    if name == REPEAT:
+        operation_id = (await _own_arguments(exchange))["operation_id"]
+        return await exchange.gateway.repeat_of(operation_id, key, task_id)
+    await _require_capabilities(exchange, name)
+    return Proposal(name, exchange.params.get("arguments") or {}, key, task_id)
 
 
-async def _operation_id(gateway: Gateway, call: Call) -> str:
+async def _require_capabilities(exchange: Exchange, name: str) -> None:
+    """Refuse, before anything is sent, a tool that its server offers only to abler clients."""
+    tool = exchange.gateway.config.tools.get(name)
+    missing = sorted(tool.needs - exchange.client.capabilities.keys()) if tool else []
+    if missing and any(each.name == name for each in await exchange.gateway.tools()):
+        message = f"{name} needs a client that has {' and '.join(missing)}"
+        if exchange.client.is_old:
+            raise Refused("unknown_tool", message)
+        required: Json = {"requiredCapabilities": {each: {} for each in missing}}
+        raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, message, required)
+
+
+async def _own_arguments(exchange: Exchange) -> dict[str, Json]:
+    caller, arguments = exchange.gateway.caller, exchange.params.get("arguments") or {}
     try:
-        check = partial(_OWN_SCHEMAS[call.tool].check, call.arguments)
-        await offload((gateway.caller.tenant, gateway.caller.subject), check)
+        check = partial(_OWN_SCHEMAS[exchange.params["name"]].check, arguments)
+        await offload((caller.tenant, caller.subject), check)
     except InvalidArguments as error:
         raise Refused("invalid_arguments", str(error)) from None
-    return str(call.arguments["operation_id"])
+    return arguments
 
 
-def _labels(meta: Mapping[str, Json], longest_key: int) -> tuple[str | None, str | None]:
+def _labels(exchange: Exchange) -> tuple[str | None, str | None]:
     """Return the idempotency key and task id. A misspelt name is refused rather than ignored."""
+    meta, longest_key = exchange.meta, exchange.gateway.config.input_limits.key_length
     for name, value in meta.items():
         if name.startswith(_PREFIX) and name not in (_KEY, _TASK):
             raise malformed(f"_meta has the unknown name {name[:80]!a}; use {_KEY} or {_TASK}")

@@ -3,9 +3,8 @@
     2026-07-28 over HTTP    closing the connection cancels
     earlier, and stdio      only `notifications/cancelled` cancels
 
-A notification names a request by an id that is unique only within one client. So each client that
-sends `initialize` is given a random `Mcp-Session-Id`, and the relay makes up its own. It is only a
-label: nothing is stored for it, and no request is refused over it.
+A notification names a request by an id that is unique only within one client. So it is matched
+together with the `Mcp-Session-Id`, which `initialize` gives out, or which the relay makes up.
 """
 
 import asyncio
@@ -42,13 +41,13 @@ class OpenCalls:
 
         async def notice_closing() -> None:
             await hang_up(request)
-            _leave(gone, cancelled=closing_cancels)
+            leave(gone, cancelled=closing_cancels)
 
         closed = loop.create_task(notice_closing())
         if name := _name(request, request_id):
             self._open[name] = gone
             if (at_s := self._early.pop(name, None)) and loop.time() - at_s < _EARLY_FOR_S:
-                _leave(gone, cancelled=True)
+                leave(gone, cancelled=True)
         try:
             yield gone
         finally:
@@ -60,14 +59,14 @@ class OpenCalls:
         if not (name := _name(request, request_id)):
             return
         if name in self._open:
-            _leave(self._open[name], cancelled=True)
+            leave(self._open[name], cancelled=True)
         else:
             self._early[name] = asyncio.get_running_loop().time()
             if len(self._early) > _MOST_EARLY:
                 self._early.popitem(last=False)
 
 
-def _leave(gone: Gone, cancelled: bool) -> None:
+def leave(gone: Gone, cancelled: bool) -> None:
     if not gone.done():
         gone.set_result(cancelled)
 

@@ -9,7 +9,7 @@ from effectgate.config.plans.pinned_schemas import is_valid_schema
 from effectgate_journal.model.operation import Json
 
 STATUS, REPEAT = "effectgate_status", "effectgate_repeat"
-WAIT_S = 25
+_LONGEST_STATUS_WAIT_S = 25
 
 INSTRUCTIONS = (
     "These tools run through effectgate, which authorises each call and performs it once. An error "
@@ -25,7 +25,8 @@ OWN_TOOLS: dict[str, Json] = {
         "description": (
             "Find out what became of an earlier tool call, such as one that was waiting for "
             "approval, and get its result if it has one. Starts nothing. It answers in any state, "
-            "so read its text to learn whether the call succeeded."
+            "so read its text to learn whether the call succeeded. Without operation_id, it lists "
+            "your calls that are unfinished or whose answer you missed, as after a timeout."
         ),
         "inputSchema": {
             "type": "object",
@@ -34,11 +35,10 @@ OWN_TOOLS: dict[str, Json] = {
                 "wait_seconds": {
                     "type": "number",
                     "minimum": 0,
-                    "maximum": WAIT_S,
+                    "maximum": _LONGEST_STATUS_WAIT_S,
                     "description": "How long to wait if it is still running. Default 0.",
                 },
             },
-            "required": ["operation_id"],
             "additionalProperties": False,
         },
         "annotations": {"readOnlyHint": True},

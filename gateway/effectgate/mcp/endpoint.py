@@ -1,4 +1,4 @@
-"""The `/mcp` endpoint. A request passes the REST API's checks before the MCP library sees it."""
+"""The `/mcp` endpoint. A request passes the REST API's checks before it is read as MCP."""
 
 import asyncio
 import codecs
@@ -50,12 +50,12 @@ class Endpoint:
         if setup is not runtime.setup or caller.expires_ms:  # a body can take a while
             caller = await authenticate(runtime, request)
         scope["user"] = Gateway(runtime, caller)
-        return await protocol.answer(request, raw, message, send)
+        return await protocol.answer(request, message, send)
 
     async def _start(self) -> "Protocol":
         # The library takes a second to load, which leases and other callers must not wait for.
         module = await asyncio.to_thread(import_module, "effectgate.mcp.protocol")
-        self._protocol = self._protocol or module.Protocol(lambda: self._runtime.setup.config)
+        self._protocol = self._protocol or module.Protocol(self._runtime)
         return self._protocol
 
 

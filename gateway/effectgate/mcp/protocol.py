@@ -1,91 +1,65 @@
-"""Speaks both generations of MCP over HTTP, through the official library.
+"""Speaks both generations of MCP over HTTP, dispatching each message by the table in `methods.py`.
 
-No session is stored, so any replica can answer any request, and clients survive a restart. Replies
-are plain JSON, because on an event stream the library abandons a call whose client has left.
+The official library checks what comes in and what goes out. Its transport is not used, because it
+abandons a call whose client has left, and it can ask a client for input only in a stored session.
+Here any replica can answer any request, and clients survive a restart.
 """
 
-import asyncio
-import secrets
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import partial
-from importlib.metadata import version
-from typing import Any, cast
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from mcp import MCPError, types
-from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http import check_accept_headers
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.types.methods import serialize_server_result
-from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from mcp.types.methods import CACHEABLE_METHODS, serialize_server_result
+from pydantic import ValidationError
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Message, Send
+from starlette.types import Send
 
-from effectgate.api.answers import answer
-from effectgate.config import Config
-from effectgate.mcp import calls, catalogue, jsonrpc
-from effectgate.mcp.cancellation import OpenCalls
+from effectgate.mcp import envelopes, jsonrpc, server_info
+from effectgate.mcp.envelopes import Envelope, Rejected
+from effectgate.mcp.exchange import Credential, Exchange
+from effectgate.mcp.following import InputRequired
+from effectgate.mcp.handlers import IDENTITY, Handlers
+from effectgate.mcp.jsonrpc import Message
+from effectgate.mcp.methods import FROM_CLIENT, Treatment
+from effectgate.mcp.replies import Reply
+from effectgate.mcp.server_reads import as_error
+from effectgate.runtime.runtime import Runtime
 from effectgate.views import statuses
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.operation import Json
 
-_Context = ServerRequestContext[Any, Any]
-_GONE = "effectgate.gone"
-"""The key of a call's `Gone` in its ASGI scope."""
+log = logging.getLogger(__name__)
+
+_UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
+"""Grants change, a tool that drifts is withheld, and each caller is shown something else."""
 
 
 class Protocol:
-    def __init__(self, config: Callable[[], Config]) -> None:
-        self._config = config
-        self._open, self._calls = OpenCalls(), calls.Calls()
-        self._server: Server[Any] = Server(
-            "effectgate",
-            version=version("effectgate"),
-            instructions=catalogue.INSTRUCTIONS,
-            get_tool_input_schema=self._input_schema,
-        )
-        # Handlers give JSON and not the library's models, which cost more and drop unknown keys.
-        self._server.add_request_handler("tools/list", types.PaginatedRequestParams, self._list)
-        self._server.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
-        self._server.middleware.clear()  # its spans would quote callers and exceptions
-        self._transport = StreamableHTTPSessionManager(
-            self._server, stateless=True, json_response=True, max_request_body_size=sys.maxsize
-        )
-        self._ready = asyncio.Event()
-        self._running = asyncio.create_task(self._run())
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._handlers = Handlers(runtime.data_key, runtime.stopped)
 
-    async def answer(self, request: Request, raw: bytes, message: Json, send: Send) -> None:
-        """Answer a request whose body, `raw`, has been read and parsed strictly as `message`."""
-        revision = request.headers.get("mcp-protocol-version", "")
-        is_old = revision in HANDSHAKE_PROTOCOL_VERSIONS
-        with ExitStack() as stack:
-            match message:
-                case {"method": "tools/call", "id": request_id}:
-                    closing_cancels = bool(revision) and not is_old
-                    watching = self._open.watch(request, request_id, closing_cancels)
-                    request.scope[_GONE] = stack.enter_context(watching)
-                case {"method": jsonrpc.CANCELLED, "params": {"requestId": request_id}}:
-                    self._open.cancel(request, request_id)
-                case {"method": "initialize"}:
-                    send = partial(_with_session_label, send)
-            if not (is_old and (call := _plain_call(request, message))):
-                return await self._through_library(request, raw, send)
-            # For each of these the library would start a connection, three tasks and their queues.
-            result = await self._perform(request, call, is_old)
-            result = serialize_server_result("tools/call", revision, result)
-            response = answer({"jsonrpc": "2.0", "id": message["id"], "result": result})
-            return await response(request.scope, request.receive, send)
-
-    async def _through_library(self, request: Request, raw: bytes, send: Send) -> None:
-        unread: Iterator[Message] = iter([{"type": "http.request", "body": raw}])
-
-        async def receive() -> Message:
-            return next(unread, None) or await request.receive()
-
-        await self._ready.wait()
-        return await self._transport.handle_request(request.scope, receive, send)
+    async def answer(self, request: Request, message: Json, send: Send) -> None:
+        """Answer a request whose body, if it has one, has been parsed strictly as `message`."""
+        credential = Credential(self._runtime, request)
+        reply, envelope = Reply(send, credential.is_good), None
+        try:
+            try:
+                is_post = request.method == "POST"
+                envelope = envelopes.opened(request, message) if is_post else _bare(request, reply)
+                if self._handlers.sessions.has_ended(request.user, envelope.client):
+                    raise Rejected(404, "this session has ended")
+                with self._exchange(request, envelope, reply, credential) as exchange:
+                    last, status = await self._dispatch(exchange, envelope, message)
+            except Exception as fault:
+                error = _as_error(fault, is_request=bool(envelope and envelope.method))
+                last, status = _error_reply(message, error), envelopes.status_of(error, envelope)
+            await reply.finish(last, status)
+        finally:
+            reply.abandon()
 
     @staticmethod
     def unreadable(raw: bytes, refusal: Refused) -> Response:
@@ -98,57 +72,90 @@ class Protocol:
         headers = {"Retry-After": str(wait_s)} if wait_s else None
         return Response(body, problem["status"], headers, "application/json")
 
-    async def _run(self) -> None:
-        async with self._transport.run():
-            self._ready.set()
-            await asyncio.Future()  # for as long as the process serves
+    @contextmanager
+    def _exchange(
+        self, request: Request, envelope: Envelope, reply: Reply, credential: Credential
+    ) -> Iterator[Exchange]:
+        client, request_id = envelope.client, envelope.id if envelope.method else None
+        with self._handlers.open_calls.watch(request, request_id, not client.is_old) as gone:
+            credential.gone = gone
+            yield Exchange(
+                *(request, client, envelope.method or "", request_id, envelope.params),
+                *(reply, envelope.may_stream, credential, gone),
+            )
 
-    def _input_schema(self, name: str) -> Json:
-        tool = self._config().tools.get(name)
-        return tool and tool.input_schema
-
-    async def _list(self, context: _Context, _: types.PaginatedRequestParams) -> dict[str, Any]:
+    async def _dispatch(
+        self, exchange: Exchange, envelope: Envelope, message: Json
+    ) -> tuple[Message | None, int]:
+        """Return the last message of the reply, if there is one, and its status."""
+        handlers, row = self._handlers, FROM_CLIENT.get(exchange.method)
+        if exchange.request.method == "GET":
+            await handlers.listening.to_session(exchange)
+            return None, 200
+        if exchange.request.method == "DELETE":
+            handlers.sessions.end(exchange.gateway, exchange.client)
+            return None, 204
+        if envelope.method is None:
+            await handlers.questions.take(exchange.gateway, exchange.client, message)
+            return None, 202
+        if exchange.id is None:
+            if row and row.handler and exchange.method.startswith("notifications/"):
+                await getattr(handlers, row.handler)(exchange)
+            return None, 202
+        if row is None or row.handler is None:
+            is_refused = row and row.treatment is Treatment.REFUSED
+            raise envelopes.not_found(exchange.method, row.how if row and is_refused else None)
+        envelopes.check_params(envelope, exchange.request, exchange.gateway.config.tools)
+        if row.capability and row.capability not in await server_info.capabilities(
+            exchange.gateway
+        ):
+            raise envelopes.not_found(exchange.method)
         try:
-            tools = await cast(Request, context.request).user.tools()
-        except Refused as refusal:
-            raise MCPError(types.INTERNAL_ERROR, str(refusal), statuses.problem(refusal)) from None
-        return {
-            "tools": catalogue.definitions(tools, _is_old(context)),
-            "resultType": "complete",
-            "ttlMs": 0,  # grants change, and a tool that drifts is withheld
-            "cacheScope": "private",
-        }
-
-    async def _call(self, context: _Context, params: types.CallToolRequestParams) -> dict[str, Any]:
-        call = calls.Call(params.name, params.arguments or {}, params.meta or {})
-        return await self._perform(cast(Request, context.request), call, _is_old(context))
-
-    async def _perform(self, request: Request, call: calls.Call, is_old: bool) -> dict[str, Any]:
-        result = await self._calls.perform(request.user, call, request.scope[_GONE])
-        if is_old and not isinstance(result.get("structuredContent", {}), dict):
-            del result["structuredContent"]  # the older generation can only carry an object
-        return {**result, "resultType": "complete"}
+            result = _in_clients_version(exchange, await getattr(handlers, row.handler)(exchange))
+        except InputRequired as asking:
+            result = asking.result
+        if not exchange.client.is_old:
+            result["_meta"] = {**result.get("_meta", {}), types.SERVER_INFO_META_KEY: IDENTITY}
+        return {"id": exchange.id, "result": result}, 200
 
 
-def _plain_call(request: Request, message: Json) -> calls.Call | None:
-    """Return an ordinary tool call, or None if the library might refuse or reinterpret it."""
-    is_json = request.headers.get("content-type") == "application/json"
-    is_json = is_json and check_accept_headers(request)[0]
-    match message:
-        case {"jsonrpc": "2.0", "method": "tools/call", "params": {"name": str(tool), **rest}}:
-            arguments, meta = rest.pop("arguments", {}), rest.pop("_meta", {})
-            is_plain = is_json and not rest and type(message.get("id")) in (int, str)
-            if is_plain and isinstance(arguments, dict) and isinstance(meta, dict):
-                return calls.Call(tool, arguments, meta)
-    return None
+def _bare(request: Request, reply: Reply) -> Envelope:
+    """Open a `GET` or `DELETE`, which only a session can send. Raises `MCPError`."""
+    client = envelopes.old_client(request)
+    if not (request.method in ("GET", "DELETE") and client and client.label):
+        reply.headers.append((b"allow", b"POST"))
+        raise Rejected(405, "use POST. GET and DELETE need the Mcp-Session-Id that initialize gave")
+    return Envelope(client, None, None, {}, check_accept_headers(request)[1])
 
 
-async def _with_session_label(send: Send, message: Message) -> None:
-    if message["type"] == "http.response.start":
-        label = jsonrpc.SESSION_HEADER.encode(), secrets.token_hex(16).encode()
-        message = {**message, "headers": [*message.get("headers", ()), label]}
-    await send(message)
+def _in_clients_version(exchange: Exchange, result: dict[str, Json]) -> dict[str, Json]:
+    if exchange.client.is_old:
+        result = {key: result[key] for key in result if key not in ("resultType", *_UNCACHED)}
+    else:
+        caching = _UNCACHED if exchange.method in CACHEABLE_METHODS else {}
+        result = {**result, **caching, "resultType": "complete"}
+    try:
+        return serialize_server_result(exchange.method, exchange.client.version, result)
+    except ValidationError:  # its text quotes the result
+        message = f"the server's answer is not valid in MCP {exchange.client.version}"
+        raise MCPError(types.INTERNAL_ERROR, message) from None
 
 
-def _is_old(context: _Context) -> bool:
-    return context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
+def _as_error(fault: Exception, is_request: bool) -> MCPError:
+    if isinstance(fault, MCPError):
+        return fault
+    if isinstance(fault, statuses.REFUSALS):
+        refusal = statuses.as_refusal(fault)
+    else:
+        log.error("answering an MCP request failed", exc_info=fault)
+        refusal = Refused("internal_error", "the gateway had a fault")
+    if is_request:
+        return as_error(refusal)
+    return Rejected(statuses.PROBLEMS[refusal.code], f"{refusal.code}: {refusal}")
+
+
+def _error_reply(message: Json, error: MCPError) -> Message:
+    is_request = isinstance(message, dict) and "method" in message
+    request_id = message["id"] if is_request and type(message.get("id")) in (int, str) else None
+    data = {} if error.data is None else {"data": error.data}
+    return {"id": request_id, **jsonrpc.error(error.code, error.message, **data)}

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 import jsonschema_rs
+from mcp import MCPError, types
 from mcp.types import ContentBlock
 from msgspec.json import encode
 from pydantic import TypeAdapter, ValidationError
@@ -17,6 +18,7 @@ from effectgate import wire
 from effectgate.config.expressions.confinement import TooCostly
 from effectgate.config.plans.arguments import ArgumentSchema
 from effectgate.interface.gateway import Gateway
+from effectgate.mcp import resources
 from effectgate.mcp.catalogue import REPEAT, STATUS, output_schema
 from effectgate.payloads.masking import REDACTED, holds_mask
 from effectgate.runtime.offload import offload
@@ -27,7 +29,10 @@ from effectgate_journal.model.operation import Json, Operation
 from effectgate_journal.rules.duplicates import RESOURCE_CHANGED, PossibleDuplicate
 
 _OPERATION, _PROBLEM = "dev.effectgate/operation", "dev.effectgate/problem"
-_OMITTED = "dev.effectgate/omitted"
+_OMITTED, _UNHEARD = "dev.effectgate/omitted", "dev.effectgate/unheard"
+_FOR_THE_CLIENT = (types.URL_ELICITATION_REQUIRED, types.MISSING_REQUIRED_CLIENT_CAPABILITY)
+"""The errors of a server that a client acts on by itself. A model is told of any other."""
+_ARGUMENTS_SHOWN_CHARS = 200
 _LARGEST_IN_META_BYTES = 64 * 2**10
 _BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
 _BASE64 = re.compile(r"[A-Za-z0-9+/]++={0,2}")
@@ -40,10 +45,19 @@ _NO_STRUCTURE = (
 async def of_call(
     gateway: Gateway, op: Operation, by_own_name: bool, replayed: bool
 ) -> dict[str, Json]:
-    """Build a call's result. Clients check the output schema only if it is called `by_own_name`."""
+    """Build a call's result. Clients check the output schema only if it is called `by_own_name`.
+
+    Raises `MCPError` if the server's answer was an error that is meant for the client.
+    """
     shown = gateway.shown(op, replayed=replayed)
     status, reply = statuses.status_of(op), _mcp_reply(shown)
-    content, explanation = _content(shown), _explanation(shown, op, status)
+    match reply:
+        case {"error": {"code": code, "message": str(message), **rest}} if (
+            code in _FOR_THE_CLIENT and op.ending and status != 200
+        ):
+            raise MCPError(code, message, rest.get("data"))
+    content = await resources.with_links(gateway, op.tool, _content(shown))
+    explanation = _explanation(shown, op, status)
     structured = reply["structured_content"] if reply else None
     is_error = status != 200
     may_not_fit = is_error or not reply or holds_mask(structured)
@@ -51,30 +65,49 @@ async def of_call(
         explanation += "" if is_error else f" {_NO_STRUCTURE}"
         structured, is_error = None, True
     if is_error:
-        content.insert(0, _text(explanation))
+        if replayed or not (content and _is_answered_with_error(shown, op)):
+            content.insert(0, _text(explanation))
         # Some clients show a model only the structured content, where there is any.
         structured = structured if reply and reply["is_error"] and op.ending else None
     elif replayed or not (reply or (content and (op.kind == "read" or op.hinted_read))):
         content.append(_text(explanation))
     content += _mask_notice(gateway, shown, content, structured)
-    result = {"content": content, "isError": is_error, "_meta": _meta(_OPERATION, shown)}
+    meta = {**_servers_meta(reply), **_meta(_OPERATION, shown)}
+    result = {"content": content, "isError": is_error, "_meta": meta}
     return result if structured is None else {**result, "structuredContent": structured}
 
 
-def of_status(gateway: Gateway, op: Operation) -> dict[str, Json]:
+async def of_status(gateway: Gateway, op: Operation) -> dict[str, Json]:
     """Build the status tool's result. It is never an error, so its text gives the outcome."""
     shown = gateway.shown(op)
-    content = [_text(_explanation(shown, op, statuses.status_of(op))), *_answer_blocks(shown)]
+    said = await resources.with_links(gateway, op.tool, _answer_blocks(shown))
+    content = [_text(_explanation(shown, op, statuses.status_of(op))), *said]
     content += _mask_notice(gateway, shown, content)
     return {"content": content, "isError": False, "_meta": _meta(_OPERATION, shown)}
 
 
-def of_duplicate(gateway: Gateway, refusal: PossibleDuplicate, to_repeat: str) -> dict[str, Json]:
+def of_unheard(gateway: Gateway, operations: list[Operation]) -> dict[str, Json]:
+    """List the calls whose answers the caller has not had, with enough to tell them apart."""
+    lines = [f"For the result of one of these calls, call {STATUS} with its operation_id."]
+    for each in map(gateway.shown, operations):
+        arguments = encode(each["manifest"]["arguments"]).decode()
+        if len(arguments) > _ARGUMENTS_SHOWN_CHARS:
+            arguments = f"{arguments[:_ARGUMENTS_SHOWN_CHARS]}..."
+        lines.append(f"{each['id']}: {each['tool']} {arguments}. {each['summary']}")
+    told = "\n".join(lines) if operations else "No call of yours is unfinished or unanswered."
+    meta = {_UNHEARD: [each.id for each in operations]}
+    return {"content": [_text(told)], "isError": False, "_meta": meta}
+
+
+async def of_duplicate(
+    gateway: Gateway, refusal: PossibleDuplicate, to_repeat: str
+) -> dict[str, Json]:
     """Build a duplicate's refusal. It omits structured content, which could hide the text."""
     earlier = refusal.earlier
     shown = gateway.shown(earlier)
     # An answer such as "Switched to branch" would read as the present state.
     said = [] if refusal.resource_changed else _answer_blocks(shown)
+    said = await resources.with_links(gateway, earlier.tool, said)
     sentences = [
         f"possible_duplicate: this call was not sent, because it is the same as {earlier.id}.",
         f"The earlier call's summary: {shown['summary']}",
@@ -122,10 +155,26 @@ def _meta(name: str, document: Json) -> Json:
     return {name: document, _OMITTED: omitted} if omitted else {name: document}
 
 
+def _servers_meta(reply: Json) -> dict[str, Json]:
+    """Return the server's own `_meta`, without any key that would pass for the gateway's."""
+    meta = reply.get("meta") if reply else None
+    return {
+        key: value
+        for key, value in (meta.items() if isinstance(meta, dict) else ())
+        if not key.startswith("dev.effectgate/") and key != types.SERVER_INFO_META_KEY
+    }
+
+
+def _is_answered_with_error(shown: wire.Operation, op: Operation) -> bool:
+    """Whether it is a read that failed in its server's own words, to which there is none to add."""
+    reply = _mcp_reply(shown)
+    is_over = op.hinted_read and shown["state"] == "closed_unverified"
+    return bool(is_over and reply and reply["is_error"])
+
+
 def _explanation(shown: wire.Operation, op: Operation, status: int) -> str:
     """Return the summary and the next step. It names the id, since models seldom see `_meta`."""
-    reply = _mcp_reply(shown)
-    if op.hinted_read and shown["state"] == "closed_unverified" and reply and reply["is_error"]:
+    if _is_answered_with_error(shown, op):
         return f"{op.tool} answered with an error."  # the server's own words come next
     if shown["state"] == "awaiting_approval":
         advice = (

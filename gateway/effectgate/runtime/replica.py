@@ -84,6 +84,7 @@ class Replica:
                 while self._drivers or runtime.load.admitting:
                     await asyncio.sleep(0.01)
         runtime.stage = Stage.STOPPED
+        runtime.stopped.set()
         tasks = [*self._drivers.values(), *self._chores, *runtime.background]
         for task in tasks:
             task.cancel()

@@ -55,6 +55,7 @@ class Runtime:
         self.setup = setup
         self.random = random
         self.stage = Stage.STARTING
+        self.stopped = asyncio.Event()
         self.lease = Lease(replica=ReplicaNumber(0), expires_ms=0)
         self.watches = Watches(journal)
         self.lookups = LookupQueue()
