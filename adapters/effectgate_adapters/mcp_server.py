@@ -8,7 +8,7 @@ which is slow to load.
 from collections.abc import Callable, Mapping
 from typing import Protocol, TypeAlias, runtime_checkable
 
-from effectgate_adapters.contract import Json
+from effectgate_adapters.contract import Json, ToolsUnavailable
 from effectgate_adapters.credentials import User
 
 READ_KEYS = frozenset({"resource", "prompt"})
@@ -27,6 +27,15 @@ Listener: TypeAlias = Callable[[str | None, str, Mapping[str, Json]], None]
 The caller is the only one who may be told. It is None for a list change or a resource update on a
 session that all callers share, and never for a log message or the end of an elicitation.
 """
+
+
+class ServerRefused(ToolsUnavailable):
+    """The server answered with a JSON-RPC error. The message does not quote it."""
+
+    def __init__(self, message: str, error: Mapping[str, Json]) -> None:
+        super().__init__(message)
+        self.error = error
+        """Its `code`, `message` and `data`."""
 
 
 @runtime_checkable

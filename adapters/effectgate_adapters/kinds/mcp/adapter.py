@@ -1,20 +1,17 @@
-"""Calls an MCP server's tools, each at most once.
-
-Calls go through the library's session and not its client, which sends a call again when the server
-asks for input or dislikes a header. A lost server is replaced only for the next call.
-"""
+"""Calls an MCP server's tools, each at most once, and asks it what else it offers."""
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from mcp import ClientSession, MCPError, types
-from pydantic import TypeAdapter
+from mcp import ClientSession, MCPError
 
-from effectgate_adapters import backpressure
 from effectgate_adapters.contract import Json, Outcome, Reply, ToolsUnavailable
+from effectgate_adapters.conversation import NoInput, current_caller, current_conversation
 from effectgate_adapters.credentials import (
     CredentialRefused,
     CredentialUnavailable,
@@ -23,51 +20,57 @@ from effectgate_adapters.credentials import (
     TokenRefused,
     User,
 )
-from effectgate_adapters.kinds.http.connections import PROXY_WANTS_A_PASSWORD
 from effectgate_adapters.kinds.http.signing_in import send_with_own_token, token_source
-from effectgate_adapters.kinds.mcp import failures
-from effectgate_adapters.kinds.mcp.call import CallTrace, current_trace
+from effectgate_adapters.kinds.mcp import failures, offers
+from effectgate_adapters.kinds.mcp.call import CallTrace, current_trace, is_modern
 from effectgate_adapters.kinds.mcp.diagnosis import NoLink, described, diagnosed
-from effectgate_adapters.kinds.mcp.link import CLOSED, Link, is_modern
+from effectgate_adapters.kinds.mcp.link import Link
 from effectgate_adapters.kinds.mcp.links import Links
 from effectgate_adapters.kinds.mcp.listing import list_tools
-from effectgate_adapters.kinds.mcp.request import Read, Request
-from effectgate_adapters.kinds.mcp.results import as_read, read_result
+from effectgate_adapters.kinds.mcp.request import Read, Request, ToolCall
+from effectgate_adapters.kinds.mcp.results import as_read
+from effectgate_adapters.kinds.mcp.sending import Sending, has_lost_the_session
 from effectgate_adapters.kinds.mcp.settings import McpSettings
 from effectgate_adapters.kinds.mcp.streamable_http import Refused
+from effectgate_adapters.mcp_server import Listener, ServerRefused
 
 _log = logging.getLogger(__name__)
 
-_WIRE_FORM: TypeAdapter[Json] = TypeAdapter(dict[str, Json])
-_PROBE_S = 5.0
+_MOST_SUBSCRIPTIONS = 256
+"""In one session. Under the newer protocol each is a stream."""
+_LONGEST_URI = 8192
+
+_T = TypeVar("_T")
+_Work = Callable[[Link, ClientSession], Awaitable[_T]]
 
 
 class McpAdapter:
     def __init__(self, settings: McpSettings, folder: Path, max_reply_bytes: int) -> None:
         self._settings = settings
         self._secrets = settings.embedded_secrets()
-        self._is_https = (settings.url or "").lower().startswith("https:")
         self._folder = folder.absolute()
         self._max_reply_bytes = max_reply_bytes
         self.tokens = token_source(settings, self._folder, None)
-        self._links = Links(
-            partial(Link, settings, self._folder, max_reply_bytes, self._note_change)
-        )
-        self._calls: set[asyncio.Task[Json]] = set()
+        link = partial(Link, settings, self._folder, max_reply_bytes, self._note_change, self._tell)
+        self._links = Links(settings, link, self._token_for)
+        self._listeners: dict[object, Listener] = {}
         self._changed = asyncio.Event()
         self._left_out: dict[str, str] = {}
+        self.has_sessions_per_caller = self._links.is_per_caller
         self.tools_version = 0
         self.tools_ttl_s: float | None = None
 
     async def send(
         self, request: Request, *, timeout_s: float, token: Token | None = None
     ) -> Reply:
-        if self._links.is_closed:
-            return Reply(Outcome.NOT_SENT, f"no connection: {CLOSED}")
-        if self.tokens and not token:
+        if self.tokens and not token and not self._links.is_closed:
             return await send_with_own_token(self, self.tokens, request, timeout_s)
-        link, trace = self._links.of(token), CallTrace(timeout_s, token)
-        reply = await self._send(request, link, trace)
+        try:
+            link, trace = self._links.of(token), CallTrace(timeout_s, token)
+        except NoLink as error:
+            return Reply(Outcome.NOT_SENT, f"no connection: {error}")
+        with link.in_use():
+            reply = await self._send(request, link, trace)
         if isinstance(request, Read):
             reply = as_read(reply)
         was_turned_away = trace.status == 401 or reply.outcome is Outcome.NOT_SENT
@@ -77,60 +80,117 @@ class McpAdapter:
         return TokenRefused.of(reply) if was_turned_away and link.has_refused(token) else reply
 
     async def _send(self, request: Request, link: Link, trace: CallTrace) -> Reply:
-        now = asyncio.get_running_loop().time
-        deadline = now() + trace.timeout_s
+        deadline = asyncio.get_running_loop().time() + trace.timeout_s
         try:
             async with asyncio.timeout_at(deadline):
                 session = await link.session()
-                # Over HTTP the newer protocol copies some arguments into headers, by their schema.
-                stale = link.listed_version != self.tools_version
-                if stale and self._settings.url and is_modern(session):
-                    await self._list(link, session)
+                if is_modern(session):
+                    # Over HTTP this protocol copies some arguments into headers, by their schema.
+                    stale = link.listed_version != self.tools_version
+                    if stale and self._settings.url and isinstance(request, ToolCall):
+                        with link.in_flight.request(current_caller.get()):
+                            await self._list_tools(link, session)
+                elif self._settings.roots:
+                    await link.roots.before_call(session, current_conversation.get())
                 await link.session()
+        except NoInput as error:
+            return Reply(Outcome.NOT_SENT, f"the server wants the client's roots: {error}")
         except Exception as error:
             return Reply(Outcome.NOT_SENT, f"no connection: {diagnosed(error, self._settings)}")
-
-        link.has_carried_a_call = True
-        link.inbox.reservation = backpressure.current.get()
-        # In a task of its own, so that telling the server of a timeout cannot delay the reply.
-        call = asyncio.create_task(_call(session, request, trace))
-        self._calls.add(call)
-        call.add_done_callback(self._forget)
-        with link.in_use():
-            try:
-                async with backpressure.timeout(deadline - now()):
-                    return read_result(request.method, await asyncio.shield(call))
-            except Exception as error:
-                failure = error
-            finally:
-                trace.abandoned = True
-                call.cancel()
-            if trace.stage == "connecting":
-                link.end("the server could not be reached")
-                why = diagnosed(failure, self._settings)
-                return Reply(Outcome.NOT_SENT, f"no connection: {why}")
-            if trace.status == 407 and self._settings.proxy and not self._is_https:
-                return PROXY_WANTS_A_PASSWORD
-            if failures.may_be_a_lost_session(trace):
-                probe = await _probe(session, deadline, self._max_reply_bytes)
-                if failures.was_about_the_session(failure, trace, probe):
-                    return failures.session_lost(link)
-            return failures.read_failure(failure, link, trace, is_modern(session))
+        return await Sending(link, session, request, deadline, self._renewed).reply(trace)
 
     async def list_tools(self, timeout_s: float, user: User | None = None) -> list[dict[str, Json]]:
-        link = None
+        return await self._ask(self._list_tools, timeout_s, user)
+
+    async def tools_changed(self, since: int) -> int:
+        while self.tools_version == since:
+            await self._changed.wait()
+        return self.tools_version
+
+    async def describe(self, timeout_s: float, user: User | None = None) -> dict[str, Json]:
+        return await self._ask(lambda _, session: offers.describe(session), timeout_s, user)
+
+    async def list_all(self, method: str, timeout_s: float, user: User | None = None) -> list[Json]:
+        def work(_: Link, session: ClientSession) -> Awaitable[list[Json]]:
+            return offers.list_all(session, method, self._max_reply_bytes)
+
+        return await self._ask(_watching_the_session(work, timeout_s), timeout_s, user)
+
+    async def subscribe(self, uri: str, timeout_s: float, user: User | None = None) -> None:
+        async def work(link: Link, session: ClientSession) -> None:
+            counts = link.owner.subscriptions
+            if len(uri) > _LONGEST_URI or (
+                uri not in counts and len(counts) >= _MOST_SUBSCRIPTIONS
+            ):
+                raise ToolsUnavailable(
+                    f"a session takes at most {_MOST_SUBSCRIPTIONS} subscriptions, "
+                    f"to URIs of at most {_LONGEST_URI} characters"
+                )
+            link.has_carried_a_call = True
+            link.in_flight.note_caller(current_caller.get())
+            counts[uri] += 1
+            try:
+                await link.subscriptions.update(session, uri)
+            except BaseException:
+                link.owner.unsubscribe(uri)
+                raise
+
+        await self._ask(_watching_the_session(work, timeout_s), timeout_s, user, may_borrow=False)
+
+    async def unsubscribe(self, uri: str, timeout_s: float, user: User | None = None) -> None:
+        acts_for_users = self.tokens is not None and self.tokens.acts_for_users
+        if (link := self._links.latest(user if acts_for_users else None)) is None:
+            return
+        link.owner.unsubscribe(uri)
+        # If this fails, the server only goes on announcing what nobody wants.
+        with suppress(Exception), link.in_use(), link.in_flight.request(current_caller.get()):
+            async with asyncio.timeout(timeout_s):
+                await link.subscriptions.update(await link.session(), uri)
+
+    def roots_changed(self) -> None:
+        for link in self._links.of_caller():
+            link.owner.roots.client = None
+
+    def listen(self, listener: Listener) -> Callable[[], None]:
+        self._listeners[key := object()] = listener
+
+        def stop() -> None:
+            self._listeners.pop(key, None)
+
+        return stop
+
+    def secrets(self) -> frozenset[str]:
+        return self._secrets
+
+    async def close(self) -> None:
+        await self._links.close()
+        if self.tokens:
+            await self.tokens.close()
+
+    async def _ask(
+        self, work: _Work[_T], timeout_s: float, user: User | None, *, may_borrow: bool = True
+    ) -> _T:
+        """Do work that is safe to repeat, again on a new link if the first is lost."""
+        link, is_connected = None, False
+
+        async def on(link: Link) -> _T:
+            nonlocal is_connected
+            with link.in_use():
+                session, is_connected = await link.session(), True
+                with link.in_flight.request(current_caller.get()):
+                    return await work(link, session)
+
         try:
             async with asyncio.timeout(timeout_s):
-                token = await self._token_for_listing(user)
-                link, is_connected = self._links.of(token), False
+                token = await self._token_for(user)
+                link = self._links.of(token, may_borrow=may_borrow)
                 try:
-                    session, is_connected = await link.session(), True
-                    return await self._list(link, session)
+                    return await on(link)
                 except (MCPError, NoLink, Refused):
                     if not (link.ended if is_connected else link.has_refused(token)):
                         raise
-                link = self._links.of(await self._token_for_listing(user))
-                return await self._list(link, await link.session())
+                link = self._links.of(await self._token_for(user), may_borrow=may_borrow)
+                return await on(link)
         except CredentialUnavailable as error:
             is_refused = isinstance(error, CredentialRefused)
             raise NotSignedIn(f"no credential: {error}", is_refused=is_refused) from None
@@ -141,37 +201,31 @@ class McpAdapter:
             why = described(error) if was_answered else diagnosed(error, self._settings)
             if self.tokens and link and link.is_denied:
                 raise NotSignedIn(why, is_refused=True) from None
+            if is_connected and (own := failures.as_answered(error)):
+                raise ServerRefused(why + said, own) from None
             raise ToolsUnavailable(why + said) from None
 
-    async def tools_changed(self, since: int) -> int:
-        while self.tools_version == since:
-            await self._changed.wait()
-        return self.tools_version
-
-    def secrets(self) -> frozenset[str]:
-        return self._secrets
-
-    async def close(self) -> None:
-        await self._links.close()
-        await asyncio.gather(*self._calls, return_exceptions=True)
-        if self.tokens:
-            await self.tokens.close()
-
-    async def _token_for_listing(self, user: User | None) -> Token | None:
+    async def _token_for(self, user: User | None) -> Token | None:
         if self.tokens is None:
             return None
         return await (self.tokens.fetch(user) if user else self.tokens.fetch_for_listing())
 
-    async def _list(self, link: Link, session: ClientSession) -> list[dict[str, Json]]:
+    async def _renewed(self, token: Token) -> Token:
+        with suppress(CredentialUnavailable):
+            return await self.tokens.fetch(token.user) if self.tokens else token
+        return token
+
+    async def _list_tools(self, link: Link, session: ClientSession) -> list[dict[str, Json]]:
         version = self.tools_version
-        with link.in_use():
-            try:
-                listing = await list_tools(session, self._max_reply_bytes)
-            except (MCPError, Refused) as error:
-                # A server at a URL may have restarted, and has many ways of saying so.
-                if self._settings.url:
-                    link.end(f"its tools could not be listed: {described(error)}")
-                raise
+        try:
+            listing = await list_tools(session, self._max_reply_bytes)
+        except (MCPError, Refused) as error:
+            if offers.has_no_tools(session, error):
+                return []
+            # A server at a URL may have restarted, and has many ways of saying so.
+            if self._settings.url:
+                link.end(f"its tools could not be listed: {described(error)}")
+            raise
         for name, why in listing.left_out.items() - self._left_out.items():
             _log.warning("the MCP tool %a is left out: %s", name[:80], why)
         link.listed_version, self._left_out = version, listing.left_out
@@ -183,27 +237,28 @@ class McpAdapter:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    def _forget(self, call: asyncio.Task[Json]) -> None:
-        self._calls.discard(call)
-        if not call.cancelled():
-            call.exception()  # Marks it as seen: an abandoned call's failure is no news.
+    def _tell(self, caller: str | None, method: str, params: Mapping[str, Json]) -> None:
+        for listener in list(self._listeners.values()):
+            listener(caller, method, params)
 
 
-async def _probe(session: ClientSession, deadline: float, max_bytes: int) -> CallTrace:
-    """Not a ping: a server that lacks it may refuse that in the words it has for any failure."""
-    trace = CallTrace(_PROBE_S)
-    reset = current_trace.set(trace)
-    try:
-        with suppress(Exception):
-            async with asyncio.timeout_at(deadline), asyncio.timeout(_PROBE_S):
-                await list_tools(session, max_bytes)
-    finally:
-        trace.abandoned = True
-        current_trace.reset(reset)
-    return trace
+def _watching_the_session(work: _Work[_T], timeout_s: float) -> _Work[_T]:
+    """End the link if the work fails because the server has forgotten it, or refuses its token."""
 
+    async def watched(link: Link, session: ClientSession) -> _T:
+        deadline = asyncio.get_running_loop().time() + timeout_s
+        trace = CallTrace(timeout_s, link.token)
+        reset = current_trace.set(trace)
+        try:
+            return await work(link, session)
+        except MCPError as error:
+            if link.has_refused(trace.token):
+                link.end("the server refused its token")
+            elif await has_lost_the_session(link, session, error, trace, deadline):
+                failures.session_lost(link)
+            raise
+        finally:
+            trace.abandoned = True
+            current_trace.reset(reset)
 
-async def _call(session: ClientSession, request: Request, trace: CallTrace) -> Json:
-    current_trace.set(trace)
-    message = types.Request[Json, str](method=request.method, params=request.params())
-    return await session.send_request(message, _WIRE_FORM)
+    return watched

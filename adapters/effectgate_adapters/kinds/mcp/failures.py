@@ -102,6 +102,13 @@ def read_failure(error: Exception, link: Link, trace: CallTrace, is_modern: bool
     return Reply(Outcome.UNKNOWN, f"no reply: {described(error)}")
 
 
+def as_answered(error: Exception) -> dict[str, Json] | None:
+    """A JSON-RPC error in its wire form, unless it is one that the library is known to make up."""
+    if type(error) is not MCPError or error.__cause__ or too_large(error):
+        return None
+    return {"code": error.code, "message": error.message, "data": error.data}
+
+
 def _turned_away(error: Exception, trace: CallTrace, is_modern: bool) -> str | None:
     """The two errors that the newer protocol reserves for a request that it will not dispatch.
 

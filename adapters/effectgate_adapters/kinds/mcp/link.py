@@ -6,24 +6,33 @@ the timeout of whichever call came first. So a link lives in a task of its own.
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import Context
 from pathlib import Path
 from typing import Any, Literal
 
 from mcp import Client, ClientSession, MCPError
-from mcp.types import Implementation, ToolListChangedNotification
-from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from mcp.types import Implementation
 
+from effectgate_adapters.contract import Json
 from effectgate_adapters.credentials import Token
+from effectgate_adapters.kinds.mcp.call import is_modern, send_request
+from effectgate_adapters.kinds.mcp.capabilities import allowed_by
 from effectgate_adapters.kinds.mcp.diagnosis import NoLink, described, diagnosed
+from effectgate_adapters.kinds.mcp.in_flight import InFlight
 from effectgate_adapters.kinds.mcp.inbox import Inbox
 from effectgate_adapters.kinds.mcp.listing import take_pages
+from effectgate_adapters.kinds.mcp.notifications import Notifications
+from effectgate_adapters.kinds.mcp.owner import Owner
+from effectgate_adapters.kinds.mcp.roots import Roots
+from effectgate_adapters.kinds.mcp.router import Router
 from effectgate_adapters.kinds.mcp.settings import McpSettings
 from effectgate_adapters.kinds.mcp.sse import NotSse, sse_streams
 from effectgate_adapters.kinds.mcp.stdio import StdioServer
 from effectgate_adapters.kinds.mcp.streamable_http import HttpTransport
+from effectgate_adapters.kinds.mcp.subscriptions import Subscriptions
+from effectgate_adapters.mcp_server import Listener
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +40,7 @@ CLOSED = "the target is closed"
 
 _START_S = 120.0
 """Long enough for `npx` or `uvx` to download a server."""
-_SUBSCRIBE_S = 5.0
+_SET_LEVEL_S = 1.0
 _CLIENT = Implementation(name="effectgate", version="1")
 _NOT_STREAMABLE = frozenset({400, 404, 405, 406, 415, 422, 501})
 """How a server that has only HTTP+SSE may answer a POST to its stream's address."""
@@ -44,12 +53,21 @@ class Link:
         folder: Path,
         max_reply_bytes: int,
         on_tools_changed: Callable[[], None],
+        listener: Listener,
+        owner: Owner,
     ) -> None:
-        self._settings = settings
+        self.settings = settings
         self._folder = folder
-        self._max_reply_bytes = max_reply_bytes
+        self.max_reply_bytes = max_reply_bytes
         self._on_tools_changed = on_tools_changed
+        self.owner, self.allowed = owner, allowed_by(settings)
         self.inbox = Inbox(self._on_server_end)
+        self.in_flight = InFlight()
+        self.notifications = Notifications(owner, self.in_flight, listener, on_tools_changed)
+        self.subscriptions = Subscriptions(owner, self.notifications)
+        self.roots = Roots(owner.roots, self.in_flight)
+        self._router = Router(self.allowed, self.in_flight, self.notifications, self.roots)
+        self._calls: set[asyncio.Task[Json]] = set()
         self._server: StdioServer | None = None
         self._http: HttpTransport | None = None
         self._session: ClientSession | None = None
@@ -84,6 +102,21 @@ class Link:
         answer = self._http.last_answer if self._http else None
         return answer is not None and answer.status_code in (401, 403)
 
+    @property
+    def is_busy(self) -> bool:
+        return self._users > 0
+
+    def spawn(self, call: Coroutine[None, None, Json]) -> asyncio.Task[Json]:
+        """Run a request that may outlast its sender. `closed` waits for it."""
+        task = asyncio.create_task(call)
+        self._calls.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    async def closed(self) -> None:
+        await asyncio.wait([self.task])
+        await asyncio.gather(*self._calls, return_exceptions=True)
+
     @contextmanager
     def in_use(self) -> Iterator[None]:
         self._users += 1
@@ -117,14 +150,14 @@ class Link:
         except Exception as error:
             if self._session is None:
                 answer = self._http.last_answer if self._http else None
-                reason = diagnosed(error, self._settings, answer)
+                reason = diagnosed(error, self.settings, answer)
             else:
                 reason = described(error)
         if self._server is not None and not self.has_carried_a_call:
             self.last_log_line = self._server.last_log_line()
         self.end(reason)
         if self._server is not None and self.ended != CLOSED:
-            program = self._settings.command[0]
+            program = self.settings.command[0]
             said = self.last_log_line and f": {self.last_log_line}"
             _log.warning("MCP server %s ended (%s)%s", program, self.ended, said)
 
@@ -151,66 +184,47 @@ class Link:
 
     async def _serve(self, transport: Any, mode: Literal["auto", "legacy"]) -> None:
         client = Client(
-            transport,
+            self._router.around(transport),
             mode=mode,
             client_info=_CLIENT,
-            message_handler=self._on_message,
             middleware=[take_pages],
             cache=None,
             validate_tool_results=False,
         )
-        async with asyncio.timeout(_START_S) as start, client, asyncio.TaskGroup() as group:
-            subscribed = asyncio.Event()
-            listener = group.create_task(self._listen(client, subscribed))
-            await subscribed.wait()
-            start.reschedule(None)
-            self._session = client.session
-            self._settled.set()
-            await self._unused.wait()
-            listener.cancel()
+        async with asyncio.timeout(_START_S) as start, client:
+            try:
+                await self._ask_for_logs(client.session)
+                await self.subscriptions.start(client.session)
+                start.reschedule(None)
+                self._session = client.session
+                self._settled.set()
+                await self._unused.wait()
+            finally:
+                await self.subscriptions.stop()
+
+    async def _ask_for_logs(self, session: ClientSession) -> None:
+        """Some servers send none until a level is set. The gateway filters them for each client."""
+        has = session.server_capabilities
+        if has and has.logging is not None and not is_modern(session):
+            setting = self.spawn(send_request(session, "logging/setLevel", {"level": "debug"}))
+            await asyncio.wait([setting], timeout=_SET_LEVEL_S)
+
+    def _forget(self, call: asyncio.Task[Json]) -> None:
+        self._calls.discard(call)
+        if not call.cancelled():
+            call.exception()  # Marks it as seen: an abandoned call's failure is no news.
 
     def _transport(self) -> Any:
-        if self._settings.url is not None:
+        if self.settings.url is not None:
             return self._new_http().streams()
-        self._server = StdioServer(self._settings, self._folder, self._max_reply_bytes)
+        self._server = StdioServer(self.settings, self._folder, self.max_reply_bytes)
         return self._server.streams(self.inbox)
 
     def _new_http(self) -> HttpTransport:
-        self._http = HttpTransport(self._settings, self._max_reply_bytes, lambda: self.token)
+        self._http = HttpTransport(self.settings, self.max_reply_bytes, lambda: self.token)
         return self._http
 
     def _on_server_end(self, reason: str) -> None:
         # During the handshake, the failure surfaces in `_run`, which may try the older protocol.
         if self._session is not None:
             self.end(reason)
-
-    async def _on_message(self, message: object) -> None:
-        if isinstance(message, ToolListChangedNotification):
-            self._on_tools_changed()
-
-    async def _listen(self, client: Client, subscribed: asyncio.Event) -> None:
-        """Under the newer protocol a server announces changes only to those who subscribe."""
-        tools = client.server_capabilities.tools
-        while tools and tools.list_changed and is_modern(client.session):
-            with suppress(Exception):
-                async with (
-                    asyncio.timeout(_SUBSCRIBE_S) as answer,
-                    client.listen(tools_list_changed=True) as events,
-                ):
-                    answer.reschedule(None)
-                    if subscribed.is_set():  # Whatever was announced in the gap was missed.
-                        self._on_tools_changed()
-                    subscribed.set()
-                    try:
-                        async for _ in events:
-                            pass  # `_on_message` hears of each one too.
-                    finally:
-                        if not self.ended:
-                            self._on_tools_changed()
-            subscribed.set()
-            await asyncio.sleep(_SUBSCRIBE_S)
-        subscribed.set()
-
-
-def is_modern(session: ClientSession) -> bool:
-    return session.protocol_version in MODERN_PROTOCOL_VERSIONS

@@ -4,9 +4,11 @@ The MCP library speaks the protocol. Beneath it, this transport adds the credent
 line can see them, bounds and mends each reply, and notes whether a call's request ever left.
 """
 
+import re
 import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
+from itertools import pairwise
 from typing import Any
 from weakref import WeakSet
 
@@ -14,7 +16,7 @@ import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
 from effectgate_adapters.answers import TooLarge, mended
-from effectgate_adapters.backpressure import reserve
+from effectgate_adapters.backpressure import SMALL_REPLY_BYTES, reserve
 from effectgate_adapters.contract import AdapterError
 from effectgate_adapters.credentials import Token
 from effectgate_adapters.kinds.http.connections import IDLE_S
@@ -28,6 +30,7 @@ POST_TO = "effectgate.post_to"
 """A request's extension: the address that an HTTP+SSE server gave, which names its session."""
 
 _CONNECT_S = 30.0
+_EVENT_END = re.compile(rb"\n\r?\n|\r\r")
 _HOUSEKEEPING_S = 2.0
 """To end a session or cancel a call. The library sends nothing else until one is answered."""
 
@@ -42,6 +45,8 @@ class _Body(httpx2.AsyncByteStream):
     def __init__(self, response: httpx2.Response, max_bytes: int, copy: list[bytes] | None) -> None:
         self._response, self._max_bytes, self._copy = response, max_bytes, copy
         self._call = current_trace.get()
+        self._size = 0
+        """Of the message that is arriving."""
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         if self._call is None and self._response.request.method == "GET":
@@ -49,22 +54,41 @@ class _Body(httpx2.AsyncByteStream):
             pieces = messages(self._response.aiter_bytes(), self._max_bytes, as_events=True)
         else:
             pieces = self._lines()
+        kept = 0
         async for piece in pieces:
             whole = mended(piece)
             if self._copy is not None:
+                if kept > 4 * self._size + SMALL_REPLY_BYTES:  # It is mostly earlier events.
+                    self._copy[:] = [
+                        b"".join(self._copy)[-3 * self._size - SMALL_REPLY_BYTES // 2 :]
+                    ]
+                    kept = len(self._copy[0])
                 self._copy.append(whole)
+                kept += len(whole)
             yield whole
 
     async def _lines(self) -> AsyncIterator[bytes]:
-        """Whole lines, since neither a character nor an escape spans two."""
-        size, held = 0, bytearray()
+        """Whole lines, since neither a character nor an escape spans two.
+
+        In a stream the limit is on each event, so that a long call's progress does not use it up.
+        """
+        is_stream = "text/event-stream" in self._response.headers.get("content-type", "").lower()
+        size, held, last = 0, bytearray(), b""
         async for chunk in self._response.aiter_bytes():
-            if (size := size + len(chunk)) > self._max_bytes:
+            self._size = size = size + len(chunk)
+            largest = size
+            if is_stream and (
+                ends := [m.end() - len(last) for m in _EVENT_END.finditer(last + chunk)]
+            ):
+                edges = [len(chunk) - size, *ends, len(chunk)]
+                largest, size = max(b - a for a, b in pairwise(edges)), len(chunk) - ends[-1]
+            last = (last + chunk[-2:])[-2:]
+            if largest > self._max_bytes:
                 why = str(TooLarge(self._max_bytes))
                 if self._call:
                     self._call.too_large = why
                 raise Refused(why)
-            await reserve(size)
+            await reserve(largest)
             if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
                 yield bytes(held) + chunk[:end]
                 held.clear()
