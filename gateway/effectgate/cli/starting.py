@@ -105,7 +105,7 @@ def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
 
 
 def mcp(config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Serve MCP on stdio. Relay to EFFECTGATE_URL if that is set, or else run a gateway."""
+    """Serve MCP on stdio. Relay to EFFECTGATE_URL if that is set, or else to a local gateway."""
     # Standard output belongs to the protocol, so everything else goes to standard error.
     import asyncio
 
@@ -124,9 +124,9 @@ def mcp(config: ConfigFile = DEFAULT_CONFIG) -> None:
 
         asyncio.run(relay(connection, Pipes()))
     else:
-        from effectgate.serving.mcp_child import serve_embedded
+        from effectgate.serving.mcp_child import relay_to_shared_gateway
 
-        raise typer.Exit(serve_embedded(config, connection, Pipes()))
+        raise typer.Exit(asyncio.run(relay_to_shared_gateway(config, connection, Pipes())))
 
 
 async def _open_parts(config: "Config", *, with_targets: bool) -> list[str]:

@@ -106,6 +106,10 @@ def load_config(
             *sorted(pack_files),
             *variables_paths(root),
         ),
+        variables=frozenset(
+            environment.names_used().difference(file_variables(root, need_secrets))
+            | {each.token_env for each in rest.principals if each.token_env}
+        ),
         shutdown_grace_ms=rest.shutdown_grace,
         warnings=(
             *idle_grants.idle_grants(rest, tools, root),

@@ -6,6 +6,7 @@ numbers that the gateway refuses. Here the lines stay bytes.
 
 import asyncio
 import os
+import select
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -31,16 +32,25 @@ class Pipes:
         self._output = os.dup(1)
         os.dup2(2, 1)
         self._writing = asyncio.Lock()
+        self._whole_line = threading.Lock()
+        """A write that is cancelled goes on in its thread, and the next must not cut into it."""
+
+    @property
+    def has_reader(self) -> bool:
+        """False once nobody holds the other end of the output, as when the client has died."""
+        watch = select.poll()
+        watch.register(self._output, select.POLLOUT)
+        return not any(events & (select.POLLERR | select.POLLHUP) for _, events in watch.poll(0))
 
     async def read(self) -> bytes:
         """Return the next line, or no bytes at the end of the input. Raises `LineTooLong`."""
-        return await _in_daemon_thread(self._read)
+        return await in_daemon_thread(self._read)
 
     async def write(self, line: bytes) -> None:
         """Write one line. It is dropped if the client has gone."""
         async with self._writing:
             with suppress(OSError):
-                await _in_daemon_thread(partial(self._write, line + b"\n"))
+                await in_daemon_thread(partial(self._write, line + b"\n"))
 
     def _read(self) -> bytes:
         line = part = self._input.readline(LONGEST_LINE_BYTES)
@@ -52,11 +62,12 @@ class Pipes:
 
     def _write(self, data: bytes) -> None:
         left = memoryview(data)
-        while left:
-            left = left[os.write(self._output, left) :]
+        with self._whole_line:
+            while left:
+                left = left[os.write(self._output, left) :]
 
 
-async def _in_daemon_thread(blocking: Callable[[], T]) -> T:
+async def in_daemon_thread(blocking: Callable[[], T]) -> T:
     """Run a blocking call in a thread that, unlike `to_thread`'s, does not delay the exit."""
     done: Future[T] = Future()
     done.set_running_or_notify_cancel()

@@ -72,17 +72,29 @@ class Replica:
         self._stale_until_s = asyncio.get_running_loop().time() + _LONGEST_ADMISSION_S
         self._begin(_retire(former, setup))
 
-    async def stop(self, grace_s: float) -> None:
+    @property
+    def has_work_under_way(self) -> bool:
+        """False if all that it drives waits for a person or for something else that may not end."""
+        runtime = self._runtime
+        driven = map(runtime.watches.latest, self._drivers)
+        return bool(runtime.load.admitting or runtime.background or any(map(_is_under_way, driven)))
+
+    async def wind_down(self, grace_s: float) -> None:
         """Start nothing new, and give what is on the wire time to be recorded."""
         runtime = self._runtime
-        if runtime.stage is Stage.STOPPED:
-            return
         runtime.stage = Stage.DRAINING
         runtime.watches.nudge_all()
         with suppress(TimeoutError):
             async with asyncio.timeout(grace_s):
                 while self._drivers or runtime.load.admitting:
                     await asyncio.sleep(0.01)
+
+    async def stop(self, grace_s: float) -> None:
+        """Wind down, then end whatever is still running and leave the fleet."""
+        runtime = self._runtime
+        if runtime.stage is Stage.STOPPED:
+            return
+        await self.wind_down(grace_s)
         runtime.stage = Stage.STOPPED
         runtime.stopped.set()
         tasks = [*self._drivers.values(), *self._chores, *runtime.background]
@@ -204,6 +216,15 @@ class Replica:
         task = asyncio.create_task(chore)
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
+
+
+def _is_under_way(operation: Operation | None) -> bool:
+    """Whether it is being sent, looked up or probed, or will be within a time that is bounded."""
+    if operation is None:
+        return True  # its driver is still reading it
+    has_turn = operation.turn or operation.turn_ms is not None
+    wait = operation.wait
+    return not operation.handoff and (wait is None or wait.on == "lookup" or has_turn)
 
 
 async def _regularly(period_s: float, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:

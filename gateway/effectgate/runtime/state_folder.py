@@ -20,6 +20,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from effectgate.config import Config
+from effectgate.state_home import NEEDS_VOLUME, state_home
 from effectgate_journal.errors import CannotOpen
 from effectgate_journal.storage import identity, key_files
 from effectgate_journal.storage.identity import Identity
@@ -28,8 +29,6 @@ from effectgate_journal.storage.signing import public_file
 
 log = logging.getLogger(__name__)
 
-_NEEDS_VOLUME = "EFFECTGATE_STATE_NEEDS_VOLUME"
-"""Set by the image, where a folder that is not mounted goes with the container."""
 _ADVICE = (
     "Set XDG_STATE_HOME to a writable folder that lasts, or set witness_file, "
     "signing_key_file and data_key_file under `journal`"
@@ -45,12 +44,8 @@ class Files:
 
 def state_folder() -> Path:
     """Raises `CannotOpen`."""
-    named = Path(os.environ.get("XDG_STATE_HOME", ""))
-    if named.is_absolute():  # the XDG specification has a relative one ignored
-        return named / "effectgate"
-    with suppress(RuntimeError):
-        if (home := Path.home()).is_absolute():
-            return home / ".local/state/effectgate"
+    if folder := state_home():
+        return folder
     raise CannotOpen(f"this user has no home folder to keep the journal's keys in. {_ADVICE}")
 
 
@@ -112,7 +107,7 @@ class StateFolder:
         if not self._is_needed:
             return self.files(journal_id)
         root, folder = state_folder(), _folder(journal_id)
-        if os.environ.get(_NEEDS_VOLUME) and not _is_on_a_volume(root):
+        if os.environ.get(NEEDS_VOLUME) and not _is_on_a_volume(root):
             raise CannotOpen(
                 f"the journal's keys would be lost with this container: mount a volume at "
                 f"{root.parent}, other than the journal's"

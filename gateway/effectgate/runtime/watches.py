@@ -170,6 +170,11 @@ class Watches:
         finally:
             self.release(watch)
 
+    def latest(self, operation_id: str) -> Operation | None:
+        """The copy that is in memory, if any. The journal may have a newer one."""
+        watch = self._open.get(operation_id)
+        return watch._latest if watch else None
+
     def shared(self, operation: Operation) -> Operation:
         """The copy that is in memory already, if any, so that those who wait keep none each."""
         watch = self._open.get(operation.id)

@@ -62,6 +62,10 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
         self._unset_keepalive_if_required()  # after a reset, its timer would keep it in memory
 
+    def pause_writing(self) -> None:
+        self._set_timeout(IDLE_TIMEOUT_S)  # a stream can be far older than its reader's delay
+        super().pause_writing()
+
     def data_received(self, data: bytes) -> None:
         while data and not self._ignores_input:
             room = _MOST_HEAD_BYTES - self._head_bytes

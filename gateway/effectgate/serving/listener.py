@@ -25,9 +25,10 @@ class CannotListen(EffectgateError):
     """The address or certificate is unusable. The text is for whoever started the gateway."""
 
 
-class Listener(uvicorn.Server):
-    def __init__(self, app: FastAPI, listen: Listen) -> None:
-        """Raises `CannotListen`."""
+class HttpServer(uvicorn.Server):
+    """Serves the application, with the gateway's limits, on the sockets given to `serve`."""
+
+    def __init__(self, app: FastAPI) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
@@ -45,6 +46,24 @@ class Listener(uvicorn.Server):
         self.config.load()
         # It warns of every malformed request, so anyone could fill the log.
         logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+
+    async def on_tick(self, counter: int) -> bool:
+        open_now = cast(set[connections.Connection], self.server_state.connections)
+        if counter % _TICKS_PER_S == 0:
+            connections.drop_overdue(open_now)
+        connections.drop_stalled_readers(open_now)
+        return await super().on_tick(counter)
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Leave signals to `process`, which drains the engine before it stops the server."""
+        yield
+
+
+class Listener(HttpServer):
+    def __init__(self, app: FastAPI, listen: Listen) -> None:
+        """Raises `CannotListen`."""
+        super().__init__(app)
         self._tls = _tls_context(listen)
         self.config.ssl = self._tls and _tls_context(listen)
         if self.config.ssl:
@@ -59,13 +78,6 @@ class Listener(uvicorn.Server):
         copies = [self.socket.dup() for _ in range(1, _ACCEPTS_PER_TURN)]
         await self.serve([self.socket, *copies])
 
-    async def on_tick(self, counter: int) -> bool:
-        open_now = cast(set[connections.Connection], self.server_state.connections)
-        if counter % _TICKS_PER_S == 0:
-            connections.drop_overdue(open_now)
-        connections.drop_stalled_readers(open_now)
-        return await super().on_tick(counter)
-
     def reload_certificate(self, config: Config) -> None:
         try:
             self._tls = _tls_context(config.listen) or self._tls
@@ -77,11 +89,6 @@ class Listener(uvicorn.Server):
     ) -> None:
         if self._tls:
             connection.context = self._tls
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Leave signals to `process`, which drains the engine before it stops the server."""
-        yield
 
 
 def _tls_context(listen: Listen) -> ssl.SSLContext | None:

@@ -12,6 +12,8 @@ import select
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from io import TextIOWrapper
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from effectgate.config.source.credentials import is_distinctive, masked
@@ -22,6 +24,7 @@ from effectgate.views.documents import timestamp
 _STDERR = 2
 _READERS_PATIENCE_S = 0.2
 _MOST_CAUSES = 5
+_FILE_BYTES = 4 * 2**20
 _secrets: Callable[[], Iterable[str]] = frozenset
 
 
@@ -39,9 +42,28 @@ def start_logging() -> None:
     sys.excepthook = lambda *error: logging.getLogger(__name__).critical("crashed", exc_info=error)
 
 
+def also_log_to(file: Path) -> None:
+    """Keep the latest lines in a file, and those before them in one more with the suffix `.1`."""
+    handler = _PrivateFile(file, maxBytes=_FILE_BYTES, backupCount=1, delay=True)
+    handler.setFormatter(_Json())
+    logging.getLogger().addHandler(handler)
+
+
+def leave_standard_error() -> None:
+    """Let go of it, which tells its reader that there is no more to come."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), _STDERR)
+
+
 def keep_out_of_logs(secrets: Callable[[], Iterable[str]]) -> None:
     global _secrets
     _secrets = secrets
+
+
+class _PrivateFile(RotatingFileHandler):
+    def _open(self) -> TextIOWrapper:
+        Path(self.baseFilename).touch(0o600)
+        return super()._open()
 
 
 class _UnlessStalled(logging.Filter):

@@ -18,6 +18,7 @@ from effectgate_policies import InvalidPolicy
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.5
+_CATCH_UP_S = 4 * _POLL_S
 _MAX_FILES = 50_000  # links can form a loop
 
 Fingerprint = dict[Path, tuple[int, ...]]
@@ -50,11 +51,21 @@ class Reloader:
         self._runtime = runtime
         self._replica = replica
         self._requested = asyncio.Event()
+        self._reloading = asyncio.Lock()
         self._sources = _sources(runtime.setup.config)
         self._loaded = fingerprint(self._sources) | before_loading
 
     def request(self) -> None:
         self._requested.set()
+
+    async def catch_up(self) -> None:
+        """Wait until an edit that has been saved is in force, or has been refused."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CATCH_UP_S):
+                while fingerprint(self._sources) != self._loaded:
+                    await asyncio.sleep(_POLL_S / 10)
+        async with self._reloading:
+            pass
 
     async def run(self) -> None:
         previous = self._loaded
@@ -67,7 +78,8 @@ class Reloader:
             if self._requested.is_set() or self._loaded != now == previous:
                 self._requested.clear()
                 self._loaded = now
-                await self._reload()
+                async with self._reloading:
+                    await self._reload()
             previous = now
 
     async def _reload(self) -> None:

@@ -168,9 +168,9 @@ def test_a_person_can_approve_and_halt_the_agents_own_gateway(gateways, target, 
             child.begin_call("refund", refund(3))
             target.wait_for_fault(held)
             child.process.terminate()  # as clients do when they quit, with its input still open
-            eventually(lambda: "stopping" in child.log)
-            held.release()
             assert child.process.wait(PATIENCE_S) == 0
+            held.release()
+            eventually(lambda: len(target.refunds) == 2)
     assert [each["charge"] for each in target.refunds] == ["ch_1", "ch_3"]
 
     gateway.write_config(base_config())

@@ -218,6 +218,8 @@ class Config:
     shutdown_grace_ms: int
     warnings: tuple[Problem, ...] = ()
     """Likely mistakes that do not stop the load, such as a grant for no known tool."""
+    variables: frozenset[str] = frozenset()
+    """The names of the variables that it takes from the environment, whether set or not."""
 
     @property
     def servers(self) -> Mapping[str, PinnedServer]:
