@@ -29,7 +29,7 @@ from effectgate.views.listing import is_granted
 from effectgate_adapters import Json, ToolsUnavailable
 from effectgate_adapters.conversation import current_caller
 from effectgate_adapters.credentials import CredentialUnavailable, TokenRefused, User
-from effectgate_adapters.mcp_server import McpServer
+from effectgate_adapters.mcp_server import McpServer, ServerRefused
 from effectgate_policies import Decision
 from effectgate_policies.grants import Constraint
 
@@ -39,6 +39,9 @@ _MOST_LIMITS = 16
 
 class ServerUnavailable(EffectgateError):
     """A server did not answer, or refused. The message is masked."""
+
+    error: Json = None
+    """The JSON-RPC error with which it refused, masked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,7 +210,9 @@ class Source(Server):
                 places.release()
         except (ToolsUnavailable, CredentialUnavailable, TimeoutError) as error:
             cause = self.masked(str(error)) or "too many of this caller's requests are waiting"
-            raise ServerUnavailable(f"the server `{self.target}` failed: {cause}") from None
+            failure = ServerUnavailable(f"the server `{self.target}` failed: {cause}")
+            failure.error = self.masked(error.error) if isinstance(error, ServerRefused) else None
+            raise failure from None
 
 
 def servers(runtime: Runtime, caller: Principal) -> list[Server]:

@@ -101,6 +101,8 @@ def as_errors() -> Iterator[None]:
     except statuses.REFUSALS as error:
         raise as_error(statuses.as_refusal(error)) from None
     except ServerUnavailable as error:
+        if error.error:
+            raise server_error(error.error) from None
         raise MCPError(types.INTERNAL_ERROR, str(error)) from None
 
 

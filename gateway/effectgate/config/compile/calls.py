@@ -24,7 +24,12 @@ class CallCompiler:
     """Compiles the calls of one tool, and notes the targets that they use."""
 
     def __init__(
-        self, tool: str, kind: str, targets: Targets, admission: Visibility, is_hinted_read: bool
+        self,
+        tool: str,
+        kind: str,
+        targets: Targets,
+        admission: Visibility,
+        is_hinted_read: bool = False,
     ) -> None:
         self._tool, self._kind, self._declared, self._admission = tool, kind, targets, admission
         self._is_hinted_read = is_hinted_read
