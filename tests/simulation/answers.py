@@ -80,13 +80,25 @@ def _not_its_own(story, call, life):
         return elsewhere and "which acted in another account"
     if is_its_repeat and proposal.key and life.end.seq <= call.seq:
         return "which had ended under another key"
-    if not is_its_repeat and (proposal.key or maker.who != call.who or tool.kind != "mutation"):
+    has_key = proposal.key and tool.kind != "read"
+    if not is_its_repeat and (has_key or maker.who != call.who):
         return "which it did not name"
+    if tool.kind != "mutation" and _is_stale(story, call, life):
+        return "which was read before a later change"
     had_it = any(
         is_final(each, life) and not each.hung_up and each.told_ms < call.at_ms for each in earlier
     )
     is_reopened = life.of("reopened")
     return had_it and not is_reopened and "whose final answer its caller already had"
+
+
+def _is_stale(story, call, life):
+    """Every tool has the same targets, so any mutation may have changed what it read."""
+    return any(
+        configs.TOOLS[each.tool].kind == "mutation" and life.events[0].seq < attempt.seq <= call.seq
+        for each in story.lives.values()
+        for attempt in each.of("attempt_started")
+    )
 
 
 def is_final(call, life):

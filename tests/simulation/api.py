@@ -37,6 +37,8 @@ class Call:
     """A 200 on a route that gives one only if the call worked."""
     hung_up_ms: int | None = None
     met_an_outage: bool = False
+    heard: list[str] = field(default_factory=list)
+    """The operation of each message or question that it was given."""
 
     @property
     def hung_up(self):
@@ -87,8 +89,9 @@ async def _handle(gateway, call, request, wait_s, gone):
         if isinstance(operation := getattr(answer, "operation", answer), Operation):
             is_admission = operation is not answer
             wait = waiting.answer_to_call if call.action == "propose" else waiting.answer
+            listener = gateway.world.listener_for(call)
             operation = await wait(
-                runtime, callers[0], operation, wait_s, lambda: asyncio.shield(gone)
+                runtime, callers[0], operation, wait_s, lambda: asyncio.shield(gone), listener
             )
             answer = replace(answer, operation=operation) if is_admission else operation
             replayed = is_admission and answer.replayed

@@ -8,7 +8,17 @@ from collections import Counter
 from hashlib import sha256
 from urllib.parse import unquote
 
-from tests.simulation import answers, configs, findings, holding, limits, repeats, restores, undoing
+from tests.simulation import (
+    answers,
+    configs,
+    findings,
+    holding,
+    limits,
+    questions,
+    repeats,
+    restores,
+    undoing,
+)
 from tests.simulation.timeline import NOTHING_APPLIED
 
 _MOST_QUESTIONS_A_SECOND = 60
@@ -187,23 +197,29 @@ def _passes(story, life, step):
 
 def stop_always_works(story):
     for life, attempt, _ in story.sends():
-        for halt in _halts(story, life, attempt.seq):
-            if halt.get("subject") == life.subject or (
-                "subject" not in halt and (life.tool != "peek" or "tool" in halt)
-            ):
-                yield f"{life.id} was sent under {halt['id']}"
-        stops = [each for each in life.of("stopped", before=attempt.seq) if each.data.get("by")]
-        resumes = life.of("resumed", before=attempt.seq)
-        if stops and not any(
-            each.seq > stops[-1].seq and each.data["by"] in ("opal", "root") for each in resumes
-        ):
-            yield f"{life.id} was sent after {stops[-1].data['by']} had stopped it"
+        for how in _stops(story, life, attempt):
+            yield f"{life.id} was sent {how}"
     recorded = [each.data["halt"]["id"] for each in story.of("halted")]
     for call in story.calls:
         if call.action == "halt" and call.refusal not in (None, "journal_unavailable"):
             yield f"a halt was refused: {call.refusal}"
         if call.action == "halt" and call.answer and call.answer["id"] not in recorded:
             yield "a halt was acknowledged and not recorded"
+
+
+def _stops(story, life, event):
+    """The halts and cancellations that stood against the operation at this event."""
+    for halt in _halts(story, life, event.seq):
+        if halt.get("subject") == life.subject or (
+            "subject" not in halt and (life.tool != "peek" or "tool" in halt)
+        ):
+            yield f"under {halt['id']}"
+    stops = [each for each in life.of("stopped", before=event.seq) if each.data.get("by")]
+    resumes = life.of("resumed", before=event.seq)
+    if stops and not any(
+        each.seq > stops[-1].seq and each.data["by"] in ("opal", "root") for each in resumes
+    ):
+        yield f"after {stops[-1].data['by']} had stopped it"
 
 
 def _halts(story, life, seq):
@@ -270,6 +286,28 @@ def arguments_are_data(story):
             yield f"an argument of {life.id} named a header"
 
 
+def answers_are_authorised(story):
+    """Passing an answer on may cause the effect, so it needs all that a send does."""
+    for life, request, released, exchange in questions.passed_on(story):
+        if released is None:
+            continue
+        amount = life.arguments["amount"]
+        needed = configs.approvals_needed(exchange.variant, life.subject, life.tool, amount)
+        approvers = _approvers(story, life, released, life.proposed["manifest_digest"])
+        valid = sum(configs.is_principal(exchange.variant, each) for each in approvers)
+        if needed is None or valid < needed:
+            yield f"{life.id} went on under `{exchange.variant}` with the approvals of {approvers}"
+        answered = life.of("input_answered", before=released.seq)[-1]
+        if not any(
+            (each.gateway, each.operation, each.allow) == (request.gateway, life.id, True)
+            and answered.seq <= each.seq < released.seq
+            for each in story.asked
+        ):
+            yield f"{life.id} went on with no decision since its answer"
+        for how in _stops(story, life, released):
+            yield f"{life.id} went on {how}"
+
+
 def no_spinning(story):
     """The clock catches a loop that takes no time. This catches one paced only by round trips."""
     questions = Counter((each.operation, each.at_ms // 1000) for each in story.asked)
@@ -301,6 +339,8 @@ FURTHER_CHECKS = {
     "the pace is kept": holding.pace_is_kept,
     "waiting is free": holding.waiting_is_free,
     "halts last": holding.halts_last,
+    "answers are authorised": answers_are_authorised,
+    "answers stay with their caller": questions.answers_stay_with_their_caller,
     "no spinning": no_spinning,
 }
 

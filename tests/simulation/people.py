@@ -81,7 +81,8 @@ class People:
         return call and call.answer
 
     async def _proposing(self, who, proposal, wait_s):
-        request = partial(calls.propose, proposal=replace(proposal, waits=wait_s > 0))
+        made = replace(proposal, waits=wait_s > 0, client=self._world.client)
+        request = partial(calls.propose, proposal=made)
         return await self.call(who, "propose", proposal, request, wait_s)
 
     async def _propose(self):

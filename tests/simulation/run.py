@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from effectgate.engine import admit
 from effectgate_journal.storage import queries
-from tests.simulation import api, configs, invariants, outages, parking, restores, tight
+from tests.simulation import api, configs, invariants, outages, parking, questions, restores, tight
 from tests.simulation.clock import Spinning
 from tests.simulation.people import ROOT, People
 from tests.simulation.timeline import Story
@@ -39,6 +39,8 @@ class Run:
 
 
 async def _storm(world, people):
+    if world.seed % 5 == 4:
+        world.client, world.on_question = questions.CLIENT, questions.Respondents(world, people)
     people.schedule(_STORM_S)
     world.schedule_upheavals(_STORM_S)
     random = Random(f"{world.seed} restore")
@@ -91,6 +93,8 @@ def _simulate(seed, script, weather):
 
 def _waits_and_halts(story):
     yield from (each.data["wait"]["reasons"][0]["code"] for each in story.of("waiting"))
+    yield from (f"dropped: {each.data['reason']['code']}" for each in story.of("input_dropped"))
+    yield from (each.data["rule"] for each in story.of("replayed"))
     yield from (f"halted by {each.data['halt']['by']}" for each in story.of("halted"))
     yield from (f"lifted by {each.data['by']}" for each in story.of("halt_lifted"))
 

@@ -11,7 +11,7 @@ from math import inf
 from effectgate.engine import operator_actions
 from effectgate.engine.proposals import Proposal
 from effectgate.interface import controls
-from tests.simulation import configs, restores
+from tests.simulation import configs, questions, restores
 from tests.simulation.outages import Outage, Weather
 from tests.simulation.people import ROOT
 from tests.simulation.scripts import BOT, VAL, always, until
@@ -80,6 +80,24 @@ class Stage:
         operation = await self.ended(operation)
         self.faults()
         return operation
+
+    async def asking(self, tool, who=BOT, amount=10):
+        """A call whose target has asked a question, which nobody has answered yet."""
+        self.world.client = questions.CLIENT
+        operation = await self.call(tool, who=who, amount=amount, wait_s=0)
+        if amount > 100:
+            await self.act(VAL, "approve", operation)
+        return await self.until(operation, lambda op: op.question)
+
+    async def answer(self, operation, who=BOT):
+        await questions.answer(self.people, who, operation)
+
+    async def left_read(self, tool):
+        """A read whose caller stopped waiting before the answer came, at the one replica in use."""
+        for each in self.world.serving()[1:]:
+            each.serving = False
+        operation = await self.call(tool, wait_s=0.0001)
+        return await self.ended(operation)
 
     def back_up(self):
         return restores.back_up(self.world)
@@ -749,3 +767,68 @@ async def results_that_keep_turning_out_wrong(stage):
     for name in "ab":
         await stage.ended(await stage.call("undo", "wrong effect", name=name))
     await stage.call("undo", name="c", who=("bot", "globex"))
+
+
+# Requests for input
+
+
+@scene("mail")
+async def question_that_others_try_to_answer(stage):
+    operation = await stage.asking("mail")
+    others = ("opal", "acme"), ROOT, ("bot", "globex"), ANN
+    await asyncio.gather(*(stage.answer(operation, who) for who in others))
+    await asyncio.gather(stage.answer(operation), stage.answer(operation))
+    await stage.ended(operation)
+
+
+@scene()
+async def answer_after_a_halt(stage):
+    operation = await stage.asking("mail")
+    await stage.people.halt(ROOT, service="post")
+    await stage.answer(operation)
+    await stage.ended(operation)
+
+
+@scene()
+async def answer_after_a_cancellation(stage):
+    operation = await stage.asking("mail")
+    await stage.act(BOT, "cancel", operation)
+    await stage.answer(operation)
+    await stage.ended(operation)
+
+
+@scene()
+async def answer_after_a_grant_is_revoked(stage):
+    operation = await stage.asking("mail", who=ANN)
+    await stage.roll_out("revoked")
+    await stage.answer(operation, ANN)
+    await stage.ended(operation)
+
+
+@scene()
+async def answer_after_an_approval_is_withdrawn(stage):
+    operation = await stage.asking("mail", amount=300)
+    await stage.act(VAL, "withdraw", operation)
+    await stage.answer(operation)
+    await stage.ended(operation)
+
+
+@scene()
+async def answer_after_a_crash(stage):
+    operation = await stage.asking("mail")
+    await stage.world.restart()
+    await stage.answer(operation)
+    await stage.ended(operation)
+
+
+@scene("pop")
+async def read_that_is_picked_up(stage):
+    await stage.left_read("pop")
+    await stage.call("pop")
+
+
+@scene("pop", "mail", "pop")
+async def read_that_is_not_picked_up_after_a_change(stage):
+    await stage.left_read("pop")
+    await stage.call("mail")
+    await stage.call("pop")

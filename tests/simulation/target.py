@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from effectgate_adapters import Outcome, Reply
 from effectgate_adapters.kinds.http.reply import read_reply
 from effectgate_adapters.kinds.http.request import HttpRequest
-from tests.simulation import configs
+from tests.simulation import configs, questions
 from tests.simulation.configs import TOOLS
 from tests.simulation.tokens import Tokens
 
@@ -50,6 +50,7 @@ class Request:
     failure: str | None = None
     """`down` or `failing`, if the target failed it."""
     detail: str = ""
+    exchange: questions.Exchange | None = None
 
     @cached_property
     def body(self):
@@ -255,7 +256,12 @@ class Wire:
         if world.chance.strikes("stall before the socket") and gateway.stall():
             request.stalled = True
             await asyncio.sleep(0)
-        reply = await self._await(*world.target.receive(request, timeout_s), timeout_s)
+        asked_s = world.clock.now_s
+        may_go_on = await questions.may_go_on(gateway, request)
+        timeout_s = max(timeout_s - (world.clock.now_s - asked_s), 0)
+        refusal = _http(_REFUSALS["rejected"], {"error": "no answer"}), 0.001
+        answer = world.target.receive(request, timeout_s) if may_go_on else refusal
+        reply = await self._await(*answer, timeout_s)
         status = reply.response and reply.response["status"]
         request.harmless = reply.detail == "connection refused" or status in _REFUSALS.values()
         if status == 503 and TOOLS[tool].has_retry_when:

@@ -13,6 +13,7 @@ from effectgate.engine import (
     driver,
     next_action,
     paging,
+    picking_up,
     proposals,
     send,
     validate,
@@ -45,6 +46,7 @@ from effectgate_journal.rules import (
     breaker,
     duplicates,
     follow_ups,
+    inputs,
     pace,
     post_restore,
     resending,
@@ -61,6 +63,7 @@ from tests.simulation.run import simulate
 SUCCESS, NOTHING = "success is true", "nothing applied is true"
 REPEAT, UNDOING = "no blind repeat", "undoing is safe"
 BREAKER, PACE, FREE = "the breaker holds", "the pace is kept", "waiting is free"
+AUTHORISED, THEIRS = "answers are authorised", "answers stay with their caller"
 MUTATIONS = []
 
 
@@ -603,6 +606,27 @@ def holding_only_the_first_resource(patch):
 @breaks(REPEAT, seed=19)
 def reading_only_the_first_page(patch):
     patch(paging, "_next_page", lambda *_: None)
+
+
+@breaks(AUTHORISED, scene=scenes.answer_after_a_halt)
+@breaks(AUTHORISED, scene=scenes.answer_after_an_approval_is_withdrawn)
+def releasing_an_answer_unchecked(patch):
+    patch(inputs, "ANSWER_CHECKS", ())
+
+
+@breaks(AUTHORISED, scene=scenes.answer_after_a_grant_is_revoked)
+def releasing_an_answer_on_an_earlier_decision(patch):
+    trusting_the_decision_made_at_admission(patch)
+
+
+@breaks(THEIRS, scene=scenes.question_that_others_try_to_answer)
+def taking_an_answer_from_anyone_who_sees_the_call(patch):
+    patch(access, "is_own_call", lambda *_: True)
+
+
+@breaks(SUCCESS, scene=scenes.read_that_is_not_picked_up_after_a_change)
+def picking_up_a_read_after_a_change(patch):
+    patch(picking_up, "_may_change", lambda *_: False)
 
 
 @pytest.mark.parametrize(("promise", "seed", "scene", "mutate"), MUTATIONS)

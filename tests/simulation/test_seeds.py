@@ -20,6 +20,7 @@ RARE = (
     *("taken_over", "approval_withdrawn", "compensated", "holds_released", "joined"),
     *("answer_owed", "answer_given", "closed", "ruled_out", "finding_filed", "rechecked"),
     *("reopened", "approvals_voided", "handoff_accepted", "clock_jumped"),
+    *("input_released", "dropped: no_answer", "dropped: timed_out", "dropped: halted"),
 )
 OUTAGES = (
     *(f"outage: {each}" for each in KINDS),

@@ -9,6 +9,7 @@ from tests.simulation.chance import Chance
 from tests.simulation.clock import Clock, Process
 from tests.simulation.database import Store
 from tests.simulation.gateway import Gateway
+from tests.simulation.questions import Listener
 from tests.simulation.target import Target
 
 UPHEAVALS = ("kill", "freeze", "restart", "reload", "partition", "journal down", "policy down")
@@ -41,11 +42,18 @@ class World:
         """What a script waited for in vain."""
         self.variants = {"base"}
         """Every configuration that a replica has had."""
+        self.client = None
+        """What every agent calls through, if it can answer requests for input."""
+        self.on_question = None
+        """Told of each question. Without it, the target always asks, and a script must answer."""
         self.size = random.choice([2, 2, 3]) if self.shared else 1
         if weather.replicas:
             self.size, self.shared = weather.replicas, weather.replicas > 1
         self.on_one_host = random.random() < 0.3
         """Then a replica that starts after the database's clock has jumped can measure the jump."""
+
+    def listener_for(self, call):
+        return self.client and Listener(call, pauses=self.chance.random.random() < 0.3)
 
     def start(self):
         for _ in range(self.size):

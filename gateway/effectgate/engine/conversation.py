@@ -242,4 +242,6 @@ class AttemptConversation:
         )
         if unsent and unsent.withheld:
             raise _Ended(Reason("withheld", unsent.detail))
+        if time_left_ms(self._attempt, runtime.now()) <= 0:  # this process may have been frozen
+            raise _Ended(_TIMED_OUT)
         return True
