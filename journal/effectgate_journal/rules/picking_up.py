@@ -5,6 +5,7 @@ never get a result. Reading again is always allowed, so any doubt makes the call
 """
 
 from effectgate_journal.model.operation import Operation
+from effectgate_journal.model.states import State
 from effectgate_journal.rules.duplicates import Candidate, Same
 from effectgate_journal.rules.view import JournalView
 
@@ -31,7 +32,9 @@ def _has_a_fresh_answer(journal: JournalView, earlier: Operation) -> bool:
     """An error from the target is an answer too. A timeout or a lost connection is not."""
     step = earlier.open_step or earlier.steps[-1]
     last = step.attempts[-1] if step.attempts else None
-    if last is None or earlier.omitted or not (last.errored or last.outcome == "applied"):
+    if last is None or not (last.answered or last.outcome == "applied"):
+        return False
+    if earlier.omitted or earlier.state in (State.CANCELLED, State.DENIED):
         return False
     stale_ms = journal.cache.skew.earliest((last.finished_ms or 0) + FRESH_MS, last.skew)
     return journal.now_ms < stale_ms

@@ -47,6 +47,15 @@ DRAFTS = [
     for wait in (None, WAITS[0])
     for kind in ({}, {"kind": "read"}, {"hinted_read": True})
 ]
+# Few walks get as far as passing probes by themselves.
+DRAFTS.append(
+    model.Operation(
+        *("op", "acme", AGENT, "tool", "service", "", "", "", ""),
+        steps=(model.Step("step", applied_by="reply"),),
+        probe_names=("probe",),
+        validation=model.Validation(0, passing_since_ms=0),
+    )
+)
 EVENTS = [
     events.AttemptStarted("step", model.Attempt("attempt", "target", 1, 0, 0)),
     *(events.AttemptFinished("step", "attempt", each, "") for each in get_args(model.Outcome)),
@@ -67,6 +76,10 @@ EVENTS = [
     events.FindingFiled(model.Finding("by", "")),
     *(events.HandedOff(WHY, unreachable) for unreachable in (False, True)),
     events.HandoffAccepted("by"),
+    events.InputAnswered(1, "by", ()),
+    events.InputDropped(1, WHY),
+    events.InputReleased(1),
+    events.InputRequested(model.Question(1, "attempt", ("roots/list",), "")),
     events.Joined("subject"),
     events.JournalRestored(0),
     events.PreRead({}),
