@@ -1,5 +1,6 @@
 """The routes for proposing calls, reading what became of them, and the operator actions."""
 
+from dataclasses import replace
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
@@ -63,6 +64,20 @@ async def propose(context: Context) -> Response:
 async def propose_directly(request: Request) -> Response:
     """The same route without the framework's injection, which costs as much as a decision."""
     return await propose(await context_of(request))
+
+
+@router.post(
+    "/operations/{id}/repeat",
+    **described(wire.Operation, *REFUSALS_OF_A_CALL, headers=[KEY, WAIT], outcomes=True),
+)
+async def repeat(context: Context, id: str) -> Response:
+    """Make one of your own calls again, on purpose, without sending its arguments again."""
+    key = await context.idempotency_key()
+    async with context.refusals_journaled():
+        proposal = await context.repeat_of(id, key, None)
+    proposal = replace(proposal, waits=context.wait_s(_DEFAULT_WAIT_S) > 0)
+    admission = await context.propose(proposal)
+    return await _outcome_answer(context, admission.operation, admission.replayed, is_call=True)
 
 
 @router.post("/decisions", **described(wire.DryRun, *_BEFORE_A_DECISION, body=bodies.Proposal))

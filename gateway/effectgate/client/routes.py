@@ -41,6 +41,19 @@ class Routes:
         return settle(request, wait_s, on_progress)
 
     @planned
+    def repeat(
+        self,
+        operation_id: str,
+        *,
+        key: str | Literal[False] | None = None,
+        wait_s: float | None = None,
+        on_progress: Progress | None = None,
+    ) -> Plan[wire.Operation]:
+        """Make one of this caller's calls again, on purpose. Returns and raises as `call` does."""
+        request = Request("POST", f"{path_of('operations', operation_id)}/repeat", key=_key(key))
+        return settle(request, wait_s, on_progress)
+
+    @planned
     def wait(
         self, operation_id: str, *, wait_s: float | None = None, on_progress: Progress | None = None
     ) -> Plan[wire.Operation]:

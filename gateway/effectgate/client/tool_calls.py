@@ -1,45 +1,62 @@
-"""Performs a model's tool call for the framework integrations, and builds the tool result.
+"""Performs a model's tool call for the framework integrations.
 
-Each tool call has a key of its own, so the gateway refuses a model's second, identical call as a
-possible duplicate. What the model is then told depends on the earlier call:
+Each tool call has a key of its own, so a call that the framework runs again is a replay, and the
+gateway refuses a model's second, identical call as a possible duplicate. What the model is then
+told depends on the earlier call:
 
 - If it is unfinished, or the model was told to wait for it, the model gets its outcome.
-- Otherwise the model gets `ok: false`, and can repeat the call on purpose with one more argument.
+- If a person rejected it, the model is told so again, and nobody is asked a second time.
+- Otherwise the model gets `ok: false`, and can repeat the call on purpose with another tool.
+
+If the result of `perform` is `waiting`, the integration pauses the run and saves the operation's id
+with the run's state. When the run continues, it calls `resume`, or `decline` if the application has
+said no. Neither can approve anything: they only report what the gateway has done.
 """
 
 import hashlib
 import json
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from effectgate.client import tool_results
 from effectgate.client.errors import OperationError, Refused
 from effectgate.client.exchange import Plan
+from effectgate.client.own_tools import REPEAT, STATUS, fault_in
 from effectgate.client.routes import Routes
-from effectgate.wire import Operation, Problem, Tool
+from effectgate.client.tool_results import ToolResult
+from effectgate.wire import Operation
 
-REPEAT_OF = "effectgate_repeat_of"
-
-_REPEAT_OF_SCHEMA = {
-    "type": "string",
-    "description": "Leave this out, unless a possible_duplicate result tells you what to put here.",
-}
 _MOST_AWAITED = 10_000
 _LONGEST_CHAIN = 20
+_LONGEST_REASON = 1000
 _NOTHING_APPLIED = ("failed", "denied", "cancelled")
-_SHOWN_FIELDS = ("id", "state", "verified", "replayed", "summary", "reasons", "result")
+_EARLIER = "This is the outcome of an earlier call; no new one was made."
 
 
 @dataclass(frozen=True, slots=True)
-class ToolResult:
-    ok: bool
-    fields: Mapping[str, Any]
+class ToolCall:
+    tool: str
+    arguments: Mapping[str, Any]
+
+    identity: Sequence[str | int | None]
+    """It must stay the same if the framework runs this tool call again."""
+
+    wait_s: float | None
+
+    asked_before: Iterable[tuple[str, str]] = ()
+    """The `approval_requests` that the model has heard of since its user spoke, newest first."""
 
     @property
-    def text(self) -> str:
-        return json.dumps({"ok": self.ok, **self.fields}, ensure_ascii=False)
+    def key(self) -> str:
+        return hashlib.sha256(json.dumps([self.tool, *self.identity]).encode()).hexdigest()
+
+    @property
+    def digest(self) -> str:
+        """The same for every call with this tool and these arguments."""
+        text = json.dumps([self.tool, self.arguments], sort_keys=True, default=str)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 class _Awaited:
@@ -67,56 +84,108 @@ class _Awaited:
 _awaited = _Awaited()
 
 
-def input_schema(tool: Tool) -> dict[str, Any]:
-    """Return the tool's input schema. A mutation's gains the optional argument that repeats it."""
-    schema = tool["input_schema"]
-    if tool["kind"] == "read":
-        return schema
-    return {**schema, "properties": {**schema.get("properties", {}), REPEAT_OF: _REPEAT_OF_SCHEMA}}
-
-
-def perform(
-    client: Routes,
-    tool: str,
-    arguments: Mapping[str, Any],
-    identity: Sequence[str | int | None],
-    wait_s: float | None,
-) -> Plan[ToolResult]:
-    """Make the call. `identity` must stay the same if the framework runs this tool call again.
+def perform(client: Routes, call: ToolCall) -> Plan[ToolResult]:
+    """Make the call.
 
     `NoAnswer` is raised to end the run. A resumed run sends the same key, and a model would not.
     """
-    key = hashlib.sha256(json.dumps([tool, *identity]).encode()).hexdigest()
-    own = {name: value for name, value in arguments.items() if name != REPEAT_OF}
-    call = partial(Routes.call, client, tool, own, key=key, wait_s=wait_s)
-    ok, followed = True, False
+    if fault := fault_in(call.tool, call.arguments):
+        return tool_results.of_refusal("invalid_arguments", fault)
     try:
-        try:
-            # Never with `repeat_of` at first: an id that was used before would bring back the
-            # repeat that was made then, as if it had been made now.
-            operation = yield from call()
-        except Refused as refusal:
-            if refusal.code != "possible_duplicate":
-                raise
-            earlier = yield from Routes.operation(client, refusal.problem["operation_id"])
-            latest = yield from _latest_repeat(client, earlier)
-            if arguments.get(REPEAT_OF) == latest:
-                operation = yield from call(repeat_of=latest)
-            elif not earlier["terminal"] or _awaited.is_owed(earlier["id"], key):
-                followed = True
-                operation = yield from Routes.wait(client, earlier["id"], wait_s=wait_s)
-            else:
-                return ToolResult(False, _duplicate(refusal.problem, earlier, latest))
+        if call.tool == STATUS:
+            return (yield from _status(client, call))
+        if rejected := (yield from _rejected_before(client, call)):
+            result = tool_results.of_operation(rejected, False, call.digest)
+            return result.after(_EARLIER, replayed=True)
+        return (yield from _propose(client, call))
     except Refused as refusal:
-        return ToolResult(False, {"refused": refusal.code, "summary": refusal.problem["detail"]})
+        return tool_results.of_refusal(refusal.code, refusal.problem["detail"])
+
+
+def resume(client: Routes, call: ToolCall, operation_id: str) -> Plan[ToolResult]:
+    """Find out what became of the operation on which this call paused.
+
+    Here even `Refused` ends the run, since a model would take it to mean that nothing happened.
+    """
+    return _outcome(call, Routes.wait(client, operation_id, wait_s=call.wait_s))
+
+
+def decline(
+    client: Routes, call: ToolCall, operation_id: str, message: str | None = None
+) -> Plan[ToolResult]:
+    """Cancel the operation on which this call paused, or report its outcome if that is too late."""
+    operation = yield from Routes.operation(client, operation_id)
+    is_unsent = all(each["outcome"] in ("not_sent", "rejected") for each in operation["attempts"])
+    # One that is approved and under way is left to finish, rather than stopped between its steps.
+    if not operation["terminal"] and (is_unsent or operation["state"] == "awaiting_approval"):
+        reason = f"the application declined it{f': {message}' if message else ''}"
+        try:
+            yield from Routes.cancel(client, operation_id, reason=reason[:_LONGEST_REASON])
+        except Refused as refusal:
+            if refusal.code != "wrong_state":  # which means that it has just ended
+                raise
+    result = yield from resume(client, call, operation_id)
+    if result.fields["state"] in _NOTHING_APPLIED:
+        return result
+    return result.after("The application tried to stop this call, but it had already been sent.")
+
+
+def _outcome(call: ToolCall, plan: Plan[Operation], followed: bool = False) -> Plan[ToolResult]:
+    try:
+        ok, operation = True, (yield from plan)
     except OperationError as error:
         ok, operation = False, error.operation
-    _awaited.note(operation, key, followed)
-    fields = _fields(operation)
-    if followed:
-        notice = "This is the outcome of an earlier call; no new one was made."
-        fields |= {"replayed": True, "summary": f"{notice} {fields['summary']}"}
-    return ToolResult(ok, fields)
+    _awaited.note(operation, call.key, followed)
+    is_marked = call.tool != STATUS and not ok and operation["approvals_required"]
+    result = tool_results.of_operation(operation, ok, call.digest if is_marked else None)
+    return result.after(_EARLIER, replayed=True) if followed else result
+
+
+def _status(client: Routes, call: ToolCall) -> Plan[ToolResult]:
+    operation_id, wait_s = call.arguments["operation_id"], call.arguments.get("wait_seconds", 0)
+    result = yield from _outcome(call, Routes.wait(client, operation_id, wait_s=wait_s))
+    return replace(result, waiting=None, is_report=True)
+
+
+def _propose(client: Routes, call: ToolCall) -> Plan[ToolResult]:
+    if call.tool == REPEAT:
+        operation_id = call.arguments["operation_id"]
+        plan = Routes.repeat(client, operation_id, key=call.key, wait_s=call.wait_s)
+    else:
+        plan = Routes.call(client, call.tool, call.arguments, key=call.key, wait_s=call.wait_s)
+    try:
+        return (yield from _outcome(call, plan))
+    except Refused as refusal:
+        if refusal.code != "possible_duplicate":
+            raise
+        problem = refusal.problem
+    earlier = yield from Routes.operation(client, problem["operation_id"])
+    if not earlier["terminal"] or _awaited.is_owed(earlier["id"], call.key):
+        plan = Routes.wait(client, earlier["id"], wait_s=call.wait_s)
+        return (yield from _outcome(call, plan, followed=True))
+    latest = yield from _latest_repeat(client, earlier)
+    return tool_results.of_duplicate(problem, earlier, latest)
+
+
+def _rejected_before(client: Routes, call: ToolCall) -> Plan[Operation | None]:
+    """Return the operation of an earlier, identical call, if a person has said no to it."""
+    if not (asked := dict(call.asked_before)):
+        return None
+    digest, named = call.digest, call.arguments["operation_id"] if call.tool == REPEAT else None
+    for operation_id in asked:
+        if asked[operation_id] != digest and operation_id != named:
+            continue
+        try:
+            operation = yield from Routes.operation(client, operation_id)
+        except ValueError:
+            continue  # another tool's result, which only looks like one of these
+        except Refused as refusal:
+            if refusal.code != "not_found":
+                raise
+            continue
+        codes = {reason["code"] for reason in operation["reasons"]}
+        return None if codes.isdisjoint({"rejected", "cancelled"}) else operation
+    return None
 
 
 def _latest_repeat(client: Routes, operation: Operation) -> Plan[str]:
@@ -129,21 +198,3 @@ def _latest_repeat(client: Routes, operation: Operation) -> Plan[str]:
             break
         operation = repeat
     return operation["id"]
-
-
-def _duplicate(problem: Problem, earlier: Operation, to_repeat: str) -> dict[str, Any]:
-    changed = " A later call may have changed the same resource, so its effect may no longer hold."
-    return {
-        "refused": problem["code"],
-        "summary": (
-            f"This call was not sent, because it is the same as {earlier['id']}. Only if it is "
-            f"meant to happen again, make it again with the extra argument {REPEAT_OF} set to "
-            f"{to_repeat}.{changed if problem.get('resource_changed') else ''}"
-        ),
-        REPEAT_OF: to_repeat,
-        "earlier": _fields(earlier),
-    }
-
-
-def _fields(operation: Operation) -> dict[str, Any]:
-    return {name: value for name, value in operation.items() if name in _SHOWN_FIELDS}

@@ -33,6 +33,7 @@ ROUTES = {
         {"manifest_digest": "sha256:0", "decision": "approve"},
     ),
     "DELETE /v1/operations/{id}/approvals": (("approver",), None),
+    "POST /v1/operations/{id}/repeat": (("agent",), None),
     "POST /v1/operations/{id}/resume": (("agent", *OPERATORS), {}),
     "POST /v1/operations/{id}/cancel": (("agent", *OPERATORS), {}),
     "POST /v1/operations/{id}/revalidate": (("agent", *OPERATORS), {}),

@@ -9,14 +9,14 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from effectgate.client import Client
 from effectgate.client.langgraph import gateway_tools
 from tests.integration.client.world import AWKWARD
 from tests.support.configs import FREE_LIMIT
 
-DUPLICATE, REPEAT_OF = "possible_duplicate", "effectgate_repeat_of"
+DUPLICATE = "possible_duplicate"
 ASK = {"messages": [("user", "Go on.")]}
 
 
@@ -87,36 +87,6 @@ def asked(tools, *each):
     return told(graph_of(tools, script, checkpoints=False).invoke(ASK))
 
 
-def test_a_model_that_asks_twice_is_refused_and_can_repeat_on_purpose(world, tools):
-    change = world.change()
-    [first], [second] = asked(tools, ("set", change)), asked(tools, ("set", change))
-    assert (second["status"], second["ok"], second["refused"]) == ("error", False, DUPLICATE)
-    assert (second["earlier"]["id"], second["earlier"]["result"]) == (first["id"], first["result"])
-    assert REPEAT_OF in second["summary"] and len(world.effects(change)) == 1
-
-    on_purpose = {**change, REPEAT_OF: second[REPEAT_OF]}
-    [repeat], [stale] = asked(tools, ("set", on_purpose)), asked(tools, ("set", on_purpose))
-    assert (repeat["ok"], repeat["replayed"], len(world.effects(change))) == (True, False, 2)
-    assert (stale["ok"], stale[REPEAT_OF]) == (False, repeat["id"])
-    assert asked(tools, ("set", {**change, REPEAT_OF: stale[REPEAT_OF]}))[0]["ok"]
-    assert len(world.effects(change)) == 3
-
-
-def test_only_mutations_offer_the_argument_that_repeats(tools):
-    offering = {each.name for each in tools if REPEAT_OF in each.args_schema["properties"]}
-    assert {each.name for each in tools} - offering == {"get"}
-
-
-def test_a_repeat_that_the_framework_runs_again_has_one_effect(world, tools, thread):
-    change = world.change()
-    [first] = asked(tools, ("set", change))
-    script = calls(("a", "set", {**change, REPEAT_OF: first["id"]}), ("b", "ask_a_person", {}))
-    graph = graph_of(tools, script)
-    assert "__interrupt__" in graph.invoke(ASK, thread)
-    [answer] = told(graph.invoke(Command(resume="yes"), thread))
-    assert (answer["ok"], answer["replayed"], len(world.effects(change))) == (True, True, 2)
-
-
 def test_a_model_that_was_told_to_wait_gets_that_outcome_once(world):
     change, held = world.change(), world.target.hold_request()
     with Client(*world.settings()) as client:
@@ -130,9 +100,11 @@ def test_a_model_that_was_told_to_wait_gets_that_outcome_once(world):
     assert (later["ok"], later["refused"], len(world.effects(change))) == (False, DUPLICATE, 1)
 
 
-def test_what_is_not_a_success_is_an_error_to_the_model(world, tools, thread):
+def test_a_graph_without_a_checkpointer_does_not_pause_and_its_model_gets_errors(
+    world, tools, thread
+):
     script = calls(("a", "refund", world.refund(FREE_LIMIT + 1)), ("b", "refund", {}))
-    waiting, refused = told(graph_of(tools, script).invoke(ASK, thread))
+    waiting, refused = told(graph_of(tools, script, checkpoints=False).invoke(ASK, thread))
     assert (waiting["status"], waiting["state"]) == ("error", "awaiting_approval")
     assert (refused["status"], refused["refused"]) == ("error", "invalid_arguments")
 
@@ -142,3 +114,54 @@ async def test_any_argument_name_reaches_the_gateway_from_an_async_graph(world, 
     arguments = world.change() | AWKWARD
     [answer] = told(await graph_of(tools, calls(("a", "free", arguments))).ainvoke(ASK, thread))
     assert world.gateway.agent.get(answer["id"])["manifest"]["arguments"] == arguments
+
+
+def test_an_answer_by_id_reaches_only_the_call_that_asked(world, tools, thread):
+    refund = world.refund(FREE_LIMIT + 1)
+    graph = graph_of(tools, calls(("a", "refund", refund), ("b", "ask_a_person", {})))
+    [approval] = graph.invoke(ASK, thread)["__interrupt__"]
+    assert (approval.value["tool"], approval.value["arguments"]) == ("refund", refund)
+    world.gateway.approver.approve(approval.value["operation_id"])
+    [question] = graph.invoke(Command(resume={approval.id: True}), thread)["__interrupt__"]
+    assert question.value == "May I?"
+    state = graph.invoke(Command(resume={question.id: "You may."}), thread)
+    assert told(state)[0]["verified"] and state["messages"][-2].content == "You may."
+    assert len(world.effects(refund)) == 1
+
+
+def test_a_no_to_another_question_or_call_cancels_nothing(world, tools, thread):
+    refunds = [(id_, "refund", world.refund(FREE_LIMIT + 1)) for id_ in "bc"]
+    graph = graph_of(tools, calls(("a", "ask_a_person", {}), *refunds))
+    graph.invoke(ASK, thread)
+    [first] = graph.invoke(Command(resume=False), thread)["__interrupt__"]
+    assert first.value["tool_call_id"] == "b"
+    assert graph.invoke(Command(resume=True), thread)["__interrupt__"][0].id == first.id
+    [second] = graph.invoke(Command(resume=False), thread)["__interrupt__"]
+    assert graph.invoke(Command(resume=True), thread)["__interrupt__"][0].id == second.id
+    states = [world.gateway.agent.get(each.value["operation_id"]) for each in (first, second)]
+    assert [each["state"] for each in states] == ["cancelled", "awaiting_approval"]
+
+
+@pytest.mark.parametrize("is_subgraph", [False, True])
+def test_calls_that_are_tasks_of_their_own_pause_together(world, tools, thread, is_subgraph):
+    asking = calls(*((id_, "refund", world.refund(FREE_LIMIT + 1)) for id_ in "ab"))
+    graph = StateGraph(MessagesState).add_node("tools", ToolNode(tools))
+    graph.add_conditional_edges(START, lambda _: [Send("tools", [c]) for c in asking.tool_calls])
+    if is_subgraph:
+        graph = StateGraph(MessagesState).add_node("in", graph.compile()).add_edge(START, "in")
+    graph = graph.compile(checkpointer=InMemorySaver())
+    paused = graph.invoke({"messages": [asking]}, thread)["__interrupt__"]
+    yes, no = sorted(paused, key=lambda each: each.value["tool_call_id"])
+    world.gateway.approver.approve(yes.value["operation_id"])
+    state = graph.invoke(Command(resume={yes.id: True, no.id: False}), thread)
+    assert [each["state"] for each in told(state)] == ["outcome_verified", "cancelled"]
+
+
+def test_a_rejected_call_is_proposed_again_only_once_the_user_has_spoken(world, tools, thread):
+    refund = world.refund(FREE_LIMIT + 1)
+    graph = graph_of(tools, calls(("a", "refund", refund)), "No.", calls(("b", "refund", refund)))
+    [first] = graph.invoke(ASK, thread)["__interrupt__"]
+    world.gateway.approver.reject(first.value["operation_id"])
+    assert "__interrupt__" not in graph.invoke(Command(resume=True), thread)
+    [second] = graph.invoke({"messages": [("user", "Ask again.")]}, thread)["__interrupt__"]
+    assert second.value["operation_id"] != first.value["operation_id"]

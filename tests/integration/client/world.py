@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.configs import (
     base_config,
+    grant,
     read_tool,
     refund,
     refund_tool,
@@ -23,7 +24,7 @@ AWKWARD = dict.fromkeys(("config", "runtime", "run_manager", "callbacks", "conte
 def _config():
     undo = {"tool": "set", "arguments": {"name": "${args.name}", "value": "undone"}}
     anything = {"type": "object", "properties": {"name": {"type": "string"}}}
-    return base_config(
+    config = base_config(
         tools={
             "set": resource_tool(compensate=undo),
             # Nothing but a key tells a repeat of this one from a new call.
@@ -32,11 +33,27 @@ def _config():
             "blind": resource_tool(step={"reconcile": None}),
             "hasty": refund_tool(validation={"within": "200ms"}),
             "get": read_tool(),
+            # It has an effect, whatever its kind says, so that a test can count its requests.
+            "hinted": resource_tool(
+                "POST",
+                {"reconcile": None},
+                kind="hinted_read",
+                validation=None,
+                resource=None,
+                retry=None,
+            ),
+            "set_redacted": resource_tool(redact=["value"]),
             "free": resource_tool(step={"call": {"json": {"value": "fixed"}}})
             | {"input_schema": anything},
         },
         services={"payments-api": {"limits": [{"cost": 5_000_000, "per": "24h"}]}},
     )
+    config["tools"] |= {"set_twice_approved": resource_tool(), "get_approved": read_tool()}
+    config["grants"] += [
+        grant("set_twice_approved", approvals=2),
+        grant("get_approved", approvals=1),
+    ]
+    return config
 
 
 class World:
