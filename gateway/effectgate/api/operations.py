@@ -73,7 +73,7 @@ async def propose_directly(request: Request) -> Response:
 async def repeat(context: Context, id: str) -> Response:
     """Make one of your own calls again, on purpose, without sending its arguments again."""
     key = await context.idempotency_key()
-    async with context.refusals_journaled():
+    async with context.refusals_journaled(about=await context.find(id)):
         proposal = await context.repeat_of(id, key, None)
     proposal = replace(proposal, waits=context.wait_s(_DEFAULT_WAIT_S) > 0)
     admission = await context.propose(proposal)
