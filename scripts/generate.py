@@ -12,6 +12,7 @@ GENERATORS = [
     "policies.rebuild",  # the compiled built-in policy, and the schema of its input
     "scripts.diagram",  # the states, in the architecture page
     "tests.acceptance.cli.reference",
+    "tests.integration.docs.mcp_reference",
     "tests.integration.docs.rest_reference",
     "tests.compatibility.surface",  # it refuses to record a change that would break a program
 ]

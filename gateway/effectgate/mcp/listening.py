@@ -113,7 +113,10 @@ class Listening:
                     return False  # a client that listens anew knows that it has missed some
             return True
 
-        tasks = asyncio.create_task(pump()), asyncio.create_task(self._stopped.wait())
+        tasks: list[asyncio.Task[bool]] = [
+            asyncio.create_task(pump()),
+            asyncio.create_task(self._stopped.wait()),
+        ]
         try:
             await asyncio.wait([*tasks, exchange.gone], return_when=asyncio.FIRST_COMPLETED)
             return tasks[0].done() and tasks[0].result()
