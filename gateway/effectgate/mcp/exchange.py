@@ -36,7 +36,9 @@ class Credential:
         may_have_changed = setup is not self._setup or (self.minds_expiry and caller.expires_ms)
         if self._is_good and may_have_changed:
             try:
-                self._is_good = await authenticate(self._runtime, self._request) == caller
+                now = await authenticate(self._runtime, self._request)
+                is_same = (now.tenant, now.subject) == (caller.tenant, caller.subject)
+                self._is_good = is_same and now.roles >= caller.roles
             except Refused:
                 self._is_good = False
             self._setup = setup

@@ -216,9 +216,8 @@ async def test_a_call_that_asks_for_progress_outlasts_the_wait_and_others_pick_i
                 assert (told.is_error, "effectgate_status" in text(told)) == (True, True)
                 (await arrival()).close()
                 status = {"operation_id": operation(told)["id"], "wait_seconds": 25}
-                assert (await client.call_tool("effectgate_status", status)).content[
-                    1
-                ].text == version
+                result = await client.call_tool("effectgate_status", status)
+                assert result.content[1].text == version
 
     await asyncio.gather(*(each(version) for each in (patient, hasty) for version in (OLD, NEW)))
 
