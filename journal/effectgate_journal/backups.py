@@ -147,6 +147,8 @@ def _pages(
     source: Connection, advance: Callable[[int], None]
 ) -> Iterator[tuple[sa.Table, list[Row]]]:
     for table in schema.metadata.sorted_tables:
+        if not schema.is_stored(table, source):
+            continue
         query = sa.select(table)
         if table is schema.settings:  # a session that has ended since must not come back
             is_session = table.c.name.startswith(sessions.PREFIX)

@@ -99,6 +99,19 @@ class AttemptFacts(TypedDict):
     number: int
 
 
+class ScopeFacts(TypedDict):
+    """What the gateway remembers about the proposer, in every phase."""
+
+    kind: Annotated[Literal["subject", "task"], Field(description="`task` for a task token.")]
+    id: Annotated[str, Field(description="The subject, or the task's id.")]
+    version: Annotated[int, Field(description="It rises with each change to the scope.")]
+    labels: list[str]
+    trusted: Annotated[
+        list[str | float],
+        Field(description="The vouched values, and this call's values that the task's text has."),
+    ]
+
+
 class PolicyInput(TypedDict):
     """What the gateway passes to a policy. The engine adds the matching grants."""
 
@@ -112,6 +125,9 @@ class PolicyInput(TypedDict):
     task: TaskFacts | None
     attempt: AttemptFacts | None
     time: Moment
+    scope: NotRequired[
+        Annotated[ScopeFacts, Field(description="Absent at `list`, and if nothing uses scopes.")]
+    ]
 
 
 class ConstraintFacts(TypedDict):

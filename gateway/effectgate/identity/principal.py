@@ -25,6 +25,8 @@ class Principal:
     expires_ms: int | None = None
     delegation: str | None = field(default=None, compare=False)
     """Equal for OIDC tokens that differ only as a renewed one does. It is no secret."""
+    task_id: str | None = None
+    """Set only by a task token. That task is then the caller's scope."""
 
 
 class Unauthenticated(EffectgateError):

@@ -134,6 +134,7 @@ def actor_of(principal: Principal) -> Actor:
         dict(principal.claims),
         principal.expires_ms,
         principal.delegation,
+        principal.task_id,
     )
 
 
@@ -147,6 +148,7 @@ def principal_of(actor: Actor) -> Principal:
         actor.claims,
         actor.expires_ms,
         actor.delegation,
+        actor.task_id,
     )
 
 

@@ -6,10 +6,10 @@ from sqlalchemy import Connection, inspect, text
 
 from effectgate_journal.errors import CannotOpen
 
-HEAD = "0002"
+HEAD = "0003"
 
-READABLE = ("0001", HEAD)
-"""The formats that have today's tables, and so can be read without a migration."""
+READABLE = ("0001", "0002", HEAD)
+"""The formats that can be read without a migration. See `schema.is_stored` for what they lack."""
 
 
 def stored_version(connection: Connection) -> str | None:

@@ -39,6 +39,8 @@ class Actor(Value, frozen=True):
     expires_ms: int | None = None
     delegation: str | None = None
     """A digest of its token's claims, apart from those that change when a token is renewed."""
+    task_id: str | None = None
+    """The task that its token is for, which is then its scope."""
 
 
 class Skew(Value, frozen=True):

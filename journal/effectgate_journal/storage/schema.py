@@ -6,7 +6,18 @@ Documents are JSON in text columns: PostgreSQL's own JSON types refuse NUL and r
 from functools import partial
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    inspect,
+    text,
+)
 
 metadata = MetaData()
 
@@ -80,6 +91,15 @@ tasks = Table(
     Index("tasks_by_deadline", "due_ms"),
 )
 
+scopes = Table(
+    "scopes",
+    metadata,
+    _text("name", primary_key=True),
+    _text("tenant"),
+    Column("task_id", Text),
+    _text("document"),
+)
+
 checkpoints = Table("checkpoints", metadata, _serial("seq"), _text("document"))
 
 # Each run of events that has been pruned, with the hashes that the chain had at its two ends.
@@ -140,3 +160,8 @@ halts = Table("halts", metadata, _text("id", primary_key=True), _text("document"
 replicas = Table("replicas", metadata, _serial("number"), _text("name"), _integer("expires_ms"))
 
 settings = Table("settings", metadata, _text("name", primary_key=True), _text("value"))
+
+
+def is_stored(table: Table, connection: Connection) -> bool:
+    """A backup or journal of an earlier format is read as it is, and lacks the later tables."""
+    return inspect(connection).has_table(table.name)

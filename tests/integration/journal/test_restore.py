@@ -173,7 +173,7 @@ def test_restore_under_a_running_fleet_voids_approvals_and_keeps_limits(
 def test_foreign_or_damaged_backup_changes_nothing(gateways, command, tmp_path):
     ours = gateways(start=False)
     theirs = gateways(base_config(deployment="elsewhere"), start=False)
-    assert command(ours, "migrate") == {"from": None, "to": "0002"}
+    assert command(ours, "migrate") == {"from": None, "to": "0003"}
     assert command(theirs, "migrate")["to"] == command(theirs, "migrate")["from"]
     command(theirs, "backup", tmp_path / "theirs")
     command(ours, "backup", tmp_path / "ours")

@@ -1,0 +1,29 @@
+"""The tables that give a policy its memory.
+
+A gateway that was already running knows nothing of them, and would send a call without consulting
+or updating them. So PostgreSQL refuses its operations, with the trigger that format 2 introduced.
+"""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+_TRIGGER = """
+CREATE TRIGGER check_format BEFORE INSERT ON operations
+FOR EACH STATEMENT EXECUTE FUNCTION effectgate_check_format('0003')
+"""
+
+
+def upgrade() -> None:
+    op.create_table(
+        "scopes",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("tenant", sa.Text, nullable=False),
+        sa.Column("task_id", sa.Text),
+        sa.Column("document", sa.Text, nullable=False),
+    )
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute("DROP TRIGGER check_format ON operations")
+        op.execute(_TRIGGER)
