@@ -6,6 +6,7 @@ match more than it seems to. The Rego pack, not this module, matches calls again
 
 import math
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -139,6 +140,54 @@ class Constraint(BaseModel):
         return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
 
 
+ArgumentPath = Annotated[str, AfterValidator(_checked_path)]
+
+
+def _check_paths_agree(names: Iterable[str]) -> None:
+    paths = {tuple(argument_path(name)): name for name in names}
+    for path, name in paths.items():
+        for length in range(1, len(path)):
+            if outer := paths.get(path[:length]):
+                raise ValueError(
+                    f"`{outer}` is constrained to a single value, but `{name}` is inside it, "
+                    "so nothing could match"
+                )
+
+
+class After(BaseModel):
+    """A call that the tenant must have made, which is verified and has not been compensated."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    tool: Text = Field(description="The tool of the earlier call.")
+    same: list[ArgumentPath] = Field(
+        default_factory=list, description="Argument paths at which both calls have equal values."
+    )
+    within: StrictInt = Field(gt=0, description="How many milliseconds ago it may have been.")
+    arguments: dict[ArgumentPath, Constraint] = Field(
+        default_factory=dict, description="Constraints on the earlier call's arguments."
+    )
+
+    @field_validator("tool")
+    @classmethod
+    def _is_not_a_glob(cls, tool: str) -> str:
+        if is_glob(tool):
+            raise ValueError("must be the name of one tool; write a grant for each alternative")
+        return tool
+
+    @field_validator("same")
+    @classmethod
+    def _compares_whole_values(cls, same: list[str]) -> list[str]:
+        if any(EACH in argument_path(name) for name in same):
+            raise ValueError("takes no `*`; name the list itself to compare all of it")
+        return same
+
+    @model_validator(mode="after")
+    def _paths_agree(self) -> Self:
+        _check_paths_agree(self.arguments)
+        return self
+
+
 class Grant(BaseModel):
     """Permission to call tools. Of the grants that match a call, the least demanding applies."""
 
@@ -148,7 +197,7 @@ class Grant(BaseModel):
     subjects: Globs = Field(description="Who may call. `*` is any run of characters, `?` is one.")
     tenant: Text = Field(description='The tenant it holds in, or "*" for all.')
     tools: Globs = Field(description="The tools they may call, as globs.")
-    arguments: dict[Annotated[str, AfterValidator(_checked_path)], Constraint] = Field(
+    arguments: dict[ArgumentPath, Constraint] = Field(
         default_factory=dict,
         description="Constraints by argument path: amount, customer.tier, items.*.price.",
     )
@@ -159,6 +208,29 @@ class Grant(BaseModel):
         None, description="Who may approve, as globs. By default, any approver of the tenant."
     )
     require_task: StrictBool = Field(False, description="Match only calls made as part of a task.")
+    unless_labels: Annotated[list[Text], Field(min_length=1)] | None = Field(
+        None, description="Match only while the caller's scope has none of these labels."
+    )
+    vouched: Annotated[list[ArgumentPath], Field(min_length=1)] | None = Field(
+        None, description="Argument paths, such as to.*, at which every value must be trusted."
+    )
+    after: After | None = Field(None, description="Match only after a verified call of a tool.")
+
+    @property
+    def reads_scope(self) -> bool:
+        return bool(self.unless_labels or self.vouched)
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether it depends on what the gateway remembers, and not on the call alone."""
+        return self.reads_scope or self.after is not None
+
+    @field_validator("unless_labels", "vouched", "after", mode="before")
+    @classmethod
+    def _condition_not_left_blank(cls, condition: object) -> object:
+        if condition is None:
+            raise ValueError("has no value; give one, or remove the key to lift the condition")
+        return condition
 
     @field_validator("approvers", mode="before")
     @classmethod
@@ -192,12 +264,5 @@ class Grant(BaseModel):
 
     @model_validator(mode="after")
     def _paths_agree(self) -> Self:
-        paths = {tuple(argument_path(name)): name for name in self.arguments}
-        for path, name in paths.items():
-            for length in range(1, len(path)):
-                if outer := paths.get(path[:length]):
-                    raise ValueError(
-                        f"`{outer}` is constrained to a single value, but `{name}` is inside it, "
-                        "so nothing could match"
-                    )
+        _check_paths_agree(self.arguments)
         return self

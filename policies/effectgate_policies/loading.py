@@ -17,11 +17,12 @@ from effectgate_policies.build.sources import Sources, is_rego, read_folder
 from effectgate_policies.decision import ENTRY_POINT
 from effectgate_policies.engines.embedded import EmbeddedPolicy
 from effectgate_policies.engines.encoding import encode
-from effectgate_policies.engines.grant_index import GrantIndex, grant_facts
+from effectgate_policies.engines.grant_index import GrantIndex, after_facts, grant_facts
 from effectgate_policies.engines.wasm.evaluator import Evaluator, Program
 from effectgate_policies.errors import DeadlineExceeded, InvalidPolicy, PolicyUnavailable
 from effectgate_policies.grants import Grant
 from effectgate_policies.policy import Policy, PolicySource
+from effectgate_policies.policy_input import ConstraintFacts, GrantFacts
 
 _PATTERN_SECONDS = 30
 _compiling_pack = threading.Lock()
@@ -36,7 +37,7 @@ def load_policy(source: PolicySource, grants: Sequence[Grant]) -> Policy:
     _check_patterns(grants)
     for warning in overlap_warnings(grants):
         logger.warning("%s", warning)
-    index = GrantIndex(grants)
+    index = GrantIndex(grants, source.vouching_tools)
     if source.server is not None:
         from effectgate_policies.engines.server import ServerPolicy  # its client is slow to import
 
@@ -46,6 +47,11 @@ def load_policy(source: PolicySource, grants: Sequence[Grant]) -> Policy:
         compiled = compiler.compile_custom(read_folder(source.rego))
     elif source.bundle is not None:
         compiled = compiler.open_bundle(source.bundle)
+        if compiler.lacks_conditions(compiled) and any(each.is_conditional for each in grants):
+            raise InvalidPolicy(
+                f"{source.bundle} was built before grants had `unless_labels`, `vouched` and "
+                "`after`, so those grants would never match; run `effectgate policy build` again"
+            )
     custom = source.rego is not None or source.bundle is not None
     return EmbeddedPolicy(
         _checked_program(compiled, grants, source.timeout_ms) if custom else _pack_program(),
@@ -133,12 +139,29 @@ def _missing_builtin(builtin: str, written: Sources) -> str:
     )
 
 
+def meeting(constraints: Sequence[ConstraintFacts], calls: Sequence[object]) -> list[int]:
+    """The positions of those arguments that satisfy all the constraints, as the pack judges.
+
+    It blocks, so call it from a thread. Raises `PolicyUnavailable`.
+    """
+    grant, earlier = {"after": {"arguments": constraints}}, [{"arguments": each} for each in calls]
+    with closing(Evaluator(_pack_program())) as evaluator:
+        evaluator.start()
+        document = encode({"conditional_grants": [grant], "earlier": earlier})
+        try:
+            return list(evaluator.evaluate(compiler.MEETING, document, _PATTERN_SECONDS)["result"])
+        except DeadlineExceeded:
+            raise PolicyUnavailable("the `arguments` of an `after` took too long") from None
+
+
 def _check_patterns(grants: Sequence[Grant]) -> None:
-    patterned = [
-        grant_facts(position, grant)
-        for position, grant in enumerate(grants)
-        if any(constraint.pattern for constraint in grant.arguments.values())
-    ]
+    constrained: list[GrantFacts] = []
+    for position, grant in enumerate(grants):
+        constrained.append(facts := grant_facts(position, grant))
+        if grant.after:
+            label, of_earlier = f"{facts['label']}, after", after_facts(grant.after)["arguments"]
+            constrained.append({**facts, "label": label, "arguments": of_earlier})
+    patterned = [each for each in constrained if any("pattern" in e for e in each["arguments"])]
     if not patterned:
         return
     with closing(Evaluator(_pack_program())) as evaluator:

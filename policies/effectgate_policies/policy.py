@@ -22,6 +22,10 @@ class PolicySource:
     ca_file: Path | None = None
     timeout_ms: int = 1000
     max_bundle_age_ms: int | None = None
+    hides_thresholds: bool = False
+    """Whether the gateway keeps the text of its reasons from agents."""
+    vouching_tools: tuple[str, ...] = ()
+    """The tools that vouch for values, so that a reason can name them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -112,6 +112,15 @@ class ScopeFacts(TypedDict):
     ]
 
 
+class EarlierFacts(TypedDict):
+    """A call of this tenant that is `outcome_verified` and that nothing compensates."""
+
+    id: str
+    tool: str
+    age_ms: Annotated[int, Field(description="How long ago it was verified.")]
+    arguments: Annotated[dict[str, Any], Field(description="Those that an `after` asks about.")]
+
+
 class PolicyInput(TypedDict):
     """What the gateway passes to a policy. The engine adds the matching grants."""
 
@@ -128,14 +137,31 @@ class PolicyInput(TypedDict):
     scope: NotRequired[
         Annotated[ScopeFacts, Field(description="Absent at `list`, and if nothing uses scopes.")]
     ]
+    before: NotRequired[
+        Annotated[
+            dict[str, Any],
+            Field(description="The pre-reads' responses by name, once they are made for a send."),
+        ]
+    ]
+    earlier: NotRequired[
+        Annotated[
+            list[EarlierFacts],
+            Field(description="The latest call that meets each `after` of the call's grants."),
+        ]
+    ]
 
 
-class ConstraintFacts(TypedDict):
-    """One entry of a grant's `arguments`."""
+class PathFacts(TypedDict):
+    """An argument path."""
 
     name: Annotated[str, Field(description="The argument path as written.")]
     path: Annotated[list[str], Field(description="The keys that lead to the value, or the list.")]
     each: NotRequired[Annotated[list[str], Field(description="The keys after `*`, in each item.")]]
+
+
+class ConstraintFacts(PathFacts):
+    """One entry of a grant's `arguments`."""
+
     min: NotRequired[float]
     max: NotRequired[float]
     one_of: NotRequired[list[str | float | bool | None]]
@@ -156,11 +182,39 @@ class GrantFacts(TypedDict):
     require_task: NotRequired[bool]
 
 
+class AfterFacts(TypedDict):
+    """The earlier call that a grant asks for."""
+
+    tool: str
+    same: list[PathFacts]
+    within_ms: int
+    within: Annotated[str, Field(description="The same time in words, such as `24 hours`.")]
+    arguments: list[ConstraintFacts]
+
+
+class ConditionalGrantFacts(GrantFacts):
+    """Such a grant with `unless_labels`, `vouched` or `after`."""
+
+    follows: Annotated[int, Field(description="How many of `input.grants` are written before it.")]
+    unless_labels: NotRequired[list[str]]
+    vouched: NotRequired[list[PathFacts]]
+    vouched_by: NotRequired[
+        Annotated[list[str], Field(description="The subject's tools that vouch for values.")]
+    ]
+    after: NotRequired[AfterFacts]
+
+
 @with_config(ConfigDict(title="PolicyInput"))  # its name in the published schema
 class InputWithGrants(PolicyInput):
     """What an effectgate policy reads as `input`."""
 
     grants: list[GrantFacts]
+    conditional_grants: NotRequired[
+        Annotated[
+            list[ConditionalGrantFacts],
+            Field(description="Kept apart, so that Rego which ignores their keys cannot use them."),
+        ]
+    ]
 
 
 def input_schema() -> dict[str, Any]:

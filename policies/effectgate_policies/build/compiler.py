@@ -26,9 +26,11 @@ from effectgate_policies.policy import ArgumentUse
 
 COMPILED_PACK = PACK.with_name("pack.wasm")
 INVALID_PATTERNS = "effectgate/builtin/arguments/invalid_patterns"
+MEETING = "effectgate/builtin/arguments/meeting"
 
 _PACK_FOLDER = "effectgate-pack"
 _PACK_ENTRY = "effectgate/decision.rego"
+_PACK_CONDITIONS = "effectgate/builtin/conditions/conditions.rego"
 _PACKAGE = re.compile(r"^\s*package\s+([\w.]+)", re.MULTILINE)
 _HOOK_RULE = re.compile(r"^(deny|approvals_required)\s+(contains|:=)", re.MULTILINE)
 
@@ -73,7 +75,7 @@ def shipped_pack() -> Compiled:
 
 def compile_pack() -> bytes:
     with workspace(pack_sources()) as space:
-        return build_wasm(space, ENTRY_POINT, INVALID_PATTERNS)
+        return build_wasm(space, ENTRY_POINT, INVALID_PATTERNS, MEETING)
 
 
 def compile_custom(sources: Sources) -> Compiled:
@@ -176,6 +178,11 @@ def _check_tests(sources: Sources) -> None:
 
 def _is_of_pack(name: str) -> bool:
     return name.startswith(f"{_PACK_FOLDER}/")
+
+
+def lacks_conditions(compiled: Compiled) -> bool:
+    """Whether it holds a built-in pack that does not read `input.conditional_grants`."""
+    return compiled.has_pack and f"{_PACK_FOLDER}/{_PACK_CONDITIONS}" not in compiled.rego
 
 
 def pack_files(rules: Sequence[Rule]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 Each reader gives None once its problems are reported.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -80,7 +81,8 @@ def read_policies(
             where.report("uses an environment variable that is not set; set it")
         return None, None
     shadow = _source(policy.shadow, where.at("shadow"), environment) if policy.shadow else None
-    return _source(policy, where, environment), shadow
+    live = _source(policy, where, environment)
+    return replace(live, hides_thresholds=policy.hide_thresholds), shadow
 
 
 def _source(

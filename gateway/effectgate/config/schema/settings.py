@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from effectgate.config.schema.grants import Grant
 from effectgate.config.schema.notify import Receiver
 from effectgate.config.schema.section import (
     Name,
@@ -21,7 +22,6 @@ from effectgate.config.schema.tools import ToolSettings
 from effectgate.durations import Duration
 from effectgate.identity.settings import OidcSettings, PrincipalSettings
 from effectgate.json_shape import MOST_VALUES
-from effectgate_policies import Grant
 
 _LONGEST_MCP_WAIT_MS = 3_600_000
 
@@ -144,6 +144,8 @@ class PolicySettings(PolicySourceSettings):
 
     shadow: PolicySourceSettings | None = None
     """A candidate policy, asked as well. Disagreements are recorded and not enforced."""
+    hide_thresholds: bool = False
+    """Tell agents that a grant, a rule or a limit stopped their call, but not what would pass."""
 
 
 class InputLimitSettings(Section):

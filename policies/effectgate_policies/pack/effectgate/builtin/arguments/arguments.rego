@@ -4,16 +4,18 @@
 #   Each check tests the type first, because in Rego any string is greater than any number.
 package effectgate.builtin.arguments
 
+satisfied(constraint) if holds(constraint, input.manifest.arguments)
+
 # A missing argument reads as an object, which no check accepts.
-satisfied(constraint) if {
+holds(constraint, given) if {
 	not constraint.each
-	_accepts(constraint, _at(input.manifest.arguments, constraint.path))
+	_accepts(constraint, _at(given, constraint.path))
 }
 
 # An empty list does not match: to many tools it means "everything".
-satisfied(constraint) if {
+holds(constraint, given) if {
 	inner := constraint.each
-	items := _at(input.manifest.arguments, constraint.path)
+	items := _at(given, constraint.path)
 	is_array(items)
 	count(items) > 0
 	every item in items {
@@ -40,6 +42,15 @@ invalid_patterns := [concat("", [grant.label, ", argument ", constraint.name]) |
 	some grant in input.grants
 	some constraint in grant.arguments
 	false in [regex.is_valid(constraint.pattern), regex.is_valid(_anchored(constraint.pattern))]
+]
+
+# METADATA
+# description: Asked of earlier calls, so that the gateway can index those that an `after` accepts.
+meeting := [position |
+	some position, call in input.earlier
+	every constraint in input.conditional_grants[0].after.arguments {
+		holds(constraint, call.arguments)
+	}
 ]
 
 _at(value, path) := value if path == []

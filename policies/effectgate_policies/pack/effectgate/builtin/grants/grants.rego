@@ -3,12 +3,13 @@
 package effectgate.builtin.grants
 
 import data.effectgate.builtin.arguments
+import data.effectgate.builtin.conditions
 import data.effectgate.builtin.globs
 
 # METADATA
 # description: The grants for this tenant, subject and tool. No reason speaks of any other.
 named := [grant |
-	some grant in input.grants
+	some grant in _written
 	grant.tenant in [input.manifest.tenant, "*"]
 	globs.match_any(grant.tools, input.manifest.tool)
 	globs.match_any(grant.subjects, _subject)
@@ -23,7 +24,29 @@ deciding := named[best[1]] if {
 		every constraint in grant.arguments {
 			arguments.satisfied(constraint)
 		}
+		conditions.met(grant)
 	])
+}
+
+# METADATA
+# description: |
+#   Why no grant with fewer approvals matched. It is given where some grant is conditional,
+#   since an approver cannot then tell the cause from the call alone.
+# scope: document
+default easier_misses := []
+
+easier_misses := [{"code": "easier_grant_not_met", "message": concat(", and ", array.slice(causes, 0, 6))}] if {
+	input.conditional_grants
+	found := [cause |
+		some grant in named
+		grant.approvals < deciding.approvals
+		some cause in _causes(grant)
+	]
+	causes := [cause |
+		some position, cause in found
+		not cause in array.slice(found, 0, position)
+	]
+	causes != []
 }
 
 approvals_wanted := array.concat(
@@ -43,6 +66,13 @@ near_misses := [{"code": "grant_not_met", "message": message} |
 	message := concat("", [grant.label, " would allow this", _after(grant), " if ", concat(" and ", _unmet(grant))])
 ]
 
+_written := input.grants if {
+	not input.conditional_grants
+} else := [entry[3] | some entry in sort(array.concat(
+	[[grant.follows, 0, position, grant] | some position, grant in input.conditional_grants],
+	[[position, 1, 0, grant] | some position, grant in input.grants],
+))]
+
 _subject := input.operation.proposer if input.phase == "approve"
 
 else := input.principal.subject
@@ -52,13 +82,24 @@ _lacks_task(grant) if {
 	not input.task.id
 }
 
-_unmet(grant) := array.concat(
-	[arguments.wanted(constraint) |
-		some constraint in grant.arguments
-		not arguments.satisfied(constraint)
-	],
+_unmet(grant) := _joined([
+	_unmet_arguments(grant),
 	["the call were part of a task" | _lacks_task(grant)],
-)
+	conditions.wanted(grant),
+])
+
+_causes(grant) := _joined([
+	[concat("", [grant.label, " would apply only if ", wanted]) | some wanted in _unmet_arguments(grant)],
+	["the call is not part of a task" | _lacks_task(grant)],
+	conditions.causes(grant),
+])
+
+_unmet_arguments(grant) := [arguments.wanted(constraint) |
+	some constraint in grant.arguments
+	not arguments.satisfied(constraint)
+]
+
+_joined(lists) := [item | some list in lists; some item in list]
 
 _after(grant) := "" if grant.approvals == 0
 

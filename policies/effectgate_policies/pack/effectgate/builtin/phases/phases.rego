@@ -25,8 +25,10 @@ _call := _missing_role("agent") if {
 	not _may_call
 } else := _allowed("granted", ["allowed by ", grants.deciding.label], 0) if {
 	grants.deciding.approvals == 0
-} else := _allowed("approval_required", grants.approvals_wanted, grants.deciding.approvals) if {
+} else := {"allow": true, "approvals_required": grants.deciding.approvals, "reasons": reasons} if {
 	grants.deciding
+	needed := {"code": "approval_required", "message": concat("", grants.approvals_wanted)}
+	reasons := array.concat([needed], grants.easier_misses)
 } else := {"allow": false, "approvals_required": 0, "reasons": grants.near_misses} if {
 	count(grants.named) > 0
 } else := _no_grant
