@@ -74,21 +74,28 @@ class Restore:
         skew = tx.cache.skew
         self.clock.follow(tx, reading)
         from_ms = max(tx.cache.skew.earliest(from_ms, skew), 0)
-        continues = is_whole = False
+        continues = is_whole = has_labels = False
         with suppress(*_UNREADABLE), read_only(self.aside) as replaced:
             if (tip.seq == 0 or tip.is_in(replaced)) and self.is_intact(self.aside):
                 continues, is_whole = True, self._is_whole(replaced, tip.seq, tx.now_ms)
+                has_labels = is_whole and carry_over.has_every_label(tx, replaced)
                 carry_over.end_what_applied_nothing(tx, replaced)
         cause = "it was restored from a backup"
         if (needed := identity.read(journal).data_key) not in (None, self.data_key):
             tx.forget_data_key()
             cause, from_ms, is_whole = f"{cause}, and its data key {needed} was lost", 0, False
-        impose(tx, cause, from_ms=from_ms, knows_every_key=is_whole)
+        impose(
+            tx,
+            cause,
+            from_ms=from_ms,
+            knows_every_key=is_whole,
+            knows_every_label=has_labels and is_whole,
+        )
         parts = [carry_over.carry_halts, carry_over.carry_stops, carry_over.carry_ended_tasks]
         if continues:
             since = carry_over.carry_refutations, carry_over.carry_compensations
             parts += [partial(each, after_seq=tip.seq) for each in since]
-        parts += [carry_over.carry_keys, self._carry_data_key]
+        parts += [carry_over.carry_scopes, carry_over.carry_keys, self._carry_data_key]
         # Damage to one table does not keep the others from being carried over.
         carried = all([self._carry(each, tx, must=is_whole) for each in parts])  # noqa: C419
         tx.flush()

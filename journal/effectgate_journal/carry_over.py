@@ -1,20 +1,22 @@
 """What a restore takes over from the journal that it replaces.
 
 The backup has forgotten what came after it, and the replaced journal may still know. Its halts,
-its keys and whatever was stopped are carried over, so that a restore undoes none of them. All
-of that only holds work back, so it is taken even from a journal that does not verify. How an
+labels and keys and whatever was stopped are carried over, so that a restore undoes none of them.
+All of that only holds work back, so it is taken even from a journal that does not verify. How an
 operation ended is taken only from one that verifies and that continues the backup.
 """
 
+from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from effectgate_journal.commands import fleet, handoffs
-from effectgate_journal.model import dedup_keys, events, task_events
+from effectgate_journal.model import dedup_keys, events, scopes, task_events
 from effectgate_journal.model.operation import Operation, Stop
 from effectgate_journal.model.states import State
 from effectgate_journal.rules import post_restore
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.records import PAGE, streamed
+from effectgate_journal.storage.scopes import every_stored
 from effectgate_journal.storage.transaction import Transaction
 
 _BY = "journal restore"
@@ -97,6 +99,33 @@ def carry_ended_tasks(tx: Transaction, replaced: Connection) -> None:
             tx.record_of_task(task_events.Cancelled(task_id, _BY, later.cancelled))
         elif later.handoff and not task.handoff:
             tx.record_of_task(task_events.Exhausted(task_id, later.handoff.reason))
+
+
+def has_every_label(tx: Transaction, replaced: Connection) -> bool:
+    """Whether the replaced journal has lost no labels since the backup, in a restore of its own."""
+    own, later = tx.cache.quarantine, queries.quarantine(replaced)
+    return (later and later.labels_lost) in (None, own and own.labels_lost)
+
+
+def carry_scopes(tx: Transaction, replaced: Connection) -> None:
+    """Carry over labels, and the loss of trust in values. Values vouched since are not trusted."""
+    skew, later_skew = tx.cache.skew, queries.skew(replaced)
+    for later in every_stored(replaced):
+        scope = tx.scope(later.key)
+        if not set(scope.trusted).issubset(later.trusted):
+            why = "it was cleared after the backup was made"
+            kept = scope.labels, scope.cleared_loss
+            scope = tx.record_of_scope(
+                scopes.Cleared(scope.key, scope.version + 1, _BY, why, *kept)
+            )
+        labels = [
+            replace(each, expires_ms=later_skew.latest(each.expires_ms, each.skew), skew=skew)
+            if each.expires_ms
+            else each
+            for each in later.labels
+        ]
+        if event := scopes.carrying(scope, labels, skew):
+            tx.record_of_scope(event)
 
 
 def carry_keys(tx: Transaction, replaced: Connection) -> None:

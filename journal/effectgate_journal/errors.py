@@ -25,6 +25,13 @@ class Refused(JournalError):
         """Further members of the problem that the caller is shown."""
 
 
+class StaleScope(Refused):
+    """A scope has changed since the policy was asked, so the call must be decided again."""
+
+    def __init__(self) -> None:
+        super().__init__("wrong_state", "the caller's scope has changed")
+
+
 class Fenced(JournalError):
     """The writer's lease has run out, or another replica has taken the operation over."""
 

@@ -6,6 +6,8 @@ exported here, so that callers need not import `storage`.
 """
 
 from collections.abc import Callable, Collection, Coroutine, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection
@@ -14,7 +16,8 @@ from effectgate_journal.commands import outbox, sessions
 from effectgate_journal.model.events import StoredEvent
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.quarantine import Quarantine
-from effectgate_journal.storage import attention, identity, locations, queries, timing
+from effectgate_journal.model.scopes import Scope, ScopeKey
+from effectgate_journal.storage import attention, identity, locations, queries, scopes, timing
 from effectgate_journal.storage.attention import Need
 from effectgate_journal.storage.database import Database
 from effectgate_journal.storage.pages import Page
@@ -28,6 +31,7 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 _EVENTS_SCANNED = 10_000
+_PAST_SCOPES = 64
 
 
 class Reads:
@@ -47,6 +51,9 @@ class Reads:
         self.tasks = bind(queries.tasks)
         self.tasks_by_id = bind(queries.tasks_by_id)
         self.overdue_tasks = bind(queries.overdue_tasks)
+        self.scope = bind(scopes.scope)
+        self.scope_at = bind(scopes.scope_at)
+        self.scopes = bind(scopes.page)
         self.key_holder = bind(queries.key_holder)
         self.events_of = bind(queries.events_of)
         self.linked_events = bind(queries.linked_events)
@@ -90,6 +97,15 @@ def _unread(
 
 def _session(session_id: str, connection: Connection) -> sessions.Session | None:
     return queries.json_setting(sessions.PREFIX + session_id, sessions.Session, connection)
+
+
+@contextmanager
+def past_scopes(url: str) -> Iterator[Callable[[ScopeKey, int], Scope | None]]:
+    """Gives `scope_at` for a journal that need not be open."""
+    with locations.read_only(url) as connection:
+        yield lru_cache(_PAST_SCOPES)(
+            lambda key, version: scopes.scope_at(key, version, connection)
+        )
 
 
 def all_events(url: str) -> Iterator[tuple[StoredEvent, Operation | None]]:

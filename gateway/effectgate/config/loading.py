@@ -111,6 +111,10 @@ def load_config(
             | {each.token_env for each in rest.principals if each.token_env}
         ),
         shutdown_grace_ms=rest.shutdown_grace,
+        labels=frozenset(label for tool in tools.values() if tool for label in tool.labels),
+        label_lifetime_ms=rest.scopes.label_lifetime,
+        uses_scopes=any(tool.labels or tool.vouches for tool in tools.values() if tool)
+        or any(grant.reads_scope for grant in rest.grants),
         warnings=(
             *idle_grants.idle_grants(rest, tools, root),
             *idle_grants.ungranted_compensations(rest, entries, root),

@@ -6,6 +6,7 @@ These rules are code and not policy, so that viewing and halting work while the 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from effectgate.engine import exposure
 from effectgate.engine.signing_in import is_another_user, offer_token
 from effectgate.identity import Principal, Role
 from effectgate.identity.principal import EVERY_TENANT
@@ -37,8 +38,10 @@ def is_proposer(caller: Principal, operation: Operation) -> bool:
 
 
 def is_own_call(caller: Principal, operation: Operation) -> bool:
-    """One subject may act for many users, and each has only its own questions and messages."""
-    return is_proposer(caller, operation) and caller.delegation == operation.proposer.delegation
+    """One subject may act for many users and tasks. Each has its own questions and messages."""
+    proposer = operation.proposer
+    is_same = (caller.delegation, caller.task_id) == (proposer.delegation, proposer.task_id)
+    return is_same and is_proposer(caller, operation)
 
 
 def require_role(caller: Principal, *roles: Role) -> None:
@@ -70,6 +73,7 @@ async def find(runtime: Runtime, caller: Principal, operation_id: str) -> Operat
     operation = await runtime.journal.read.operation(operation_id)
     if operation is None or not _may_see(caller, operation):
         raise Refused("not_found", f"there is no operation {operation_id[:_LONGEST_NAME]}")
+    exposure.note(operation)
     return await renew_proposer(runtime, caller, runtime.watches.shared(operation))
 
 

@@ -18,6 +18,7 @@ from effectgate.engine.decisions import as_recorded, decide, policy_required
 from effectgate.engine.picking_up import left_read
 from effectgate.engine.policy_input import first_phase, policy_input
 from effectgate.engine.proposals import Proposal, draft_of, first_request, repeat_window_ms
+from effectgate.engine.scopes import ScopeReading, facts_for, labels_of, until_current
 from effectgate.engine.shedding import shed_flood
 from effectgate.engine.signing_in import cannot_act_for, may_act_as_user, needs_of
 from effectgate.engine.validate import probe_again
@@ -39,6 +40,7 @@ from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation, Reason, Wait
 from effectgate_journal.rules.authority import Allowed, authorize
 from effectgate_journal.rules.duplicates import Candidate, PossibleDuplicate, Recheck
+from effectgate_policies.policy_input import PolicyInput, ScopeFacts
 
 _SHUTTING_DOWN = "this gateway is shutting down"
 _DENIED_TOO_OFTEN = (
@@ -78,9 +80,16 @@ async def dry_run(
         _require_user(runtime, setup, tool, draft)
         await first_request(runtime, setup, caller, tool, draft)
     await give_way(len(draft.manifest))
-    asked = policy_input(first_phase(draft), caller, draft, runtime.now_ms(), runtime.data_key)
+    asked = _first_input(runtime, caller, draft, await facts_for(runtime, setup, draft))
     with policy_required():
         return draft, as_recorded(await setup.policy.decide(asked))
+
+
+def _first_input(
+    runtime: Runtime, caller: Principal, draft: Operation, scope: ScopeFacts | None
+) -> PolicyInput:
+    now_ms, key = runtime.now_ms(), runtime.data_key
+    return policy_input(first_phase(draft), caller, draft, now_ms, key, scope=scope)
 
 
 async def _admit_until_decided(
@@ -90,7 +99,8 @@ async def _admit_until_decided(
     recheck = None
     while True:
         try:
-            if admission := await _admit(runtime, runtime.setup, caller, proposal, recheck):
+            admitting = partial(_admit, runtime, runtime.setup, caller, proposal, recheck)
+            if admission := await until_current(admitting):
                 return admission
         except PossibleDuplicate as duplicate:
             if not duplicate.needs_recheck:
@@ -102,7 +112,12 @@ async def _admit_until_decided(
 
 
 async def _admit(
-    runtime: Runtime, setup: Setup, caller: Principal, proposal: Proposal, recheck: Recheck | None
+    runtime: Runtime,
+    setup: Setup,
+    caller: Principal,
+    proposal: Proposal,
+    recheck: Recheck | None,
+    reading: ScopeReading,
 ) -> Admission | None:
     """None if the configuration changed while the call was being judged."""
     tool, draft, alias = await draft_of(runtime, setup, caller, proposal)
@@ -117,12 +132,17 @@ async def _admit(
     prepared = await first_request(runtime, setup, caller, tool, draft)
     await give_way(len(draft.manifest))
     notes: list[events.Note] = []
-    asked = policy_input(first_phase(draft), caller, draft, runtime.now_ms(), runtime.data_key)
+    scope = await reading.read(runtime, setup, draft)
+    if scope and scope["labels"]:
+        draft = replace(draft, proposed_under=tuple(scope["labels"]))
+    asked = _first_input(runtime, caller, draft, scope)
     with policy_required():
         decision = await decide(setup, asked, notes)
     allowed = None
     if compared and decision.allow and not decision.approvals_required:
-        known = AtAdmission(setup, runtime.data_key, draft, runtime.now(), notes, caller, decision)
+        known = AtAdmission(
+            setup, runtime.data_key, draft, runtime.now(), notes, caller, decision, scope=scope
+        )
         match await authorize(draft, known.now, known):
             case Allowed(approvals_required=0) as verdict:
                 allowed = verdict
@@ -141,13 +161,15 @@ async def _admit(
         if not has_quota:
             raise Refused("forbidden", _DENIED_TOO_OFTEN)
         call = Candidate(replace(draft, id=own_id), *matching)
-        return await _deny(runtime, caller, Deny(call, tuple(notes), decision.reasons, refusal_id))
+        denial = Deny(call, tuple(notes), decision.reasons, refusal_id)
+        return await _deny(runtime, caller, denial, reading)
     attempt_id = runtime.new_id("att")
     # A token that has to be fetched is left to its driver.
     tokens = needs_of(runtime, setup, draft, tool.plan, with_pre_reads=False).at_hand()
     allowed = None if tokens is None else allowed
     token = tokens.get(prepared.target) if tokens and prepared else None
-    intent = intent_for(attempt_id, tool.plan.steps[0], prepared, allowed) if allowed else None
+    step, labels = tool.plan.steps[0], labels_of(setup.config, draft)
+    intent = intent_for(attempt_id, step, prepared, allowed, labels) if allowed else None
     draft = replace(
         draft,
         approvals_required=decision.approvals_required,
@@ -161,27 +183,33 @@ async def _admit(
     command = Admit(call, tuple(notes), runtime.lease, intent, refusal, proposal.reason, fits)
     permit = SendPermit(setup, prepared, token, decided_ms=runtime.now_ms())
     with runtime.permits.issued(attempt_id, permit), span("commit", draft.id, command="Admit"):
-        admission = await _commit(runtime, command, attempt_id, permit)
+        admission = await _commit(runtime, command, attempt_id, permit, reading)
     runtime.permits.drop_if_unused(attempt_id, admission.operation)
     return admission
 
 
-async def _deny(runtime: Runtime, caller: Principal, denial: Deny) -> Admission:
+async def _deny(
+    runtime: Runtime, caller: Principal, denial: Deny, reading: ScopeReading
+) -> Admission:
     draft = denial.call.draft
     copy = draft.encrypted_arguments or draft.ordered_arguments or ""
     runtime.load.refusals.charge(caller, runtime.now_ms(), len(draft.manifest.encode()) + len(copy))
     hide = redaction(None, draft, runtime.data_key)[1]
     reasons = tuple(replace(each, message=hide(each.message)) for each in denial.reasons)
-    return Admission(await runtime.commit(dataclasses.replace(denial, reasons=reasons)))
+    denial = dataclasses.replace(denial, reasons=reasons)
+    return Admission(await runtime.commit(reading.guarding(denial)))
 
 
-async def _commit(runtime: Runtime, admit: Admit, attempt_id: str, permit: SendPermit) -> Admission:
+async def _commit(
+    runtime: Runtime, admit: Admit, attempt_id: str, permit: SendPermit, reading: ScopeReading
+) -> Admission:
     """If the journal does not confirm it, the operation may still go on without its caller."""
     draft = admit.call.draft
     try:
         if admit.fits_in_memory:  # until its driver reserves the memory
             runtime.load.unsettled.reserve(attempt_id, *footprint(draft))
-        return await runtime.commit(admit, len(draft.encrypted_arguments or draft.manifest))
+        size_bytes = len(draft.encrypted_arguments or draft.manifest)
+        return await runtime.commit(reading.guarding(admit), size_bytes)
     except (JournalUnavailable, asyncio.CancelledError) as error:
         if draft.known_by_content:
             runtime.commit_in_background(draft.id, OweAnswer(draft.id))
@@ -211,7 +239,7 @@ async def _matches_lock(
 ) -> bool:
     """Refuses a tool that has drifted. False if its server cannot say, and the call then waits."""
     if setup.drift.asks_as_user(draft.tool):  # the token of a caller who is denied goes nowhere
-        asked = policy_input(first_phase(draft), caller, draft, runtime.now_ms(), runtime.data_key)
+        asked = _first_input(runtime, caller, draft, await facts_for(runtime, setup, draft))
         with policy_required():
             if not (await setup.policy.decide(asked)).allow:
                 return False

@@ -1,7 +1,7 @@
 """Answering `rules.authority`'s questions about an operation from the configuration in force."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from effectgate.config import Prepared, Step
 from effectgate.engine.decisions import decide
@@ -19,9 +19,11 @@ from effectgate_adapters.credentials import NotSignedIn
 from effectgate_journal.model import events
 from effectgate_journal.model.encryption import DataKey
 from effectgate_journal.model.operation import Actor, Moment, Operation
+from effectgate_journal.model.scopes import NO_LABELS, Labelling
 from effectgate_journal.rules.attempt import Intent
 from effectgate_journal.rules.authority import Allowed, NoAnswer
 from effectgate_policies import Phase, PolicyUnavailable
+from effectgate_policies.policy_input import ScopeFacts
 
 
 @dataclass(slots=True)
@@ -32,6 +34,7 @@ class CurrentConfiguration:
     now: Moment
     notes: list[events.Note]
     """Each decision is added, to be journaled."""
+    scope: ScopeFacts | None = field(default=None, kw_only=True)
 
     @property
     def has_custom_policy(self) -> bool:
@@ -62,7 +65,9 @@ class CurrentConfiguration:
     async def decide(
         self, phase: Phase, principal: Principal, approvers: Sequence[Principal] = ()
     ) -> events.Decision:
-        asked = policy_input(phase, principal, self.operation, self.now.ms, self.key, approvers)
+        asked = policy_input(
+            phase, principal, self.operation, self.now.ms, self.key, approvers, scope=self.scope
+        )
         try:
             return await decide(self.setup, asked, self.notes)
         except PolicyUnavailable as error:
@@ -96,7 +101,13 @@ class AtAdmission(CurrentConfiguration):
         return self.proposal_decision
 
 
-def intent_for(attempt_id: str, step: Step, request: Prepared | None, allowed: Allowed) -> Intent:
+def intent_for(
+    attempt_id: str,
+    step: Step,
+    request: Prepared | None,
+    allowed: Allowed,
+    labels: Labelling = NO_LABELS,
+) -> Intent:
     return Intent(
         attempt_id,
         request.target if request else None,
@@ -105,4 +116,5 @@ def intent_for(attempt_id: str, step: Step, request: Prepared | None, allowed: A
         allowed.approvers,
         step.lookup_finds,
         step.names_its_operation,
+        labels=labels,
     )

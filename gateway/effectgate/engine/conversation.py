@@ -8,6 +8,7 @@ them, so they are released only if the operation would be allowed to send now.
 import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 from msgspec.json import encode
 
@@ -15,6 +16,7 @@ from effectgate.config import Step
 from effectgate.engine.authorize import CurrentConfiguration, intent_for
 from effectgate.engine.clients import can_answer
 from effectgate.engine.questions import sealed, unsealed
+from effectgate.engine.scopes import ScopeReading, until_current
 from effectgate.identity import caller_name
 from effectgate.payloads.masking import Masker
 from effectgate.payloads.redaction import redaction
@@ -207,7 +209,7 @@ class AttemptConversation:
                 if op.stop:
                     raise _Ended(op.stop.reasons[0])
                 if not op.question.unanswered:
-                    if await self._release(op, question.number):
+                    if await until_current(partial(self._release, op, question.number)):
                         answers = sorted(op.question.answers, key=lambda each: each.index)
                         return [unsealed(runtime.data_key, each.encrypted) for each in answers]
                     continue
@@ -219,11 +221,12 @@ class AttemptConversation:
                 raise _Ended(_SHUTTING_DOWN)
             await watch.news(ticks, None)
 
-    async def _release(self, op: Operation, number: int) -> bool:
+    async def _release(self, op: Operation, number: int, reading: ScopeReading) -> bool:
         """False if the configuration changed while it was being judged. Raises `_Ended`."""
         runtime, notes = self._runtime, list[events.Note]()
-        setup, now = runtime.setup, runtime.now()
-        known = _WhileRunning(setup, runtime.data_key, op, now, notes)
+        setup = runtime.setup
+        scope, now = await reading.read(runtime, setup, op), runtime.now()
+        known = _WhileRunning(setup, runtime.data_key, op, now, notes, scope=scope)
         verdict = await authority.authorize(op, now, known)
         if setup is not runtime.setup:
             return False
@@ -231,9 +234,8 @@ class AttemptConversation:
             raise _Ended(verdict.reasons[0], tuple(notes))
         permit = Permit(decided_ms=runtime.now_ms())
         intent = intent_for(self._attempt.id, self._planned, None, verdict)
-        after = await runtime.record(
-            op, ReleaseInput(op.id, number, runtime.lease, intent, tuple(notes))
-        )
+        release = ReleaseInput(op.id, number, runtime.lease, intent, tuple(notes))
+        after = await runtime.record(op, reading.guarding(release))
         if isinstance(after, Reason):
             raise _Ended(after)
         # Nothing is awaited from here until the adapter has the answers.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from effectgate.payloads.manifests import true_manifest
+from effectgate.payloads.scope_facts import with_values_again, without_values
 from effectgate.runtime.setup import Setup
 from effectgate.telemetry.spans import span
 from effectgate_journal import reads
@@ -14,6 +15,7 @@ from effectgate_journal.errors import Refused
 from effectgate_journal.model import events
 from effectgate_journal.model.encryption import DataKey
 from effectgate_journal.model.operation import Reason
+from effectgate_journal.model.scopes import ScopeKey
 from effectgate_policies import Decision, Policy, PolicyInput, PolicyUnavailable
 
 _SHADOW_TIMEOUT_S = 0.25
@@ -27,7 +29,10 @@ async def decide(
     with span("decision", about["id"] if about else "", phase=policy_input["phase"]):
         live = as_recorded(await setup.policy.decide(policy_input))
     asked = {name: value for name, value in policy_input.items() if name != "manifest"}
-    notes.append(events.Decided(asked, live))
+    trusted: tuple[int, ...] = ()
+    if scope := policy_input.get("scope"):
+        asked["scope"], trusted = without_values(scope, policy_input["manifest"]["arguments"])
+    notes.append(events.Decided(asked, live, trusted_arguments=trusted))
     if setup.shadow:
         shadow = await _ask_shadow(setup.shadow, policy_input)
         if (shadow.allow, shadow.approvals_required) != (live.allow, live.approvals_required):
@@ -69,12 +74,20 @@ class Recorded:
 
 def recorded_decisions(journal_url: str, key: DataKey | None) -> Iterator[Recorded]:
     """Every decision in a journal, oldest first. Raises `JournalError`."""
-    for stored, operation in reads.all_events(journal_url):
-        event = stored.event
-        if operation and isinstance(event, events.Decided):
+    with reads.past_scopes(journal_url) as scope_at:
+        for stored, operation in reads.all_events(journal_url):
+            event = stored.event
+            if not (operation and isinstance(event, events.Decided)):
+                continue
             manifest = true_manifest(operation, key)
             if event.tool_revision:
                 manifest |= {"tool_revision": event.tool_revision, "resource": event.resource}
             policy_input = cast(PolicyInput, {**event.input, "manifest": manifest})
+            if seen := event.input.get("scope"):
+                scope = scope_at(
+                    ScopeKey(seen["kind"], operation.tenant, seen["id"]), seen["version"]
+                )
+                own = event.trusted_arguments, manifest["arguments"]
+                policy_input["scope"] = with_values_again(seen, *own, scope)
             allow, required = event.decision.allow, event.decision.approvals_required
             yield Recorded(operation.id, stored.at_ms, policy_input, allow, required)

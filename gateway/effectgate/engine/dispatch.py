@@ -9,6 +9,7 @@ from effectgate.config import ExpressionError, Plan
 from effectgate.config.expressions.cel import MASKED
 from effectgate.engine.authorize import CurrentConfiguration, intent_for
 from effectgate.engine.reading import Unmet, read_before, try_target
+from effectgate.engine.scopes import ScopeReading, labels_of, until_current
 from effectgate.engine.signing_in import (
     REFUSED,
     UNAVAILABLE,
@@ -60,14 +61,12 @@ async def dispatch(
             setup = runtime.setup if fetched is None else setup
             if runtime.stage is not Stage.RUNNING or setup is not runtime.setup:
                 return None
-            asked = await _ask(
-                runtime, setup, operation, replica, plan, notes, has_just_read, fetched
-            )
+            given = runtime, setup, operation, replica, plan, notes, has_just_read, fetched
+            asked = await until_current(partial(_ask, *given))
         if not isinstance(asked, Needs):
             break
         with span("credential", operation):
             fetched = await asked.fetch()
-        notes.clear()
     after, must_read = asked
     if not must_read or after is None or after.wait or after.stop or not after.turn:
         return after
@@ -92,12 +91,17 @@ async def _ask(
     notes: list[events.Note],
     has_just_read: bool,
     fetched: Tokens | Reason | None,
+    reading: ScopeReading,
 ) -> tuple[Operation | None, bool] | Needs:
     """The operation as `dispatch` returns it, and whether it must make its pre-reads first.
 
     If it may be sent but a token has to be fetched, nothing is recorded and its needs are returned.
     """
-    known = CurrentConfiguration(setup, runtime.data_key, operation, runtime.now(), notes)
+    notes.clear()
+    facts = await reading.read(runtime, setup, operation)
+    known = CurrentConfiguration(
+        setup, runtime.data_key, operation, runtime.now(), notes, scope=facts
+    )
     with span("authority", operation):
         verdict = await authority.authorize(operation, known.now, known)
     if setup is not runtime.setup:
@@ -106,7 +110,7 @@ async def _ask(
 
     async def conclude(event: events.Change) -> tuple[Operation | None, bool]:
         command = Conclude(operation, replica, (event,), tuple(notes))
-        return await runtime.record(operation, command), False
+        return await runtime.record(operation, reading.guarding(command)), False
 
     tokens: Tokens = {}
     if isinstance(verdict, authority.Allowed) and _has_approvals(operation, verdict):
@@ -139,12 +143,13 @@ async def _ask(
         except ExpressionError as error:
             cause = f"step {planned.name} cannot be built: {error}"
             return await conclude(events.Stopped(step_failed("invalid_call", cause)))
-    intent = intent_for(runtime.new_id("att"), planned, prepared, verdict)
+    labels = labels_of(setup.config, operation)
+    intent = intent_for(runtime.new_id("att"), planned, prepared, verdict, labels)
     command = StartAttempt(operation, runtime.lease, intent, tuple(notes))
     token = tokens.get(prepared.target) if prepared else None
     permit = SendPermit(setup, prepared, token, decided_ms=decided_ms)
     with runtime.permits.issued(intent.attempt_id, permit):
-        after = await runtime.record(operation, command)
+        after = await runtime.record(operation, reading.guarding(command))
     runtime.permits.drop_if_unused(intent.attempt_id, after)
     return after, prepared is None
 

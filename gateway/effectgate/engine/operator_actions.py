@@ -20,6 +20,7 @@ from effectgate.engine.decisions import decide, policy_required
 from effectgate.engine.policy_input import policy_input
 from effectgate.engine.proposals import Proposal
 from effectgate.engine.replies import kept_result
+from effectgate.engine.scopes import facts_for
 from effectgate.engine.validate import probe_again
 from effectgate.identity import Principal
 from effectgate.payloads.manifests import actor_of, digest_of, scope_of
@@ -56,7 +57,8 @@ class _Request:
 
     async def authorize(self, phase: Phase) -> None:
         runtime, operation = self.runtime, self.operation
-        asked = policy_input(phase, self.caller, operation, runtime.now_ms(), runtime.data_key)
+        scope, key = await facts_for(runtime, runtime.setup, operation), runtime.data_key
+        asked = policy_input(phase, self.caller, operation, runtime.now_ms(), key, scope=scope)
         with policy_required():
             decision = await decide(runtime.setup, asked, self.notes)
         if not decision.allow:

@@ -8,7 +8,7 @@ from effectgate.payloads.manifests import draft_operation, true_manifest
 from effectgate_journal.model.encryption import DataKey
 from effectgate_journal.model.operation import Json, Operation
 from effectgate_policies import Phase, PolicyInput, moment
-from effectgate_policies.policy_input import AttemptFacts, PrincipalFacts
+from effectgate_policies.policy_input import AttemptFacts, PrincipalFacts, ScopeFacts
 
 
 def first_phase(operation: Operation) -> Phase:
@@ -22,13 +22,15 @@ def policy_input(
     now_ms: int,
     key: DataKey | None,
     approvers: Sequence[Principal] = (),
+    *,
+    scope: ScopeFacts | None = None,
 ) -> PolicyInput:
     step = operation.open_step
     attempt: AttemptFacts | None = None
     if phase == "dispatch" and step:
         attempt = {"step": step.name, "number": 1 + sum(not a.withheld for a in step.attempts)}
     digest, task_id, kind = operation.manifest_digest, operation.task_id, operation.task_kind
-    return {
+    asked: PolicyInput = {
         "phase": phase,
         "principal": _principal(principal),
         "manifest": true_manifest(operation, key),
@@ -49,6 +51,9 @@ def policy_input(
         "attempt": attempt,
         "time": moment(now_ms),
     }
+    if scope:
+        asked["scope"] = scope
+    return asked
 
 
 def listing_input(principal: Principal, tool: Tool, now_ms: int) -> PolicyInput:
@@ -82,13 +87,14 @@ def sample_input(
     *,
     phase: Phase | None = None,
     now_ms: int,
+    scope: ScopeFacts | None = None,
 ) -> PolicyInput:
     """About a call that nobody has made. Raises `InvalidArguments`."""
     tool = config.tools[tool_name]
     if phase == "list":
         return listing_input(principal, tool, now_ms)
     draft = draft_operation("trial", tool, arguments, principal, principal.tenant)
-    return policy_input(phase or first_phase(draft), principal, draft, now_ms, None)
+    return policy_input(phase or first_phase(draft), principal, draft, now_ms, None, scope=scope)
 
 
 def _principal(principal: Principal) -> PrincipalFacts:

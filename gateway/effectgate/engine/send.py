@@ -12,6 +12,7 @@ from effectgate.engine.conversation import AttemptConversation
 from effectgate.engine.health import fault_in, shows_health
 from effectgate.engine.lending import lending
 from effectgate.engine.replies import is_over, judge, kept_result, pause_ms, stop_after
+from effectgate.engine.scopes import vouched
 from effectgate.payloads.manifests import scope_of
 from effectgate.payloads.masking import holds_mask
 from effectgate.runtime.offload import offload
@@ -26,6 +27,7 @@ from effectgate_journal.commands.progress import FinishAttempt
 from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation, Step, Stop
+from effectgate_journal.model.scopes import Trusted
 from effectgate_journal.rules.permit import ABANDONED, check_permit, time_left_ms
 
 _CANCELLED = Reply(Outcome.UNKNOWN, "cancelled while it ran; its processes were ended")
@@ -53,9 +55,12 @@ async def send(runtime: Runtime, watch: Watch, operation: Operation, plan: Plan)
         await reservation.arrived(reply)
         await give_way(len(operation.manifest))
         finished, stop, is_healthy = await _outcome(runtime, operation, plan, opened, reply)
+        values: tuple[Trusted, ...] = ()
+        if finished.outcome == "applied" and not reply.is_error:
+            values = await vouched(runtime, permit.setup.config, operation, opened, reply.response)
         del reply  # the journal may be long in taking it
         short = runtime.large_results.divert(operation, finished)
-        command = FinishAttempt(operation.id, attempt.replica, short, stop, is_healthy)
+        command = FinishAttempt(operation.id, attempt.replica, short, stop, is_healthy, values)
         if short.omitted and operation.hinted_read:
             with suppress(JournalUnavailable):
                 await runtime.commit(command)

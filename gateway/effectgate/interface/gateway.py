@@ -1,14 +1,16 @@
 """`Gateway`: everything that one authenticated caller can do or see."""
 
 import asyncio
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from effectgate import wire
 from effectgate.actions import Action
 from effectgate.config import Config
-from effectgate.engine import access, operator_actions, picking_up, questions, waiting
+from effectgate.engine import access, exposure, operator_actions, picking_up, questions, waiting
 from effectgate.engine.proposals import Proposal
 from effectgate.engine.waiting import LONGEST_WAIT_S
 from effectgate.identity import Principal
@@ -38,7 +40,30 @@ T = TypeVar("T")
 def _bound(
     function: Callable[Concatenate[Runtime, Principal, P], T],
 ) -> Callable[Concatenate["Gateway", P], T]:
-    return lambda self, /, *args, **kwargs: function(self._runtime, self.caller, *args, **kwargs)
+    """Whatever reads the journal is a coroutine, so none can return without its labels."""
+    is_coroutine = inspect.iscoroutinefunction(function)
+
+    def method(self: "Gateway", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        runtime, caller = self._runtime, self.caller
+        if is_coroutine and exposure.may_be_labelled(runtime.setup.config, caller):
+            request = partial(function, runtime, caller, *args, **kwargs)
+            return cast(T, exposure.labelled(runtime, caller, cast(Any, request)))
+        return function(runtime, caller, *args, **kwargs)
+
+    return method
+
+
+async def _perform(
+    runtime: Runtime,
+    caller: Principal,
+    action: Action,
+    operation_id: str,
+    fields: Mapping[str, Any],
+) -> Admission:
+    """Carry out an operator action. A compensation answers with the new operation."""
+    handler = getattr(operator_actions, action.handler)
+    result = await handler(runtime, caller, operation_id, **fields)
+    return result if isinstance(result, Admission) else Admission(result)
 
 
 @dataclass(slots=True)
@@ -63,11 +88,13 @@ class Gateway:
     answer_input = _bound(questions.answer_input)
     unheard = _bound(picking_up.unheard)
     operations = _bound(listing.operations)
+    perform = _bound(_perform)
     preview_bulk = _bound(previews.preview)
     perform_bulk = _bound(bulk.perform)
     events_of = _bound(listing.events_of)
     feed = _bound(listing.feed)
     receipt = _bound(receipts.receipt)
+    label_for = _bound(exposure.label_for)
     refusals_journaled = _bound(access.refusals_journaled)
     journal_refusal = _bound(access.journal_refusal)
 
@@ -109,13 +136,5 @@ class Gateway:
         return bool(await self._runtime.journal.read.quarantine_in_force())
 
     def shown(self, operation: Operation, *, replayed: bool = False) -> wire.Operation:
-        """The operation as this caller may see it."""
+        """The operation as this caller may see it. Another of these methods must have given it."""
         return documents.operation(self._runtime, operation, self.caller, replayed=replayed)
-
-    async def perform(
-        self, action: Action, operation_id: str, fields: Mapping[str, Any]
-    ) -> Admission:
-        """Carry out an operator action. A compensation answers with the new operation."""
-        handler = getattr(operator_actions, action.handler)
-        result = await handler(self._runtime, self.caller, operation_id, **fields)
-        return result if isinstance(result, Admission) else Admission(result)

@@ -18,9 +18,11 @@ from effectgate.config.plans.compiled import Offering
 from effectgate.config.source.lock_file import PinnedServer
 from effectgate.engine.decisions import policy_required
 from effectgate.engine.policy_input import first_phase, listing_input, policy_input
+from effectgate.engine.scopes import facts_for, scope_key
 from effectgate.errors import EffectgateError
 from effectgate.identity import Principal, caller_name
 from effectgate.payloads.manifests import draft_operation
+from effectgate.payloads.scope_facts import scope_facts
 from effectgate.runtime.known_names import Known
 from effectgate.runtime.offload import offload
 from effectgate.runtime.open_target import OpenTarget
@@ -136,7 +138,8 @@ class Source(Server):
             draft = await offload((caller.tenant, caller.subject), drafted)
         except InvalidArguments:
             return False
-        asked = policy_input(first_phase(draft), caller, draft, runtime.now_ms(), None)
+        scope = await facts_for(runtime, runtime.setup, draft)
+        asked = policy_input(first_phase(draft), caller, draft, runtime.now_ms(), None, scope=scope)
         with policy_required():
             decision = await runtime.setup.policy.decide(asked)
         return _needs_nobody(decision) if at_once else decision.allow
@@ -231,6 +234,10 @@ async def sources(runtime: Runtime, caller: Principal, offering: Offering) -> li
             if not setup.policy.custom:
                 # A limit on an argument fails if that is missing, so only a grant with none passes.
                 asked = listing_input(caller, tool, runtime.now_ms())
+                if setup.config.uses_scopes:
+                    scope = await runtime.journal.read.scope(scope_key(caller))
+                    now = runtime.now()
+                    asked["scope"] = scope_facts(setup.config, scope, {}, now, whole=False)
                 with policy_required():
                     decision = await setup.policy.decide({**asked, "phase": "read"})
                 is_unlimited = _needs_nobody(decision)

@@ -224,6 +224,7 @@ def draft_operation(
         release_slot_when_applied=tool.release_slot == "applied",
         undoable=tool.compensate is not None,
         redact=tool.redact,
+        labels=tool.labels,
         task_id=task.id if task else None,
         task_kind=task.kind if task else None,
         evidence_revision=evidence_revision,

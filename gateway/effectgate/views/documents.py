@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from effectgate import wire
 from effectgate.actions import action_commands
 from effectgate.config import Config, Tool
-from effectgate.engine import access
+from effectgate.engine import access, exposure
 from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.payloads.manifests import digest_of
@@ -56,6 +56,7 @@ def operation(
     runtime: Runtime, op: Operation, viewer: Principal, *, replayed: bool = False
 ) -> wire.Operation:
     """Show an operation. An agent sees the verdicts of lookups and probes, but not their data."""
+    exposure.note(op)
     config, state, oversees = runtime.setup.config, op.state, access.oversees(viewer)
     manifest, hide = redaction(config, op, also=() if oversees else op.fetched)
     if op.objection and not oversees and op.objection.subject != viewer.subject:

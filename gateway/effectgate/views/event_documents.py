@@ -7,16 +7,19 @@ from msgspec.json import Decoder, decode, encode
 
 from effectgate import wire
 from effectgate.config import Config
+from effectgate.engine import exposure
 from effectgate.payloads import redaction
 from effectgate.payloads.manifests import digest_of
 from effectgate.payloads.masking import REDACTED
 from effectgate.views.documents import timestamp, timestamp_if
-from effectgate_journal.model import events, task_events, task_text
+from effectgate_journal.model import events, scopes, task_events, task_text
 from effectgate_journal.model.operation import Json, Lookup, Operation
 from effectgate_journal.reads import Entry
 
 _CHANGED_BY_REDACTION = ("resource", "other_resources", "cost")
 """These fields are stored unmasked, because holds and limits are counted by them."""
+
+_FOR_OVERSEERS = ("encrypted", "claims", "observed", "trusted_arguments")
 
 _TASK_TEXT: Decoder[task_events.WithText] = Decoder(task_events.WithText)
 _WITH_TASK_TEXT = {each.__struct_config__.tag for each in get_args(task_events.WithText)}
@@ -39,7 +42,10 @@ def event(
         data["use"]["cost_micros"] = REDACTED
     elif isinstance(stored.event, events.Halted):
         data["halt"]["expires_at"] = timestamp_if(stored.event.halt.expires_ms)
+    elif isinstance(stored.event, scopes.Vouched):  # a tool may redact any of them, now or later
+        data["values"] = len(stored.event.values)
     if op:
+        exposure.note(op)
         manifest, hide = redaction.redaction(config, op, also=() if oversees else op.fetched)
         if redaction.redacted_paths(config, op) or not oversees:
             data = _without_reads(config, op, event_type, data)
@@ -47,7 +53,7 @@ def event(
         if op.fetched and not oversees:
             replaced["manifest_digest"] = digest_of(manifest)
             hide = hide.with_also(op.manifest_digest)
-        dropped = ("encrypted",) if oversees else ("encrypted", "claims", "observed")
+        dropped = ("encrypted",) if oversees else _FOR_OVERSEERS
         data = redaction.rewrite_fields(data, replaced.get, dropped)
         data = redaction.masked_event(data, hide, _CHANGED_BY_REDACTION)
     return {
@@ -76,6 +82,8 @@ def _without_reads(config: Config | None, op: Operation, event_type: str, data: 
 
 def exported(config: Config, entry: Entry, op: Operation | None) -> bytes | None:
     """Return an event's data with its secrets masked, or None if it has none."""
+    if entry.type == "scope_vouched" and any(each.redact for each in config.tools.values()):
+        return encode({**decode(entry.data), "values": [REDACTED]})
     if op is None:
         return _exported_of_task(config, entry)
     if not redaction.redacted_paths(config, op):

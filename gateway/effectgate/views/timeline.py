@@ -281,6 +281,14 @@ _SENTENCES: Mapping[str, str | Callable[[Data], str]] = {
     "task_exhausted": "A budget ran out: {reason[message]}",
     "task_call_refused": "A call of {tool} in task {task_id} was refused with {code}",
     "task_cancelled": "Task {task_id} was stopped: {reason[message]}",
+    "scope_labelled": lambda data: (
+        f"The scope of {data['scope']['kind']} {data['scope']['id']} was labelled "
+        + ", ".join(each["name"] for each in data["labels"])
+    ),
+    "scope_vouched": "An answer vouched for values in the scope of {scope[kind]} {scope[id]}",
+    "scope_cleared": lambda data: _with(
+        "{by} cleared the scope of {scope[kind]} {scope[id]}".format_map(data), data.get("reason")
+    ),
     "replica_joined": "Replica {name} started",
     "replica_left": lambda data: (
         f"Replica {data['replica']} {'lost its lease' if data.get('lease_expired') else 'left'}"

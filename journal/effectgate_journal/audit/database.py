@@ -7,6 +7,7 @@ from sqlalchemy import Connection, func, select
 from effectgate_journal.audit import state
 from effectgate_journal.audit.events import ChainCheck
 from effectgate_journal.audit.findings import Findings
+from effectgate_journal.audit.scopes import check_scopes
 from effectgate_journal.audit.windows import WindowCheck
 from effectgate_journal.commands.restoring import explains
 from effectgate_journal.storage import queries, records, schema
@@ -38,6 +39,7 @@ def check(
     pruning = chain.last_pruning
     state.check_tombstones(connection, found, pruning.tombstones_digest if pruning else "")
     state.check_tasks(connection, found)
+    check_scopes(connection, found)
     state.check_controls(connection, found)
     state.check_revisions(connection, found, revision_of)
     if mark and contradicts(mark, connection):

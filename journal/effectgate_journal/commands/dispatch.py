@@ -1,6 +1,7 @@
 """Committing an attempt: run `rules.attempt.SEND_CHECKS`, and record what they decide."""
 
 from effectgate_journal.commands.command import Command, unchanged
+from effectgate_journal.commands.scopes import label_for_attempt
 from effectgate_journal.commands.tasks import exhaust
 from effectgate_journal.model import events
 from effectgate_journal.model.lease import Lease
@@ -39,6 +40,8 @@ def start_attempt(
     if event is None:
         return op
     tx.note(op, notes)
+    if intent.labels.names and isinstance(event, events.AttemptStarted):
+        label_for_attempt(tx, op, intent.labels, intent.timeout_ms)
     return tx.record(op, event)
 
 

@@ -6,9 +6,11 @@ from effectgate_journal.commands import outages
 from effectgate_journal.commands.command import Command, owned, unchanged
 from effectgate_journal.commands.dispatch import waiting
 from effectgate_journal.commands.handoffs import keep_accepted, record_finding
+from effectgate_journal.commands.scopes import vouch
 from effectgate_journal.model import events
 from effectgate_journal.model.numbers import ReplicaNumber
 from effectgate_journal.model.operation import Fault, Lookup, Operation, Stop
+from effectgate_journal.model.scopes import Trusted
 from effectgate_journal.rules import breaker
 from effectgate_journal.storage.transaction import Transaction
 
@@ -22,6 +24,7 @@ class FinishAttempt(Command[Operation]):
     stop: Stop | None = None
     shows_health: bool = False
     """The target did the work or refused it for good."""
+    vouched: tuple[Trusted, ...] = ()
 
     def run(self, tx: Transaction) -> Operation:
         operation = owned(tx, self.operation_id, self.replica)
@@ -29,6 +32,8 @@ class FinishAttempt(Command[Operation]):
         if not (step and step.in_flight and step.attempts[-1].id == self.finished.attempt_id):
             return operation
         operation = tx.record(operation, self.finished)
+        if self.vouched:
+            vouch(tx, operation, self.vouched)
         if self.stop and not operation.ending:
             operation = tx.record(operation, events.Stopped(self.stop))
         if self.finished.fault:

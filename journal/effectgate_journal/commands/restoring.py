@@ -16,6 +16,7 @@ from effectgate_journal.errors import Refused
 from effectgate_journal.model import events, quarantine
 from effectgate_journal.model.operation import Actor
 from effectgate_journal.model.quarantine import Quarantine, Release
+from effectgate_journal.model.scopes import Loss
 from effectgate_journal.storage.transaction import Transaction
 from effectgate_journal.storage.witness import Mark
 
@@ -43,7 +44,14 @@ def explains(latest: Quarantine | None, missing: Mark) -> bool:
     return latest is not None and latest.at_ms > missing.at_ms
 
 
-def impose(tx: Transaction, cause: str, *, from_ms: int, knows_every_key: bool = False) -> None:
+def impose(
+    tx: Transaction,
+    cause: str,
+    *,
+    from_ms: int,
+    knows_every_key: bool = False,
+    knows_every_label: bool = False,
+) -> None:
     earlier, first_seq = tx.cache.quarantine, tx.cache.seq + 1
     skew = tx.cache.skew
     had_restore = False
@@ -54,7 +62,10 @@ def impose(tx: Transaction, cause: str, *, from_ms: int, knows_every_key: bool =
         knows_every_key &= earlier.knows_every_key
     imposed = Quarantine(cause, from_ms, tx.now_ms, None, first_seq, knows_every_key, skew)
     imposed = replace(imposed, only_lost_key=not (had_restore or imposed.is_restore))
-    tx.set_quarantine(events.Quarantined(imposed))
+    loss = earlier.labels_lost if earlier else None
+    if imposed.is_restore and not knows_every_label:
+        loss = Loss(tx.cache.seq + 1, tx.now_ms, skew)
+    tx.set_quarantine(events.Quarantined(replace(imposed, labels_lost=loss)))
     for replica in tx.replicas():
         tx.remove_replica(replica, lease_expired=False)
     for active in list(tx.cache.unsettled.values()):

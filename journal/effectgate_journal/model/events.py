@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from msgspec import field
 
 from effectgate_journal.model import operation as values
-from effectgate_journal.model import task_events
+from effectgate_journal.model import scopes, task_events
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.numbers import ReplicaNumber
@@ -349,6 +349,8 @@ class Decided(Value, frozen=True, tag="decided"):
     tool_revision: str | None = None
     """With `resource`, where the manifest of a replay differed from the operation's."""
     resource: str | None = None
+    trusted_arguments: tuple[int, ...] = ()
+    """Which of the call's values its scope trusted. `input` holds none of the scope's values."""
 
 
 class ShadowDisagreed(Value, frozen=True, tag="shadow_disagreed"):
@@ -470,7 +472,9 @@ Note: TypeAlias = (
     | Pruned
 )
 
-Event: TypeAlias = Proposed | Change | Note | task_events.Opened | task_events.Change
+Event: TypeAlias = (
+    Proposed | Change | Note | task_events.Opened | task_events.Change | scopes.Change
+)
 
 
 class StoredEvent(Value, frozen=True):

@@ -12,6 +12,6 @@ TaskNumber = NewType("TaskNumber", int)
 ReplicaNumber = NewType("ReplicaNumber", int)
 
 
-def first_seq(number: OperationNumber | ReplicaNumber) -> int:
-    """The place of the event that proposed this operation, or announced this replica."""
+def first_seq(number: OperationNumber | TaskNumber | ReplicaNumber) -> int:
+    """The place of the event that began this operation, task or replica."""
     return number

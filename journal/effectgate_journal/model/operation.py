@@ -346,6 +346,11 @@ class Operation(Value, frozen=True):
     fetched: tuple[str, ...] = ()
     """The paths of a compensation's arguments that the gateway fetched, which no agent may see."""
 
+    labels: tuple[str, ...] = ()
+    """Those that its tool gives to whoever is shown its answer."""
+    proposed_under: tuple[str, ...] = ()
+    """Its scope's labels at admission. They may have shaped it, so it is always judged by them."""
+
     task_id: str | None = None
     task_kind: str | None = None
     evidence_revision: int | None = None

@@ -3,6 +3,7 @@
 from msgspec import field
 
 from effectgate_journal.model.operation import NO_SKEW, Moment, Reason, Skew, Value
+from effectgate_journal.model.scopes import Loss
 
 QUARANTINE_SETTING = "quarantine"
 BACKUP_SETTING = "backup"
@@ -41,6 +42,8 @@ class Quarantine(Value, frozen=True):
     skew: Skew = NO_SKEW
     only_lost_key: bool = False
     """No restore is known of. The key may have been lost in one, so the same checks apply."""
+    labels_lost: Loss | None = None
+    """The latest restore, this one or an earlier one, that could not carry every label over."""
 
     @property
     def is_restore(self) -> bool:

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from effectgate_journal.model.holds import RETRY_BUDGET_SPENT, as_active
 from effectgate_journal.model.operation import Operation, Reason, Step, Stop, Wait
+from effectgate_journal.model.scopes import NO_LABELS, Labelling
 from effectgate_journal.model.states import State
 from effectgate_journal.rules import (
     breaker,
@@ -56,6 +57,8 @@ class Intent:
     lookup_finds: post_restore.Finds = "nothing"
     names_its_operation: bool = True
     """The request would differ if the same call were made under another operation's id."""
+    labels: Labelling = NO_LABELS
+    """The proposer's scope gets them in the transaction that commits the attempt."""
 
 
 class Send:

@@ -14,6 +14,7 @@ from effectgate_journal.model.tasks import Task
 from effectgate_journal.storage import records, schema
 from effectgate_journal.storage.database import Row
 from effectgate_journal.storage.records import Gap
+from effectgate_journal.storage.scopes import EVENT_TYPES
 
 Selection: TypeAlias = ColumnElement[bool]
 """Some events, for `Pruner.cut` to delete."""
@@ -51,15 +52,25 @@ class Pruner:
 
     def delete_tasks(self, ids: list[str]) -> Selection:
         self.connection.execute(delete(schema.tasks).where(_tasks.id.in_(ids)))
-        return _events.task_id.in_(ids)
+        of_tasks = schema.scopes.c.task_id.in_(ids)
+        names = self.connection.scalars(select(schema.scopes.c.name).where(of_tasks)).all()
+        self.connection.execute(delete(schema.scopes).where(of_tasks))
+        return _events.task_id.in_([*ids, *names])
 
     def delete_operations(self, numbers: list[int]) -> Selection:
         self.connection.execute(delete(schema.operations).where(_operations.number.in_(numbers)))
         return _events.operation_number.in_(numbers)
 
     def loose_events(self, first: int, last: int, before_ms: int) -> Selection:
-        """The refusals and earlier prunings in this range that belong to no operation."""
+        """The refusals and earlier prunings in this range that belong to no operation.
+
+        With them go the events of a scope that was cleared after them, and before that time.
+        """
         loose = _events.type.in_(("refused", "pruned")) & _events.operation_id.is_(None)
+        later = schema.events.alias().c
+        clears = later.type == "scope_cleared", later.seq > _events.seq, later.at_ms < before_ms
+        cleared = select(later.seq).where(later.task_id == _events.task_id, *clears)
+        loose |= _events.type.in_(EVENT_TYPES) & cleared.correlate(schema.events).exists()
         return loose & _events.seq.between(first, last) & (_events.at_ms < before_ms)
 
     def forget_usage(self, service: str, edge_ms: int) -> None:

@@ -42,7 +42,7 @@ events = Table(
     Column("tenant", Text),
     Column("operation_number", BigInteger),
     Column("operation_id", Text),
-    Column("task_id", Text),
+    Column("task_id", Text),  # or the name of the scope that the event changed
     Column("state", Text),
     _text("data"),
     _text("hash"),
@@ -98,6 +98,7 @@ scopes = Table(
     _text("tenant"),
     Column("task_id", Text),
     _text("document"),
+    Index("scopes_of_task", "task_id"),
 )
 
 checkpoints = Table("checkpoints", metadata, _serial("seq"), _text("document"))

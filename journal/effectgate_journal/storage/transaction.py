@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, Table, delete, select, tuple_
 
 from effectgate_journal.errors import IllegalTransition, Refused
-from effectgate_journal.model import dedup_keys, encryption, events, reducer, task_events
+from effectgate_journal.model import dedup_keys, encryption, events, reducer, scopes, task_events
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation, as_active, locks_of, resource_keys
 from effectgate_journal.model.limits import Limits, RetryBudget, Window, micros
@@ -25,6 +25,7 @@ from effectgate_journal.model.tasks import Task, Use
 from effectgate_journal.model.traffic import CALM, TRAFFIC_SETTING, Traffic
 from effectgate_journal.rules.view import JournalView
 from effectgate_journal.storage import queries, records, schema
+from effectgate_journal.storage import scopes as stored_scopes
 from effectgate_journal.storage.cache import StateCache
 from effectgate_journal.storage.database import Database, Row
 from effectgate_journal.storage.pruning import Pruner
@@ -70,6 +71,8 @@ class Transaction(Tables, JournalView):
         self._events: list[Row] = []
         self._tasks: dict[str, Task] = {}
         self._changed_tasks: set[str] = set()
+        self._scopes: dict[scopes.ScopeKey, scopes.Scope] = {}
+        self._changed_scopes: set[scopes.ScopeKey] = set()
         self._keys: dict[str, str | None] = {}
         self._new_keys: dict[str, str] = {}
         self._used_services: set[str] = set()
@@ -100,7 +103,15 @@ class Transaction(Tables, JournalView):
 
     @property
     def tasks_seen(self) -> set[str]:
-        return set(self._tasks)
+        """With those whose scopes it has read."""
+        return {*self._tasks, *(each.id for each in self._scopes if each.kind == "task")}
+
+    def scope(self, key: scopes.ScopeKey) -> scopes.Scope:
+        """Scopes are not cached either."""
+        if key not in self._scopes:
+            self._scopes[key] = stored_scopes.stored(key, self._connection)
+            self._bytes += len(_encode(self._scopes[key].trusted))
+        return self._scopes[key]
 
     def prefetch_keys(self, digests: Iterable[str]) -> None:
         if missing := [each for each in digests if each not in self._keys]:
@@ -259,6 +270,13 @@ class Transaction(Tables, JournalView):
     def record_of_task(self, event: task_events.Change) -> Task:
         task = task_events.apply(self.task(event.task_id), event, self.now_ms)
         return self._keep_task(task, event)
+
+    def record_of_scope(self, event: scopes.Change) -> scopes.Scope:
+        key = event.scope
+        self._scopes[key] = scopes.apply(self.scope(key), event, self.now_ms)
+        self._changed_scopes.add(key)
+        self._append(event, key.tenant, None, key.name)
+        return self._scopes[key]
 
     def _charge(self, task_id: str, operation: Operation, use: Use) -> None:
         hidden = bool(operation.redact and use.cost_micros)
@@ -431,6 +449,7 @@ class Transaction(Tables, JournalView):
             schema.events: self._events,
             schema.operations: operations,
             schema.tasks: [task_row(self._tasks[each]) for each in self._changed_tasks],
+            schema.scopes: [stored_scopes.row(self._scopes[each]) for each in self._changed_scopes],
             schema.dedup_keys: list(self._new_keys.items()),
             schema.usage: totals,
             schema.touches: touches,

@@ -12,6 +12,7 @@ from typing import Any
 
 from effectgate.config.compile.calls import CallCompiler
 from effectgate.config.compile.visibility import IDENTITY, Visibility, names
+from effectgate.config.expressions.cel import Expression
 from effectgate.config.expressions.templates import leaves, trimmed
 from effectgate.config.plans import plan
 from effectgate.config.plans.arguments import compile_schema
@@ -82,6 +83,14 @@ class PlanCompiler:
         if len(self._where.problems) > self._problems_before or not self._calls.is_complete:
             return None
         return plan.Plan.from_document(json.dumps(document, separators=(",", ":")))
+
+    def vouches(self) -> Expression | None:
+        """It sees only the last step's response, or an agent could vouch for its own arguments."""
+        tool, where = self._tool, self._where.at("vouches")
+        call = tool.steps[-1].call if tool.steps else tool.call
+        if tool.vouches is None or call is None:
+            return None
+        return Visibility({"response": self._calls.response(call)}).listing(tool.vouches, where)
 
     def _resources(self) -> Document:
         written, where = self._tool.resource, self._where.at("resource")

@@ -56,6 +56,7 @@ def build_tool(
     repeatable = Visibility({"args": None}, arguments).condition(
         settings.repeatable_when, where.at("repeatable_when"), is_evidence=False
     )
+    vouches = compiler.vouches()
     previous_effect_key = None
     try:
         previous_effect_key = templates.trimmed(settings.effect_key_changed_from or "") or None
@@ -77,6 +78,8 @@ def build_tool(
         redacts_cost=any(_shows(document["cost"], path) for path in settings.redact),
         compensate=_compensation(undo) if undo else None,
         previous_effect_key=previous_effect_key,
+        labels=tuple(dict.fromkeys(settings.labels)),
+        vouches=vouches,
         references={
             "resource": frozenset().union(*map(references_of, resources)),
             **{part: references_of(document[part]) for part in ("effect_key", "cost")},

@@ -63,6 +63,13 @@ class Visibility:
                 where.report("must use `response`: without it, nothing about the target is checked")
         return source and source.strip()
 
+    def listing(self, source: str, where: SourceLocation) -> Expression | None:
+        """Checks and compiles an expression that must give a list."""
+        expression = self._compiled(source, where)
+        if expression is not None and not expression.type_name.startswith(("LIST", "DYN")):
+            where.report(f"must give a list, not {expression.type_name.lower()}")
+        return expression
+
     def template(self, text: str, where: SourceLocation) -> Template | None:
         try:
             template = compile_template(text)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from pydantic import BaseModel
 
 from effectgate.config.errors import ExpressionError, Location, Problem
-from effectgate.config.expressions.cel import Condition, Scope
+from effectgate.config.expressions.cel import Condition, Expression, Scope
 from effectgate.config.expressions.templates import reads_arguments, render_tree
 from effectgate.config.plans.arguments import ArgumentSchema
 from effectgate.config.plans.plan import Plan, TargetPin
@@ -143,6 +143,8 @@ class Tool:
     """The MCP server whose tool this is, or whose resources or prompts it reads."""
     serves: Offering | None = None
     """Set if it reads a server's resources or prompts. It then appears in no list of tools."""
+    labels: tuple[str, ...] = ()
+    vouches: Expression | None = None
 
     @property
     def needs(self) -> frozenset[str]:
@@ -220,6 +222,11 @@ class Config:
     """Likely mistakes that do not stop the load, such as a grant for no known tool."""
     variables: frozenset[str] = frozenset()
     """The names of the variables that it takes from the environment, whether set or not."""
+    labels: frozenset[str] = frozenset()
+    """All that its tools give."""
+    label_lifetime_ms: int | None = None
+    uses_scopes: bool = False
+    """If not, no scope is read or written."""
 
     @property
     def servers(self) -> Mapping[str, PinnedServer]:

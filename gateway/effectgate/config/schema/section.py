@@ -65,6 +65,14 @@ def _identifier(text: str) -> str:
     return text
 
 
+def _label(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,63}", text):
+        raise ValueError(
+            "a label has up to 64 characters: a letter or digit, then also any of _.:-"
+        )
+    return text
+
+
 def _positive(duration_ms: int) -> int:
     if duration_ms <= 0:
         raise ValueError("must be longer than 0s")
@@ -95,6 +103,7 @@ def _size_bytes(value: object) -> int:
 
 Name = Annotated[str, AfterValidator(_name)]
 Identifier = Annotated[str, AfterValidator(_identifier)]
+Label = Annotated[str, AfterValidator(_label)]
 Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=0, le=_MAX_EXACT_NUMBER)]
 PositiveCount = Annotated[int, Field(ge=1, le=_MAX_EXACT_NUMBER)]

@@ -190,6 +190,14 @@ class McpSettings(Section):
         return url
 
 
+class ScopeSettings(Section):
+    """What the gateway remembers about each caller."""
+
+    label_lifetime: PositiveDuration | None = None
+    """How long a subject's label lasts after it was last shown an answer with that label.
+    By default, until an operator clears it."""
+
+
 class TargetSettings(Section):
     """Something calls go to. One further key names its adapter and holds that one's settings."""
 
@@ -242,6 +250,8 @@ class ConfigSettings(Section):
     """Issuers of signed tokens."""
     grants: list[Grant] = Field(default=[])
     """Who may call what. Nothing else is allowed."""
+    scopes: ScopeSettings = ScopeSettings()
+    """What the gateway remembers about each caller."""
     policy: PolicySettings = PolicySettings()
     """Custom Rego, or an OPA server."""
     targets: dict[str, TargetSettings] = Field(default={})

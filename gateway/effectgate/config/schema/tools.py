@@ -9,6 +9,7 @@ from effectgate.config.schema.section import (
     WORD,
     Cost,
     Identifier,
+    Label,
     Name,
     PositiveCount,
     PositiveDuration,
@@ -255,5 +256,9 @@ class ToolSettings(StepKeys):
     """When its slot is given back. Its resource stays held until it is settled."""
     redact: list[Text] = Field(default=[])
     """Dotted paths of arguments to hide from every view, log and export."""
+    labels: Annotated[list[Label], Field(max_length=16)] = Field(default=[])
+    """Added to the scope of any agent before it is shown the tool's answer, such as `untrusted`."""
+    vouches: Text | None = None
+    """An expression over `response` that lists values, which the caller's scope then trusts."""
     expires_after: PositiveDuration = written("24h")
     """An operation that has sent nothing by then is cancelled."""

@@ -24,6 +24,7 @@ def upgrade() -> None:
         sa.Column("task_id", sa.Text),
         sa.Column("document", sa.Text, nullable=False),
     )
+    op.create_index("scopes_of_task", "scopes", ["task_id"])
     if op.get_bind().dialect.name == "postgresql":
         op.execute("DROP TRIGGER check_format ON operations")
         op.execute(_TRIGGER)

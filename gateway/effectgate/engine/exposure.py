@@ -1,0 +1,102 @@
+"""Labelling an agent's scope before the agent is shown what a labelled tool's target said.
+
+An attempt labels its proposer's scope as it is committed. But the answer can be shown again, to
+another scope or after the labels are gone. So every method of `interface.Gateway` runs inside
+`labelled`, which adds any missing label before the method returns or raises. It knows of each
+operation that the method looked up, put into a document or returned.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from effectgate.config import Config, Tool
+from effectgate.engine.scopes import labels_of, scope_key
+from effectgate.identity import Principal
+from effectgate.payloads.redaction import OVERSEERS
+from effectgate.runtime.runtime import Runtime
+from effectgate_journal.commands.admission import Admission
+from effectgate_journal.commands.scopes import AddLabels
+from effectgate_journal.errors import JournalUnavailable, Refused
+from effectgate_journal.model.operation import Operation
+from effectgate_journal.model.scopes import Labelling, labelling
+from effectgate_journal.model.states import State
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class _Exposure:
+    config: Config
+    labels: set[str] = field(default_factory=set)
+
+
+_current: ContextVar[_Exposure | None] = ContextVar("exposure", default=None)
+
+
+def note(operation: Operation) -> None:
+    """The current request may show this operation to its caller."""
+    if (exposure := _current.get()) and _has_heard_its_target(operation):
+        exposure.labels.update(labels_of(exposure.config, operation).names)
+
+
+def _has_heard_its_target(op: Operation) -> bool:
+    """A pre-read that does not meet its `require` leaves only a failure, which may quote it."""
+    first = op.steps[0]
+    was_sent = bool(first.attempts or first.last_lookup or first.applied_by)
+    return was_sent or op.before is not None or op.state is State.FAILED
+
+
+def may_be_labelled(config: Config, caller: Principal) -> bool:
+    """A person who only oversees is not steered by what a tool returns."""
+    return config.uses_scopes and ("agent" in caller.roles or OVERSEERS.isdisjoint(caller.roles))
+
+
+async def labelled(runtime: Runtime, caller: Principal, request: Callable[[], Awaitable[T]]) -> T:
+    """The request's result, once the caller's scope has the labels of all that it may show."""
+    exposure = _Exposure(runtime.setup.config)
+    former = _current.set(exposure)
+    try:
+        result = await request()
+        exposure.config = runtime.setup.config  # a wait may have outlasted a reload
+        returned = _operations_in(result)
+        for each in returned:
+            note(each)
+    except Refused:
+        await add_labels(runtime, caller, exposure.labels)
+        raise
+    finally:
+        _current.reset(former)
+    try:
+        await add_labels(runtime, caller, exposure.labels)
+    except JournalUnavailable as error:
+        if isinstance(result, Operation | Admission):  # the call has been made all the same
+            made = returned[0].id if returned else None
+            raise JournalUnavailable(str(error), maybe_committed=True, operation_id=made) from error
+        raise
+    return result
+
+
+def _operations_in(result: object) -> list[Operation]:
+    if isinstance(result, Admission):  # an attempt in flight has only just labelled its scope
+        is_new = result.operation.version <= 1 and not result.replayed
+        return [] if is_new else [result.operation]
+    found = result if isinstance(result, list | tuple) else [result]
+    return [each for each in found if isinstance(each, Operation)]
+
+
+async def label_for(runtime: Runtime, caller: Principal, tool: Tool) -> None:
+    """Call it before showing text from a tool's target that is no operation's answer."""
+    if may_be_labelled(runtime.setup.config, caller):
+        await add_labels(runtime, caller, tool.labels)
+
+
+async def add_labels(runtime: Runtime, caller: Principal, labels: Iterable[str]) -> None:
+    """Commits nothing if the caller's scope has them already. Raises `JournalUnavailable`."""
+    if not (names := tuple(sorted(labels))):
+        return
+    key = scope_key(caller)
+    wanted = Labelling(names, runtime.setup.config.label_lifetime_ms)
+    if labelling(await runtime.journal.read.scope(key), wanted, runtime.now()):
+        await runtime.commit(AddLabels(key, *wanted))
