@@ -460,6 +460,31 @@ class TaskHandoff(_Documented):
     at: str
 
 
+class TaskToken(_Documented):
+    token: str
+    """The gateway keeps only its hash, and cannot show it again."""
+    task_id: str
+    subject: str
+    expires_at: str
+
+
+class Scope(_Documented):
+    """What the gateway remembers about a subject, or about the holders of a task's tokens."""
+
+    kind: Literal["subject", "task"]
+    id: str
+    tenant: str
+    version: int
+    labels: list[str]
+    labels_expire_at: dict[str, str | None]
+    """For each label, its end, or null if it has none of its own."""
+    trusted: list[str | int | float]
+    """The values that tools have vouched for. The words of a task's text are not listed."""
+    full: bool
+    """A value was not trusted for lack of room."""
+    updated_at: str | None
+
+
 class Task(_Documented):
     id: str
     state: Literal["open", "accepted", "exhausted", "cancelled"]

@@ -187,6 +187,23 @@ class TaskOpening(Body):
     """Other subjects who may work on it. For an operator's task the default is any agent."""
 
 
+class TokenOrder(Body):
+    subject: Name
+    """An agent of the task that is listed under `principals`."""
+    expires_in: Lifetime | None = None
+    """The default is 24h, and the longest is 7d."""
+
+
+class ScopeClearing(Body):
+    """It names either a subject or a task."""
+
+    subject: Name | None = None
+    task_id: Name | None = None
+    tenant: Name | None = None
+    """An operator of tenant "*" must name the subject's tenant."""
+    reason: Remark | None = None
+
+
 class UsageReport(Body):
     """What the model has used since the last report."""
 

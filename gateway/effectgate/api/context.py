@@ -133,7 +133,7 @@ class RequestContext(Gateway):
             raw = await read_body(self.request, limits.body_bytes, self.caller)
             value = await parse_body(self.request, self.caller, raw or b"{}", limits)
             parsed = validated(model, value)
-        if setup is not self._runtime.setup or self.caller.expires_ms:  # a body can take a while
+        if setup is not self._runtime.setup or self.caller.may_lapse:  # a body can take a while
             self.caller = await authenticate(self._runtime, self.request)
         return parsed
 

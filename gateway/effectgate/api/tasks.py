@@ -18,6 +18,12 @@ _AT_OPENING = (*_REFUSALS, "invalid_arguments", "idempotency_key_reused", "key_e
 _OPENING = described(
     wire.Task, *_AT_OPENING, body=bodies.TaskOpening, headers=[KEY], creates="once"
 )
+_ISSUING = described(
+    wire.TaskToken,
+    *(*_REFUSALS, "invalid_arguments", "limit_exceeded"),
+    body=bodies.TokenOrder,
+    creates="always",
+)
 _OBSERVING = described(
     wire.NewObservation, *_REFUSALS, "limit_exceeded", body=bodies.ObservationReport, creates="once"
 )
@@ -49,6 +55,14 @@ async def list_tasks(
 async def get_task(context: Context, id: str) -> Response:
     """Its operations are at `/v1/operations?task_id=`."""
     return answer(await context.task(id, to_work_on=True))
+
+
+@router.post("/tasks/{id}/tokens", **_ISSUING)
+async def issue_token(context: Context, id: str) -> Response:
+    """For operators: make a token for an agent, whose every call belongs to this task."""
+    body = await context.body(bodies.TokenOrder)
+    made = await context.issue_token(id, body.subject, body.expires_in)
+    return answer(made, 201, {"Cache-Control": "no-store"})
 
 
 @router.post("/tasks/{id}/usage", **described(wire.Task, *_REFUSALS, body=bodies.UsageReport))

@@ -19,6 +19,7 @@ from effectgate.cli import (
     looking,
     packs,
     policy,
+    scopes,
     starting,
 )
 
@@ -77,10 +78,11 @@ def _add(
 
 _add("Starting", starting.demo, init.init, starting.check, starting.serve, starting.mcp)
 _add("Starting", packs.packs, starting.lock, token=starting.tokens)
+starting.tokens.command("task")(scopes.task_token)
 _add("Calling", calling.call)
 _add("Operating", looking.ops, looking.explain, looking.status, looking.report)
 _add("Operating", **actions.commands())
-_add("Operating", controls.halt, controls.unhalt, limits=controls.limits)
+_add("Operating", controls.halt, controls.unhalt, limits=controls.limits, scopes=scopes.app)
 _add("Policy", policy=policy.app)
 _add("Journal", journal=journal.app)
 _add("Proving", drill.lab, drill=drill.app)

@@ -309,6 +309,44 @@ class Routes:
         return pages("/v1/tasks", _given(state=state), cursor, limit)
 
     @planned
+    def task_token(
+        self, task_id: str, subject: str, *, expires_in: str | None = None
+    ) -> Plan[wire.TaskToken]:
+        """Make a token for an agent, whose every call belongs to this task."""
+        return exchange(_of_task(task_id, "tokens", subject=subject, expires_in=expires_in))
+
+    @planned
+    def scopes(
+        self, *, tenant: str | None = None, cursor: str | None = None, limit: int = 100
+    ) -> Plan[wire.Page[wire.Scope]]:
+        """Up to `limit` scopes of subjects and of open tasks."""
+        return pages("/v1/scopes", _given(tenant=tenant), cursor, limit)
+
+    @planned
+    def scope(
+        self, *, subject: str | None = None, task_id: str | None = None, tenant: str | None = None
+    ) -> Plan[wire.Scope]:
+        """The scope of a subject or of a task."""
+        if (subject is None) == (task_id is None):
+            raise ValueError("name either a subject or a task")
+        named = _given(subject=subject, task_id=task_id, tenant=tenant)
+        found: wire.Page[wire.Scope] = yield from pages("/v1/scopes", named, None, 1)
+        return found["items"][0]
+
+    @planned
+    def clear_scope(
+        self,
+        *,
+        subject: str | None = None,
+        task_id: str | None = None,
+        tenant: str | None = None,
+        reason: str | None = None,
+    ) -> Plan[wire.Scope]:
+        """Forget the labels and trusted values of a subject or of a task."""
+        body = _given(subject=subject, task_id=task_id, tenant=tenant, reason=reason)
+        return exchange(Request("POST", "/v1/scopes/clear", body))
+
+    @planned
     def report_usage(
         self, task_id: str, *, tokens: int = 0, spend: float = 0, id: str | None = None
     ) -> Plan[wire.Task]:

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from effectgate.console import controls, operations, sign_in, tasks
+from effectgate.console import controls, operations, scopes, sign_in, tasks
 
 router = APIRouter(include_in_schema=False)
-for _module in (controls, operations, tasks, sign_in):  # the last catches what is left
+for _module in (controls, operations, tasks, scopes, sign_in):  # the last catches what is left
     router.include_router(_module.router, prefix="/console")

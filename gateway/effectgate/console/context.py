@@ -125,6 +125,7 @@ class RequestContext(Gateway):
             refusal,
             me=self.caller,
             deployment=self.config.deployment,
+            uses_scopes=self.config.uses_scopes,
             choices=partial(choices.offered, self.config, self.caller),
             form_token=self.key.form_token,
             typed=self.form,

@@ -33,8 +33,10 @@ def oversees(caller: Principal) -> bool:
 
 
 def is_proposer(caller: Principal, operation: Operation) -> bool:
+    """A task token is the proposer only within its own task."""
     proposer = operation.proposer
-    return (caller.subject, caller.tenant) == (proposer.subject, proposer.tenant)
+    is_same = (caller.subject, caller.tenant) == (proposer.subject, proposer.tenant)
+    return is_same and caller.task_id in (None, operation.task_id)
 
 
 def is_own_call(caller: Principal, operation: Operation) -> bool:
@@ -80,7 +82,8 @@ async def find(runtime: Runtime, caller: Principal, operation_id: str) -> Operat
 def _may_see(caller: Principal, operation: Operation) -> bool:
     if oversees(caller):
         return caller.tenant in (operation.tenant, EVERY_TENANT)
-    return caller.tenant == operation.tenant and operation.proposed_by(caller.subject)
+    is_theirs = caller.tenant == operation.tenant and operation.proposed_by(caller.subject)
+    return is_theirs and operation.is_known_in(caller.task_id)
 
 
 async def find_task(runtime: Runtime, caller: Principal, task_id: str) -> Task:
@@ -104,7 +107,14 @@ def require_part_in(caller: Principal, task: Task, *or_roles: Role) -> None:
 
 def works_on(caller: Principal, task: Task) -> bool:
     is_agent = "agent" in caller.roles and caller.tenant == task.tenant
-    return is_agent and task.is_worked_by(caller.subject)
+    return is_agent and task.is_worked_by(caller.subject) and caller.task_id in (None, task.id)
+
+
+def task_meant(caller: Principal, named: str | None) -> str | None:
+    """The task that a call belongs to. Raises `Refused`."""
+    if caller.task_id and named not in (None, caller.task_id):
+        raise Refused("forbidden", f"this token is for task {caller.task_id}, and for no other")
+    return caller.task_id or named
 
 
 def may_see_halt(runtime: Runtime, caller: Principal, halt: Halt) -> bool:

@@ -39,7 +39,9 @@ async def unheard(runtime: Runtime, caller: Principal) -> list[Operation]:
     """The caller's latest calls that are unfinished or whose answer it missed, newest first."""
     found: dict[str, Operation] = {}
     for unresolved, limit in (True, _MOST_LISTED), (None, _LATEST_CALLS):
-        wanted = reads.Filter(caller.tenant, caller.subject, unresolved=unresolved)
+        wanted = reads.Filter(
+            caller.tenant, caller.subject, task_id=caller.task_id, unresolved=unresolved
+        )
         for each in (await runtime.journal.read.operations(wanted, None, limit)).items:
             found[each.id] = each
     theirs = (each for each in found.values() if access.is_own_call(caller, each))

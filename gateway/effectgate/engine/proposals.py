@@ -65,8 +65,8 @@ async def draft_of(
     if tool is None:
         raise Refused("unknown_tool", f"there is no tool {proposal.tool[:200]!r}")
     task = None
-    if proposal.task_id is not None:
-        task = await access.find_task(runtime, caller, proposal.task_id)
+    if (task_id := access.task_meant(caller, proposal.task_id)) is not None:
+        task = await access.find_task(runtime, caller, task_id)
         access.require_part_in(caller, task)
     elif original and original.task_id:
         task = await runtime.journal.read.task(original.task_id)

@@ -10,12 +10,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from msgspec.json import encode
+
 from effectgate.config import Config, ExpressionError, Tool
 from effectgate.identity import Principal
 from effectgate.payloads.manifests import actor_of, arguments_of
 from effectgate.payloads.masking import holds_mask
 from effectgate.payloads.redaction import redaction
 from effectgate.payloads.scope_facts import scope_facts, vouched_by
+from effectgate.payloads.task_trust import TaskTrust
 from effectgate.runtime.offload import offload
 from effectgate.runtime.open_target import OpenTarget
 from effectgate.runtime.runtime import Runtime
@@ -23,6 +26,7 @@ from effectgate.runtime.setup import Setup
 from effectgate_journal.commands.command import Command
 from effectgate_journal.commands.scopes import IfUnchanged, Seen
 from effectgate_journal.errors import JournalUnavailable, StaleScope
+from effectgate_journal.model import task_text
 from effectgate_journal.model.operation import Json, Operation
 from effectgate_journal.model.scopes import MOST_VALUES, Labelling, ScopeKey, Trusted
 from effectgate_policies.policy_input import ScopeFacts
@@ -90,7 +94,15 @@ async def facts_for(runtime: Runtime, setup: Setup, op: Operation) -> ScopeFacts
 
 async def _task_trust(runtime: Runtime, op: Operation) -> Callable[[Trusted], bool] | None:
     """Whether the text of the proposer's task trusts a value. None if it trusts nothing."""
-    return None
+    task = await runtime.journal.read.task(op.proposer.task_id) if op.proposer.task_id else None
+    if task is None or not task.by_operator:
+        return None
+    opened = task_text.readable(task, runtime.data_key)
+    if opened.encrypted:  # its key is lost, and it has only placeholders
+        return None
+    reading = partial(TaskTrust, opened.objective, opened.input)
+    size_bytes = len(encode((opened.objective, opened.input)))
+    return await offload((op.tenant, op.proposer.subject), reading, size_bytes)
 
 
 def labels_of(config: Config, op: Operation) -> Labelling:

@@ -77,6 +77,8 @@ class Directory:
         if recorded.issuer is not None:
             return self._issuers.current(recorded) if self._issuers else None
         entries = self.find(recorded.subject, recorded.tenant)
+        if recorded.task_id:  # a task token has no other role, whatever its subject has
+            return recorded if any("agent" in each.roles for each in entries) else None
         # A subject's tokens may differ in roles. While the entry that was used stands, it answers.
         for entry in entries:
             if entry.roles == recorded.roles:

@@ -28,6 +28,11 @@ class Principal:
     task_id: str | None = None
     """Set only by a task token. That task is then the caller's scope."""
 
+    @property
+    def may_lapse(self) -> bool:
+        """Whether its token can stop being valid while the configuration stays the same."""
+        return bool(self.expires_ms or self.task_id)
+
 
 class Unauthenticated(EffectgateError):
     """The token was refused. The message quotes none of it and is safe to show the caller."""

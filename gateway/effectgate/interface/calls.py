@@ -41,7 +41,8 @@ async def repeat_of(
     if earlier.tenant != caller.tenant or not earlier.proposed_by(caller.subject):
         raise Refused("forbidden", "only the caller that made a call can repeat it")
     arguments = arguments_of(earlier, runtime.data_key)
-    return Proposal(earlier.tool, arguments, key, task_id or earlier.task_id, earlier.id)
+    task_id = task_id or caller.task_id or earlier.task_id
+    return Proposal(earlier.tool, arguments, key, task_id, earlier.id)
 
 
 async def cancel_if_unsent(runtime: Runtime, caller: Principal, id: str, reason: str) -> None:

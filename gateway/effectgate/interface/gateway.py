@@ -14,7 +14,7 @@ from effectgate.engine import access, exposure, operator_actions, picking_up, qu
 from effectgate.engine.proposals import Proposal
 from effectgate.engine.waiting import LONGEST_WAIT_S
 from effectgate.identity import Principal
-from effectgate.interface import bulk, calls, controls, mcp_servers, metrics, tasks
+from effectgate.interface import bulk, calls, controls, mcp_servers, metrics, scopes, tasks
 from effectgate.runtime.listeners import ClientInfo, InputRequests, Listener
 from effectgate.runtime.runtime import Runtime
 from effectgate.views import documents, listing, previews, receipts, report
@@ -106,6 +106,11 @@ class Gateway:
     answer_question = _bound(tasks.answer)
     claim = _bound(tasks.claim)
     cancel_task = _bound(tasks.cancel)
+    issue_token = _bound(tasks.issue_token)
+
+    scopes_page = _bound(scopes.page)
+    scope = _bound(scopes.find)
+    clear_scope = _bound(scopes.clear)
 
     halt = _bound(controls.halt)
     unhalt = _bound(controls.unhalt)

@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from effectgate.engine import access
 from effectgate.identity import Principal, Unauthenticated
 from effectgate.runtime.runtime import Runtime
+from effectgate.tasks import tokens as task_tokens
 from effectgate_journal.commands import sessions
 from effectgate_journal.errors import Refused
 from effectgate_journal.parties import party
@@ -85,6 +86,9 @@ async def sign_out(runtime: Runtime, key: Key) -> None:
 
 
 async def authenticate(runtime: Runtime, token: str) -> Principal:
+    """Raises `Refused`, and for a task token `JournalUnavailable`."""
+    if agent := await task_tokens.holder(runtime, token):
+        return agent
     try:
         caller = await runtime.setup.config.directory.authenticate(token)
     except Unauthenticated as error:

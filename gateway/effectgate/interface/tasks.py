@@ -6,9 +6,10 @@ from effectgate import wire
 from effectgate.engine import access
 from effectgate.identity import Principal
 from effectgate.runtime.runtime import Runtime
-from effectgate.tasks import acceptance, lifecycle
+from effectgate.tasks import acceptance, lifecycle, tokens
 from effectgate.tasks.masking import masking_of
 from effectgate.views import task_documents
+from effectgate.views.documents import timestamp
 from effectgate_journal.model.tasks import Observation, Use
 
 
@@ -28,6 +29,14 @@ async def open_task(
     """The task, and whether its key had opened it before."""
     task, replayed = await lifecycle.open_task(runtime, caller, lifecycle.Opening(**opening))
     return await task_documents.task(runtime, task, caller), replayed
+
+
+async def issue_token(
+    runtime: Runtime, caller: Principal, id: str, subject: str, lifetime_ms: int | None
+) -> wire.TaskToken:
+    token, kept = await tokens.issue(runtime, caller, id, subject, lifetime_ms)
+    expires_at = timestamp(kept.expires_ms)
+    return {"token": token, "task_id": id, "subject": subject, "expires_at": expires_at}
 
 
 async def report_usage(

@@ -33,4 +33,5 @@ class LeftReads:
 
 
 def _call(op: Operation) -> tuple[str | None, ...]:
-    return op.tenant, op.proposer.subject, op.proposer.delegation, op.call_digest
+    proposer = op.proposer
+    return op.tenant, proposer.subject, proposer.delegation, proposer.task_id, op.call_digest

@@ -8,7 +8,16 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from effectgate import console
-from effectgate.api import bulk, controls, monitoring, oauth_discovery, openapi, operations, tasks
+from effectgate.api import (
+    bulk,
+    controls,
+    monitoring,
+    oauth_discovery,
+    openapi,
+    operations,
+    scopes,
+    tasks,
+)
 from effectgate.api.answers import problem_answer
 from effectgate.api.queries import WithoutParameters, known_parameters_only
 from effectgate.mcp.endpoint import Endpoint
@@ -22,7 +31,7 @@ from effectgate_journal.errors import Refused
 _ROUTERS = (
     *(operations.router, operations.actions_router, bulk.router, controls.router),
     *(tasks.router, monitoring.report_router, controls.journal_router, monitoring.router),
-    console.router,
+    *(scopes.router, console.router),
 )
 
 

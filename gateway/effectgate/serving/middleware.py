@@ -18,7 +18,7 @@ from effectgate.identity import Principal
 from effectgate.interface.sessions import Key
 from effectgate.runtime.pacing import give_way_or_refuse
 from effectgate.runtime.runtime import Runtime
-from effectgate_journal.errors import Refused
+from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.parties import Places, party
 
 _AT_ONCE = 32
@@ -37,7 +37,8 @@ class Middleware:
         request, is_console = Request(scope), scope["path"].startswith("/console")
         cookies, caller = request.headers.get("cookie", ""), None
         if not is_console:
-            with suppress(Refused):
+            party.set("unauthenticated")  # checking a task token takes a read of the journal
+            with suppress(Refused, JournalUnavailable):
                 caller = await authenticate(self._runtime, request)
         elif offered := _SESSION.search(cookies):
             caller = self._runtime.load.sessions.get(Key(offered[1]).session_id)

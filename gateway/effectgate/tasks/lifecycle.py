@@ -24,6 +24,7 @@ from effectgate.payloads.masking import holds_mask, redacted_anywhere
 from effectgate.payloads.redaction import unreadable
 from effectgate.runtime.offload import offload
 from effectgate.runtime.runtime import Runtime
+from effectgate.tasks.labels import label_as_writer
 from effectgate.tasks.masking import input_paths, masking_of, must_encrypt
 from effectgate_journal.commands import tasks as commands
 from effectgate_journal.errors import Refused
@@ -50,6 +51,8 @@ async def open_task(runtime: Runtime, caller: Principal, opening: Opening) -> tu
     """Open a task. Also return whether its idempotency key had opened it already."""
     async with access.refusals_journaled(runtime, caller):
         access.require_role(caller, "agent", "operator")
+        if caller.task_id:
+            raise Refused("forbidden", "a task token cannot open a task")
         kind = _kind(runtime, caller, opening.kind)
         access.require_role(caller, *kind.opened_by)
         draft = _draft(runtime, caller, kind, opening)
@@ -67,6 +70,7 @@ async def open_task(runtime: Runtime, caller: Principal, opening: Opening) -> tu
         task, replayed = await runtime.commit(
             commands.OpenTask(stored, kind.plan.document, opening.key)
         )
+        await label_as_writer(runtime, caller, task)
         return _same_task(runtime, task, draft) if replayed else task, replayed
 
 
@@ -124,6 +128,7 @@ def _draft(runtime: Runtime, caller: Principal, kind: TaskKind, opening: Opening
         objective=opening.objective,
         agents=agents,
         questions=tuple(dict.fromkeys((*kind.questions, *opening.questions))),
+        by_operator="operator" in caller.roles,
     )
 
 
@@ -182,7 +187,11 @@ class _CommonFields(TypedDict):
 async def common_fields(
     runtime: Runtime, caller: Principal, task: Task, text: object
 ) -> _CommonFields:
-    """Return the fields shared by every command that adds this text to a task."""
+    """Return the fields shared by every command that adds this text to a task.
+
+    The task's scope first gets the labels of an agent that writes the text.
+    """
+    await label_as_writer(runtime, caller, task)
     encrypts = await must_encrypt(runtime, task, text)
     return _CommonFields(
         task_id=task.id, actor=actor_of(caller), key=runtime.data_key, encrypts=encrypts

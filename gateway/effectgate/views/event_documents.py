@@ -44,6 +44,9 @@ def event(
         data["halt"]["expires_at"] = timestamp_if(stored.event.halt.expires_ms)
     elif isinstance(stored.event, scopes.Vouched):  # a tool may redact any of them, now or later
         data["values"] = len(stored.event.values)
+    elif isinstance(stored.event, task_events.TokenIssued):
+        token = stored.event.token
+        data["token"] = {"subject": token.subject, "expires_at": timestamp(token.expires_ms)}
     if op:
         exposure.note(op)
         manifest, hide = redaction.redaction(config, op, also=() if oversees else op.fetched)

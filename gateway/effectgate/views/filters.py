@@ -56,9 +56,10 @@ async def matching(
     """
     wanted = replace(wanted, tenant=access.tenant_meant(caller, wanted.tenant))
     if not access.oversees(caller):
-        if wanted.subject not in (None, caller.subject):
+        task_id = caller.task_id or wanted.task_id
+        if wanted.subject not in (None, caller.subject) or wanted.task_id not in (None, task_id):
             return [], None
-        wanted = replace(wanted, tenant=caller.tenant, subject=caller.subject)
+        wanted = replace(wanted, tenant=caller.tenant, subject=caller.subject, task_id=task_id)
     if wanted.unresolved is None and (wanted.handed_off or wanted.accepted_by is not None):
         wanted = replace(wanted, unresolved=True)  # only those have handoffs, and they are few
     examined = limit if wanted.is_indexed and not keeps else _MOST_EXAMINED

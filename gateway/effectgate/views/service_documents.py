@@ -88,4 +88,4 @@ def _halt_after(most: Rate, traffic: Traffic | None, now_ms: int) -> wire.HaltAf
 
 def _is_theirs(active: ActiveOperation, caller: Principal) -> bool:
     own = access.oversees(caller) or active.subject == caller.subject
-    return own and active.tenant == caller.tenant
+    return own and active.tenant == caller.tenant and caller.task_id in (None, active.task_id)

@@ -12,7 +12,7 @@ from effectgate_journal.commands.tasks import exhaust
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import dedup_keys, events, task_events
 from effectgate_journal.model.lease import Lease
-from effectgate_journal.model.operation import Ending, Operation, Reason
+from effectgate_journal.model.operation import Actor, Ending, Operation, Reason
 from effectgate_journal.model.states import State
 from effectgate_journal.rules import admission, duplicates, post_restore, resource_changes
 from effectgate_journal.rules.attempt import Intent
@@ -62,6 +62,8 @@ class Admit(Command[Admission]):
                 if resource_changes.changed_since(tx, refusal.earlier):
                     refusal.note_change()
                 answers.give_answer(tx, refusal.earlier)  # the refusal carries it
+                if not refusal.earlier.is_known_in(draft.proposer.task_id):  # to name in a repeat
+                    _join(tx, tx.operation(refusal.earlier.id), draft.proposer)
             if isinstance(refusal, admission.BudgetExhausted) and draft.task_id:
                 exhaust(tx, tx.task(draft.task_id), refusal.reason)
             _tell_the_task(tx, draft, refusal)
@@ -102,9 +104,15 @@ class Admit(Command[Admission]):
             tx.set_key(dedup_keys.idempotency_key(draft, self.call.key), operation.id)
         if draft.compensates and same.rule == "effect_key":
             _adopt_undoing(tx, tx.operation(draft.compensates), operation)
-        if not operation.proposed_by(caller.subject):
-            return tx.record(operation, events.Joined(caller.subject))
-        return operation
+        return _join(tx, operation, caller)
+
+
+def _join(tx: Transaction, operation: Operation, caller: Actor) -> Operation:
+    """Let a caller that has made the same call see the operation."""
+    from_task = None if operation.is_known_in(caller.task_id) else caller.task_id
+    if from_task or not operation.proposed_by(caller.subject):
+        return tx.record(operation, events.Joined(caller.subject, from_task))
+    return operation
 
 
 class Deny(Command[Operation]):

@@ -13,7 +13,7 @@ from effectgate_journal.model import dedup_keys, events, evidence, task_events, 
 from effectgate_journal.model.encryption import DataKey, key_id_of
 from effectgate_journal.model.operation import Actor, Operation, Reason, Stop
 from effectgate_journal.model.states import State
-from effectgate_journal.model.tasks import Answer, Claim, Observation, Task, Use
+from effectgate_journal.model.tasks import Answer, Claim, Observation, Task, TaskToken, Use
 from effectgate_journal.rules.follow_ups import is_exempt_from_budget
 from effectgate_journal.rules.objections import wait_for_review
 from effectgate_journal.storage.transaction import Transaction
@@ -22,6 +22,8 @@ _Part = TypeVar("_Part", Observation, Answer, Claim)
 
 MOST_OBSERVATIONS = 200
 """For each subject, so that nobody can use up the room that another's contradiction needs."""
+MOST_TOKENS = 100
+"""Of one task, not counting those that have expired."""
 
 
 class OpenTask(Command[tuple[Task, bool]]):
@@ -111,6 +113,24 @@ class ReportUsage(TaskAction[Task], kw_only=True):
             tx.set_key(digest, task.id)
         reported = task_events.UsageReported(task.id, self.actor.subject, self.use)
         return _stop_if_spent(tx, tx.record_of_task(reported))
+
+
+class IssueToken(TaskAction[TaskToken], kw_only=True):
+    """Whoever submits it has checked the actor's role, and that the subject is an agent."""
+
+    subject: str
+    sha256: str
+    lifetime_ms: int
+
+    def apply(self, tx: Transaction, task: Task) -> TaskToken:
+        if task.state != "open":
+            raise Refused("wrong_state", f"task {task.id} is {task.state}, and takes no new token")
+        if sum(each.lasts_until(tx.now) for each in task.tokens) >= MOST_TOKENS:
+            message = f"task {task.id} already has {MOST_TOKENS} tokens that have not expired"
+            raise Refused("limit_exceeded", message)
+        token = TaskToken(self.sha256, self.subject, tx.now_ms + self.lifetime_ms, tx.now.skew)
+        tx.record_of_task(task_events.TokenIssued(task.id, self.actor.subject, token))
+        return token
 
 
 class ExpireTasks(Command[None]):

@@ -30,6 +30,8 @@ class Proposed(Value, frozen=True, tag="proposed"):
 
 class Joined(Value, frozen=True, tag="joined"):
     subject: str
+    from_task: str | None = None
+    """The task of the token that made the same call, if that is not the operation's own task."""
 
 
 class ProposerRenewed(Value, frozen=True, tag="proposer_renewed"):

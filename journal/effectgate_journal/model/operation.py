@@ -384,6 +384,8 @@ class Operation(Value, frozen=True):
     hold_group: str | None = None
     """The operation whose slot and resource this one takes over."""
     joined_by: tuple[str, ...] = ()
+    joined_from: tuple[str, ...] = ()
+    """The latest other tasks whose tokens have made the same call, and so may see this one."""
     """Other subjects who proposed the same effect. They may see it and may not approve it."""
 
     answer_owed: bool = False
@@ -555,6 +557,10 @@ class Operation(Value, frozen=True):
     def is_running(self, attempt_id: str) -> bool:
         step = None if self.ending else self.open_step
         return step is not None and step.in_flight and step.attempts[-1].id == attempt_id
+
+    def is_known_in(self, task_id: str | None) -> bool:
+        """Whether it is within sight of a token for this task. None is any other token."""
+        return task_id in (None, self.task_id) or task_id in self.joined_from
 
     def proposed_by(self, subject: str) -> bool:
         return subject == self.proposer.subject or subject in self.joined_by

@@ -22,6 +22,7 @@ from effectgate_journal.model.states import NOTHING_APPLIED, State
 
 # Enough to show a validation's course beside the operation. Every result stays in the events.
 _PROBE_RESULTS_SHOWN = 32
+_MOST_JOINED_TASKS = 100
 
 _Row: TypeAlias = dict[type[events.Change], Set[State]]
 
@@ -172,7 +173,9 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
         case events.FindingFiled():
             return replace(_with_step(op, lookups=0), finding=event.finding)
         case events.Joined():
-            return replace(op, joined_by=(*op.joined_by, event.subject))
+            tasks = (*op.joined_from, event.from_task) if event.from_task else op.joined_from
+            subjects = tuple(dict.fromkeys((*op.joined_by, event.subject)))
+            return replace(op, joined_by=subjects, joined_from=tasks[-_MOST_JOINED_TASKS:])
         case events.ProposerRenewed():
             # One subject may act for many users, and the call stays that of its own.
             return replace(op, proposer=replace(event.proposer, delegation=op.proposer.delegation))

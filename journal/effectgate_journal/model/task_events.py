@@ -4,8 +4,8 @@ from typing import TypeAlias, assert_never
 
 from msgspec.structs import replace
 
-from effectgate_journal.model.operation import Handoff, Reason, Value
-from effectgate_journal.model.tasks import Answer, Claim, Observation, Task, Use
+from effectgate_journal.model.operation import Handoff, Moment, Reason, Value
+from effectgate_journal.model.tasks import Answer, Claim, Observation, Task, TaskToken, Use
 
 
 class TaskEvent(Value, frozen=True):
@@ -62,8 +62,21 @@ class Cancelled(TaskEvent, frozen=True, tag="task_cancelled"):
     encrypted: str | None = None
 
 
+class TokenIssued(TaskEvent, frozen=True, tag="task_token_issued"):
+    by: str
+    token: TaskToken
+
+
 Change: TypeAlias = (
-    Charged | UsageReported | Observed | Answered | Claimed | Exhausted | CallRefused | Cancelled
+    TokenIssued
+    | Charged
+    | UsageReported
+    | Observed
+    | Answered
+    | Claimed
+    | Exhausted
+    | CallRefused
+    | Cancelled
 )
 WithText: TypeAlias = Opened | Observed | Answered | Claimed | Cancelled
 
@@ -96,5 +109,8 @@ def apply(task: Task, event: Change, at_ms: int) -> Task:
             return replace(task, refused={**task.refused, event.call_digest: said})
         case Cancelled():
             return replace(task, cancelled=event.reason, encrypted_cancelled=event.encrypted)
+        case TokenIssued(token=new):
+            lasting = (each for each in task.tokens if each.lasts_until(Moment(at_ms, new.skew)))
+            return replace(task, tokens=(*lasting, new))
         case _:
             assert_never(event)

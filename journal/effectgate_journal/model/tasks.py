@@ -10,7 +10,16 @@ from msgspec import field
 
 from effectgate_journal.model.limits import from_micros, micros
 from effectgate_journal.model.numbers import TaskNumber
-from effectgate_journal.model.operation import Handoff, Json, ProbeResult, Reason, Value
+from effectgate_journal.model.operation import (
+    NO_SKEW,
+    Handoff,
+    Json,
+    Moment,
+    ProbeResult,
+    Reason,
+    Skew,
+    Value,
+)
 
 TaskState: TypeAlias = Literal["open", "accepted", "exhausted", "cancelled"]
 
@@ -79,6 +88,19 @@ class Claim(Value, frozen=True):
         return bool(self.confirmed) and not self.unconfirmed
 
 
+class TaskToken(Value, frozen=True):
+    """What is kept of a credential with which one subject works on one task."""
+
+    sha256: str
+    subject: str
+    expires_ms: int
+    skew: Skew = NO_SKEW
+
+    def lasts_until(self, moment: Moment) -> bool:
+        """No jump of the clock makes a token last longer."""
+        return moment.ms < moment.skew.earliest(self.expires_ms, self.skew)
+
+
 class Task(Value, frozen=True):
     id: str
     tenant: str
@@ -119,6 +141,9 @@ class Task(Value, frozen=True):
     cancelled: Reason | None = None
     encrypted_cancelled: str | None = None
     """The whole message, where `cancelled` leaves out the words of whoever cancelled."""
+    by_operator: bool = False
+    """An operator opened it, so its tokens trust the words of its objective and input."""
+    tokens: tuple[TaskToken, ...] = ()
 
     @property
     def state(self) -> TaskState:

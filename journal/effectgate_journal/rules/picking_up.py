@@ -24,7 +24,7 @@ def unheard_read(journal: JournalView, call: Candidate) -> Same | None:
 
 
 def _request(op: Operation) -> tuple[object, ...]:
-    who = op.tenant, op.proposer.subject, op.proposer.delegation
+    who = op.tenant, op.proposer.subject, op.proposer.delegation, op.proposer.task_id
     return *who, op.call_digest, op.revision, op.task_id
 
 
