@@ -302,6 +302,10 @@ class Window(_Documented):
     limit: float
     per: str
     used: float | None
+    by: NotRequired[str]
+    """Each value of this template has a window of its own, so `used` is null."""
+    warnings: NotRequired[list[str]]
+    """With `by`: why the windows do not hold exactly each value's calls, if they do not."""
 
 
 class RetryBudget(_Documented):

@@ -32,6 +32,15 @@ class StaleScope(Refused):
         super().__init__("wrong_state", "the caller's scope has changed")
 
 
+class ValuesNeeded(Refused):
+    """A call lacks its value for a limit's `by`, so the gateway must evaluate that first."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "queue_full", "the service's limits have just changed", retry_after_ms=1000
+        )
+
+
 class Fenced(JournalError):
     """The writer's lease has run out, or another replica has taken the operation over."""
 

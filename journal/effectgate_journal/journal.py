@@ -9,7 +9,7 @@ for the one that is running.
 import asyncio
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -23,6 +23,7 @@ from effectgate_journal.commands.restoring import quarantine_if_restored
 from effectgate_journal.errors import CannotOpen, Fenced, JournalUnavailable, Refused
 from effectgate_journal.model.encryption import KEY_BYTES, DataKey
 from effectgate_journal.model.events import Event
+from effectgate_journal.model.groupings import Grouping
 from effectgate_journal.model.operation import Moment, Operation
 from effectgate_journal.reads import Reads
 from effectgate_journal.storage import queries, schema
@@ -88,6 +89,8 @@ class Journal:
         self.redact: Redact | None = None
         self._clock = Clock(monotonic_s)
         self._cache: StateCache | None = None
+        self.groupings: Mapping[str, tuple[Grouping, ...]] = {}
+        """Those of each service, as of this writer's last commit. A command checks them again."""
         self.in_touch = False
         """False from a failed transaction until the next one that commits."""
         self.last_failure: str | None = None
@@ -217,6 +220,7 @@ class Journal:
             left = [each for each in batch if not each.started]
             self.in_touch = True
             if self._cache:
+                self.groupings = self._cache.groupings
                 self._witness.note(self._cache.seq, self._cache.hash, self.now_ms())
             self.on_commit(changes)
         for submission in batch:

@@ -17,7 +17,15 @@ from effectgate_journal.model.events import StoredEvent
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.quarantine import Quarantine
 from effectgate_journal.model.scopes import Scope, ScopeKey
-from effectgate_journal.storage import attention, identity, locations, queries, scopes, timing
+from effectgate_journal.storage import (
+    attention,
+    identity,
+    locations,
+    queries,
+    recounts,
+    scopes,
+    timing,
+)
 from effectgate_journal.storage.attention import Need
 from effectgate_journal.storage.database import Database
 from effectgate_journal.storage.pages import Page
@@ -54,6 +62,7 @@ class Reads:
         self.scope = bind(scopes.scope)
         self.scope_at = bind(scopes.scope_at)
         self.scopes = bind(scopes.page)
+        self.uncounted = bind(recounts.page)
         self.key_holder = bind(queries.key_holder)
         self.events_of = bind(queries.events_of)
         self.linked_events = bind(queries.linked_events)

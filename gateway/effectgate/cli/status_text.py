@@ -69,7 +69,10 @@ def _limits(service: Service) -> Iterator[tuple[str, str]]:
     queued = service_text.queue(service)
     yield "queue", _use(None, service["max_queued"]) + (f"; now {queued}" if queued else "")
     for window in service["limits"]:
-        yield f"{window['measure']} per {window['per']}", _use(window["used"], window["limit"])
+        use = _use(window["used"], window["limit"])
+        if "by" in window:
+            use = "; ".join([f"{use} for each {window['by']}", *window.get("warnings", ())])
+        yield f"{window['measure']} per {window['per']}", use
     for budget in service["retry_budgets"]:
         rule = f"at most {budget['minimum']}, or {budget['ratio']:.4g} of first attempts if more"
         use = rule if budget["used"] is None else _use(budget["used"], budget["allowed"])

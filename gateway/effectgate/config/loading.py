@@ -12,7 +12,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from effectgate.config.checks import idle_grants, likely_mistakes, outdated, proofs, service_limits
+from effectgate.config.checks import (
+    idle_grants,
+    likely_mistakes,
+    limit_values,
+    outdated,
+    proofs,
+    service_limits,
+)
 from effectgate.config.compile import connections, imports
 from effectgate.config.compile.imports import Entry
 from effectgate.config.compile.pack_pins import pack_for
@@ -33,7 +40,6 @@ from effectgate.config.source.packs import Pack
 from effectgate.config.source.variables_file import file_variables, variables_paths
 from effectgate.config.source.yaml_file import read_yaml
 from effectgate.identity import Directory, InvalidIdentity
-from effectgate_journal.model.limits import Limits
 
 _CONNECTIONS = ("listen", "journal", "policy", "notify")
 _READ_APART = (*_CONNECTIONS, "targets", "services", "tools", "task_kinds", "tools_from")
@@ -66,7 +72,8 @@ def load_config(
         if entry.settings is not None:
             check_compensation(entry.settings, entry.where, tools)
     root.problems.extend(proofs.retried_successes(entries))
-    services = _services(data, entries, sources, root)
+    written_services = _services(data, entries, sources, root)
+    about_limits = limit_values.check(written_services, tools, root)
     notify = connections.read_receivers(data.get("notify", {}), root.at("notify"), environment)
     kinds = _entries(TaskKindSettings, data, root.at("task_kinds"))
     task_kinds = build_task_kinds(kinds, root.at("task_kinds"), targets)
@@ -75,6 +82,9 @@ def load_config(
 
     if root.problems or not (rest and directory and listen and journal and policy):
         raise _error(likely_mistakes.with_likely_variables(root, env), environment)
+    services = {
+        name: limit_values.trimmed(each.as_limits()) for name, each in written_services.items()
+    }
     rules = [file for each in (policy, shadow) if each for file in (each.rego, each.bundle) if file]
     files = {entry.where.file.path for entry in entries.values()} - {root.file.path}
     pack_files = {each.absolute() for each in files if os.path.lexists(each)}
@@ -120,6 +130,7 @@ def load_config(
             *idle_grants.ungranted_compensations(rest, entries, root),
             *service_limits.halts_nobody_can_lift(rest, services, root),
             *service_limits.unlikely_numbers(services, root),
+            *about_limits,
             *proofs.doubtful_proofs(entries),
             *likely_mistakes.unfilled_variables(root, env),
             *likely_mistakes.tool_mistakes(entries, root),
@@ -234,7 +245,7 @@ def _services(
     tools: Mapping[str, Entry],
     sources: list[ImportSettings | None],
     root: SourceLocation,
-) -> dict[str, Limits]:
+) -> dict[str, ServiceSettings]:
     declared = _entries(ServiceSettings, data, root.at("services"))
     of_imports = {each.target for each in sources if each and each.service is None}
     implied: dict[str, ServiceSettings | None] = dict.fromkeys(of_imports, ServiceSettings())
@@ -246,7 +257,7 @@ def _services(
             near = suggestion(tool.service, declared)
             cause = f"`{tool.service}` is not declared under `services`{near}"
             entry.where.at("service").report(cause)
-    return {name: each.as_limits() for name, each in (implied | declared).items() if each}
+    return {name: each for name, each in (implied | declared).items() if each}
 
 
 def _directory(

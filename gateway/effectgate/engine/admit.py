@@ -27,6 +27,7 @@ from effectgate.payloads.manifests import keyed_id
 from effectgate.payloads.masking import redacted
 from effectgate.payloads.redaction import redaction
 from effectgate.runtime.byte_budget import footprint
+from effectgate.runtime.limit_values import wait_for_recount, with_values
 from effectgate.runtime.pacing import give_way
 from effectgate.runtime.permits import SendPermit
 from effectgate.runtime.runtime import Runtime, Stage
@@ -35,7 +36,7 @@ from effectgate.telemetry.spans import current_trace, span
 from effectgate_adapters import ToolsUnavailable
 from effectgate_journal.commands.admission import Admission, Admit, Deny
 from effectgate_journal.commands.answers import OweAnswer
-from effectgate_journal.errors import JournalUnavailable, Refused
+from effectgate_journal.errors import JournalUnavailable, Refused, ValuesNeeded
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation, Reason, Wait
 from effectgate_journal.rules.authority import Allowed, authorize
@@ -82,7 +83,10 @@ async def dry_run(
     await give_way(len(draft.manifest))
     asked = _first_input(runtime, caller, draft, await facts_for(runtime, setup, draft))
     with policy_required():
-        return draft, as_recorded(await setup.policy.decide(asked))
+        decision = as_recorded(await setup.policy.decide(asked))
+    if decision.allow:
+        await with_values(runtime, draft, strict=True)
+    return draft, decision
 
 
 def _first_input(
@@ -95,17 +99,25 @@ def _first_input(
 async def _admit_until_decided(
     runtime: Runtime, caller: Principal, proposal: Proposal
 ) -> Admission:
-    """It starts over after a reload, and after probing an earlier identical call once more."""
-    recheck = None
+    """It starts over after a reload, and after probing an earlier identical call once more.
+
+    It also starts over, once, if the journal needs a value for a limit's `by`.
+    """
+    recheck, needs_values = None, False
     while True:
         try:
-            admitting = partial(_admit, runtime, runtime.setup, caller, proposal, recheck)
+            attempt = runtime.setup, caller, proposal, recheck, needs_values
+            admitting = partial(_admit, runtime, *attempt)
             if admission := await until_current(admitting):
                 return admission
         except PossibleDuplicate as duplicate:
             if not duplicate.needs_recheck:
                 raise
             recheck = Recheck(duplicate.earlier.id, await probe_again(runtime, duplicate.earlier))
+        except ValuesNeeded:
+            if needs_values:
+                raise
+            needs_values = True
         if (current := runtime.setup.config.directory.current(caller)) is None:
             raise Refused("unauthenticated", f"{caller.subject} is no longer a principal")
         caller = current
@@ -117,10 +129,13 @@ async def _admit(
     caller: Principal,
     proposal: Proposal,
     recheck: Recheck | None,
+    needs_values: bool,
     reading: ScopeReading,
 ) -> Admission | None:
     """None if the configuration changed while the call was being judged."""
     tool, draft, alias = await draft_of(runtime, setup, caller, proposal)
+    draft = await with_values(runtime, draft, strict=needs_values)
+    await wait_for_recount(runtime, draft)
     window_ms = await repeat_window_ms(caller, tool, proposal, draft)
     _require_user(runtime, setup, tool, draft)
     compared = await _matches_lock(runtime, setup, caller, draft)

@@ -24,6 +24,7 @@ from effectgate_journal.commands.status import ServiceUse, TakeSurvey
 from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.model.halts import Halt
 
+_OF_VALUES = ("service", "measure", "per", "by")
 _GAUGES = {
     "journal_up": ("1 if this replica could write to the journal during this scrape.",),
     "reload_failed": ("1 while an older configuration is in force than the one on disk.",),
@@ -41,6 +42,8 @@ _GAUGES = {
     "halted_automatically": ("1 while a halt that halt_after set is in force.", "service"),
     "window_used": ("What counts against a sliding window.", "service", "measure", "per"),
     "window_limit": ("The most that a sliding window allows.", "service", "measure", "per"),
+    "value_window_limit": ("The most that a limit with `by` allows for each value.", *_OF_VALUES),
+    "value_window_inexact": ("1 while its status has a warning about earlier calls.", *_OF_VALUES),
     "needs_person": ("Operations that wait for a person.", "service", "need"),
     "needs_person_oldest_seconds": ("How long the oldest has waited.", "service", "need"),
     "notifications_oldest_seconds": ("The age of the oldest that is undelivered.", "receiver"),
@@ -85,14 +88,14 @@ async def _of_the_fleet(runtime: Runtime) -> list[_Sample]:
         ("replicas", (), survey.replicas),
         ("quarantined", (), bool(await runtime.journal.read.quarantine_in_force())),
         ("halts", (), len(survey.halts)),
-        *(sample for use in in_use for sample in _of_a_service(use)),
+        *(sample for use in in_use for sample in _of_a_service(use, now_ms)),
         *(sample for use in in_use for sample in _of_outages(use, survey.halts, now_ms)),
         *_of_needs(needs, now_ms),
         *_of_receivers({name: cursors[name] for name in cursors if name in config.notify}, now_ms),
     ]
 
 
-def _of_a_service(use: ServiceUse) -> Iterator[_Sample]:
+def _of_a_service(use: ServiceUse, now_ms: int) -> Iterator[_Sample]:
     for state, count in Counter(active.state.value for active in use.unsettled).items():
         yield "unsettled_operations", (use.name, state), count
     yield "slots_used", (use.name,), use.slots_used
@@ -101,8 +104,13 @@ def _of_a_service(use: ServiceUse) -> Iterator[_Sample]:
     yield "queued_operations", (use.name,), sum(active.queued for active in use.unsettled)
     for window, used in zip(use.limits.windows, use.windows_used, strict=True):
         labels = (use.name, window.measure, format_duration(window.per_ms))
-        yield "window_used", labels, used
-        yield "window_limit", labels, window.limit
+        if window.by:
+            is_inexact = any(service_documents.inexact(use, window, now_ms))
+            yield "value_window_limit", (*labels, window.by), window.limit
+            yield "value_window_inexact", (*labels, window.by), is_inexact
+        elif used is not None:
+            yield "window_used", labels, used
+            yield "window_limit", labels, window.limit
 
 
 def _of_outages(use: ServiceUse, halts: Iterable[Halt], now_ms: int) -> Iterator[_Sample]:

@@ -5,8 +5,10 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from typing import Any, TypeAlias
 
+from effectgate.runtime import limit_values
 from effectgate.runtime.lease_keeper import LeaseKeeper
 from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.runtime.setup import Setup
@@ -61,6 +63,7 @@ class Replica:
         self._begin(self._follow_journal())
         self._begin(_regularly(_DEADLINE_POLL_S, self._expire_tasks))
         self._begin(_regularly(_TICK_S, self._tick))
+        self._begin(_regularly(_TICK_S, partial(limit_values.recount, runtime)))
         if runtime.journal.shared:
             self._begin(self._keep_lease())
 

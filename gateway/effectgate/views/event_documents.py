@@ -40,6 +40,8 @@ def event(
         data = {"tool": first.tool, "subject": who, "manifest_digest": first.manifest_digest}
     elif isinstance(stored.event, task_events.Charged) and stored.event.hidden:
         data["use"]["cost_micros"] = REDACTED
+    elif isinstance(stored.event, events.Grouped):  # digests could be compared with a guess's
+        data = {}
     elif isinstance(stored.event, events.Halted):
         data["halt"]["expires_at"] = timestamp_if(stored.event.halt.expires_ms)
     elif isinstance(stored.event, scopes.Vouched):  # a tool may redact any of them, now or later
@@ -98,6 +100,9 @@ def exported(config: Config, entry: Entry, op: Operation | None) -> bytes | None
         # An effect key is escaped, so a secret in it might not be recognised.
         shown["operation"] |= {"manifest": encode(manifest).decode(), "effect_key": REDACTED}
         shown["operation"].pop("ordered_arguments", None)
+        shown["operation"].pop("by_values", None)
+    elif entry.type == "grouped":
+        shown["by_values"] = REDACTED
     return None if shown == data else encode(shown)
 
 

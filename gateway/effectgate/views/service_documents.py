@@ -1,6 +1,7 @@
 """Builds the JSON that shows a service. A tenant sees nothing of another tenant's use of it."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from effectgate import wire
 from effectgate.durations import format_duration
@@ -10,7 +11,7 @@ from effectgate.identity.principal import EVERY_TENANT
 from effectgate.views import documents
 from effectgate_journal.commands.status import ServiceUse
 from effectgate_journal.model.holds import ActiveOperation
-from effectgate_journal.model.limits import Breaker, Limits, Rate
+from effectgate_journal.model.limits import Breaker, Limits, Rate, Window
 from effectgate_journal.model.traffic import Traffic
 
 _HOLDERS_SHOWN = 100
@@ -31,12 +32,7 @@ def service(
         "max_queued": limits.max_queued,
         "slots_used": use.slots_used if sees_all else None,
         "limits": [
-            {
-                "measure": window.measure,
-                "limit": window.limit,
-                "per": format_duration(window.per_ms),
-                "used": used if sees_all else None,
-            }
+            _window(use, window, used, sees_all, now_ms)
             for window, used in zip(limits.windows, use.windows_used, strict=True)
         ],
         "retry_budgets": [
@@ -58,6 +54,37 @@ def service(
         "holding": [documents.holder(each) for each in holding[:_HOLDERS_SHOWN]],
         "waiting": [documents.holder(each) for each in unsettled if each.queued][:_HOLDERS_SHOWN],
     }
+
+
+def _window(
+    use: ServiceUse, window: Window, used: float | None, sees_all: bool, now_ms: int
+) -> wire.Window:
+    shown: wire.Window = {
+        "measure": window.measure,
+        "limit": window.limit,
+        "per": format_duration(window.per_ms),
+        "used": used if sees_all else None,
+    }
+    if window.by:
+        shown["by"] = window.by
+        shown["warnings"] = list(inexact(use, window, now_ms)) if sees_all else []
+    return shown
+
+
+def inexact(use: ServiceUse, window: Window, now_ms: int) -> Iterator[str]:
+    """Why a limit with `by` does not hold exactly each value's calls, since it was added."""
+    start_ms = now_ms - window.per_ms
+    for grouping in (each for each in use.groupings if each.by == window.by):
+        if grouping.is_recounting:
+            yield "earlier calls are still being counted, and new ones get queue_full meanwhile"
+        waiting = sum(grouping.valueless(each.tenant) in each.by_values for each in use.unsettled)
+        if waiting or grouping.valueless_ms > start_ms:
+            left = documents.timestamp(grouping.valueless_ms + window.per_ms)
+            until = f"; {waiting} of them are unsettled" if waiting else f" until {left}"
+            yield f"earlier calls that have no value count against every value in a tenant{until}"
+        if grouping.pruned_ms > start_ms:
+            pruned = documents.timestamp(grouping.pruned_ms)
+            yield f"calls before {pruned} may not be counted, because the journal was pruned"
 
 
 def breaker(settings: Breaker, traffic: Traffic, viewers_tenant: str) -> wire.Breaker:

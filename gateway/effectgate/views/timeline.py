@@ -268,6 +268,8 @@ _SENTENCES: Mapping[str, str | Callable[[Data], str]] = {
         "Halt {halt_id} expired" if data.get("expired") else "{by} lifted halt {halt_id}"
     ).format_map(data),
     "limits_set": "The limits of {service} changed to version {version}",
+    "groupings_set": "The gateway updated how it counts the limits of {service} that have `by`",
+    "grouped": "It now counts against a new limit of its service",
     "effect_key_changed": "The effect key of {tool} was changed",
     "quarantined": "The journal was put in quarantine, because {quarantine[cause]}",
     "quarantine_released": _released,

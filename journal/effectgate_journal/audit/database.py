@@ -8,8 +8,10 @@ from effectgate_journal.audit import state
 from effectgate_journal.audit.events import ChainCheck
 from effectgate_journal.audit.findings import Findings
 from effectgate_journal.audit.scopes import check_scopes
+from effectgate_journal.audit.value_windows import ValueWindowCheck
 from effectgate_journal.audit.windows import WindowCheck
 from effectgate_journal.commands.restoring import explains
+from effectgate_journal.model.operation import Operation
 from effectgate_journal.storage import queries, records, schema
 from effectgate_journal.storage.witness import Mark
 
@@ -33,9 +35,15 @@ def check(
         chain.take(record)
         advance()
     found = chain.finish()
-    windows = WindowCheck(connection)
-    state.check_operations(connection, found, windows.take, advance)
+    windows, value_windows = WindowCheck(connection), ValueWindowCheck(connection)
+
+    def count(operation: Operation) -> None:
+        windows.take(operation)
+        value_windows.take(operation)
+
+    state.check_operations(connection, found, count, advance)
     windows.finish(found)
+    value_windows.finish(found)
     pruning = chain.last_pruning
     state.check_tombstones(connection, found, pruning.tombstones_digest if pruning else "")
     state.check_tasks(connection, found)

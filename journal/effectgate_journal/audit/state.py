@@ -160,6 +160,8 @@ def _controls_rebuilt(connection: Connection) -> dict[str, object]:
                 controls.pop(f"halt {event.halt_id}", None)
             case events.LimitsSet():
                 controls[f"service {event.service}"] = (event.version, event.limits)
+            case events.GroupingsSet():
+                controls[f"`by` of service {event.service}"] = event.groupings or None
             case events.Quarantined() | events.QuarantineReleased():
                 controls["quarantine"] = event.quarantine
             case events.ClockJumped():
@@ -173,6 +175,8 @@ def _controls_rebuilt(connection: Connection) -> dict[str, object]:
 def _controls_stored(connection: Connection) -> dict[str, object]:
     controls: dict[str, object] = {f"halt {each.id}": each for each in queries.halts(connection)}
     controls |= {f"service {name}": each for name, each in queries.limits(connection).items()}
+    for name, groupings in queries.groupings(connection).items():
+        controls[f"`by` of service {name}"] = groupings
     for tool, others in queries.renamed_tools(connection).items():
         controls |= {f"tool {tool}, once {other}": True for other in others}
     controls["quarantine"] = queries.quarantine(connection)

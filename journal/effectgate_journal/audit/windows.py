@@ -43,6 +43,7 @@ class WindowCheck:
                 self._tallies[event.service] = [
                     _Tally(each, max(at_ms, self._now_ms - each.per_ms))
                     for each in event.limits.windows
+                    if each.by is None
                 ]
 
     def take(self, operation: Operation) -> None:

@@ -9,7 +9,7 @@ from effectgate_journal.commands import answers
 from effectgate_journal.commands.command import Command
 from effectgate_journal.commands.dispatch import start_attempt
 from effectgate_journal.commands.tasks import exhaust
-from effectgate_journal.errors import Refused
+from effectgate_journal.errors import Refused, ValuesNeeded
 from effectgate_journal.model import dedup_keys, events, task_events
 from effectgate_journal.model.lease import Lease
 from effectgate_journal.model.operation import Actor, Ending, Operation, Reason
@@ -54,6 +54,8 @@ class Admit(Command[Admission]):
     def run(self, tx: Transaction) -> Admission:
         try:
             return self._admit(tx)
+        except ValuesNeeded:
+            raise  # the call is made again, so it has not been refused
         except Refused as refusal:
             draft = self.call.draft
             if isinstance(refusal, duplicates.PossibleDuplicate):

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from effectgate_journal.commands.command import Command
 from effectgate_journal.commands.effect_keys import ToolRecord, register_tools
+from effectgate_journal.commands.groupings import regroup
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.limits import Limits
@@ -62,7 +63,9 @@ class ApplyLimits(Command[list[str]]):
 
     def run(self, tx: Transaction) -> list[str]:
         refuse_if_revoked(tx, self.actor)
-        return tx.set_limits(self.limits, self.actor.subject)
+        changed = tx.set_limits(self.limits, self.actor.subject)
+        regroup(tx)
+        return changed
 
 
 class Register(Command[list[str]]):
@@ -91,4 +94,5 @@ class Register(Command[list[str]]):
                 if name in wanted:
                     wanted[name] = held.tightened_by(wanted[name])
         tx.set_limits(wanted, None)
+        regroup(tx)
         return [name for name, limits in wanted.items() if limits != self.limits[name]]

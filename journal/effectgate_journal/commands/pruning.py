@@ -17,12 +17,10 @@ from effectgate_journal.model import dedup_keys, events
 from effectgate_journal.model.operation import Actor, Operation
 from effectgate_journal.rules.duplicates import repeat_window_end_ms
 from effectgate_journal.storage import records
-from effectgate_journal.storage.pruning import Selection
+from effectgate_journal.storage.pruning import LAST_PRUNING_SETTING, Selection
 from effectgate_journal.storage.records import Gap
 from effectgate_journal.storage.signing import Signer
 from effectgate_journal.storage.transaction import Transaction
-
-_SETTING = "last_pruned_seq"
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +54,7 @@ class Prune(Command[Batch]):
         if imposed := tx.quarantine():
             raise Refused("quarantined", imposed.as_reason.message)
         gaps = tx.pruner.gaps()
-        earlier = _last_pruning(tx)
+        earlier = tx.last_pruning()
         if _digest(gaps) != (earlier.gaps_digest if earlier else ""):
             why = "the record of earlier pruning was altered. Run `effectgate journal verify`"
             raise Refused("wrong_state", why)
@@ -75,7 +73,7 @@ class Prune(Command[Batch]):
             message = records.pruning_message(*digests)
             signature = self.signer.sign("pruning", message) if self.signer else None
             pruned = events.Pruned(self.actor.subject, self.before_ms, count, *digests, signature)
-            tx.set_setting(_SETTING, tx.announce(pruned))
+            tx.set_setting(LAST_PRUNING_SETTING, tx.announce(pruned))
         return Batch(removal.count, count, removal.last)
 
     def _trusts(self, earlier: events.Pruned) -> bool:
@@ -149,17 +147,15 @@ class PruneRefusals(Prune):
             spans_ms += [each.per_ms for each in limits.retry_budgets]
             edge_ms = min(last_ms, self.before_ms, tx.now_ms - max(spans_ms, default=0))
             tx.pruner.forget_usage(service, edge_ms)
+        edges_ms = {
+            each.number: tx.now_ms - each.span_ms
+            for groupings in tx.cache.groupings.values()
+            for each in groupings
+        }
+        tx.pruner.forget_values(edges_ms, min(last_ms, self.before_ms))
         loose = tx.pruner.loose_events(self.after, last_seq, self.before_ms)
         return Removal(0, loose, last_seq if last_ms < self.before_ms else None)
 
 
 def _digest(gaps: Sequence[Gap]) -> str:
     return reduce(records.with_gap, gaps, "")
-
-
-def _last_pruning(tx: Transaction) -> events.Pruned | None:
-    """The latest `pruned` event. Reading the chain keeps pruning from signing another's gap."""
-    for event, _ in reversed(tx.recorded):
-        if isinstance(event, events.Pruned):
-            return event
-    return tx.pruner.pruning_at(tx.setting(_SETTING, int) or 0)

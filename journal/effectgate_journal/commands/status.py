@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from effectgate_journal.commands.command import Command
+from effectgate_journal.model.groupings import Grouping
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import RETRY_BUDGET_SPENT, ActiveOperation
-from effectgate_journal.model.limits import Limits, from_micros
+from effectgate_journal.model.limits import Limits, Window, from_micros
 from effectgate_journal.model.traffic import Traffic
 from effectgate_journal.storage.transaction import Transaction
 
@@ -17,7 +18,9 @@ class ServiceUse:
     version: int
     limits: Limits
     slots_used: int
-    windows_used: tuple[int | float, ...]
+    windows_used: tuple[int | float | None, ...]
+    """None for a window with `by`, which has as many answers as values."""
+    groupings: tuple[Grouping, ...]
     retries: tuple[tuple[int, int], ...]
     """For each retry budget: used, and allowed."""
     unsettled: tuple[ActiveOperation, ...]
@@ -45,10 +48,13 @@ class TakeSurvey(Command[Survey]):
 def _use(tx: Transaction, name: str, unsettled: list[ActiveOperation]) -> ServiceUse:
     version, limits = tx.cache.limits[name]
     usage, holds = tx.cache.usage(name), tx.cache.holds[name]
-    used: list[int | float] = []
-    for window in limits.windows:
+
+    def used_of(window: Window) -> int | float:
         amount = usage.used(window, holds, tx.now_ms)
-        used.append(from_micros(amount) if window.measure == "cost" else amount)
+        return from_micros(amount) if window.measure == "cost" else amount
+
+    used = tuple(None if each.by else used_of(each) for each in limits.windows)
+    groupings = tx.cache.groupings.get(name, ())
     retries = tuple(tx.retries(name, each) for each in limits.retry_budgets)
     slots, traffic = len(holds.slots), tx.traffic(name)
 
@@ -62,5 +68,5 @@ def _use(tx: Transaction, name: str, unsettled: list[ActiveOperation]) -> Servic
 
     queue = {each.id: cause(each) for each in holds.queue.values()}
     return ServiceUse(
-        name, version, limits, slots, tuple(used), retries, tuple(unsettled), traffic, queue
+        name, version, limits, slots, used, groupings, retries, tuple(unsettled), traffic, queue
     )

@@ -10,6 +10,7 @@ from msgspec import field
 
 from effectgate_journal.model import operation as values
 from effectgate_journal.model import scopes, task_events
+from effectgate_journal.model.groupings import Grouping
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.numbers import ReplicaNumber
@@ -290,8 +291,15 @@ class SkewNoted(Value, frozen=True, tag="skew_noted"):
     skew: Skew
 
 
+class Grouped(Value, frozen=True, tag="grouped"):
+    """It was unsettled when its service gained a limit with `by`, and now has a value for that."""
+
+    by_values: dict[str, str]
+
+
 Change: TypeAlias = (
     Joined
+    | Grouped
     | ProposerRenewed
     | Waiting
     | TurnGiven
@@ -408,6 +416,13 @@ class LimitsSet(Value, frozen=True, tag="limits_set"):
     by: str | None = None
 
 
+class GroupingsSet(Value, frozen=True, tag="groupings_set"):
+    """A service's limits gained or lost a `by`, or the count of its earlier calls moved on."""
+
+    service: str
+    groupings: tuple[Grouping, ...]
+
+
 class EffectKeyChanged(Value, frozen=True, tag="effect_key_changed"):
     tool: str
     old: str
@@ -464,6 +479,7 @@ Note: TypeAlias = (
     | OutageBegan
     | OutageEnded
     | LimitsSet
+    | GroupingsSet
     | EffectKeyChanged
     | ToolRenamed
     | ClockJumped

@@ -6,6 +6,7 @@ unsettled operation and stored with it, and these tallies are rebuilt from those
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
 from effectgate_journal.model.dedup_keys import digests
@@ -49,6 +50,7 @@ class ActiveOperation(Value, frozen=True):
     keeps_looking: bool = False
     trials: int = 0
     other_resources: tuple[str, ...] = ()
+    by_values: tuple[str, ...] = ()
 
     @property
     def resources(self) -> tuple[str, ...]:
@@ -102,6 +104,7 @@ def as_active(operation: Operation) -> ActiveOperation:
         needs_retry_budget=queued is not None and queued.reasons[0].code == RETRY_BUDGET_SPENT,
         keeps_looking=operation.keeps_looking,
         trials=operation.trials,
+        by_values=tuple(operation.by_values.values()),
     )
 
 
@@ -145,6 +148,15 @@ class Resources:
         return {service for lock in active.locks for service in self._waiting.get(lock, ())}
 
 
+@dataclass(slots=True)
+class ValueHolds:
+    """The tallies of the unsettled mutations that have one value of a limit's `by`."""
+
+    count: int = 0
+    cost_micros: int = 0
+    resources: dict[str, int] = field(default_factory=dict)
+
+
 class Holds:
     """The tallies of one service's unsettled mutations."""
 
@@ -156,6 +168,7 @@ class Holds:
         self.needing_retry_budget = 0
         self.still_looking = 0
         self.on_resource: dict[str, dict[str, ActiveOperation]] = {}
+        self.by_value: dict[str, ValueHolds] = {}
         self.slots: Counter[str] = Counter()
         self.tenant_slots: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.queue: dict[str, ActiveOperation] = {}
@@ -183,6 +196,14 @@ class Holds:
         for resource in active.resources:
             _enter(self.on_resource, resource, active, by)
         self._resources.tally(active, by)
+        for value in active.by_values:
+            held = self.by_value.setdefault(value, ValueHolds())
+            held.count += by
+            held.cost_micros += by * int(active.cost_micros)
+            for resource in active.resources:
+                _shift(held.resources, resource, by)
+            if not held.count:
+                del self.by_value[value]
 
     def full(self, limits: Limits) -> bool:
         return limits.max_concurrent is not None and len(self.slots) >= limits.max_concurrent

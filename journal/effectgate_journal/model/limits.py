@@ -10,6 +10,13 @@ class Window(Value, frozen=True):
     measure: Literal["count", "resources", "cost"]
     limit: int | float
     per_ms: int
+    by: str | None = None
+    """A template. Each value that it gives, within a tenant, has a window of its own."""
+
+    @property
+    def description(self) -> str:
+        each = f" for each {self.by}" if self.by else ""
+        return f"{self.measure} {self.limit} per {self.per_ms / 1000:g}s{each}"
 
     @property
     def capacity(self) -> int | float:
@@ -54,11 +61,11 @@ class Limits(Value, frozen=True):
     """Of validation failures."""
 
     def tightened_by(self, other: "Limits") -> "Limits":
-        windows: dict[tuple[str, int], Window] = {}
+        windows: dict[tuple[str, str, int], Window] = {}
         for window in self.windows + other.windows:
-            known = windows.setdefault((window.measure, window.per_ms), window)
-            if window.limit < known.limit:
-                windows[window.measure, window.per_ms] = window
+            kind = window.by or "", window.measure, window.per_ms
+            if window.limit < windows.setdefault(kind, window).limit:
+                windows[kind] = window
         budgets: dict[int, RetryBudget] = {}
         for budget in self.retry_budgets + other.retry_budgets:
             held = budgets.get(budget.per_ms, budget)

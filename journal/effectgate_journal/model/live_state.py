@@ -3,6 +3,7 @@
 from collections import defaultdict
 from functools import partial
 
+from effectgate_journal.model.groupings import Grouping
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation, Holds, Resources
 from effectgate_journal.model.limits import Limits
@@ -22,6 +23,8 @@ class LiveState:
         self.holds: defaultdict[str, Holds] = defaultdict(partial(Holds, self.resources))
         self.halts: dict[str, Halt] = {}
         self.limits: dict[str, tuple[int, Limits]] = {}
+        self.groupings: dict[str, tuple[Grouping, ...]] = {}
+        """By service. It is replaced and never changed, since another thread reads it."""
         self.traffic: dict[str, Traffic] = {}
         self.quarantine: Quarantine | None = None
         """The latest, even once it is released."""

@@ -340,6 +340,9 @@ class Operation(Value, frozen=True):
     effect_key: str | None = None
     cost: int | float = 0
     hides_cost: bool = False
+    by_values: dict[str, str] = {}
+    """The digest of its value for each `by` of its service's limits, under the grouping's name."""
+
     release_slot_when_applied: bool = False
     undoable: bool = False
     redact: tuple[str, ...] = ()

@@ -199,6 +199,8 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
             return _restored(op, event, at_ms)
         case events.AnswerOwed() | events.AnswerGiven():
             return replace(op, answer_owed=isinstance(event, events.AnswerOwed))
+        case events.Grouped():
+            return replace(op, by_values=op.by_values | event.by_values)
         case events.SkewNoted():
             return replace(op, skew=event.skew)
         case events.InputRequested():

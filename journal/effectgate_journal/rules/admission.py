@@ -23,6 +23,7 @@ from effectgate_journal.rules import (
     pace,
     picking_up,
     post_restore,
+    value_windows,
 )
 from effectgate_journal.rules.attempt import approval_wait, least_approvals
 from effectgate_journal.rules.view import JournalView
@@ -135,13 +136,14 @@ def fits_the_service_limits(journal: JournalView, new: NewCall) -> None:
         return
     active = as_active(new.draft)
     for window in windows:
-        if not journal.fits_window(window, active):
+        if window.by is None and not journal.fits_window(window, active):
             raise Refused(
                 "limit_exceeded",
-                f"this call would exceed service {service}'s limit: {window.measure} "
-                f"{window.limit} per {window.per_ms / 1000:g}s",
+                f"this call would exceed service {service}'s limit: {window.description}",
                 retry_after_ms=journal.window_frees_in_ms(service, window),
             )
+    if service in journal.cache.groupings:
+        value_windows.check(journal, new.draft)
 
 
 def has_a_place_to_wait(journal: JournalView, new: NewCall) -> None:

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from typing import Protocol
 
 from effectgate_journal.errors import Fenced, Refused
+from effectgate_journal.model.groupings import Grouping
 from effectgate_journal.model.halts import Halt, longest_lasting
 from effectgate_journal.model.holds import ActiveOperation
 from effectgate_journal.model.lease import Lease
@@ -14,6 +16,22 @@ from effectgate_journal.model.operation import Actor, Moment, Operation
 from effectgate_journal.model.quarantine import Quarantine
 from effectgate_journal.model.tasks import Task
 from effectgate_journal.model.traffic import CALM, Traffic
+
+
+class Spent(Protocol):
+    """The operations with one value of a `by` that have settled with an effect after a time."""
+
+    def spent(self, start_ms: int) -> tuple[int, int]:
+        """Their number, and their cost in millionths."""
+
+    def spent_at_most(self, start_ms: int) -> tuple[int, int]: ...
+
+    def touched(self, start_ms: int) -> Iterable[str]:
+        """Their resources."""
+
+    def touched_at_most(self, start_ms: int) -> int: ...
+
+    def oldest_ms(self, start_ms: int) -> int | None: ...
 
 
 class JournalView(ABC):
@@ -56,6 +74,9 @@ class JournalView(ABC):
 
     @abstractmethod
     def window_frees_in_ms(self, service: str, window: Window) -> int | None: ...
+
+    @abstractmethod
+    def spent_on(self, grouping: Grouping, value: str) -> Spent: ...
 
     @abstractmethod
     def retries(self, service: str, budget: RetryBudget) -> tuple[int, int]:

@@ -19,7 +19,7 @@ _ACTIVE = Decoder(ActiveOperation)
 _TRAFFIC = Decoder(dict[str, Traffic])
 CONTROL_EVENTS = (
     *("halted", "halt_lifted", "limits_set", "quarantined", "quarantine_released"),
-    *("clock_jumped", "tool_renamed"),
+    *("clock_jumped", "tool_renamed", "groupings_set"),
 )
 # Past this many events, it is quicker to load every unsettled operation again.
 _MOST_EVENTS_REPLAYED = 5000
@@ -106,3 +106,5 @@ class StateCache(LiveState):
         self.skew = queries.skew(connection)
         self.renamed_tools = queries.renamed_tools(connection)
         self.limits = queries.limits(connection)
+        has_by = any(each.by for _, limits in self.limits.values() for each in limits.windows)
+        self.groupings = queries.groupings(connection) if has_by else {}

@@ -19,6 +19,8 @@ from effectgate_journal.storage.scopes import EVENT_TYPES
 Selection: TypeAlias = ColumnElement[bool]
 """Some events, for `Pruner.cut` to delete."""
 
+LAST_PRUNING_SETTING = "last_pruned_seq"
+
 _events, _operations, _tasks = schema.events.c, schema.operations.c, schema.tasks.c
 
 
@@ -81,6 +83,16 @@ class Pruner:
             self.connection.execute(delete(schema.usage).where(old, usage.at_ms < floor_ms))
             stale = (touches.service == service) & (touches.at_ms <= edge_ms)
             self.connection.execute(delete(schema.touches).where(stale))
+
+    def forget_values(self, edges_ms: Mapping[int, int], before_ms: int) -> None:
+        """Delete the rows of `by` values up to this time, but none past their grouping's edge."""
+        for table in schema.value_usage, schema.value_touches:
+            grouping, first = table.c.grouping_number, select(func.min(table.c.grouping_number))
+            number = 0
+            while number := self.connection.scalar(first.where(grouping > number)):
+                edge_ms = min(edges_ms.get(number, before_ms), before_ms)
+                old = (grouping == number) & (table.c.at_ms <= edge_ms)
+                self.connection.execute(delete(table).where(old))
 
     def add_tombstones(self, keys: Mapping[str, str], digest: str) -> str:
         """Takes the digest of all tombstones so far, and returns it with these added."""

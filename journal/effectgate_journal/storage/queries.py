@@ -11,6 +11,7 @@ from sqlalchemy import Connection, select
 
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import events
+from effectgate_journal.model.groupings import GROUPINGS_SETTING, Grouping
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.numbers import OperationNumber, ReplicaNumber, first_seq
@@ -255,6 +256,11 @@ def limits(connection: Connection) -> dict[str, tuple[int, Limits]]:
     """Each service's limits, with their version."""
     rows = connection.execute(select(schema.services))
     return {row.name: (row.version, decode(row.limits, type=Limits)) for row in rows}
+
+
+def groupings(connection: Connection) -> dict[str, tuple[Grouping, ...]]:
+    """Those of each service that has a limit with `by`."""
+    return json_setting(GROUPINGS_SETTING, dict[str, tuple[Grouping, ...]], connection) or {}
 
 
 def last_seq(connection: Connection) -> int:

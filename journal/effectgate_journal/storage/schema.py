@@ -148,6 +148,33 @@ touches = Table(
     sqlite_with_rowid=False,
 )
 
+# The same for each value of a limit's `by`. A row also has what settled in its own millisecond.
+value_usage = Table(
+    "value_usage",
+    metadata,
+    Column("grouping_number", BigInteger, primary_key=True),
+    _text("value", primary_key=True),
+    Column("at_ms", BigInteger, primary_key=True),
+    _integer("settled"),
+    _text("cost_micros"),
+    _integer("total_settled"),
+    _text("total_cost_micros"),
+    Index("value_usage_by_time", "grouping_number", "at_ms"),
+    sqlite_with_rowid=False,
+)
+
+value_touches = Table(
+    "value_touches",
+    metadata,
+    Column("grouping_number", BigInteger, primary_key=True),
+    _text("value", primary_key=True),
+    _text("resource", primary_key=True),
+    _integer("at_ms"),
+    Index("value_touches_by_time", "grouping_number", "at_ms"),
+    Index("value_touches_of_value", "grouping_number", "value", "at_ms"),
+    sqlite_with_rowid=False,
+)
+
 services = Table(
     "services", metadata, _text("name", primary_key=True), _integer("version"), _text("limits")
 )

@@ -76,6 +76,10 @@ class Tables:
         either = operations.exists() | select(schema.tombstones).exists()
         return bool(self._connection.scalar(select(either)))
 
+    def has_stored_operations(self, service: str) -> bool:
+        operations = select(schema.operations).where(schema.operations.c.service == service)
+        return bool(self._connection.scalar(select(operations.exists())))
+
     def put_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._put(schema.checkpoints, [(checkpoint.seq, encode(checkpoint).decode())])
 

@@ -14,6 +14,7 @@ from sqlalchemy import Connection, Table, delete, select, tuple_
 
 from effectgate_journal.errors import IllegalTransition, Refused
 from effectgate_journal.model import dedup_keys, encryption, events, reducer, scopes, task_events
+from effectgate_journal.model.groupings import GROUPINGS_SETTING, Grouping, Spending
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.holds import ActiveOperation, as_active, locks_of, resource_keys
 from effectgate_journal.model.limits import Limits, RetryBudget, Window, micros
@@ -28,10 +29,11 @@ from effectgate_journal.storage import queries, records, schema
 from effectgate_journal.storage import scopes as stored_scopes
 from effectgate_journal.storage.cache import StateCache
 from effectgate_journal.storage.database import Database, Row
-from effectgate_journal.storage.pruning import Pruner
+from effectgate_journal.storage.pruning import LAST_PRUNING_SETTING, Pruner
 from effectgate_journal.storage.rows import operation_row, task_row
 from effectgate_journal.storage.tables import Tables
 from effectgate_journal.storage.usage import Totals
+from effectgate_journal.storage.value_usage import ValueUsage, ValueUsages
 
 _F = TypeVar("_F", bound=events.Event)
 
@@ -76,6 +78,7 @@ class Transaction(Tables, JournalView):
         self._keys: dict[str, str | None] = {}
         self._new_keys: dict[str, str] = {}
         self._used_services: set[str] = set()
+        self._values = ValueUsages(connection)
         self._traffic_moved = False
         self.stirred_services: set[str] = set()
         """Those whose queues may be able to move."""
@@ -154,6 +157,9 @@ class Transaction(Tables, JournalView):
     def window_frees_in_ms(self, service: str, window: Window) -> int | None:
         return self.cache.usage(service).frees_in_ms(window, self.now_ms)
 
+    def spent_on(self, grouping: Grouping, value: str) -> ValueUsage:
+        return self._values.of(grouping, value)
+
     def retries(self, service: str, budget: RetryBudget) -> tuple[int, int]:
         return self.cache.usage(service).retries(budget, self.now_ms)
 
@@ -163,6 +169,13 @@ class Transaction(Tables, JournalView):
     @property
     def pruner(self) -> Pruner:
         return Pruner(self._connection, self._put)
+
+    def last_pruning(self) -> events.Pruned | None:
+        """The latest `pruned` event. Reading the chain keeps pruning from signing another's gap."""
+        for event, _ in reversed(self.recorded):
+            if isinstance(event, events.Pruned):
+                return event
+        return self.pruner.pruning_at(self.setting(LAST_PRUNING_SETTING, int) or 0)
 
     # Recording
 
@@ -337,6 +350,17 @@ class Transaction(Tables, JournalView):
         self._put(schema.services, rows)
         return [row[0] for row in rows]
 
+    def set_groupings(self, service: str, groupings: tuple[Grouping, ...]) -> None:
+        if groupings != self.cache.groupings.get(service, ()):
+            every = self.cache.groupings | {service: groupings}
+            self.cache.groupings = {name: each for name, each in every.items() if each}
+            self.set_setting(GROUPINGS_SETTING, self.cache.groupings)
+            self.announce(events.GroupingsSet(service, groupings))
+
+    def update_grouping(self, service: str, grouping: Grouping) -> None:
+        known = self.cache.groupings[service]
+        self.set_groupings(service, tuple(grouping if e.by == grouping.by else e for e in known))
+
     def set_halt(self, halt: Halt) -> None:
         self._put(schema.halts, [(halt.id, _encode(halt).decode())])
         self.cache.halts[halt.id] = halt
@@ -395,6 +419,9 @@ class Transaction(Tables, JournalView):
         spent = Totals(self.now_ms, settled=1, cost_micros=micros(operation.cost))
         self.count(operation.service, spent)
         self.cache.usage(operation.service).unwritten_touches.update(resource_keys(operation))
+        for grouping in self.cache.groupings.get(operation.service, ()):
+            if not grouping.awaits_recount(operation):
+                self._charge_value(grouping, operation)
         if not (operation.released or operation.compensated_by):  # else its successor came later
             for lock in locks_of(operation):
                 self.set_key(dedup_keys.last_change(*lock), operation.id)
@@ -405,6 +432,14 @@ class Transaction(Tables, JournalView):
             self.record(original, events.Compensated(operation.id))
         elif not original.ending:
             self.record(original, events.Released(operation.id))
+
+    def _charge_value(self, grouping: Grouping, operation: Operation) -> None:
+        valueless = grouping.valueless(operation.tenant)
+        value = operation.by_values.get(grouping.name, valueless)
+        spent = Spending(self.now_ms, micros(operation.cost), resource_keys(operation))
+        self.spent_on(grouping, value).add(spent)
+        if value == valueless and self.now_ms > grouping.valueless_ms:
+            self.update_grouping(operation.service, replace(grouping, valueless_ms=self.now_ms))
 
     def _append(
         self,
@@ -453,6 +488,7 @@ class Transaction(Tables, JournalView):
             schema.dedup_keys: list(self._new_keys.items()),
             schema.usage: totals,
             schema.touches: touches,
+            **self._values.unwritten_rows(),
         }
         for _, operation_id, *_, active, document in operations:
             if active and len(document) > _LARGE_ROW_BYTES:

@@ -92,6 +92,7 @@ EVENTS = [
     events.Reopened(1, WHY),
     events.Revalidating("by"),
     events.Reviewed("by", 1),
+    events.Grouped({"by": "value"}),
     events.SkewNoted(model.NO_SKEW),
     events.Succeeded("other", "repeat"),
     events.TakenOver(None),

@@ -30,6 +30,8 @@ class WindowSettings(Section):
     """The most total cost."""
     per: PositiveDuration
     """The length of the window."""
+    by: str | None = None
+    """A template over `args` and `operation.subject`. Each value has its own window in a tenant."""
 
     @model_validator(mode="after")
     def _has_one_measure(self) -> Self:
@@ -105,9 +107,11 @@ class ServiceSettings(Section):
         plain = dict(self)
         budget = plain.pop("retry_budget")
         windows = tuple(
-            Window(measure, limit, window.per)
+            Window(measure, limit, window.per, window.by)
             for window in plain.pop("limits")
-            for measure, limit in window.model_dump(exclude={"per"}, exclude_none=True).items()
+            for measure, limit in window.model_dump(
+                exclude={"per", "by"}, exclude_none=True
+            ).items()
         )
         budgets = (RetryBudget(float(budget.ratio), budget.minimum, budget.per),)
         breaker, pace, halt_after = self.breaker, self.pace, self.halt_after

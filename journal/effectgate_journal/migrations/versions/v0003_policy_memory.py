@@ -25,6 +25,30 @@ def upgrade() -> None:
         sa.Column("document", sa.Text, nullable=False),
     )
     op.create_index("scopes_of_task", "scopes", ["task_id"])
+    op.create_table(
+        "value_usage",
+        sa.Column("grouping_number", sa.BigInteger, primary_key=True),
+        sa.Column("value", sa.Text, primary_key=True),
+        sa.Column("at_ms", sa.BigInteger, primary_key=True),
+        sa.Column("settled", sa.BigInteger, nullable=False),
+        sa.Column("cost_micros", sa.Text, nullable=False),
+        sa.Column("total_settled", sa.BigInteger, nullable=False),
+        sa.Column("total_cost_micros", sa.Text, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("value_usage_by_time", "value_usage", ["grouping_number", "at_ms"])
+    op.create_table(
+        "value_touches",
+        sa.Column("grouping_number", sa.BigInteger, primary_key=True),
+        sa.Column("value", sa.Text, primary_key=True),
+        sa.Column("resource", sa.Text, primary_key=True),
+        sa.Column("at_ms", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("value_touches_by_time", "value_touches", ["grouping_number", "at_ms"])
+    op.create_index(
+        "value_touches_of_value", "value_touches", ["grouping_number", "value", "at_ms"]
+    )
     if op.get_bind().dialect.name == "postgresql":
         op.execute("DROP TRIGGER check_format ON operations")
         op.execute(_TRIGGER)
