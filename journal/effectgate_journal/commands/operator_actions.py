@@ -347,4 +347,4 @@ class RenewProposer(Command[Operation]):
 
 def renews(new: Actor, old: Actor) -> bool:
     same = (new.issuer, new.tenant, new.subject) == (old.issuer, old.tenant, old.subject)
-    return same and (new.expires_ms or 0) > (old.expires_ms or 0)
+    return same and new.task_id == old.task_id and (new.expires_ms or 0) > (old.expires_ms or 0)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, bindparam, select
 
 from effectgate_journal.model import scopes
+from effectgate_journal.model.events import StoredEvent
 from effectgate_journal.model.numbers import TaskNumber, first_seq
 from effectgate_journal.model.quarantine import QUARANTINE_SETTING, Quarantine
 from effectgate_journal.model.scopes import Loss, Scope, ScopeKey
@@ -94,15 +95,21 @@ def scope_at(key: ScopeKey, version: int, connection: Connection) -> Scope | Non
 def rebuilt(key: ScopeKey, up_to: int | None, connection: Connection) -> Scope | None:
     """What its events make of it, up to a version or to the end. None if some are missing."""
     found, is_whole = Scope(key), True
-    query = select(schema.events).where(_events.task_id == key.name).order_by(_events.seq)
-    with streamed(connection, query) as rows:
-        for recorded in map(queries.event_of, rows):
-            event = recorded.event
-            if not isinstance(event, scopes.Change) or event.scope != key:
-                return None
-            if up_to is not None and event.version > up_to:
-                break
-            follows = is_whole and event.version == found.version + 1
-            is_whole = follows or isinstance(event, scopes.Cleared)
-            found = scopes.apply(found, event, recorded.at_ms)
+    for recorded in _events_of(key, connection):
+        event = recorded.event
+        if not isinstance(event, scopes.Change) or event.scope != key:
+            return None
+        if up_to is not None and event.version > up_to:
+            break
+        follows = is_whole and event.version == found.version + 1
+        is_whole = follows or isinstance(event, scopes.Cleared)
+        found = scopes.apply(found, event, recorded.at_ms)
     return found if is_whole else None
+
+
+def _events_of(key: ScopeKey, connection: Connection) -> Iterator[StoredEvent]:
+    query = select(schema.events).where(_events.task_id == key.name).order_by(_events.seq)
+    after = 0
+    while rows := connection.execute(query.where(_events.seq > after).limit(_LONGEST_PAGE)).all():
+        yield from map(queries.event_of, rows)
+        after = rows[-1].seq

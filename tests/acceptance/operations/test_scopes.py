@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 
 from effectgate.engine.decisions import recorded_decisions
+from effectgate_journal.model.scopes import MOST_VALUES
 from tests.support.callers import at_once
 from tests.support.configs import base_config, principal, read_tool, resource_tool
 
@@ -123,6 +124,25 @@ def test_what_an_agent_has_read_decides_what_it_may_send(gateways, target):
         )
         database.execute("UPDATE scopes SET document = replace(document, 'untrusted', 'other')")
     assert "do not explain" in gateway.run("journal", "verify").stdout
+
+
+def test_values_that_are_secret_or_do_not_fit_are_not_trusted(gateways, target):
+    config = mail_config()
+    config["tools"]["contacts"]["redact"] = ["name"]
+    config["tools"]["send"]["redact"] = ["value"]
+    gateway = gateways(config, files={"policy/rules.rego": RULES})
+    agent, many = gateway.agent, [f"{n}@example.org" for n in range(MOST_VALUES + 10)]
+    agent.propose("inbox", {"name": "unread"})
+    target.answer(200, {"not": "a list"}, method="GET")
+    assert agent.propose("contacts", {"name": "other"}).json()["state"] == "answered"
+    assert read_contacts(agent, target, "book@example.com", *many)["state"] == "answered"
+    wanted = "book@example.com", many[-1], many[1]
+    assert [send(agent, each)["state"] for each in wanted] == [HELD, HELD, SENT]
+    assert recipients(target) == [many[1]]
+    assert gateway.run("journal", "export", "export").returncode == 0
+    lines = (gateway.folder / "export").read_text().splitlines()
+    assert [each for each in lines if many[1] in each and "attempt_finished" not in each] == []
+    assert gateway.run("journal", "verify", "export").returncode == 0
 
 
 def test_every_way_to_see_an_answer_labels_the_scope_that_sees_it(gateways, target):
