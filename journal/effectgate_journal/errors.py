@@ -26,7 +26,7 @@ class Refused(JournalError):
 
 
 class StaleScope(Refused):
-    """A scope has changed since the policy was asked, so the call must be decided again."""
+    """A scope or an earlier call has changed since the policy was asked, so it is asked again."""
 
     def __init__(self) -> None:
         super().__init__("wrong_state", "the caller's scope has changed")

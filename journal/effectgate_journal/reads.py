@@ -25,6 +25,7 @@ from effectgate_journal.storage import (
     recounts,
     scopes,
     timing,
+    verified_calls,
 )
 from effectgate_journal.storage.attention import Need
 from effectgate_journal.storage.database import Database
@@ -32,8 +33,20 @@ from effectgate_journal.storage.pages import Page
 from effectgate_journal.storage.queries import TENANT_STRIDE, Filter
 from effectgate_journal.storage.records import Entry
 from effectgate_journal.storage.timing import Course
+from effectgate_journal.storage.verified_calls import Backlog, IndexEntry
 
-__all__ = ["TENANT_STRIDE", "Course", "Entry", "Filter", "Need", "Page", "Reads", "all_events"]
+__all__ = [
+    "TENANT_STRIDE",
+    "Backlog",
+    "Course",
+    "Entry",
+    "Filter",
+    "IndexEntry",
+    "Need",
+    "Page",
+    "Reads",
+    "all_events",
+]
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -69,6 +82,8 @@ class Reads:
         self.feed = bind(queries.feed)
         self.outages_begun = bind(queries.outages_begun)
         self.tools_sent_since = bind(queries.tools_sent_since)
+        self.verified_call = bind(verified_calls.find)
+        self.verified_backlog = bind(verified_calls.backlog)
         self.last_seq = bind(queries.last_seq)
         self.courses = bind(timing.courses)
         self.refusals = bind(timing.refusals)

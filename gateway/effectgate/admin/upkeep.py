@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from effectgate import wire
 from effectgate.config import Config
+from effectgate.payloads.earlier_facts import Preconditions
 from effectgate.payloads.masking import Masker
 from effectgate.runtime.open_journal import files_of, public_keys
 from effectgate.views.documents import timestamp, timestamp_if
@@ -48,6 +49,8 @@ async def prune(
     """Prune in batches, with other commands between. If cut short, the journal still verifies."""
     before_ms = journal.now_ms() - older_than_ms
     windows_ms = {name: tool.repeat_window_ms for name, tool in config.tools.items()}
+    afters = sorted(Preconditions(config.grants).all, key=lambda each: each.within_ms)
+    precedents_ms = {each.tool: each.within_ms for each in afters}
     found = await journal.read.identity()
     if found.signing_keys and journal.signer is None:
         message = "a pruning must be signed, and the journal's signing key is not on this machine"
@@ -63,6 +66,7 @@ async def prune(
         nonlocal events
         removed = 0
         command = kind(actor, before_ms, windows_ms, journal.signer, trusted, sign_earlier)
+        command = replace(command, precedents_ms=precedents_ms)
         while True:
             batch = await journal.submit(command, timeout_s=_PATIENCE_S)
             removed, events = removed + batch.removed, events + batch.events

@@ -66,6 +66,9 @@ def manifest(operation: Operation) -> Iterator[Line]:
     yield from json_lines(operation["manifest"])
     yield f"Its digest is {operation['manifest_digest']}"
     yield from _links(operation)
+    for each in operation["reasons"]:
+        if each["code"] == "easier_grant_not_met":
+            yield f"Why it needs approval: {each['message']}."
     yield ""
 
 

@@ -20,6 +20,7 @@ from effectgate.config.checks import (
     proofs,
     service_limits,
 )
+from effectgate.config.checks.grant_conditions import condition_mistakes
 from effectgate.config.compile import connections, imports
 from effectgate.config.compile.imports import Entry
 from effectgate.config.compile.pack_pins import pack_for
@@ -88,6 +89,7 @@ def load_config(
     rules = [file for each in (policy, shadow) if each for file in (each.rego, each.bundle) if file]
     files = {entry.where.file.path for entry in entries.values()} - {root.file.path}
     pack_files = {each.absolute() for each in files if os.path.lexists(each)}
+    vouching = tuple(name for name, tool in tools.items() if tool and tool.vouches)
     return Config(
         path=path,
         folder=path.parent,
@@ -96,7 +98,7 @@ def load_config(
         journal=journal,
         directory=directory,
         grants=tuple(rest.grants),
-        policy=policy,
+        policy=replace(policy, vouching_tools=vouching),
         shadow=shadow,
         targets={name: target for name, target in targets.items() if target},
         services=services,
@@ -127,6 +129,7 @@ def load_config(
         or any(grant.reads_scope for grant in rest.grants),
         warnings=(
             *idle_grants.idle_grants(rest, tools, root),
+            *condition_mistakes(rest.grants, tools, root.at("grants")),
             *idle_grants.ungranted_compensations(rest, entries, root),
             *service_limits.halts_nobody_can_lift(rest, services, root),
             *service_limits.unlikely_numbers(services, root),

@@ -18,11 +18,12 @@ from effectgate.engine.decisions import as_recorded, decide, policy_required
 from effectgate.engine.picking_up import left_read
 from effectgate.engine.policy_input import first_phase, policy_input
 from effectgate.engine.proposals import Proposal, draft_of, first_request, repeat_window_ms
-from effectgate.engine.scopes import ScopeReading, facts_for, labels_of, until_current
+from effectgate.engine.scopes import ScopeReading, current_input, labels_of, until_current
 from effectgate.engine.shedding import shed_flood
 from effectgate.engine.signing_in import cannot_act_for, may_act_as_user, needs_of
 from effectgate.engine.validate import probe_again
 from effectgate.identity import Principal
+from effectgate.payloads import thresholds
 from effectgate.payloads.manifests import keyed_id
 from effectgate.payloads.masking import redacted
 from effectgate.payloads.redaction import redaction
@@ -39,9 +40,8 @@ from effectgate_journal.commands.answers import OweAnswer
 from effectgate_journal.errors import JournalUnavailable, Refused, ValuesNeeded
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation, Reason, Wait
-from effectgate_journal.rules.authority import Allowed, authorize
+from effectgate_journal.rules.authority import Allowed, authorize, why_approval
 from effectgate_journal.rules.duplicates import Candidate, PossibleDuplicate, Recheck
-from effectgate_policies.policy_input import PolicyInput, ScopeFacts
 
 _SHUTTING_DOWN = "this gateway is shutting down"
 _DENIED_TOO_OFTEN = (
@@ -65,6 +65,8 @@ async def propose(runtime: Runtime, caller: Principal, proposal: Proposal) -> Ad
             if refusal.refusal_id:
                 runtime.load.refusals.charge(caller, runtime.now_ms())
             await access.journal_refusal(runtime, caller, refusal, tool=proposal.tool)
+            if thresholds.are_hidden_from(runtime.setup.config, caller):
+                thresholds.hide_in(refusal)
             raise
     if admission.replayed:
         return Admission(await access.renew_proposer(runtime, caller, admission.operation), True)
@@ -81,19 +83,12 @@ async def dry_run(
         _require_user(runtime, setup, tool, draft)
         await first_request(runtime, setup, caller, tool, draft)
     await give_way(len(draft.manifest))
-    asked = _first_input(runtime, caller, draft, await facts_for(runtime, setup, draft))
+    asked = await current_input(runtime, setup, first_phase(draft), caller, draft)
     with policy_required():
         decision = as_recorded(await setup.policy.decide(asked))
     if decision.allow:
         await with_values(runtime, draft, strict=True)
     return draft, decision
-
-
-def _first_input(
-    runtime: Runtime, caller: Principal, draft: Operation, scope: ScopeFacts | None
-) -> PolicyInput:
-    now_ms, key = runtime.now_ms(), runtime.data_key
-    return policy_input(first_phase(draft), caller, draft, now_ms, key, scope=scope)
 
 
 async def _admit_until_decided(
@@ -150,14 +145,16 @@ async def _admit(
     scope = await reading.read(runtime, setup, draft)
     if scope and scope["labels"]:
         draft = replace(draft, proposed_under=tuple(scope["labels"]))
-    asked = _first_input(runtime, caller, draft, scope)
+    phase, earlier = first_phase(draft), reading.earlier.facts
+    asked = policy_input(
+        phase, caller, draft, runtime.now_ms(), runtime.data_key, scope=scope, earlier=earlier
+    )
     with policy_required():
         decision = await decide(setup, asked, notes)
     allowed = None
     if compared and decision.allow and not decision.approvals_required:
-        known = AtAdmission(
-            setup, runtime.data_key, draft, runtime.now(), notes, caller, decision, scope=scope
-        )
+        given = setup, runtime.data_key, draft, runtime.now(), notes, caller, decision
+        known = AtAdmission(*given, scope=scope, earlier=earlier)
         match await authorize(draft, known.now, known):
             case Allowed(approvals_required=0) as verdict:
                 allowed = verdict
@@ -195,7 +192,8 @@ async def _admit(
     fits = bool(draft.compensates) or runtime.load.unsettled.fits(attempt_id, *footprint(draft))
     call = Candidate(draft, *matching, may_act_as_user(setup, draft), picks_up)
     refusal = refusal_id if has_quota else None
-    command = Admit(call, tuple(notes), runtime.lease, intent, refusal, proposal.reason, fits)
+    why = _masked(runtime, draft, why_approval(decision))
+    command = Admit(call, tuple(notes), runtime.lease, intent, refusal, proposal.reason, fits, why)
     permit = SendPermit(setup, prepared, token, decided_ms=runtime.now_ms())
     with runtime.permits.issued(attempt_id, permit), span("commit", draft.id, command="Admit"):
         admission = await _commit(runtime, command, attempt_id, permit, reading)
@@ -209,10 +207,22 @@ async def _deny(
     draft = denial.call.draft
     copy = draft.encrypted_arguments or draft.ordered_arguments or ""
     runtime.load.refusals.charge(caller, runtime.now_ms(), len(draft.manifest.encode()) + len(copy))
-    hide = redaction(None, draft, runtime.data_key)[1]
-    reasons = tuple(replace(each, message=hide(each.message)) for each in denial.reasons)
+    reasons = _masked(runtime, draft, denial.reasons)
     denial = dataclasses.replace(denial, reasons=reasons)
-    return Admission(await runtime.commit(reading.guarding(denial)))
+    try:
+        return Admission(await runtime.commit(reading.guarding(denial)))
+    except Refused as refusal:  # it would have been a replay
+        if thresholds.are_hidden_from(runtime.setup.config, caller):
+            refusal.args = (thresholds.in_text(str(refusal), reasons),)
+        raise
+
+
+def _masked(runtime: Runtime, draft: Operation, reasons: tuple[Reason, ...]) -> tuple[Reason, ...]:
+    """A policy may quote redacted arguments."""
+    if not reasons:
+        return ()
+    hide = redaction(None, draft, runtime.data_key)[1]
+    return tuple(replace(each, message=hide(each.message)) for each in reasons)
 
 
 async def _commit(
@@ -254,7 +264,7 @@ async def _matches_lock(
 ) -> bool:
     """Refuses a tool that has drifted. False if its server cannot say, and the call then waits."""
     if setup.drift.asks_as_user(draft.tool):  # the token of a caller who is denied goes nowhere
-        asked = _first_input(runtime, caller, draft, await facts_for(runtime, setup, draft))
+        asked = await current_input(runtime, setup, first_phase(draft), caller, draft)
         with policy_required():
             if not (await setup.policy.decide(asked)).allow:
                 return False

@@ -23,7 +23,7 @@ from effectgate_journal.model.scopes import NO_LABELS, Labelling
 from effectgate_journal.rules.attempt import Intent
 from effectgate_journal.rules.authority import Allowed, NoAnswer
 from effectgate_policies import Phase, PolicyUnavailable
-from effectgate_policies.policy_input import ScopeFacts
+from effectgate_policies.policy_input import EarlierFacts, ScopeFacts
 
 
 @dataclass(slots=True)
@@ -35,6 +35,7 @@ class CurrentConfiguration:
     notes: list[events.Note]
     """Each decision is added, to be journaled."""
     scope: ScopeFacts | None = field(default=None, kw_only=True)
+    earlier: list[EarlierFacts] | None = field(default=None, kw_only=True)
 
     @property
     def has_custom_policy(self) -> bool:
@@ -66,7 +67,14 @@ class CurrentConfiguration:
         self, phase: Phase, principal: Principal, approvers: Sequence[Principal] = ()
     ) -> events.Decision:
         asked = policy_input(
-            phase, principal, self.operation, self.now.ms, self.key, approvers, scope=self.scope
+            phase,
+            principal,
+            self.operation,
+            self.now.ms,
+            self.key,
+            approvers,
+            scope=self.scope,
+            earlier=self.earlier,
         )
         try:
             return await decide(self.setup, asked, self.notes)
@@ -117,4 +125,5 @@ def intent_for(
         step.lookup_finds,
         step.names_its_operation,
         labels=labels,
+        why_approval=allowed.why_approval,
     )

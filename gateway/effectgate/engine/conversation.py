@@ -226,7 +226,8 @@ class AttemptConversation:
         runtime, notes = self._runtime, list[events.Note]()
         setup = runtime.setup
         scope, now = await reading.read(runtime, setup, op), runtime.now()
-        known = _WhileRunning(setup, runtime.data_key, op, now, notes, scope=scope)
+        earlier = reading.earlier.facts
+        known = _WhileRunning(setup, runtime.data_key, op, now, notes, scope=scope, earlier=earlier)
         verdict = await authority.authorize(op, now, known)
         if setup is not runtime.setup:
             return False

@@ -32,6 +32,8 @@ async def decide(
     trusted: tuple[int, ...] = ()
     if scope := policy_input.get("scope"):
         asked["scope"], trusted = without_values(scope, policy_input["manifest"]["arguments"])
+    if earlier := policy_input.get("earlier"):  # those may be redacted, or another subject's
+        asked["earlier"] = [{**each, "arguments": {}} for each in earlier]
     notes.append(events.Decided(asked, live, trusted_arguments=trusted))
     if setup.shadow:
         shadow = await _ask_shadow(setup.shadow, policy_input)

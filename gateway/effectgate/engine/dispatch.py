@@ -100,7 +100,13 @@ async def _ask(
     notes.clear()
     facts = await reading.read(runtime, setup, operation)
     known = CurrentConfiguration(
-        setup, runtime.data_key, operation, runtime.now(), notes, scope=facts
+        setup,
+        runtime.data_key,
+        operation,
+        runtime.now(),
+        notes,
+        scope=facts,
+        earlier=reading.earlier.facts,
     )
     with span("authority", operation):
         verdict = await authority.authorize(operation, known.now, known)

@@ -17,12 +17,12 @@ from effectgate.config import ExpressionError
 from effectgate.config.plans.compiled import Compensation
 from effectgate.engine import access, admit, waiting
 from effectgate.engine.decisions import decide, policy_required
-from effectgate.engine.policy_input import policy_input
 from effectgate.engine.proposals import Proposal
 from effectgate.engine.replies import kept_result
-from effectgate.engine.scopes import facts_for
+from effectgate.engine.scopes import current_input
 from effectgate.engine.validate import probe_again
 from effectgate.identity import Principal
+from effectgate.payloads import thresholds
 from effectgate.payloads.manifests import actor_of, digest_of, scope_of
 from effectgate.payloads.masking import REDACTED, holds_mask
 from effectgate.payloads.redaction import Kept, redacted_paths, redaction, took_whole_answer
@@ -57,11 +57,12 @@ class _Request:
 
     async def authorize(self, phase: Phase) -> None:
         runtime, operation = self.runtime, self.operation
-        scope, key = await facts_for(runtime, runtime.setup, operation), runtime.data_key
-        asked = policy_input(phase, self.caller, operation, runtime.now_ms(), key, scope=scope)
+        asked = await current_input(runtime, runtime.setup, phase, self.caller, operation)
         with policy_required():
             decision = await decide(runtime.setup, asked, self.notes)
         if not decision.allow:
+            if thresholds.are_hidden_from(runtime.setup.config, self.caller):
+                decision = thresholds.of_decision(decision)
             unseen = () if access.oversees(self.caller) else operation.fetched
             _, hide = redaction(runtime.setup.config, operation, runtime.data_key, unseen)
             raise Refused("forbidden", hide("; ".join(each.message for each in decision.reasons)))

@@ -8,7 +8,7 @@ from effectgate.payloads.manifests import draft_operation, true_manifest
 from effectgate_journal.model.encryption import DataKey
 from effectgate_journal.model.operation import Json, Operation
 from effectgate_policies import Phase, PolicyInput, moment
-from effectgate_policies.policy_input import AttemptFacts, PrincipalFacts, ScopeFacts
+from effectgate_policies.policy_input import AttemptFacts, EarlierFacts, PrincipalFacts, ScopeFacts
 
 
 def first_phase(operation: Operation) -> Phase:
@@ -24,6 +24,7 @@ def policy_input(
     approvers: Sequence[Principal] = (),
     *,
     scope: ScopeFacts | None = None,
+    earlier: list[EarlierFacts] | None = None,
 ) -> PolicyInput:
     step = operation.open_step
     attempt: AttemptFacts | None = None
@@ -53,6 +54,8 @@ def policy_input(
     }
     if scope:
         asked["scope"] = scope
+    if earlier is not None:
+        asked["earlier"] = earlier
     return asked
 
 
@@ -88,13 +91,16 @@ def sample_input(
     phase: Phase | None = None,
     now_ms: int,
     scope: ScopeFacts | None = None,
+    earlier: list[EarlierFacts] | None = None,
 ) -> PolicyInput:
     """About a call that nobody has made. Raises `InvalidArguments`."""
     tool = config.tools[tool_name]
     if phase == "list":
         return listing_input(principal, tool, now_ms)
     draft = draft_operation("trial", tool, arguments, principal, principal.tenant)
-    return policy_input(phase or first_phase(draft), principal, draft, now_ms, None, scope=scope)
+    return policy_input(
+        phase or first_phase(draft), principal, draft, now_ms, None, scope=scope, earlier=earlier
+    )
 
 
 def _principal(principal: Principal) -> PrincipalFacts:

@@ -13,22 +13,26 @@ from typing import TypeVar
 from msgspec.json import encode
 
 from effectgate.config import Config, ExpressionError, Tool
+from effectgate.engine.policy_input import policy_input
 from effectgate.identity import Principal
 from effectgate.payloads.manifests import actor_of, arguments_of
 from effectgate.payloads.masking import holds_mask
 from effectgate.payloads.redaction import redaction
 from effectgate.payloads.scope_facts import scope_facts, vouched_by
 from effectgate.payloads.task_trust import TaskTrust
+from effectgate.runtime.earlier_calls import NOTHING_ASKED, Earlier
 from effectgate.runtime.offload import offload
 from effectgate.runtime.open_target import OpenTarget
 from effectgate.runtime.runtime import Runtime
 from effectgate.runtime.setup import Setup
 from effectgate_journal.commands.command import Command
+from effectgate_journal.commands.earlier_calls import IfStillCounting
 from effectgate_journal.commands.scopes import IfUnchanged, Seen
 from effectgate_journal.errors import JournalUnavailable, StaleScope
 from effectgate_journal.model import task_text
 from effectgate_journal.model.operation import Json, Operation
 from effectgate_journal.model.scopes import MOST_VALUES, Labelling, ScopeKey, Trusted
+from effectgate_policies import Phase, PolicyInput
 from effectgate_policies.policy_input import ScopeFacts
 
 log = logging.getLogger(__name__)
@@ -48,8 +52,11 @@ class ScopeReading:
     round: int = 0
     facts: ScopeFacts | None = None
     seen: Seen | None = None
+    earlier: Earlier = NOTHING_ASKED
+    """The calls that its grants' `after`s ask for, which are read and guarded with the scope."""
 
     async def read(self, runtime: Runtime, setup: Setup, op: Operation) -> ScopeFacts | None:
+        self.earlier = await runtime.earlier_calls.of(setup.config, op)
         self.facts = await facts_for(runtime, setup, op)
         if self.facts:
             key, version = ScopeKey.of(op.proposer, op.tenant), self.facts["version"]
@@ -58,6 +65,8 @@ class ScopeReading:
 
     def guarding(self, command: Command[T]) -> Command[T]:
         """The command, made to raise `StaleScope` if the scope has changed since it was read."""
+        if self.earlier.reliances:
+            command = IfStillCounting(self.earlier.reliances, command)
         return IfUnchanged(self.seen, command) if self.seen else command
 
 
@@ -69,6 +78,16 @@ async def until_current(deciding: Callable[[ScopeReading], Awaitable[T]]) -> T:
         except StaleScope:
             continue
     raise JournalUnavailable("the caller's scope keeps changing")
+
+
+async def current_input(
+    runtime: Runtime, setup: Setup, phase: Phase, principal: Principal, op: Operation
+) -> PolicyInput:
+    """The input for a decision that sends nothing, and so needs no guard."""
+    reading = ScopeReading()
+    scope, earlier = await reading.read(runtime, setup, op), reading.earlier.facts
+    now_ms, key = runtime.now_ms(), runtime.data_key
+    return policy_input(phase, principal, op, now_ms, key, scope=scope, earlier=earlier)
 
 
 def scope_key(caller: Principal) -> ScopeKey:

@@ -4,6 +4,7 @@ from effectgate import wire
 from effectgate.engine import access, admit, operator_actions, questions
 from effectgate.engine.proposals import Proposal
 from effectgate.identity import Principal
+from effectgate.payloads import thresholds
 from effectgate.payloads.manifests import arguments_of
 from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.views import documents
@@ -25,6 +26,8 @@ async def propose(runtime: Runtime, caller: Principal, proposal: Proposal) -> Ad
 
 async def dry_run(runtime: Runtime, caller: Principal, proposal: Proposal) -> wire.DryRun:
     draft, decision = await admit.dry_run(runtime, caller, proposal)
+    if thresholds.are_hidden_from(runtime.setup.config, caller):
+        decision = thresholds.of_decision(decision)
     halts = await runtime.journal.read.halts_on(draft)
     obstacles = [halt.as_reason for halt in halts]
     if draft.kind == "mutation" and (imposed := await runtime.journal.read.quarantine_in_force()):

@@ -17,8 +17,8 @@ from effectgate.config import InvalidArguments, Tool
 from effectgate.config.plans.compiled import Offering
 from effectgate.config.source.lock_file import PinnedServer
 from effectgate.engine.decisions import policy_required
-from effectgate.engine.policy_input import first_phase, listing_input, policy_input
-from effectgate.engine.scopes import facts_for, scope_key
+from effectgate.engine.policy_input import first_phase, listing_input
+from effectgate.engine.scopes import current_input, scope_key
 from effectgate.errors import EffectgateError
 from effectgate.identity import Principal, caller_name
 from effectgate.payloads.manifests import draft_operation
@@ -138,8 +138,7 @@ class Source(Server):
             draft = await offload((caller.tenant, caller.subject), drafted)
         except InvalidArguments:
             return False
-        scope = await facts_for(runtime, runtime.setup, draft)
-        asked = policy_input(first_phase(draft), caller, draft, runtime.now_ms(), None, scope=scope)
+        asked = await current_input(runtime, runtime.setup, first_phase(draft), caller, draft)
         with policy_required():
             decision = await runtime.setup.policy.decide(asked)
         return _needs_nobody(decision) if at_once else decision.allow
@@ -231,8 +230,9 @@ async def sources(runtime: Runtime, caller: Principal, offering: Offering) -> li
     for tool in setup.config.tools.values():
         if tool.serves == offering and tool.server and await is_granted(runtime, caller, tool):
             is_unlimited = False
-            if not setup.policy.custom:
+            if not (setup.policy.custom or any(each.vouched for each in setup.config.grants)):
                 # A limit on an argument fails if that is missing, so only a grant with none passes.
+                # But `vouched` passes a missing argument, and then each call must be asked about.
                 asked = listing_input(caller, tool, runtime.now_ms())
                 if setup.config.uses_scopes:
                     scope = await runtime.journal.read.scope(scope_key(caller))

@@ -11,11 +11,13 @@ from effectgate.config import Config
 from effectgate.config.schema.notify import Receiver, Topic
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.notify import outages
+from effectgate.payloads.redaction import redaction
 from effectgate.printable import printable
 from effectgate.views import documents, event_documents, timeline
 from effectgate.views.summary import KEEPS_LOOKING
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation
+from effectgate_journal.rules.authority import EASIER_GRANT_NOT_MET
 
 _TOPICS: dict[str, Topic] = {
     "handed_off": "handoff",
@@ -53,6 +55,15 @@ def _needs_review(event: events.Event) -> bool:
     return any(each.code == "stale_evidence" for each in reasons)
 
 
+def _why_approval(config: Config, event: events.Event, operation: Operation | None) -> str:
+    wait = event.operation.wait if isinstance(event, events.Proposed) else None
+    wait = event.wait if isinstance(event, events.Waiting) else wait
+    why = [e.message for e in (wait.reasons if wait else ()) if e.code == EASIER_GRANT_NOT_MET]
+    if not (why and operation):
+        return ""
+    return str(redaction(config, operation, also=operation.fetched)[1](f"Why: {'; '.join(why)}."))
+
+
 def compose(
     config: Config, receiver: Receiver, stored: events.StoredEvent, operation: Operation | None
 ) -> str:
@@ -62,7 +73,9 @@ def compose(
         entry["data"]["halt"]["reason"] = documents.reason_for_a_tenant(stored.event.halt)
     topic = _TOPICS.get(entry["type"], "approval_needed")
     headline = "Review needed" if _needs_review(stored.event) else _HEADLINES[topic]
-    detail = "" if topic == "approval_needed" else timeline.sentence(entry)
+    detail = timeline.sentence(entry)
+    if topic == "approval_needed":
+        detail = _why_approval(config, stored.event, operation)
     if topic == "handoff" and operation and operation.keeps_looking:
         detail += f" {KEEPS_LOOKING}"
     text = f"{headline}{_about(entry, operation)}. {detail}".strip()

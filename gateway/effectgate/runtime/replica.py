@@ -28,6 +28,7 @@ _IDLE_POLL_S = 0.25
 _DEADLINE_POLL_S = 1.0
 _TICK_S = 0.2
 _CHECKPOINT_S = 10.0
+_INDEX_S = 2.0
 _RETIREMENT_S = 5.0
 _CALM_S = 3.0
 _LONGEST_ADMISSION_S = 60.0
@@ -45,6 +46,7 @@ class Replica:
         self._stale_until_s = 0.0
         self._drivers: dict[str, asyncio.Task[None]] = {}
         self._chores: set[asyncio.Task[None]] = set()
+        self._is_indexing = False
         self._must_rescan = True
         self._scanned_as = 0
         self._failed_s: float | None = None
@@ -64,6 +66,7 @@ class Replica:
         self._begin(_regularly(_DEADLINE_POLL_S, self._expire_tasks))
         self._begin(_regularly(_TICK_S, self._tick))
         self._begin(_regularly(_TICK_S, partial(limit_values.recount, runtime)))
+        self._begin_indexing()
         if runtime.journal.shared:
             self._begin(self._keep_lease())
 
@@ -74,6 +77,7 @@ class Replica:
         self._runtime.watches.nudge_all()
         self._stale_until_s = asyncio.get_running_loop().time() + _LONGEST_ADMISSION_S
         self._begin(_retire(former, setup))
+        self._begin_indexing()
 
     @property
     def has_work_under_way(self) -> bool:
@@ -209,6 +213,15 @@ class Replica:
         journal = self._runtime.journal
         if overdue := await journal.read.overdue_tasks(journal.now_ms()):
             await journal.submit(ExpireTasks(overdue))
+
+    def _begin_indexing(self) -> None:
+        """Keep the indexes of earlier calls up to date, once some grant has an `after`."""
+        runtime = self._runtime
+        if not self._is_indexing and any(each.after for each in runtime.setup.config.grants):
+            self._is_indexing = True
+            self._begin(
+                _regularly(_INDEX_S, lambda: runtime.earlier_calls.keep_up(runtime.setup.config))
+            )
 
     async def _tick(self) -> None:
         journal = self._runtime.journal

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from effectgate.config import Plan
 from effectgate.payloads.redaction import redacted_event
+from effectgate.runtime.earlier_calls import EarlierCalls
 from effectgate.runtime.known_names import KnownNames
 from effectgate.runtime.large_results import LargeResults
 from effectgate.runtime.left_reads import LeftReads
@@ -58,6 +59,7 @@ class Runtime:
         self.stopped = asyncio.Event()
         self.lease = Lease(replica=ReplicaNumber(0), expires_ms=0)
         self.watches = Watches(journal)
+        self.earlier_calls = EarlierCalls(journal)
         self.lookups = LookupQueue()
         self.large_results = LargeResults()
         self.listeners = Listeners()

@@ -13,6 +13,7 @@ from effectgate.config import Config, Tool
 from effectgate.engine import access, exposure
 from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
+from effectgate.payloads import thresholds
 from effectgate.payloads.manifests import digest_of
 from effectgate.payloads.masking import REDACTED, Masker
 from effectgate.payloads.redaction import redacted_paths, redaction, took_whole_answer
@@ -61,6 +62,8 @@ def operation(
     manifest, hide = redaction(config, op, also=() if oversees else op.fetched)
     if op.objection and not oversees and op.objection.subject != viewer.subject:
         op = replace(op, objection=replace(op.objection, message="it was not allowed to proceed"))
+    if thresholds.are_hidden_from(config, viewer):
+        op = thresholds.of_operation(op)
     valid = op.valid_approvals(runtime.now()) if op.approvals else []
     last, sees_reads = op.steps[-1], oversees and not redacted_paths(config, op)
     withheld = not sees_reads and took_whole_answer(config, op, last.name, last.last_lookup)

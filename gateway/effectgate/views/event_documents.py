@@ -8,7 +8,7 @@ from msgspec.json import Decoder, decode, encode
 from effectgate import wire
 from effectgate.config import Config
 from effectgate.engine import exposure
-from effectgate.payloads import redaction
+from effectgate.payloads import redaction, thresholds
 from effectgate.payloads.manifests import digest_of
 from effectgate.payloads.masking import REDACTED
 from effectgate.views.documents import timestamp, timestamp_if
@@ -32,7 +32,8 @@ def event(
 
     An event that holds a task's text must first go through `tasks.masking.shown_events`.
     """
-    data = to_builtins(stored.event)
+    hides = not oversees and config is not None and config.policy.hides_thresholds
+    data = to_builtins(thresholds.of_event(stored.event, op) if hides else stored.event)
     event_type = data.pop("type")
     if isinstance(stored.event, events.Proposed):
         first = stored.event.operation

@@ -43,6 +43,7 @@ class Admit(Command[Admission]):
     """Why a compensation was asked for."""
     fits_in_memory: bool = True
     """False if the gateway can hold no more large arguments. A replay needs no memory."""
+    why_approval: tuple[Reason, ...] = ()
 
     def dedup_keys(self) -> Iterable[str]:
         if (draft := self.call.draft).kind == "mutation":
@@ -74,7 +75,9 @@ class Admit(Command[Admission]):
             raise
 
     def _admit(self, tx: Transaction) -> Admission:
-        proposal = admission.Proposal(self.call, self.lease, bool(self.intent), self.fits_in_memory)
+        proposal = admission.Proposal(
+            self.call, self.lease, bool(self.intent), self.fits_in_memory, self.why_approval
+        )
         found = admission.admit(tx, proposal)
         if isinstance(found, duplicates.Same):
             return Admission(self._replay(tx, found), replayed=True)

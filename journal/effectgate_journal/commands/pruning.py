@@ -15,6 +15,7 @@ from effectgate_journal.commands.controls import refuse_if_revoked
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import dedup_keys, events
 from effectgate_journal.model.operation import Actor, Operation
+from effectgate_journal.rules import earlier_calls
 from effectgate_journal.rules.duplicates import repeat_window_end_ms
 from effectgate_journal.storage import records
 from effectgate_journal.storage.pruning import LAST_PRUNING_SETTING, Selection
@@ -48,6 +49,8 @@ class Prune(Command[Batch]):
     sign_earlier: bool
     """Whether the operator accepts an earlier pruning that no trusted key has signed."""
     after: int = 0
+    precedents_ms: Mapping[str, int] = field(default_factory=dict)
+    """For each tool that a grant's `after` names, the longest `within`."""
 
     def run(self, tx: Transaction) -> Batch:
         refuse_if_revoked(tx, self.actor)
@@ -120,6 +123,9 @@ class PruneOperations(Prune):
         if operation.settled_ms is None or operation.settled_ms > self.before_ms:
             return False
         if {operation.repeated_by, operation.compensation} & tx.cache.unsettled.keys():
+            return False
+        within_ms = self.precedents_ms.get(operation.tool)
+        if within_ms and earlier_calls.counts(operation, within_ms, tx.now, tx.find):
             return False
         if operation.task_id and tx.find_task(operation.task_id):
             return False

@@ -46,6 +46,7 @@ class Proposal:
     """The policy allows its first attempt now."""
     fits_in_memory: bool
     """False if the gateway can hold no more large arguments."""
+    why_approval: tuple[Reason, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,5 +208,5 @@ def _linked_to_earlier_calls(
     required = max(draft.approvals_required, least_approvals(draft))
     if not required:
         return draft
-    wait, is_owed = approval_wait(0, required), draft.known_by_content
+    wait, is_owed = approval_wait(0, required, why=proposal.why_approval), draft.known_by_content
     return replace(draft, approvals_required=required, wait=wait, answer_owed=is_owed)

@@ -59,6 +59,7 @@ class Intent:
     """The request would differ if the same call were made under another operation's id."""
     labels: Labelling = NO_LABELS
     """The proposer's scope gets them in the transaction that commits the attempt."""
+    why_approval: tuple[Reason, ...] = ()
 
 
 class Send:
@@ -124,7 +125,9 @@ def has_its_approvals(journal: JournalView, send: Send) -> Verdict:
     if len(send.approvers) >= send.approvals_required:
         return None
     cause = post_restore.cause(journal) if send.may_repeat_forgotten else ""
-    return approval_wait(len(send.approvers), send.approvals_required, cause)
+    return approval_wait(
+        len(send.approvers), send.approvals_required, cause, send.intent.why_approval
+    )
 
 
 def is_not_halted(journal: JournalView, send: Send) -> Verdict:
@@ -252,8 +255,10 @@ def least_approvals(operation: Operation) -> int:
     return int(repeats_unsettled or operation.rejected or is_opposed)
 
 
-def approval_wait(have: int, required: int, restore_cause: str = "") -> Wait:
+def approval_wait(
+    have: int, required: int, restore_cause: str = "", why: tuple[Reason, ...] = ()
+) -> Wait:
     message = f"it needs {required} approval{'s' * (required != 1)} and has {have}"
     if restore_cause:
         message += f". Since {restore_cause}, this call may have been sent before"
-    return Wait("approval", (Reason("approval_required", message),))
+    return Wait("approval", (Reason("approval_required", message), *why))

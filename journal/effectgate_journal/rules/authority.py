@@ -16,6 +16,8 @@ from effectgate_journal.rules.retries import step_failed
 OUTAGES = frozenset({"policy_unavailable", "target_unavailable", "credential_unavailable"})
 """The causes of a wait that pass with nobody's help."""
 
+EASIER_GRANT_NOT_MET = "easier_grant_not_met"
+
 
 class NoAnswer(JournalError):
     """The policy or an MCP server could not be asked. Its arguments are a code and a message."""
@@ -60,6 +62,12 @@ class Configuration(Protocol[P]):
 class Allowed:
     approvals_required: int
     approvers: frozenset[str]
+    why_approval: tuple[Reason, ...] = ()
+
+
+def why_approval(decision: events.Decision) -> tuple[Reason, ...]:
+    """The policy's account of why no grant with fewer approvals matched, for the approver."""
+    return tuple(each for each in decision.reasons if each.code == EASIER_GRANT_NOT_MET)
 
 
 async def authorize(op: Operation, now: Moment, known: Configuration[P]) -> Allowed | Wait | Stop:
@@ -102,7 +110,7 @@ async def _ask_the_policy(
         # A rule that asks for approvals only at `propose` has not changed its mind.
         first = await known.decide("read" if is_read else "propose", proposer, approvers)
         required = max(required, (first if first.allow else op).approvals_required)
-    return Allowed(required, frozenset(each.subject for each in approvers))
+    return Allowed(required, frozenset(each.subject for each in approvers), why_approval(decision))
 
 
 def event_for(op: Operation, verdict: Wait | Stop) -> events.Stopped | events.Waiting | None:

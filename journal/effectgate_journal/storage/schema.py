@@ -175,6 +175,19 @@ value_touches = Table(
     sqlite_with_rowid=False,
 )
 
+# For each `after` of a grant, under its `name`: the verified calls that it accepts.
+verified_calls = Table(
+    "verified_calls",
+    metadata,
+    _text("name", primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    _text("digest"),
+    _integer("expires_ms"),
+    Index("verified_calls_by_digest", "digest", "expires_ms"),
+    Index("verified_calls_by_expiry", "expires_ms"),
+    sqlite_with_rowid=False,
+)
+
 services = Table(
     "services", metadata, _text("name", primary_key=True), _integer("version"), _text("limits")
 )

@@ -7,9 +7,10 @@ from msgspec.json import encode
 from sqlalchemy import Connection, Table, delete, select, update
 
 from effectgate_journal.model.numbers import ReplicaNumber
-from effectgate_journal.storage import queries, schema
+from effectgate_journal.storage import queries, schema, verified_calls
 from effectgate_journal.storage.database import Database, Row
 from effectgate_journal.storage.records import Checkpoint
+from effectgate_journal.storage.verified_calls import IndexEntry
 from effectgate_journal.storage.witness import Mark
 
 T = TypeVar("T")
@@ -89,6 +90,12 @@ class Tables:
 
     def put_keys(self, holders: Mapping[str, str]) -> None:
         self._put(schema.dedup_keys, holders.items())
+
+    def replace_verified_calls(
+        self, index: str, numbers: Iterable[int], entries: Iterable[IndexEntry], now_ms: int
+    ) -> None:
+        verified_calls.forget(index, numbers, now_ms, self._connection)
+        self._put(schema.verified_calls, ((index, *each) for each in entries))
 
     def last_committed_seq(self) -> int:
         return queries.last_seq(self._connection)

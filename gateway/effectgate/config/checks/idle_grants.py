@@ -34,7 +34,7 @@ def ungranted_compensations(
 ) -> Iterator[Problem]:
     """Warns of granted tools whose compensation nobody is granted."""
     patterns = {pattern for grant in file.grants for pattern in grant.tools}
-    granted = {name for pattern in patterns for name in _matching(pattern, entries)}
+    granted = {name for pattern in patterns for name in matching(pattern, entries)}
     for name, entry in entries.items():
         undo = entry.settings.compensate if entry.settings else None
         # A pack offers undoings whether or not the owner wants them.
@@ -48,14 +48,14 @@ def fewest_approvals(grants: Iterable[Grant], tools: Collection[str]) -> dict[st
     """For each tool that a grant names, the fewest approvals that any such grant asks for."""
     fewest: dict[str, int] = {}
     for grant in grants:
-        for name in (each for pattern in grant.tools for each in _matching(pattern, tools)):
+        for name in (each for pattern in grant.tools for each in matching(pattern, tools)):
             fewest[name] = min(grant.approvals, fewest.get(name, grant.approvals))
     return fewest
 
 
 def _tools_and_arguments(grant: Grant, tools: Tools, where: SourceLocation) -> Iterator[Problem]:
     for index, pattern in enumerate(grant.tools):
-        matched = [tool for name in _matching(pattern, tools) if (tool := tools[name])]
+        matched = [tool for name in matching(pattern, tools) if (tool := tools[name])]
         if not matched:
             near = suggestion(pattern, tools)
             yield where.at("tools", index).problem(f"`{pattern}` matches no tool{near}")
@@ -93,14 +93,14 @@ def _subjects_and_approvers(
                 start.startswith(prefix) or (start != pattern and prefix.startswith(start))
                 for prefix in prefixes
             )
-            if not may_be_issued and not _matching(pattern, known):
+            if not may_be_issued and not matching(pattern, known):
                 who = f"principal with the role {role}" if role else "principal"
                 within = "" if grant.tenant == "*" else f" in tenant `{grant.tenant}`"
                 cause = f"`{pattern}` matches no {who}{within}{suggestion(pattern, known)}"
                 yield where.at(key, index).problem(cause)
 
 
-def _matching(pattern: str, names: Collection[str]) -> list[str]:
+def matching(pattern: str, names: Collection[str]) -> list[str]:
     if not {*pattern} & {*"*?"}:
         return [pattern] if pattern in names else []
     # A bracket is plain text in a grant.

@@ -49,6 +49,16 @@ def upgrade() -> None:
     op.create_index(
         "value_touches_of_value", "value_touches", ["grouping_number", "value", "at_ms"]
     )
+    op.create_table(
+        "verified_calls",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("number", sa.BigInteger, primary_key=True),
+        sa.Column("digest", sa.Text, nullable=False),
+        sa.Column("expires_ms", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("verified_calls_by_digest", "verified_calls", ["digest", "expires_ms"])
+    op.create_index("verified_calls_by_expiry", "verified_calls", ["expires_ms"])
     if op.get_bind().dialect.name == "postgresql":
         op.execute("DROP TRIGGER check_format ON operations")
         op.execute(_TRIGGER)

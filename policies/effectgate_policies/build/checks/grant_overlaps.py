@@ -4,19 +4,22 @@ Of the grants that match a call, the least demanding one decides, so a strict gr
 one restricts nothing. This is only a warning, since it is normal while one replaces the other.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from effectgate_policies.engines.grant_index import glob_expression, grant_facts
-from effectgate_policies.grants import Constraint, Grant, is_glob
+from effectgate_policies.grants import After, Constraint, Grant, is_glob
 
 _MAX_PAIRS = 250_000
 
 
 def overlap_warnings(grants: Sequence[Grant]) -> Iterator[str]:
-    demanding = [(at, grant) for at, grant in enumerate(grants) if any(_demands(grant))]
+    """Conditional grants are left to the configuration's checks, which can name their lines."""
+    demanding = [
+        (at, e) for at, e in enumerate(grants) if any(_demands(e)) and not e.is_conditional
+    ]
     for at, grant in demanding[: _MAX_PAIRS // max(len(grants), 1)]:
         for other_at, other in enumerate(grants):
-            if _demands(other) != _demands(grant) and _covers(other, grant):
+            if makes_pointless(other, grant):
                 strict, wide = grant_facts(at, grant), grant_facts(other_at, other)
                 yield (
                     f"{strict['label']} restricts nothing: {wide['label']} allows all of its calls "
@@ -25,8 +28,14 @@ def overlap_warnings(grants: Sequence[Grant]) -> Iterator[str]:
                 break
 
 
+def makes_pointless(wide: Grant, narrow: Grant) -> bool:
+    """Whether one grant allows all the calls of another, and asks less."""
+    return _covers(wide, narrow) and _demands(wide) != _demands(narrow)
+
+
 def _demands(grant: Grant) -> tuple[object, ...]:
-    return grant.approvals, grant.require_task, grant.arguments
+    of_scope = set(grant.unless_labels or ()), set(grant.vouched or ())
+    return grant.approvals, grant.require_task, grant.arguments, *of_scope, grant.after
 
 
 def _covers(wide: Grant, narrow: Grant) -> bool:
@@ -36,11 +45,26 @@ def _covers(wide: Grant, narrow: Grant) -> bool:
         and wide.require_task <= narrow.require_task
         and _names_cover(wide.tools, narrow.tools)
         and _names_cover(wide.subjects, narrow.subjects)
-        and all(
-            path in narrow.arguments and _admits(constraint, narrow.arguments[path])
-            for path, constraint in wide.arguments.items()
-        )
+        and _all_admit(wide.arguments, narrow.arguments)
+        and set(wide.unless_labels or ()) <= set(narrow.unless_labels or ())
+        and set(wide.vouched or ()) <= set(narrow.vouched or ())
+        and _after_covers(wide.after, narrow.after)
     )
+
+
+def _after_covers(wide: After | None, narrow: After | None) -> bool:
+    if wide is None or narrow is None:
+        return wide is None
+    return (
+        wide.tool == narrow.tool
+        and wide.within >= narrow.within
+        and set(wide.same) <= set(narrow.same)
+        and _all_admit(wide.arguments, narrow.arguments)
+    )
+
+
+def _all_admit(wide: Mapping[str, Constraint], narrow: Mapping[str, Constraint]) -> bool:
+    return all(path in narrow and _admits(each, narrow[path]) for path, each in wide.items())
 
 
 def _names_cover(wide: Sequence[str], narrow: Sequence[str]) -> bool:
