@@ -98,6 +98,30 @@ def test_check_says_when_a_call_is_repeated_or_not_verified(load, pack):
     assert put.verification.endswith("ends as closed_unverified")
 
 
+def test_a_null_that_removes_nothing_is_refused_unless_its_key_could_be_there(load, pack):
+    def probes(**changes):
+        return {"validation": {"probes": changes}}
+
+    for change, said in [
+        ({"reconcil": None}, "tools.put.reconcil: unknown key (did you mean `reconcile`?)"),
+        ({"validation": {"withn": None}}, "did you mean `within`"),
+        (probes(ther=None), "the pack has none such (did you mean `there`?)"),
+        (probes(there={"timout": None}), "did you mean `timeout`"),
+        ({"call": {"jsn": None}}, "did you mean `json`"),
+        ({"call": {"json": {"odl": None}}}, "tools.put.call.json.odl"),
+    ]:
+        (problem,) = load.problems(importing({"put": change}))
+        assert said in problem.cause and problem.path == load.path
+    for defaults in ({"compensat": None}, probes(ther=None)):
+        (problem,) = load.problems(importing(defaults=defaults, include="put"))
+        assert problem.cause.startswith("tools_from[0].defaults.")
+
+    absent = {"cost": None, "call": {"headers": None, "json": {"old": None}}}
+    own = {"put": {**absent, **probes(there={"timeout": None})}}
+    defaults = {"compensate": None, "reconcile": None, "call": {"query": None}}
+    assert load(importing(own, defaults=defaults, include="put")).tools["put"].compensate is None
+
+
 def test_changes_are_merged_at_any_depth(load, pack):
     defaults = {"timeout": "9s", "validation": {"within": "3s"}, "reconcile": {"timeout": "2s"}}
     probes = {"there": {"call": {"target": "other"}}}

@@ -5,9 +5,11 @@ owner's entry under `tools` are merged into those at any depth, so that a change
 `validation.within` keeps the probes.
 """
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from effectgate.config.compile.pack_removals import check_removals
 from effectgate.config.compile.tools import unfit_keys
 from effectgate.config.expressions.templates import literal
 from effectgate.config.plans.pinned_schemas import input_schema
@@ -17,7 +19,7 @@ from effectgate.config.schema.tools import StepKeys, ToolSettings
 from effectgate.config.source.location import SourceLocation
 from effectgate.config.source.merge_patch import patched
 from effectgate.config.source.packs import Pack, calls_in
-from effectgate_adapters import Json
+from effectgate_adapters import Json, adapter_kind
 
 Keys = dict[str, Any]
 
@@ -48,7 +50,10 @@ class PackImport:
         if definition and "steps" not in tool and isinstance(call := tool.get("call", {}), dict):
             tool["call"] = {"tool": literal(definition["name"]), **call}
         defaults = _fitting(self.defaults, kind)
-        tool = patched(_over(tool, defaults), own)
+        self._check_defaults()
+        tool = _over(tool, defaults)
+        check_removals(own, tool, own_place, self._call_keys)
+        tool = patched(tool, own)
         for location, call in list(calls_in(tool)):
             tool = _with(tool, location, {"target": self.source.target, **call})
 
@@ -62,6 +67,20 @@ class PackImport:
         }
         place = replace(in_pack.at("tools", name), origins=origins)
         return place.parse(ToolSettings, tool), place
+
+    @property
+    def _call_keys(self) -> frozenset[str]:
+        return frozenset(adapter_kind(self.pack.settings.adapter).call_keys)
+
+    def _check_defaults(self) -> None:
+        """They are for every tool, so one that this tool has no use for is no mistake."""
+
+        def is_in_pack(name: str) -> bool:
+            return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", self.pack.text))
+
+        # The names in a server's schemas are not in the pack.
+        defaults = {key: each for key, each in self.defaults.items() if key != "input_schema"}
+        check_removals(defaults, {}, self.where.at("defaults"), self._call_keys, is_in_pack)
 
     def _packed(self, name: str) -> Keys:
         written = self.pack.settings.tools[name]
