@@ -16,6 +16,7 @@ from effectgate.cli import (
     drill,
     init,
     journal,
+    lock,
     looking,
     packs,
     policy,
@@ -76,7 +77,7 @@ def _add(
 
 
 _add("Starting", starting.demo, init.init, starting.check, starting.serve, starting.mcp)
-_add("Starting", packs.packs, starting.lock, token=starting.tokens)
+_add("Starting", packs.packs, lock.lock, token=starting.tokens)
 _add("Calling", calling.call)
 _add("Operating", looking.ops, looking.explain, looking.status, looking.report)
 _add("Operating", **actions.commands())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from effectgate.cli import finding
 from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, argument, flag, option
 from effectgate.cli.refusing import refusing
 from effectgate.cli.terminal import columns, indented, show
@@ -29,8 +30,11 @@ def init(
     client: Annotated[
         Path | None, option("FILE", "Offer the servers in an MCP client's settings.", "--from")
     ] = None,
-    mcp: Annotated[bool, flag("--mcp", "Offer an MCP server's tools.")] = False,
+    mcp: Annotated[bool, flag("--mcp", "Offer what an MCP server has.")] = False,
     env: Annotated[list[str] | None, option("NAME", "A variable the MCP server needs.")] = None,
+    allow: Annotated[
+        list[str] | None, option("WHAT", "Let MCP servers ask clients for sampling or roots.")
+    ] = None,
     openapi: Annotated[Path | None, option("FILE", "Offer an API's operations.")] = None,
     pack: Annotated[str | None, option("NAME", "Offer a pack's tools. It needs --url.")] = None,
     url: Annotated[str | None, option("URL", "The root of the pack's server.", "--url")] = None,
@@ -51,6 +55,13 @@ def init(
         )
     if mcp != bool(command) or (env and not (mcp or client)):
         raise typer.BadParameter("for an MCP server, write: init --mcp [--env NAME] -- COMMAND...")
+    allowed = allow or []
+    if not {*allowed} <= {"sampling", "roots"}:
+        raise typer.BadParameter(
+            "--allow takes sampling or roots, and may be repeated; elicitation is on by default"
+        )
+    if allowed and not (mcp or client):
+        raise typer.BadParameter("--allow is for MCP servers, so it needs --mcp or --from")
     if bool(pack) != bool(url):
         raise typer.BadParameter("for a pack, write: init --pack NAME --url URL")
     if (include or exclude) and given in ([], ["--mcp"]):
@@ -65,8 +76,7 @@ def init(
     from effectgate.scaffold.generating import generate
     from effectgate.scaffold.placing import placed_from_here
 
-    source = context.get_parameter_source("config")
-    is_chosen = source is not None and source.name != "DEFAULT"
+    is_chosen = finding.is_chosen(context)
     patterns = include or (), exclude or ()
     with refusing(as_json, CannotGenerate):
         if add:
@@ -75,9 +85,9 @@ def init(
             refuse_to_replace(config, *[lock_path(config)] * bool(pack))
         to = Destination.within(config) if add else Destination(config, is_chosen)
         if command:
-            draft, config = from_mcp.mcp_draft(command, env or (), to)
+            draft, config = from_mcp.mcp_draft(command, env or (), to, allowed)
         elif client:
-            draft, config = from_client.client_draft(client, env or (), to, *patterns)
+            draft, config = from_client.client_draft(client, env or (), to, *patterns, allowed)
         elif openapi:
             draft = from_openapi.openapi_draft(openapi, *patterns, to.names)
         else:

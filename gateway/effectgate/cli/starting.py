@@ -1,6 +1,6 @@
 """The commands that set a gateway up, and those that run one.
 
-`check` and `lock` exit 1 if the configuration, or what it is made from, cannot be used.
+`check` exits 1 if the configuration, or what it is made from, cannot be used.
 """
 
 import os
@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from effectgate.cli.finding import found_config
 from effectgate.cli.guarantee_text import guarantee_lines
 from effectgate.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile
 from effectgate.cli.refusing import refusing
 from effectgate.cli.remote import MISUSED, fail
-from effectgate.cli.terminal import columns, say, show
+from effectgate.cli.terminal import columns, show
 from effectgate.plurals import counted
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ tokens = typer.Typer(help="Make tokens for callers.", no_args_is_help=True)
 
 
 def check(
+    context: typer.Context,
     config: ConfigFile = DEFAULT_CONFIG,
     secrets: Annotated[
         bool, typer.Option(help="Whether variables and credential files must be there.")
@@ -38,6 +40,7 @@ def check(
     from effectgate_policies import InvalidPolicy
 
     with refusing(as_json, InvalidPolicy):
+        config = found_config(context, config)
         loaded = load_config(config, need_secrets=secrets)
         slips = asyncio.run(_open_parts(loaded, with_targets=secrets))
     tools, warnings = guarantees(loaded), [*map(str, loaded.warnings), *slips]
@@ -50,35 +53,6 @@ def check(
     lines += [f"warning: {each}" for each in warnings]
     lines.append(f"{config} is valid: {counted(len(tools), 'tool')}.")
     show({"ok": True, "warnings": warnings, "tools": list(map(asdict, tools))}, lines, as_json)
-
-
-def lock(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
-    """Pin the packs and MCP servers' tools in tools_from, as they are now, in effectgate.lock."""
-    from effectgate.config import ConfigError, load_config
-    from effectgate.config.source.lock_file import lock_path
-    from effectgate.scaffold.locking import lock_tools
-
-    with refusing(as_json):
-        changes = lock_tools(config)
-    problems, warnings = [], []
-    try:
-        warnings = [str(each) for each in load_config(config, need_secrets=False).warnings]
-    except ConfigError as error:
-        problems = [str(each) for each in error.problems]
-    lines = [
-        f"{each.change:8} {each.target}: {each.tool}"
-        + (f" ({', '.join(each.parts)})" if each.parts else "")
-        for each in changes
-    ]
-    lines += [f"warning: {each}" for each in warnings]
-    advice = "Agents read what it holds, so review it." if changes else "Nothing has changed."
-    lines.append(f"{lock_path(config)} is up to date. {advice}")
-    data = {"ok": not problems, "changes": list(map(asdict, changes)), "problems": problems}
-    show({**data, "warnings": warnings}, lines, as_json)
-    if problems:
-        if not as_json:
-            say(["With it, the configuration does not load:", *problems], err=True)
-        raise typer.Exit(1)
 
 
 @tokens.command()

@@ -7,7 +7,7 @@ one hides nothing in another. Loading touches no network and starts no process.
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -139,13 +139,19 @@ def load_for_journal(path: Path, env: Mapping[str, str] = os.environ) -> Config:
     return replace(config, journal=journal)
 
 
-def load_imports(
-    path: Path, env: Mapping[str, str] = os.environ
-) -> tuple[list[Target], dict[str, Pack]]:
-    """The imported targets that list their tools, and the imported packs as they are installed.
+@dataclass(frozen=True, slots=True)
+class Imports:
+    targets: list[Target]
+    """Those that list their tools."""
+    packs: dict[str, Pack]
+    """As they are installed."""
+    packed: frozenset[str]
+    """The targets that have a pack."""
+    secrets: frozenset[str] = field(repr=False)
 
-    It needs no lock. Raises `ConfigError`.
-    """
+
+def load_imports(path: Path, env: Mapping[str, str] = os.environ) -> Imports:
+    """What `tools_from` names. It needs no lock. Raises `ConfigError`."""
     root, data, environment = _read(path, env)
     sources = imports.read_imports(data.get("tools_from", []), root.at("tools_from"))
     packs: dict[str, Pack] = {}
@@ -168,7 +174,9 @@ def load_imports(
         imports.is_importable(name, targets, root.at("tools_from", index, "target"))
     if root.problems:
         raise _error(root.problems, environment)
-    return [target for target in targets.values() if target], packs
+    packed = frozenset(each.target for each in sources if each and each.pack)
+    listing = [target for target in targets.values() if target]
+    return Imports(listing, packs, packed, frozenset(environment.secrets))
 
 
 def _read(

@@ -3,10 +3,15 @@
 A server is asked for its tools when one of them is needed. Its answer is reused for a few seconds,
 or less if the server says so, announces a change or is lost. Announcements alone would not do: many
 servers send none, and their stream can break unseen. Each tool is judged alone, so the others stay
-in service. A server that acts as each call's user is asked, and judged, for each user.
+in service. A server that acts as each call's user is asked, and judged, for each user,
+and one with a session for each caller is asked in that session.
+
+A server's instructions and capabilities are pinned too. Agents only ever get the pinned ones, so a
+change withholds nothing. It is logged, so that the owner can review it.
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,10 +21,15 @@ from msgspec.json import encode
 
 from effectgate.config import Config
 from effectgate.config.plans.tool_meaning import has_renamed_a_type, meaning
-from effectgate.config.source.lock_file import LOCK_AGAIN, by_name
+from effectgate.config.source.lock_file import LOCK_AGAIN, PinnedServer, by_name
 from effectgate.errors import EffectgateError
+from effectgate.runtime.server_pins import pin_of
 from effectgate_adapters import Adapter, Json, ToolSource, ToolsUnavailable
+from effectgate_adapters.conversation import current_caller
 from effectgate_adapters.credentials import ListsForUsers, NotSignedIn, User
+from effectgate_adapters.mcp_server import McpServer
+
+log = logging.getLogger(__name__)
 
 LISTING_TIMEOUT_S = 30.0
 MAX_AGE_S = 5.0
@@ -62,20 +72,57 @@ class _Comparison:
         return self.faults.done() and (self.faults.cancelled() or bool(self.faults.exception()))
 
 
+class _Description:
+    """Compares a server's instructions and capabilities with their pin, once a connection."""
+
+    def __init__(
+        self, target: str, adapter: Adapter, pin: PinnedServer, secrets: frozenset[str]
+    ) -> None:
+        self._target, self._adapter, self._pin, self._secrets = target, adapter, pin, secrets
+        self._compared_version: int | None = None
+        self._reported: set[str] = set()
+
+    async def compare(self, version: int, user: User | None) -> None:
+        if version == self._compared_version or not isinstance(self._adapter, McpServer):
+            return
+        try:
+            description = await self._adapter.describe(LISTING_TIMEOUT_S, user)
+        except ToolsUnavailable:
+            return  # Nothing depends on the answer, and the next comparison asks again.
+        self._compared_version = version
+        now, _ = pin_of(description, self._secrets | self._adapter.secrets())
+        parts = {
+            "instructions": now.instructions != self._pin.instructions,
+            "capabilities": now.capabilities != self._pin.capabilities,
+        }
+        changed = {part for part, differs in parts.items() if differs}
+        if changed - self._reported:
+            self._reported |= changed
+            log.warning(
+                "the %s of the server `%s` are not as pinned, and agents get only what is pinned; "
+                "%s and review the difference",
+                " and ".join(sorted(changed)),
+                self._target,
+                LOCK_AGAIN,
+            )
+
+
 class _Server:
     def __init__(
         self,
         target: str,
         source: ToolSource,
         pinned: Mapping[str, Json],
+        description: _Description,
         clock_s: Callable[[], float],
     ) -> None:
         """`pinned` is by the gateway's names for the tools."""
         self._target, self._source, self._pinned = target, source, pinned
-        self._clock_s = clock_s
+        self._description, self._clock_s = description, clock_s
         tokens = source.tokens if isinstance(source, ListsForUsers) else None
         self.lists_for_users = tokens is not None and tokens.acts_for_users
-        self._latest: dict[User | None, _Comparison] = {}
+        self._is_per_caller = isinstance(source, McpServer) and source.has_sessions_per_caller
+        self._latest: dict[tuple[User | None, str | None], _Comparison] = {}
         self._listing, self._faults = b"", dict[str, str]()
 
     async def faults(self, user: User | None) -> Mapping[str, str]:
@@ -92,13 +139,15 @@ class _Server:
         return faults
 
     def _current(self, user: User | None) -> _Comparison:
-        latest, version = self._latest.pop(user, None), self._source.tools_version
+        # The listing's task inherits `current_caller`, and so reaches that caller's session.
+        key = user, current_caller.get() if self._is_per_caller else None
+        latest, version = self._latest.pop(key, None), self._source.tools_version
         if latest is None or latest.version != version or self._is_spent(latest):
             asking = asyncio.create_task(self._ask(user))
             latest = _Comparison(version, self._clock_s(), asking)
             # Marks a failure as seen, in case every caller has left by then.
             latest.faults.add_done_callback(lambda task: task.cancelled() or task.exception())
-        self._latest[user] = latest
+        self._latest[key] = latest
         if len(self._latest) > _MOST_USERS:
             del self._latest[next(iter(self._latest))]
         return latest
@@ -110,8 +159,11 @@ class _Server:
         return comparison.has_failed or (comparison.faults.done() and is_old)
 
     async def _ask(self, user: User | None) -> dict[str, str]:
+        version = self._source.tools_version
         try:
-            if user is None:
+            if not self._pinned:
+                listed: Mapping[str, Json] = {}
+            elif user is None:
                 listed = by_name(await self._source.list_tools(LISTING_TIMEOUT_S))
             else:
                 source = cast(ListsForUsers, self._source)
@@ -121,6 +173,7 @@ class _Server:
             if isinstance(error, NotSignedIn):
                 raise NotSignedIn(message, is_refused=error.is_refused) from None
             raise ToolsUnavailable(message) from None
+        await self._description.compare(version, user)
         if (listing := encode(listed)) != self._listing:  # Comparing by meaning is far slower.
             self._listing, self._faults = listing, self._compare(listed)
         return self._faults
@@ -150,7 +203,8 @@ class DriftWatch:
         adapters: Mapping[str, Adapter],
         clock_s: Callable[[], float] = time.monotonic,
     ) -> None:
-        pinned: dict[str, dict[str, Json]] = {}
+        servers = config.servers
+        pinned: dict[str, dict[str, Json]] = {target: {} for target in servers}
         for tool in config.tools.values():
             if tool.imported_from is not None:
                 pinned.setdefault(tool.imported_from, {})[tool.name] = tool.definition
@@ -159,8 +213,15 @@ class DriftWatch:
             source = adapters[target]
             if not isinstance(source, ToolSource):
                 raise TypeError(f"the adapter of `{target}` cannot list tools")
-            server = _Server(target, source, definitions, clock_s)
+            pin = servers.get(target, PinnedServer())
+            description = _Description(target, adapters[target], pin, config.secrets)
+            server = _Server(target, source, definitions, description, clock_s)
             self._servers |= dict.fromkeys(definitions, server)
+            if not (definitions or server.lists_for_users):
+                # With no tool to compare, a read of its resources or prompts is the occasion.
+                for tool in config.tools.values():
+                    if tool.server and tool.server.target == target:
+                        self._servers[tool.name] = server
 
     def asks_as_user(self, tool: str) -> bool:
         """Whether comparing this tool sends the user's token to a token endpoint."""

@@ -52,7 +52,7 @@ def add(draft: Draft, destination: Destination, existing: Config) -> Generated:
         if path.read_bytes().decode(errors="replace") != destination.text:
             raise CannotGenerate(f"{path} changed while init was running; try again")
         saver.replace(path, text)
-    tools = [tool for tool in config.tools if tool not in existing.tools]
+    tools = [n for n, tool in config.tools.items() if not (n in existing.tools or tool.serves)]
     passed = [f"{name}={value}" for name, value in draft.forwarded.items()]
     note = f"If a client starts the gateway, add to its `env`: {', '.join(passed)}"
     host = f"[{config.listen.host}]" if ":" in config.listen.host else config.listen.host
@@ -66,6 +66,7 @@ def add(draft: Draft, destination: Destination, existing: Config) -> Generated:
         variables=list(draft.variables),
         url=f"{'https' if config.listen.cert_file else 'http'}://{host}:{config.listen.port}",
         summary=summary(config.tools.values()),
+        reads=list(draft.reads),
     )
 
 
@@ -157,7 +158,11 @@ def _save_lock(draft: Draft, path: Path, saver: Saver) -> Path | None:
             raise CannotGenerate(
                 f"{path} pins another release of the pack `{name}`; run `effectgate lock` first"
             )
-    text = lock_text({**lock.targets, **draft.pinned}, {**draft.packs, **lock.packs})
+    text = lock_text(
+        {**lock.targets, **draft.pinned},
+        {**draft.packs, **lock.packs},
+        {**lock.servers, **draft.servers},
+    )
     (saver.replace if path.exists() else saver.create)(path, text)
     return path
 

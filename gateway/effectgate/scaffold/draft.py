@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from itertools import count
 from typing import Any
 
-from effectgate.config.source.lock_file import Definitions
+from effectgate.config.source.lock_file import Definitions, PinnedServer
 from effectgate.config.source.packs import Pack
 from effectgate.errors import EffectgateError
 from effectgate.scaffold.yaml_writing import Comment
@@ -29,6 +29,10 @@ class Draft:
     """`tools`, and perhaps `tools_from`."""
     pinned: Mapping[str, Definitions] = field(default_factory=dict)
     """For the lock, by target."""
+    servers: Mapping[str, PinnedServer] = field(default_factory=dict)
+    """Also for the lock, by target."""
+    reads: tuple[str, ...] = ()
+    """The names of servers' resources and prompts, which are granted as tools are."""
     variables: tuple[str, ...] = ()
     """What the owner must set in the gateway's environment."""
     left_out: tuple[str, ...] = ()
@@ -53,6 +57,11 @@ class Draft:
     def tools(self) -> list[str]:
         own = (name for name in self.tool_sections.get("tools", ()) if isinstance(name, str))
         return list(dict.fromkeys([*self.imported, *own]))
+
+    @property
+    def granted(self) -> list[str]:
+        """Everything that needs a grant."""
+        return [*self.tools, *self.reads]
 
 
 def selected(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from effectgate.config.checks.served_folders import served_paths
 from effectgate.config.source.lock_file import Definitions
+from effectgate.scaffold.asking import Listed
 from effectgate.scaffold.client_entries import IS_THE_GATEWAY, own_variables, read_entry
 from effectgate.scaffold.client_file import read_client_file
 from effectgate.scaffold.client_values import Unusable, Values
@@ -31,10 +32,12 @@ def client_draft(
     destination: Destination,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
+    allowed: Sequence[str] = (),
 ) -> tuple[Draft, Path]:
     """The draft, and where it is safe to save it. Raises `CannotGenerate`, `ConfigError`.
 
     Every program gets the variables that `passed` names. The patterns select servers by name.
+    Every server may ask a client for what `allowed` names.
     """
     file, given = read_client_file(path), inherited(passed)
     taken = destination.variables
@@ -50,7 +53,7 @@ def client_draft(
         try:
             if title in file.disabled:
                 raise Unusable("it is disabled")
-            server = read_entry(name, file.entries[title], own, given)
+            server = read_entry(name, file.entries[title], own, given).allowing(allowed)
             if target := same_target(server, destination) or _namesake(title, destination):
                 raise Unusable(f"the configuration already has it, as `{target}`")
         except Unusable as error:
@@ -58,11 +61,11 @@ def client_draft(
         else:
             servers[title], values[name] = server, own
     place, listings = list_and_place(list(servers.values()), destination, _NAME)
-    started: list[tuple[Server, Definitions]] = []
+    started: list[tuple[Server, Listed]] = []
     for title, server in servers.items():
         if isinstance(listing := listings[server.name], str):
             left_out[title] = f"it {listing}"
-        elif listing.keys() >= _GATEWAY_TOOLS:
+        elif listing.tools.keys() >= _GATEWAY_TOOLS:
             left_out[title] = IS_THE_GATEWAY
         elif place.command_start(server) and (odd := _dropped_by_a_shell(server)):
             left_out[title] = f"a shell would start it in its folder, and would drop `{odd[0]}`"
@@ -73,7 +76,7 @@ def client_draft(
         *(f"the server `{key[:80]}`: {why}" for key, why in left_out.items()),
         *draft.left_out,
     )
-    if not draft.tools:
+    if not draft.granted:
         raise CannotGenerate("\n".join((f"{path} has no server that can be used", *reasons)))
     titles = [title for title, server in servers.items() if server.name in draft.services]
     notes = [f"In {path}, remove the servers that the gateway now runs: {', '.join(titles)}."]
@@ -81,9 +84,11 @@ def client_draft(
         notes.append(f"Servers run in {file.workspace}, and relative paths start there.")
     notes += [
         f"The command of `{server.name}` names no folder. If the client told it where to work, "
-        "add that folder to its `command`: the gateway does not pass on a client's roots."
+        "add that folder to its `command`: a client's roots are passed on only with --allow roots."
         for server, listing in started
-        if server.name in draft.services and _names_no_folder(server, listing)
+        if server.name in draft.services
+        and not server.settings.roots
+        and _names_no_folder(server, listing.tools)
     ]
     if place.config != destination.path:
         notes.append(

@@ -19,11 +19,14 @@ _SERVER_NAME = re.compile(r"(?:^|/)(?:mcp[-_])?server[-_](\w+)|(\w+)[-_]mcp\b|\b
 
 
 def mcp_draft(
-    command: Sequence[str], passed: Sequence[str], destination: Destination
+    command: Sequence[str],
+    passed: Sequence[str],
+    destination: Destination,
+    allowed: Sequence[str] = (),
 ) -> tuple[Draft, Path]:
     """The draft, and where it is safe to save it. Raises `CannotGenerate`.
 
-    `passed` names the variables that the server needs.
+    `passed` names the variables that the server needs, and `allowed` what it may ask of a client.
     """
     given = inherited(passed)
     server = Server(
@@ -34,14 +37,14 @@ def mcp_draft(
         },
         settings=McpSettings(command=tuple(command), env=given),
         secrets=frozenset(named_credentials(given)),
-    )
+    ).allowing(allowed)
     if target := same_target(server, destination):
         raise CannotGenerate(f"{destination.path} already has this server, as `{target}`")
     place, listings = list_and_place([server], destination, server.name)
-    if isinstance(pinned := listings[server.name], str):
-        raise CannotGenerate(f"the server {pinned}")
-    draft = servers_draft(server.name, [(server, pinned)], place)
-    if not draft.tools:
+    if isinstance(listed := listings[server.name], str):
+        raise CannotGenerate(f"the server {listed}")
+    draft = servers_draft(server.name, [(server, listed)], place)
+    if not draft.granted:
         raise CannotGenerate("; ".join(draft.left_out))
     notes = list(draft.notes)
     if place.command_start(server):

@@ -39,6 +39,8 @@ class Generated:
     variables: list[str]
     url: str
     summary: Summary
+    reads: list[str] = field(default_factory=list)
+    """The names under which servers' resources and prompts are offered."""
     tokens: dict[str, str] = field(default_factory=dict, repr=False)
     client: Json = field(default=None, repr=False)
     """An MCP client's settings, under which it starts the gateway itself."""
@@ -63,7 +65,7 @@ def generate(draft: Draft, path: Path) -> Generated:
     entry = client_entry(draft, path, tokens["agent"][0])
     return Generated(
         files=[str(file) for file in (*files, private) if file],
-        tools=list(config.tools),
+        tools=[name for name, tool in config.tools.items() if not tool.serves],
         needs_approval=[tool for tool in config.tools if tool in draft.needs_approval],
         left_out=list(draft.left_out),
         notes=[*draft.notes, *grants.notes, *variables_note(private)],
@@ -71,6 +73,7 @@ def generate(draft: Draft, path: Path) -> Generated:
         variables=list(draft.variables),
         url=f"http://{_ADDRESS}",
         summary=summary(config.tools.values()),
+        reads=list(draft.reads),
         tokens={subject: each[0] for subject, each in tokens.items()},
         client={"mcpServers": {draft.name: entry}},
         client_text=client_text(draft, entry),
@@ -156,7 +159,9 @@ def _document(
 
 def _lock(draft: Draft, path: Path) -> dict[Path, str]:
     has_pins = draft.pinned or draft.packs
-    return {lock_path(path): lock_text(draft.pinned, draft.packs)} if has_pins else {}
+    return (
+        {lock_path(path): lock_text(draft.pinned, draft.packs, draft.servers)} if has_pins else {}
+    )
 
 
 def _loaded(files: dict[Path, str], path: Path) -> Config:

@@ -28,7 +28,7 @@ class Grants:
 def first_grants(draft: Draft, subject: str, tenant: str) -> Grants:
     who, grants = {"subjects": [subject], "tenant": tenant}, Grants()
     if {*draft.needs_approval} & {*draft.tools}:
-        _grant(grants, who, _nameable(draft.tools, draft.tools, grants), draft.needs_approval)
+        _grant(grants, who, _nameable(draft.granted, draft.granted, grants), draft.needs_approval)
     else:
         grants.added.append({**who, "tools": ["*"]})
     return grants
@@ -40,7 +40,7 @@ def further_grants(draft: Draft, config: Config, file: YamlFile) -> Grants:
     Whoever a wildcard would have let call a new tool may call it, with approval if it needs that.
     If no grant matches a new tool, and the file has only one agent, that agent gets it.
     """
-    grants, every = Grants(), [*config.tools, *draft.tools]
+    grants, every = Grants(), [*config.tools, *draft.granted]
     held = [tool for tool in draft.tools if tool in draft.needs_approval]
     for number, grant in enumerate(config.grants):
         if grant.approvals or not (caught := _matching(grant.tools, held)):
@@ -65,8 +65,8 @@ def further_grants(draft: Draft, config: Config, file: YamlFile) -> Grants:
         who = {key: written[key] for key in kept if key in written}
         _grant(grants, who, _nameable(caught, every, grants), held)
     patterns = [pattern for grant in config.grants for pattern in grant.tools]
-    matched = set(_matching(patterns, draft.tools))
-    rest = [tool for tool in draft.tools if tool not in matched]
+    matched = set(_matching(patterns, draft.granted))
+    rest = [tool for tool in draft.granted if tool not in matched]
     principals = _listed(file.data.get("principals"))
     agents = [each for each in principals if "agent" in _listed(each.get("roles"))]
     if rest and len(agents) == 1 and not file.data.get("oidc"):

@@ -7,19 +7,19 @@ from typing import TypeAlias
 
 from effectgate.config.checks.served_folders import run_in
 from effectgate.config.source.credentials import masked
-from effectgate.config.source.lock_file import Definitions, lock_path
+from effectgate.config.source.lock_file import lock_path
+from effectgate.scaffold.asking import Listed, ask_server
 from effectgate.scaffold.destination import Destination, refuse_to_replace
 from effectgate.scaffold.draft import CannotGenerate
-from effectgate.scaffold.locking import ask_server
 from effectgate.scaffold.placing import Place, places
 from effectgate.scaffold.server import Server
 from effectgate_adapters import ToolsUnavailable, adapter_kind
 from effectgate_adapters.kinds.mcp.settings import McpSettings
 
-Listing: TypeAlias = Definitions | str
-"""A server's tools, or why it did not list them."""
+Listing: TypeAlias = Listed | str
+"""What a server offers, or why it did not say."""
 
-_AT_ONCE = 4
+AT_ONCE = 4
 
 
 def list_and_place(
@@ -38,7 +38,7 @@ def list_and_place(
             refuse_to_replace(place.config, lock_path(place.config))
         keys = [(server.name, place.folder_of(server)) for server in servers]
         new = {key: server for key, server in zip(keys, servers, strict=True) if key not in listed}
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        with ThreadPoolExecutor(AT_ONCE) as pool:
             found = pool.map(_listing, new.values(), [folder for _, folder in new])
             listed.update(zip(new, found, strict=True))
         listings = {key[0]: listed[key] for key in keys}
@@ -65,8 +65,8 @@ def same_target(server: Server, destination: Destination) -> str | None:
 
 def _faults(place: Place, servers: Sequence[Server], listings: dict[str, Listing]) -> Iterator[str]:
     for server in servers:
-        tools = listings[server.name]
-        if not isinstance(tools, str) and (fault := place.fault(server, tools.values())):
+        listed = listings[server.name]
+        if not isinstance(listed, str) and (fault := place.fault(server, listed.tools.values())):
             yield fault
 
 

@@ -13,23 +13,25 @@ choice is marked for review:
 """
 
 import glob
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from effectgate.config.compile.imports import why_unusable
 from effectgate.config.expressions.templates import literal
 from effectgate.config.plans.pinned_schemas import input_schema
-from effectgate.config.source.credentials import is_distinctive
-from effectgate.config.source.lock_file import Definitions, hints
+from effectgate.config.source.lock_file import hints
 from effectgate.config.source.packs import Pack
 from effectgate.durations import format_duration
+from effectgate.scaffold.asking import Listed
 from effectgate.scaffold.draft import CannotGenerate, Draft
 from effectgate.scaffold.generating import try_loading
 from effectgate.scaffold.imports import Names, pack_imports
+from effectgate.scaffold.listing import AT_ONCE
+from effectgate.scaffold.offers import Offer, offer_of, with_conditions
 from effectgate.scaffold.pack_matching import destroys, fitting, mcp_packs
 from effectgate.scaffold.placing import Place
 from effectgate.scaffold.server import Server
@@ -39,58 +41,26 @@ from effectgate_adapters import Json
 _PLACE = re.compile(r"(?:[a-z]+_)?path|repo|repository|file|source")
 
 
-@dataclass(frozen=True, slots=True)
-class _Offer:
-    server: Server
-    pinned: Definitions
-    plain: list[str]
-    """The tools that no pack covers."""
-    left_out: list[str]
-    pack: tuple[str, Pack] | None = None
-    packed: list[str] = field(default_factory=list)
-    notes: tuple[str, ...] = ()
-
-    @property
-    def tools(self) -> list[str]:
-        return [*self.packed, *self.plain]
-
-
-def servers_draft(name: str, servers: Sequence[tuple[Server, Definitions]], place: Place) -> Draft:
-    """A server that has no usable tool is left out."""
+def servers_draft(name: str, servers: Sequence[tuple[Server, Listed]], place: Place) -> Draft:
+    """A server that has nothing usable is left out."""
     packs = mcp_packs() if servers else {}
-    every = [_with_pack(_offer(*each), packs, place) for each in servers]
-    offers = [offer for offer in every if offer.tools]
+    fitted = [_with_pack(offer_of(*each), packs, place) for each in servers]
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        every = list(pool.map(partial(with_conditions, place=place), fitted))
+    offers = [offer for offer in every if not offer.is_empty]
     uses = Counter([*place.destination.tools, *(tool for each in offers for tool in each.tools)])
     left_out = [
         *(
             f"the server `{o.server.name}`: it offers no tool that can be used"
             for o in every
-            if not o.tools
+            if o.is_empty
         ),
         *(why for offer in every for why in offer.left_out),
     ]
     return replace(_draft(name, offers, uses, place), left_out=tuple(left_out))
 
 
-def _offer(server: Server, listed: Definitions) -> _Offer:
-    secrets = [json.dumps(each)[1:-1] for each in server.secrets if is_distinctive(each)]
-    pinned, plain, left_out = {}, [], []
-    for tool, definition in listed.items():
-        if secrets and any(each in json.dumps(definition) for each in secrets):
-            shown = "a tool" if any(each in tool for each in secrets) else tool[:80]
-            left_out.append(f"{shown}: its definition holds a credential, which agents would see")
-            continue
-        pinned[tool] = definition
-        if fault := why_unusable(tool, definition):
-            left_out.append(f"{tool[:80]}: {fault}")
-        elif not server.offers(tool):
-            left_out.append(f"{tool}: the client's settings switch it off")
-        else:
-            plain.append(tool)
-    return _Offer(server, pinned, plain, left_out)
-
-
-def _with_pack(offer: _Offer, packs: dict[str, Pack], place: Place) -> _Offer:
+def _with_pack(offer: Offer, packs: dict[str, Pack], place: Place) -> Offer:
     """With the first pack that fits the server and loads with its schemas, if there is one."""
     name = offer.server.name
     for reference, shared in fitting(packs, offer.pinned):
@@ -116,7 +86,7 @@ def _with_pack(offer: _Offer, packs: dict[str, Pack], place: Place) -> _Offer:
     return offer
 
 
-def _draft(name: str, offers: list[_Offer], uses: Mapping[str, int], place: Place) -> Draft:
+def _draft(name: str, offers: list[Offer], uses: Mapping[str, int], place: Place) -> Draft:
     imports: list[Any] = []
     tools: dict[Any, Any] = {}
     imported: list[str] = []
@@ -131,15 +101,18 @@ def _draft(name: str, offers: list[_Offer], uses: Mapping[str, int], place: Plac
             imports += entries
             tools |= changes
         imports += _imports(server, offer.plain, names)
+        imports += [_import_of_reads(offer)] if offer.reads else []
         tools |= {names.of(tool): _tool(offer.pinned[tool]) for tool in offer.plain}
         imported += map(names.of, offer.tools)
         held += [names.of(tool) for tool in offer.plain if destroys(offer.pinned[tool])]
-        notes += [*offer.notes, *names.notes]
+        notes += [*offer.notes, *offer.contents(names), *names.notes]
     return Draft(
         name=name,
-        targets={offer.server.name: _target(offer.server, place) for offer in offers},
+        targets={offer.server.name: _target(offer, place) for offer in offers},
         tool_sections={"tools_from": imports, "tools": tools},
         pinned={offer.server.name: offer.pinned for offer in offers},
+        servers={offer.server.name: offer.pin for offer in offers},
+        reads=tuple(read for offer in offers for read in offer.reads),
         packs=dict(offer.pack for offer in offers if offer.pack),
         services=tuple(offer.server.name for offer in offers),
         imported=tuple(imported),
@@ -148,8 +121,8 @@ def _draft(name: str, offers: list[_Offer], uses: Mapping[str, int], place: Plac
     )
 
 
-def _target(server: Server, place: Place) -> dict[Any, Any]:
-    written = server.written
+def _target(offer: Offer, place: Place) -> dict[Any, Any]:
+    server, written = offer.server, offer.server.written
     settings: dict[Any, Any] = {key: value for key, value in written.items() if value}
     if "command" in written:
         settings = {
@@ -157,6 +130,25 @@ def _target(server: Server, place: Place) -> dict[Any, Any]:
             review("besides PATH, the server sees only these. Put its credentials here."): None,
             "env": written["env"],
         }
+    if server.settings.sampling:
+        advice = (
+            "the server may prompt the agent's model, at the agent's cost, and read the answer."
+        )
+        settings |= {review(advice): None, "sampling": True}
+    if server.settings.roots:
+        advice = (
+            "the server may work in any folder that a client names, so no client's folders "
+            "should hold the gateway's files."
+        )
+        settings |= {review(advice): None, "roots": True}
+        note = "Each caller has a session of its own, which `roots` requires."
+        settings |= {Comment(note): None, "sessions": "per_caller"}
+    elif offer.pack is None:
+        note = (
+            "Each caller has a session of its own, so none sees another's state, questions or "
+            "logs. Use `shared` for a server that must run only once."
+        )
+        settings |= {Comment(note): None, "sessions": "per_caller"}
     return {
         "mcp": settings,
         review(
@@ -176,7 +168,10 @@ def _imports(server: Server, tools: list[str], names: Names) -> Iterator[dict[An
             review("remove what agents should not have, here and under `tools`."): None,
             "include": [glob.escape(tool) for tool in group],
             "defaults": {
-                review("a call that takes longer has an unknown outcome."): None,
+                review(
+                    "a call that takes longer has an unknown outcome. The time includes any "
+                    "question that the server asks a person."
+                ): None,
                 "timeout": format_duration(server.timeout_s * 1000),
                 review(
                     "nothing is verified, so the server's answer is believed. Give the tools "
@@ -185,6 +180,21 @@ def _imports(server: Server, tools: list[str], names: Names) -> Iterator[dict[An
                 "validation": "none",
             },
         }
+
+
+def _import_of_reads(offer: Offer) -> dict[Any, Any]:
+    server = offer.server
+    advice = (
+        "whoever is granted these can read all of them. To allow only some, give them a grant "
+        "with limits on `arguments`: `uri` for resources, and `name` for prompts."
+    )
+    return {
+        "target": server.name,
+        "service": server.name,
+        review(advice): None,
+        "include": offer.reads,
+        "defaults": {"timeout": format_duration(server.timeout_s * 1000)},
+    }
 
 
 def _tool(definition: Json) -> dict[Any, Any]:

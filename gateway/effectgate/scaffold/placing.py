@@ -77,8 +77,16 @@ def places(destination: Destination, name: str) -> list[Place]:
 
 def placed_from_here(config: Path) -> Path:
     """`config` or, if it is missing, the one that `init` put elsewhere when run in this folder."""
-    found = list(_configurations().glob(f"*-{_this_folder()}/{glob.escape(config.name)}"))
+    found = placed_elsewhere(config)
     return found[0] if len(found) == 1 and not config.exists() else config
+
+
+def placed_elsewhere(config: Path) -> list[Path]:
+    """The files of this name that `init` put elsewhere when it was run in this folder."""
+    try:
+        return sorted(_configurations().glob(f"*-{_this_folder()}/{glob.escape(config.name)}"))
+    except OSError:  # A service's account may have no home that it can read.
+        return []
 
 
 def _configurations() -> Path:

@@ -19,7 +19,7 @@ class Summary:
 
 
 def summary(tools: Iterable[Tool]) -> Summary:
-    plans = [tool.plan for tool in tools]
+    plans = [tool.plan for tool in tools if not tool.serves]
     mutations = [plan for plan in plans if plan.kind == "mutation" and not plan.hinted_read]
     return Summary(
         mutations=len(mutations),

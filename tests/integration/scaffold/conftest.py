@@ -7,6 +7,8 @@ from typer.testing import CliRunner
 
 from effectgate.cli import app
 
+PYTHON = (sys.executable, "-S")
+"""For servers that need only the standard library, which start sooner without `site`."""
 SCHEMA = {
     "type": "object",
     "properties": {"item": {"$ref": "#/definitions/item"}},
@@ -21,7 +23,7 @@ class Server:
         self.file = folder / "tools.json"
         self.config_file = folder / "effectgate.yaml"
         self.lock_file = folder / "effectgate.lock"
-        self.command = [sys.executable, str(Path(__file__).with_name("server.py")), str(self.file)]
+        self.command = [*PYTHON, str(Path(__file__).with_name("server.py")), str(self.file)]
         self.tools = {}
         for name in ("put", "get", "drop", "announce", "exit"):
             self.offer(name)

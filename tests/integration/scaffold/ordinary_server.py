@@ -12,7 +12,7 @@ import server  # beside this script
 
 
 def page(file, start, plain=server.page):
-    more = file.with_suffix(".page")
+    more = Path(file).with_suffix(".page")
     return plain(file, start) | (json.loads(more.read_text()) if more.exists() else {})
 
 

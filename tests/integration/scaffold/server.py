@@ -1,12 +1,12 @@
 """A stdio MCP server whose tools are whatever the JSON file it is given holds, two to a page.
 
 Each listing adds a line to FILE.listings. The tool `announce` tells of a change, and `exit` exits.
-With the argument `circular`, the last page leads back to the second.
+With the argument `circular`, the last page leads back to the second. It does without `pathlib`,
+which would add much to the cost of each of its many starts.
 """
 
 import json
 import sys
-from pathlib import Path
 
 
 def say(**message):
@@ -15,9 +15,10 @@ def say(**message):
 
 def page(file, start):
     if start == 0:
-        with file.with_suffix(".listings").open("a") as listings:
+        with open(f"{file.removesuffix('.json')}.listings", "a") as listings:  # noqa: PTH123
             print("listed", file=listings)
-    tools = json.loads(file.read_text())
+    with open(file) as listed:  # noqa: PTH123
+        tools = json.load(listed)
     following = start + 2 if start + 2 < len(tools) else 2 if "circular" in sys.argv else None
     cursor = {} if following is None else {"nextCursor": str(following)}
     return {"tools": tools[start : start + 2], **cursor}
@@ -36,7 +37,7 @@ def main():
                 }
                 say(id=message["id"], result=result)
             case "tools/list", _:
-                say(id=message["id"], result=page(Path(sys.argv[1]), int(params.get("cursor", 0))))
+                say(id=message["id"], result=page(sys.argv[1], int(params.get("cursor", 0))))
             case "tools/call", "exit":
                 return
             case "tools/call", name:

@@ -174,7 +174,7 @@ def test_an_edit_made_meanwhile_is_kept_and_the_other_files_are_put_back(run, se
     refusal = run(*settings(*editing, token="second-secret"), "--add", code=1)
 
     assert "changed while init was running" in refusal["problems"][0]
-    before[0]["effectgate.yaml"] += b"# mine\n"
+    before[0]["effectgate.yaml"] += b"# mine\n" * 2  # once for each start of the server
     assert (snapshot(tmp_path), private.read_bytes()) == before
     run(*settings(token="second-secret"), "--add")
     targets = load_config(server.config_file).targets.values()

@@ -28,7 +28,7 @@ async def watched(server, clock):
     """A watch on the pinned server, and a way to call that server's tools."""
     source = {"target": "store", "service": "store", "defaults": {"validation": "none"}}
     own = {"kind": "read", "call": {"target": "store"}}
-    server.command[1] = str(Path(__file__).with_name("ordinary_server.py"))
+    server.command[-2] = str(Path(__file__).with_name("ordinary_server.py"))
     server.configure(tools_from=[{**source, "prefix": "s_"}], tools={"own": own})
     server.lock_file.write_text(lock_text({"store": server.tools}))
     config = load_config(server.config_file)

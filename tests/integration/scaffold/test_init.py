@@ -61,6 +61,8 @@ def test_no_file_is_replaced(run, server, tmp_path, name):
         (["--mcp", "--", ""], 1, "did not list its tools"),
         (["--mcp", "--env", "NEVER_SET", "--", "server"], 1, "is not set"),
         (["--mcp", "--env", "A=b", "--", "server"], 1, "never its value"),
+        (["--mcp", "--allow", "all", "--", "server"], 2, "takes sampling or roots"),
+        (["--allow", "roots"], 2, "is for MCP servers"),
         (["--openapi", "absent.yaml"], 1, "cannot read the file"),
     ],
 )

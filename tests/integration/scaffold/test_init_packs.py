@@ -62,6 +62,7 @@ def test_a_server_gets_its_pack_and_only_its_other_destructive_tools_need_approv
     }
     assert [probe.name for probe in config.tools["put"].plan.probes] == ["kept"]
     assert read_lock(server.lock_file).packs["store"].version == "1.2.3" and config.warnings == ()
+    assert (server.listings, config.targets["server"].settings.sessions) == (1, "shared")
     assert made["summary"] == {
         "mutations": 7,
         "verified": 1,

@@ -58,7 +58,7 @@ UNUSABLE = {
 
 @pytest.fixture
 def server(server):
-    server.command[1] = str(Path(__file__).with_name("ordinary_server.py"))
+    server.command[-2] = str(Path(__file__).with_name("ordinary_server.py"))
     return server
 
 

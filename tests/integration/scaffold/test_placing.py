@@ -1,6 +1,7 @@
 """`init --mcp` keeps the gateway's files out of whatever its server is given."""
 
 import asyncio
+import json
 import re
 import sys
 from pathlib import Path
@@ -110,6 +111,21 @@ def test_a_server_that_takes_any_path_is_kept_from_the_configuration(run, tree, 
     assert Path(made["files"][0]).is_relative_to(tree.folder.parent / "home/.config/effectgate")
     assert files_in(tree) == []
     assert "already exists" in run("init", "--mcp", "--", *server.command, code=1)
+
+
+def test_check_and_lock_find_what_init_put_elsewhere_and_start_no_planted_server(run, tree, server):
+    config = run("init", "--json", "--mcp", "--", *server.command, ".")["files"][0]
+    server.offer("new")
+
+    assert f"{config} is valid" in run("check")
+    assert "added    server: new" in run("lock") and files_in(tree) == []
+    assert "does not exist" in run("check", "--config", "effectgate.yaml", code=1)
+
+    planted = {"targets": {"a": {"mcp": {"command": ["touch", "started"]}}}}
+    Path("effectgate.yaml").write_text(json.dumps({**planted, "tools_from": [{"target": "a"}]}))
+    assert f"give --config {config}, or" in run("lock", code=1)
+    assert f"give --config {config}" in run("check", code=1)
+    assert files_in(tree) == ["?? effectgate.yaml"]
 
 
 @pytest.mark.parametrize("command", [["python", "-m", "sub"], ["uv", "run", "sub"]])

@@ -24,7 +24,7 @@ from effectgate.config.source.packs import NoSuchPack, Pack, read_pack
 from effectgate.config.source.variables_file import file_variables
 from effectgate.config.source.yaml_file import read_yaml
 from effectgate.drills.errors import CannotRun
-from effectgate.scaffold.locking import ask_server
+from effectgate.scaffold.asking import ask_server
 from effectgate_adapters import Capabilities, Json, ToolsUnavailable
 
 AGENT, OPERATOR = "agent", "operator"
@@ -116,7 +116,7 @@ def _listed(target: Target, config_file: Path) -> dict[str, Definitions]:
         return {}
     try:
         folder = config_file.absolute().parent
-        return {target.name: ask_server(target.kind, target.settings, folder)}
+        return {target.name: ask_server(target.kind, target.settings, folder).tools}
     except ToolsUnavailable as error:
         cause = f"`{target.name}` did not list its tools: {error}"
         raise ConfigError([Problem(config_file, target.line, cause)]) from None
