@@ -378,7 +378,7 @@ def test_a_caller_is_told_only_of_what_is_its_own(start, asked):
 
         # A subscription ends with its grant, and returns with it.
         kept = [each for each in GRANTS if each is not GRANTS[3]]
-        regrant(*kept)
+        regrant(*kept, to("public", "a/resources", arguments={"uri": {"prefix": "a:"}}))
         assert by_public() == (RESOURCES, {})
         owner.call("a_touch", uri=PUBLIC)
         assert by_owner() == (UPDATED, {"uri": A + PUBLIC})
