@@ -8,6 +8,7 @@ import json
 import os
 import socket
 import sys
+import warnings
 from pathlib import Path
 
 from mcp import MCPError, types
@@ -37,6 +38,7 @@ PICTURE = [
     {"type": "image", "data": "aGk=" * 2000, "mimeType": "image/png", "_meta": {"a/b": 1}},
 ]
 bus = InMemorySubscriptionBus()
+meeting = asyncio.Barrier(2)
 
 
 async def list_tools(context, params):
@@ -45,6 +47,26 @@ async def list_tools(context, params):
         tools=[types.Tool.model_validate(tool) for tool in TOOLS[start : start + 2]],
         next_cursor=str(start + 2) if start + 2 < len(TOOLS) else None,
     )
+
+
+async def confirm(context, params, arguments):
+    """Reports progress, logs, waits for another such call, and asks in its protocol's way."""
+    session, own = context.session, {"related_request_id": context.request_id}
+    form = {"message": arguments["for"], "requested_schema": {"type": "object", "properties": {}}}
+    if params.input_responses:
+        answer = params.input_responses["who"]
+    else:
+        for step in range(arguments["steps"]):
+            await session.report_progress(step, message="x" * 1000)
+        await meeting.wait()
+        with warnings.catch_warnings(action="ignore"):  # The newer protocol deprecates logging.
+            logging = session.send_log_message("info", arguments["for"], **own)
+        await logging
+        if context.protocol_version == "2026-07-28":
+            asked = types.ElicitRequest(params=types.ElicitRequestFormParams(**form))
+            return types.InputRequiredResult(input_requests={"who": asked}, request_state="asked")
+        answer = await session.elicit_form(**form, **own)
+    return types.CallToolResult(content=[], structured_content=answer.content)
 
 
 async def call_tool(context, params):
@@ -68,6 +90,8 @@ async def call_tool(context, params):
             os._exit(1)
         case "ask":
             return types.InputRequiredResult(request_state="again")
+        case "confirm":
+            return await confirm(context, params, arguments)
         case "announce":
             await bus.publish(ToolsListChanged())
             await context.session.send_tool_list_changed()

@@ -11,7 +11,7 @@ from typing import TypeVar
 from mcp import ClientSession, MCPError
 
 from effectgate_adapters.contract import Json, Outcome, Reply, ToolsUnavailable
-from effectgate_adapters.conversation import NoInput, current_caller, current_conversation
+from effectgate_adapters.conversation import current_caller, current_conversation
 from effectgate_adapters.credentials import (
     CredentialRefused,
     CredentialUnavailable,
@@ -29,6 +29,7 @@ from effectgate_adapters.kinds.mcp.links import Links
 from effectgate_adapters.kinds.mcp.listing import list_tools
 from effectgate_adapters.kinds.mcp.request import Read, Request, ToolCall
 from effectgate_adapters.kinds.mcp.results import as_read
+from effectgate_adapters.kinds.mcp.roots import NotYet
 from effectgate_adapters.kinds.mcp.sending import Sending, has_lost_the_session
 from effectgate_adapters.kinds.mcp.settings import McpSettings
 from effectgate_adapters.kinds.mcp.streamable_http import Refused
@@ -93,8 +94,8 @@ class McpAdapter:
                 elif self._settings.roots:
                     await link.roots.before_call(session, current_conversation.get())
                 await link.session()
-        except NoInput as error:
-            return Reply(Outcome.NOT_SENT, f"the server wants the client's roots: {error}")
+        except NotYet as error:
+            return Reply(Outcome.NOT_SENT, str(error))
         except Exception as error:
             return Reply(Outcome.NOT_SENT, f"no connection: {diagnosed(error, self._settings)}")
         return await Sending(link, session, request, deadline, self._renewed).reply(trace)

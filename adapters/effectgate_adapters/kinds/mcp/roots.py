@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from mcp import ClientSession, MCPError, types
 
-from effectgate_adapters.contract import Json
+from effectgate_adapters.contract import AdapterError, Json
 from effectgate_adapters.conversation import Conversation, NoInput
 from effectgate_adapters.kinds.mcp.call import housekeeping
 from effectgate_adapters.kinds.mcp.capabilities import LIST_ROOTS
@@ -26,6 +26,10 @@ _HOLD_S = 600.0
 _PATIENCE_S = 2.0
 _APPLY_S = 0.15
 """The protocol has no sign that a server has applied its roots, and some first read the disk."""
+
+
+class NotYet(AdapterError):
+    """A call must not be sent in this attempt. The message says why."""
 
 
 @dataclass(slots=True)
@@ -52,6 +56,8 @@ class Roots:
         self._given: Json = None
         self._held = 0
         self._asks_outside_calls = False
+        self._has_served_reads = False
+        """The gateway has made a read of its own under the roots that the server has now."""
         self._may_be_busy = True
         """The server may be about to ask, or be applying an answer."""
         self.has_asked = False
@@ -85,9 +91,10 @@ class Roots:
         return self._given
 
     async def before_call(self, session: ClientSession, conversation: Conversation | None) -> None:
-        """Bring the server up to date. After `NoInput`, it spares that client for a while."""
+        """Bring the server up to date. Raises `NotYet`, and the next attempt then goes ahead."""
         async with self._turn:
             await self._settle(session)
+            self._has_served_reads |= conversation is None
             if not self.has_asked:
                 return
             if conversation and "roots" in conversation.capabilities and self._is_due(conversation):
@@ -95,13 +102,16 @@ class Roots:
                     answers = await conversation.ask(
                         {"roots": {"method": LIST_ROOTS, "params": {}}}
                     )
-                except NoInput:
+                except NoInput as error:  # Perhaps the call may no longer be sent at all.
                     self._known.note(conversation.client)
-                    raise
+                    raise NotYet(f"the server wants the client's roots: {error}") from None
                 self._known.note(conversation.client, answers["roots"])
             if self._known.result not in (None, self._given):
+                is_outdated, self._has_served_reads = self._has_served_reads, conversation is None
                 await self._offer(session)
                 await self._settle(session)
+                if is_outdated and conversation and not conversation.may_send_twice:
+                    raise NotYet("the server has new roots, so any pre-reads must be made again")
 
     def _is_due(self, conversation: Conversation) -> bool:
         is_old = self._asks_outside_calls and time.monotonic() - self._known.asked_s > _FRESH_S
