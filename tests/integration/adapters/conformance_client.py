@@ -7,8 +7,22 @@ import sys
 from pathlib import Path
 
 from effectgate_adapters import Outcome, adapter_kind
+from effectgate_adapters.conversation import current_conversation
 
 SAMPLES = {"number": 2, "integer": 2, "string": "a", "boolean": True}
+
+
+class Reader:
+    """The caller of reads, who accepts whatever it is asked."""
+
+    def __init__(self):
+        self.client, self.capabilities, self.may_send_twice = "", {"elicitation": {}}, True
+
+    def notify(self, method, params):
+        pass
+
+    async def ask(self, requests):
+        return {key: {"action": "accept", "content": {"confirmed": True}} for key in requests}
 
 
 def calls(tools):
@@ -27,6 +41,7 @@ def sample(schema):
 
 
 async def main():
+    current_conversation.set(Reader())
     kind = adapter_kind("mcp")
     adapter = kind.open(kind.settings(url=sys.argv[-1]), folder=Path(), max_reply_bytes=2**20)
     try:

@@ -16,11 +16,11 @@ SCENARIOS = {
     "2025-11-25": [*BOTH, "initialize", "sse-retry"],
     "2026-07-28": [
         *BOTH,
-        *("request-metadata", "json-schema-ref-no-deref"),
+        *("request-metadata", "json-schema-ref-no-deref", "sep-2322-client-request-state"),
         *("http-standard-headers", "http-custom-headers", "http-invalid-tool-headers"),
     ],
 }
-NOT_FOR_THE_ADAPTER = ("auth/", "elicitation-", "sep-2322-", "sep-2640-")
+NOT_FOR_THE_ADAPTER = ("auth/", "elicitation-", "sep-2640-")
 
 
 def test_every_scenario_is_run_or_known_not_to_apply():

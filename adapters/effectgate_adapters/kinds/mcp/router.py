@@ -92,6 +92,8 @@ class Router:
         """Deal with a message, unless it is the library's. `stream_of` says where it came."""
         if isinstance(message, types.JSONRPCResponse):
             self._in_flight.note_answer(message.id)
+            if self._is_modern:  # The protocol says to assume this, and the library does not.
+                message.result.setdefault("resultType", "complete")
         elif isinstance(message, types.JSONRPCRequest) and message.method != "ping":
             self._take_request(message, stream_of)
             return True
