@@ -5,6 +5,7 @@ import json
 import socket
 import sys
 from contextlib import asynccontextmanager, closing, contextmanager
+from functools import partial
 from itertools import product
 
 import httpx2
@@ -26,6 +27,7 @@ from tests.acceptance.mcp.clients import (
     text,
     wire,
 )
+from tests.integration.identity.issuer import ISSUER, jwk, jwks, signed
 from tests.support.configs import base_config, grant, token_of
 from tests.support.gateway import Gateways
 from tests.support.waiting import PATIENCE_S, eventually
@@ -57,8 +59,8 @@ def config(**keys):
     return made
 
 
-def started(gateways, settings):
-    made = gateways(settings, start=False)
+def started(gateways, settings, **options):
+    made = gateways(settings, start=False, **options)
     needs = {"raw": frozenset({"elicitation"})}
     pins = dict.fromkeys(SERVERS, PinnedServer(None, frozenset({"logging"}), needs))
     tools = {each["name"]: each for each in talking_server.TOOLS}
@@ -142,7 +144,7 @@ def tell(caller, session, **message):
 @asynccontextmanager
 async def events(gateway, session, subject="agent", **message):
     """The messages of an event stream: that of a request, or with none, the session's own."""
-    headers = {**ACCEPT, **session, "Authorization": f"Bearer {token_of(subject)}"}
+    headers = {**ACCEPT, "Authorization": f"Bearer {token_of(subject)}", **session}
     body = {"json": {"jsonrpc": "2.0", "id": 1, **message}} if message else {}
     async with (
         httpx2.AsyncClient(headers=headers, trust_env=False, timeout=PATIENCE_S) as http,
@@ -442,3 +444,22 @@ async def test_streams_follow_reloads_and_end_with_their_credential_session_or_g
             assert [each async for each in stream] == []
             assert [each async for each in subscription] == []
     assert "Traceback" not in gateway.log
+
+
+async def test_a_token_that_expires_ends_its_stream_and_not_its_call(gateways, clock):
+    issuer = {"issuer": ISSUER, "audience": "effectgate", "jwks_file": "jwks.json"}
+    settings = config(oidc=[{**issuer, "tenants": ["acme"], "roles": ["agent"]}])
+    gateway = started(gateways, settings, env=clock.env, files={"jwks.json": jwks(jwk())})
+    token = signed(sub="agent-3")
+    session = {**old_session(gateway.caller(token=token)), "Authorization": f"Bearer {token}"}
+    async with events(gateway, session) as stream:
+        with gate() as (port, arrival):  # this call's log messages are meant for that stream
+            params = {"name": "old_slow", "arguments": {"who": "later", "port": port}}
+            call = partial(
+                tell, gateway.caller(), session, id=2, method="tools/call", params=params
+            )
+            answered = asyncio.create_task(asyncio.to_thread(call))
+            with await arrival():
+                clock.jump(7200)
+            assert (await answered).json()["result"]["content"][0]["text"] == "later"
+        assert [each async for each in stream] == []
