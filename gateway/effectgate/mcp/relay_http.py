@@ -11,6 +11,7 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Self, TypeAlias
 
 import httpx2
@@ -21,8 +22,8 @@ from effectgate.json_shape import utf8_json
 from effectgate.mcp import jsonrpc
 from effectgate.mcp.jsonrpc import Message, error, part
 
-MAY_START = "effectgate.may_start"
-"""A request's extension, which tells the transport that it is worth starting a gateway for."""
+PURPOSE = "effectgate.purpose"
+"""The extension in which an HTTP request tells its transport its `Purpose`."""
 UNLIMITED = httpx2.Limits(max_connections=None)
 INVALID_REQUEST, INTERNAL_ERROR = -32600, -32603
 
@@ -36,6 +37,15 @@ _CONNECT_S = 5
 _NOTICE_S = 30
 _FAREWELL_S = 1
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+
+
+class Purpose(Enum):
+    REQUEST = auto()
+    """The client waits for it, so it is worth starting a gateway for."""
+    UPKEEP = auto()
+    """It is the relay's own, and can wait until a gateway is running."""
+    NOTICE = auto()
+    """It concerns what a gateway has already, so even one that is stopping wants it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,18 +95,18 @@ class Upstream:
         """Return the reply to a request. If there is none, return one that says what is known."""
         is_call = request.method == "tools/call"
         try:
-            reply = await self.post(request, hear, may_start=True)
+            reply = await self.post(request, hear, Purpose.REQUEST)
             if is_call and part(reply, "error").get("code") == _HEADER_MISMATCH:
                 # The call was not examined, because the tool wants arguments copied to headers.
                 await self._learn_header_arguments(request, hear)
-                reply = await self.post(request, hear, may_start=True)
+                reply = await self.post(request, hear, Purpose.REQUEST)
         except httpx2.HTTPError as fault:
             return failure(fault, is_call)
         return reply
 
-    async def post(self, request: Line, hear: Hear, *, may_start: bool = False) -> Message:
+    async def post(self, request: Line, hear: Hear, purpose: Purpose = Purpose.UPKEEP) -> Message:
         """Return the reply, however long it takes. Raises `httpx2.HTTPError`."""
-        async with self._exchange("POST", request, may_start=may_start) as response:
+        async with self._exchange("POST", purpose, request) as response:
             reply: Message = {}
             if _is_stream(response):
                 async for line in _events(response):
@@ -123,7 +133,9 @@ class Upstream:
     async def tell(self, line: Line) -> bool:
         """Post a notification, or an answer to the gateway's request. Return whether it took it."""
         with suppress(httpx2.HTTPError):
-            async with self._exchange("POST", line, timeout_s=_NOTICE_S) as response:
+            async with self._exchange(
+                "POST", Purpose.NOTICE, line, timeout_s=_NOTICE_S
+            ) as response:
                 await response.aread()
                 return response.is_success
         return False
@@ -131,7 +143,7 @@ class Upstream:
     async def follow_session(self, opened: Callable[[], Awaitable[None]], hear: Hear) -> bool:
         """Pass on the session's own stream until it ends. Return False if there is none to have."""
         with suppress(httpx2.HTTPError):
-            async with self._exchange("GET") as response:
+            async with self._exchange("GET", Purpose.UPKEEP) as response:
                 if not _is_stream(response):
                     return response.status_code != httpx2.codes.METHOD_NOT_ALLOWED
                 await opened()
@@ -142,16 +154,16 @@ class Upstream:
     async def end_session(self) -> None:
         if _VERSION_HEADER in self._session:
             with suppress(httpx2.HTTPError):
-                async with self._exchange("DELETE", timeout_s=_FAREWELL_S):
+                async with self._exchange("DELETE", Purpose.NOTICE, timeout_s=_FAREWELL_S):
                     pass
 
     def _exchange(
         self,
         verb: str,
+        purpose: Purpose,
         line: Line | None = None,
         *,
         timeout_s: float | None = None,
-        may_start: bool = False,
     ) -> AbstractAsyncContextManager[httpx2.Response]:
         options = self._connection.request_options(Request(verb, "/mcp"))
         options["headers"] |= _HEADERS
@@ -164,7 +176,7 @@ class Upstream:
         options["timeout"] = httpx2.Timeout(
             timeout_s, connect=min(timeout_s or _CONNECT_S, _CONNECT_S)
         )
-        return self._http.stream(**options, extensions={MAY_START: may_start})
+        return self._http.stream(**options, extensions={PURPOSE: purpose})
 
     def _routing(self, line: Line) -> dict[str, str]:
         """The headers that repeat parts of a 2026-07-28 message."""

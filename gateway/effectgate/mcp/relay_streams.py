@@ -15,7 +15,7 @@ from contextlib import suppress
 import httpx2
 
 from effectgate.mcp.jsonrpc import Message, part
-from effectgate.mcp.relay_http import Hear, Line, Upstream, failure, own_request
+from effectgate.mcp.relay_http import Hear, Line, Purpose, Upstream, failure, own_request
 
 LISTEN = "subscriptions/listen"
 
@@ -88,10 +88,9 @@ class Streams:
             return None
 
         while True:
+            purpose = Purpose.UPKEEP if was_acknowledged else Purpose.REQUEST
             try:
-                reply = await self._upstream.post(
-                    request, hear_one_acknowledgement, may_start=not was_acknowledged
-                )
+                reply = await self._upstream.post(request, hear_one_acknowledgement, purpose)
                 if "error" in reply or not was_acknowledged:
                     return reply  # a result says only that this gateway is stopping
             except httpx2.HTTPError as fault:

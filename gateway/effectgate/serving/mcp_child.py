@@ -14,7 +14,7 @@ import httpx2
 from effectgate.client.connection import Connection
 from effectgate.mcp.pipes import Pipes, in_daemon_thread
 from effectgate.mcp.relay import relay
-from effectgate.mcp.relay_http import MAY_START, UNLIMITED
+from effectgate.mcp.relay_http import PURPOSE, UNLIMITED, Purpose
 from effectgate.serving.attaching import Attachment, NoGateway, attach, tell_user
 from effectgate.serving.meeting_place import NoMeetingPlace
 
@@ -48,9 +48,9 @@ class _SharedGateway(httpx2.AsyncBaseTransport):
         """The latest search for a gateway, which requests share, and whether it may start one."""
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        may_start, attachment = request.extensions.get(MAY_START, False), self._attachment
-        # A gateway that is stopping takes no new call, but wants to hear about those that it has.
-        if attachment and (attachment.is_serving or not may_start):
+        purpose, attachment = request.extensions[PURPOSE], self._attachment
+        may_start = purpose is Purpose.REQUEST
+        if attachment and (attachment.is_serving or purpose is Purpose.NOTICE):
             try:
                 return await self._pools[-1].handle_async_request(request)
             except httpx2.ConnectError:
