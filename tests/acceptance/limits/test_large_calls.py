@@ -11,7 +11,7 @@ from effectgate.client import Client
 from tests.acceptance.limits.measuring import memory_mib
 from tests.acceptance.limits.sockets import Sockets, head
 from tests.acceptance.mcp.clients import OLD, over_http, over_stdio
-from tests.acceptance.mcp.test_stdio import started
+from tests.acceptance.mcp.relays import started
 from tests.acceptance.operations.flags import flag, set_tool, undoable_tools
 from tests.acceptance.operations.test_operator_decisions import two_steps
 from tests.support.configs import base_config, grant, principal, refund, resource_tool, token_of

@@ -17,7 +17,7 @@ from tests.acceptance.mcp.clients import (
     over_stdio,
     post,
 )
-from tests.acceptance.mcp.test_stdio import HELLO, started
+from tests.acceptance.mcp.relays import HELLO, started
 from tests.support.configs import base_config, resource_tool, token_of
 from tests.support.gateway import EFFECTGATE
 from tests.support.waiting import eventually
