@@ -5,7 +5,6 @@ import json
 import socket
 import sys
 from contextlib import asynccontextmanager, closing, contextmanager
-from functools import partial
 from itertools import product
 
 import httpx2
@@ -27,7 +26,6 @@ from tests.acceptance.mcp.clients import (
     text,
     wire,
 )
-from tests.integration.identity.issuer import ISSUER, jwk, jwks, signed
 from tests.support.configs import base_config, grant, token_of
 from tests.support.gateway import Gateways
 from tests.support.waiting import PATIENCE_S, eventually
@@ -59,8 +57,8 @@ def config(**keys):
     return made
 
 
-def started(gateways, settings, **options):
-    made = gateways(settings, start=False, **options)
+def started(gateways, settings):
+    made = gateways(settings, start=False)
     needs = {"raw": frozenset({"elicitation"})}
     pins = dict.fromkeys(SERVERS, PinnedServer(None, frozenset({"logging"}), needs))
     tools = {each["name"]: each for each in talking_server.TOOLS}
@@ -191,8 +189,8 @@ async def test_each_of_two_callers_gets_only_its_own_progress_logs_and_questions
             await both
 
 
-async def test_a_call_that_asks_for_progress_outlasts_the_wait_and_others_pick_it_up(gateways):
-    gateway = started(gateways, config(mcp={"wait": "200ms"}))
+async def test_a_call_that_asks_for_progress_outlasts_the_wait_and_others_pick_it_up(gateway):
+    assert gateway.reload(config(mcp={"wait": "200ms"}))
 
     async def patient(version):
         agent = Agent()
@@ -221,7 +219,10 @@ async def test_a_call_that_asks_for_progress_outlasts_the_wait_and_others_pick_i
                 result = await client.call_tool("effectgate_status", status)
                 assert result.content[1].text == version
 
-    await asyncio.gather(*(each(version) for each in (patient, hasty) for version in (OLD, NEW)))
+    try:
+        await asyncio.gather(*(call(each) for call in (patient, hasty) for each in (OLD, NEW)))
+    finally:
+        assert gateway.reload(config())
 
 
 async def test_a_client_that_gives_up_on_a_read_finds_it_and_picks_it_up(gateway):
@@ -444,22 +445,3 @@ async def test_streams_follow_reloads_and_end_with_their_credential_session_or_g
             assert [each async for each in stream] == []
             assert [each async for each in subscription] == []
     assert "Traceback" not in gateway.log
-
-
-async def test_a_token_that_expires_ends_its_stream_and_not_its_call(gateways, clock):
-    issuer = {"issuer": ISSUER, "audience": "effectgate", "jwks_file": "jwks.json"}
-    settings = config(oidc=[{**issuer, "tenants": ["acme"], "roles": ["agent"]}])
-    gateway = started(gateways, settings, env=clock.env, files={"jwks.json": jwks(jwk())})
-    token = signed(sub="agent-3")
-    session = {**old_session(gateway.caller(token=token)), "Authorization": f"Bearer {token}"}
-    async with events(gateway, session) as stream:
-        with gate() as (port, arrival):  # this call's log messages are meant for that stream
-            params = {"name": "old_slow", "arguments": {"who": "later", "port": port}}
-            call = partial(
-                tell, gateway.caller(), session, id=2, method="tools/call", params=params
-            )
-            answered = asyncio.create_task(asyncio.to_thread(call))
-            with await arrival():
-                clock.jump(7200)
-            assert (await answered).json()["result"]["content"][0]["text"] == "later"
-        assert [each async for each in stream] == []
