@@ -241,6 +241,18 @@ async def test_a_call_is_repeated_with_answers_only_if_that_cannot_act_twice(tal
     assert second["inputResponses"] == {"name": alice.answers[ELICIT]}
 
 
+async def test_an_error_that_asks_is_a_rejection_only_on_the_owners_word(talking):
+    server, trusting = talking(), talking(asks_before_acting=True)
+    for opened, code, outcome in [
+        (server, -32042, Outcome.UNKNOWN),
+        (trusting, -32042, Outcome.REJECTED),
+        (trusting, -32021, Outcome.REJECTED),
+        (trusting, -32603, Outcome.UNKNOWN),
+    ]:
+        reply = await opened.send(**steps(["fail", {"code": code, "message": "First this"}]))
+        assert (reply.outcome, reply.record["error"]["code"]) == (outcome, code)
+
+
 async def test_a_call_that_has_asked_is_never_said_to_have_done_nothing(talking, requests):
     server, alice, silent = talking("new"), Caller("alice"), Caller("alice")
     silent.answers[ELICIT] = NoInput("the call was halted")

@@ -89,6 +89,8 @@ class Sending:
             # That says nothing of the earlier requests, which the server did take.
             why = f"the answers did not reach the tool ({answer.detail})"
             return _unfinished(why, f"The server asked for more input, but {why}.")
+        if self.link.settings.asks_before_acting and not self.has_continued and _only_asks(answer):
+            return replace(answer, outcome=Outcome.REJECTED, is_error=False)
         return answer
 
     def _may_repeat(self, asked: _InputRequired, conversation: Conversation) -> bool:
@@ -195,6 +197,12 @@ def _unfinished(why: str, text: str) -> Reply:
     """The server is no longer at work. There is no `response`, as these are not its words."""
     detail = f"the server asked for more input: {why}"
     return replace(error_result(text), detail=detail, response=None)
+
+
+def _only_asks(reply: Reply) -> bool:
+    """These errors ask the client to visit a link, or to have a capability, and to call again."""
+    asking = types.URL_ELICITATION_REQUIRED, types.MISSING_REQUIRED_CLIENT_CAPABILITY
+    return reply.is_error and reply.record.get("error", {}).get("code") in asking
 
 
 def _elicitations_in(reply: Reply) -> list[Json]:

@@ -40,7 +40,7 @@ class McpSettings(RemoteSettings):
     """Whether the server may ask a call's client for its folders. It needs `sessions:
     per_caller`."""
     asks_before_acting: bool = False
-    """Your word that a tool which answers `input_required` has done nothing yet, so that a
+    """Your word that a tool which asks for input has done nothing yet, so that a
     mutation may be sent again with the answers."""
 
     @model_validator(mode="after")
