@@ -222,9 +222,15 @@ def _is_under_way(operation: Operation | None) -> bool:
     """Whether it is being sent, looked up or probed, or will be within a time that is bounded."""
     if operation is None:
         return True  # its driver is still reading it
-    has_turn = operation.turn or operation.turn_ms is not None
-    wait = operation.wait
-    return not operation.handoff and (wait is None or wait.on == "lookup" or has_turn)
+    step = operation.open_step
+    if operation.handoff:
+        return False
+    if (step and step.in_flight) or operation.turn or operation.turn_ms is not None:
+        return True
+    if operation.wait:
+        return operation.wait.on == "lookup"
+    is_in_an_outage = step is not None and step.paused_since_ms is not None
+    return operation.may_have_effect or not is_in_an_outage
 
 
 async def _regularly(period_s: float, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:

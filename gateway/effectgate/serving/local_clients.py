@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 _MOST_CLIENTS = 512
 _POLL_S = 0.02
 _LONGEST_ALONE_S = 24 * 3600
-"""Work can be stuck for good, as when its journal is gone."""
+_LONGEST_OUTAGE_S = 600
+"""How long it waits for its journal with no client. It does not wait if its folder is deleted."""
 
 
 @contextmanager
@@ -67,17 +68,25 @@ class LocalClients:
         self._loop.add_reader(listening, self._accept)
 
     async def until_unneeded(self) -> None:
-        """Return once no client is left and nothing is running. New relays are then kept out."""
-        replica, alone_since_s = self._gateway.replica, self._loop.time()
+        """Return once no client is left and nothing is running, or nothing can finish."""
+        replica, runtime = self._gateway.replica, self._gateway.runtime
+        alone_since_s = in_touch_s = self._loop.time()
         while True:
-            if self._present:
-                await asyncio.wait(self._present.values())
-                alone_since_s = self._loop.time()
             await asyncio.sleep(_POLL_S)
             self._accept()
-            left_s = alone_since_s + _LONGEST_ALONE_S - self._loop.time()
-            if not self._present and (left_s <= 0 or not replica.has_work_under_way):
+            if self._present:
+                await asyncio.wait(self._present.values())
+                alone_since_s = in_touch_s = self._loop.time()
+                continue
+            now_s = self._loop.time()
+            left_s = alone_since_s + _LONGEST_ALONE_S - now_s
+            if left_s <= 0 or not replica.has_work_under_way:
                 break
+            if runtime.journal.in_touch:
+                in_touch_s = now_s
+            elif now_s > in_touch_s + _LONGEST_OUTAGE_S or not runtime.setup.config.folder.exists():
+                log.error("calls are unfinished, but the journal is unavailable")
+                return
         self.say_stopping()
         await replica.wind_down(left_s)  # a send can have been on the point of starting
 

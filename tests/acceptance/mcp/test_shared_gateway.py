@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -112,7 +113,15 @@ async def test_clients_start_together_and_leave_in_the_middle_of_calls(
             result = await client.call_tool("refund", refund(number))
             assert not result.is_error
             assert (operation(result)["verified"], operation(result)["replayed"]) == (True, True)
-    assert (len(target.effects), len(target.mutations), len(target.lookups)) == (2, 2, lookups)
+        assert (len(target.effects), len(target.mutations), len(target.lookups)) == (2, 2, lookups)
+
+        # Nor is a gateway left behind with a call that can never be recorded.
+        held = target.hold_reply()
+        call = asyncio.create_task(client.call_tool("refund", refund(3)))
+        await asyncio.to_thread(target.wait_for_fault, held)
+        shutil.rmtree(gateway.folder)
+    await asyncio.gather(call, return_exceptions=True)
+    held.release()
     wait_until_gone(following.relay_pid, following.gateway_pid)
     assert not list(state_home.rglob("*.clients"))
 
