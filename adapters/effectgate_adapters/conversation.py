@@ -13,6 +13,11 @@ from effectgate_adapters.contract import AdapterError, Json
 class NoInput(AdapterError):
     """The caller will not answer a request for input. The message says why, and is fit to show."""
 
+    def __init__(self, message: str, error: Mapping[str, Json] | None = None) -> None:
+        super().__init__(message)
+        self.error = error
+        """The `code`, `message` and any `data` with which the caller's client refused."""
+
 
 class Conversation(Protocol):
     """The caller's side of one attempt."""

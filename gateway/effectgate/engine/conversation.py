@@ -18,7 +18,7 @@ from effectgate.engine.questions import sealed, unsealed
 from effectgate.identity import caller_name
 from effectgate.payloads.masking import Masker
 from effectgate.payloads.redaction import redaction
-from effectgate.runtime.listeners import LARGEST_MESSAGE_BYTES
+from effectgate.runtime.listeners import CLIENT_ERROR, LARGEST_MESSAGE_BYTES
 from effectgate.runtime.open_target import OpenTarget
 from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.runtime.watches import Watch
@@ -140,6 +140,8 @@ class AttemptConversation:
                 async with asyncio.timeout_at(end_s):
                     answers = await self._exchange(self._question(requests))
                 ended = None
+                if refused := next((each for each in answers if CLIENT_ERROR in each), None):
+                    raise NoInput("the caller's client refused the request", refused[CLIENT_ERROR])
                 return dict(zip(requests, answers, strict=True))
             except TimeoutError:
                 ended = _Ended(_TIMED_OUT)

@@ -14,7 +14,12 @@ from effectgate.identity import Principal
 from effectgate.payloads.manifests import actor_of
 from effectgate.payloads.masking import REDACTED, holds_mask
 from effectgate.payloads.redaction import redaction
-from effectgate.runtime.listeners import LARGEST_MESSAGE_BYTES, ClientInfo, InputRequests
+from effectgate.runtime.listeners import (
+    CLIENT_ERROR,
+    LARGEST_MESSAGE_BYTES,
+    ClientInfo,
+    InputRequests,
+)
 from effectgate.runtime.runtime import Runtime
 from effectgate_journal.commands.inputs import AnswerInput
 from effectgate_journal.errors import Refused, Undecryptable
@@ -109,7 +114,11 @@ def _answers(runtime: Runtime, question: Question, responses: Json) -> tuple[Ans
         if not isinstance(response, dict):
             raise Refused("invalid_arguments", "each answer must be an object")
         action = None
-        if question.methods[index] == "elicitation/create":
+        if CLIENT_ERROR in response:
+            action = "error"
+            if not _is_error(response[CLIENT_ERROR]):
+                raise Refused("invalid_arguments", "an error must have a code and a message")
+        elif question.methods[index] == "elicitation/create":
             if (action := response.get("action")) not in _ACTIONS:
                 raise Refused("invalid_arguments", f"action must be one of {', '.join(_ACTIONS)}")
             if holds_mask(response) and runtime.setup.masks():
@@ -118,3 +127,8 @@ def _answers(runtime: Runtime, question: Question, responses: Json) -> tuple[Ans
         encrypted = sealed(runtime.data_key, question.attempt_id, question.number, response)
         answers.append(Answer(index, encrypted, action))
     return tuple(answers)
+
+
+def _is_error(error: Json) -> bool:
+    has_code = isinstance(error, dict) and type(error.get("code")) is int
+    return has_code and isinstance(error.get("message"), str)

@@ -23,6 +23,7 @@ from effectgate.mcp import jsonrpc
 from effectgate.mcp.clients import Client
 from effectgate.mcp.envelopes import Rejected
 from effectgate.mcp.exchange import Exchange
+from effectgate.runtime.listeners import CLIENT_ERROR
 from effectgate_journal.errors import Refused
 from effectgate_journal.model.encryption import DataKey
 from effectgate_journal.model.operation import Json
@@ -91,9 +92,9 @@ class Questions:
         if ticket is None or ticket.key is None:
             raise Rejected(400, "the response's id is not that of a request to this session")
         self._unanswered.discard(response["id"])
-        answer = {ticket.key: response["result"]} if "result" in response else None
+        given = response["result"] if "result" in response else {CLIENT_ERROR: response["error"]}
         try:
-            await gateway.answer_input(ticket.operation_id, ticket.number, answer)
+            await gateway.answer_input(ticket.operation_id, ticket.number, {ticket.key: given})
         except Refused as refusal:
             if refusal.code in ("invalid_arguments", "too_large"):  # it will not answer again
                 await gateway.answer_input(ticket.operation_id, ticket.number, None)

@@ -17,6 +17,9 @@ from effectgate_journal.model.operation import Json
 
 log = logging.getLogger(__name__)
 
+CLIENT_ERROR = "dev.effectgate/error"
+"""The only key of an answer that holds a client's JSON-RPC error in place of a result."""
+
 LARGEST_MESSAGE_BYTES = 2**20
 _MOST_KEPT = 1000
 """For one operation, which also keeps no more bytes than the largest message has."""

@@ -264,7 +264,7 @@ class Answer(Value, frozen=True):
     """Which of the question's requests it answers."""
     encrypted: str
     action: str | None = None
-    """What the person chose, if the request was an elicitation."""
+    """What the person chose, if the request was an elicitation. `error` if the client refused."""
 
 
 class Question(Value, frozen=True):

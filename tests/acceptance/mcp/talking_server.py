@@ -8,7 +8,7 @@ import queue
 import socket
 import sys
 import threading
-from itertools import count, takewhile
+from itertools import count
 from pathlib import Path
 
 IS_NEW = sys.argv[-1] == "new"
@@ -47,7 +47,8 @@ def ask(request):
     request_id = next(numbers)
     answers[request_id] = queue.SimpleQueue()
     say(id=request_id, **request)
-    return answers[request_id].get().get("result", {})
+    response = answers[request_id].get()
+    return response.get("result") or {"error": response["error"]}
 
 
 def pay(params, who, ledger):
@@ -58,9 +59,11 @@ def pay(params, who, ledger):
     else:
         asking = {"inputRequests": questions(who), "requestState": who}
         return {"result": {"resultType": "input_required", **asking}}
-    accepted = list(takewhile(lambda each: each.get("action") == "accept", given))
-    if len(accepted) < len(questions(who)):
-        return said("not paid")
+    accepted = []
+    for each in given:
+        if each.get("action") != "accept":
+            return said(f"not paid: {json.dumps(each)}")
+        accepted.append(each)
     words = " ".join(each["content"]["word"] for each in accepted)
     with Path(ledger).open("a") as file:
         print(words, file=file)

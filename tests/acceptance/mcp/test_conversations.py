@@ -310,17 +310,19 @@ async def test_an_answer_counts_once_and_only_from_the_session_that_was_asked(ga
 
 async def test_a_client_that_will_not_answer_does_not_leave_the_server_waiting(gateway, tmp_path):
     ledger, session = tmp_path / "ledger", old_session(gateway.agent)
-    for who, answer in enumerate([{"error": {"code": -1, "message": "no"}}, {"result": {}}]):
+    refusal = {"error": {"code": -1, "message": "The user refused."}}
+    for who, answer in enumerate([refusal, {"error": {"code": "x"}}, {"result": {}}]):
         arguments = {"who": str(who), "ledger": str(ledger)}
         async with old_call(gateway, session, "old_pay", arguments) as stream:
             async for message in stream:
                 if message.get("method") == "elicitation/create":
                     tell(gateway.agent, session, id=message["id"], **answer)
-        assert message["result"]["content"][0]["text"] == "not paid"
+        heard = json.loads(message["result"]["content"][0]["text"].removeprefix("not paid: "))
+        assert heard == refusal if answer is refusal else heard["error"]["code"] == -32603
     for version in (OLD, NEW):
         async with over_http(gateway, version=version) as unable:
             result = await unable.call_tool("old_pay", {"who": version, "ledger": str(ledger)})
-        assert text(result) == "not paid"
+        assert text(result).startswith("not paid")
     assert effects(ledger) == []
 
 

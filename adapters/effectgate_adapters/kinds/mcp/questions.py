@@ -130,6 +130,8 @@ class Questions:
             if asking.done() and not asking.cancelled():
                 return asking.result()[_KEY]
         except NoInput as error:
+            if (own := error.error) and not call.has_ended:
+                raise MCPError(own["code"], own["message"], own.get("data")) from None
             if not call.has_ended:
                 raise MCPError(types.INTERNAL_ERROR, f"No answer: {error}") from None
         finally:
