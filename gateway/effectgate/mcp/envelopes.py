@@ -16,12 +16,13 @@ from pydantic import ValidationError
 from starlette.requests import Request
 
 from effectgate.config import Tool
+from effectgate.errors import EffectgateError
 from effectgate.mcp import jsonrpc
 from effectgate.mcp.clients import Client
 from effectgate_journal.model.operation import Json
 
 
-class Rejected(MCPError):
+class Rejected(MCPError, EffectgateError):
     """A message that is turned away with an HTTP status of its own."""
 
     def __init__(self, status: int, message: str, code: int = types.INVALID_REQUEST) -> None:
