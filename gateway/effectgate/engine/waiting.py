@@ -20,6 +20,7 @@ from effectgate.runtime.large_results import Recipient
 from effectgate.runtime.listeners import InputRequests, Listener
 from effectgate.runtime.pacing import give_way
 from effectgate.runtime.runtime import Runtime, Stage
+from effectgate.runtime.watches import Watch
 from effectgate_journal.commands.answers import GiveAnswer, OweAnswer, could_owe_answer
 from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.model.operation import Operation
@@ -28,6 +29,7 @@ from effectgate_journal.rules.authority import OUTAGES
 LONGEST_WAIT_S = 300
 """For a request that can be told nothing meanwhile, unless it waits for as long as its client."""
 _LAST_WAIT_S = 10
+_QUICK_S = 0.1
 _MOST_WAITING = 10_000
 """A wait outlasts its connection, so the number of connections does not bound these."""
 
@@ -92,24 +94,24 @@ async def _answer(
 ) -> Operation:
     is_theirs = access.is_proposer(caller, operation)
     will_wait = wait_s > 0 and not operation.ending
+    always_owes, may_miss = is_theirs and operation.known_by_content, is_call and will_wait
     # The answer to a hinted read is stored if its caller has gone, however large it is.
-    minds_leaving = will_wait and (is_theirs or operation.hinted_read or wait_s == math.inf)
-    gone = asyncio.ensure_future(hang_up()) if hang_up and minds_leaving else None
+    must_know = always_owes or operation.hinted_read
+    minds_leaving = will_wait and (must_know or is_theirs or wait_s == math.inf)
+    leaving = _Leaving(hang_up if minds_leaving else None, at_once=must_know)
     wait_s = wait_s if listener or wait_s == math.inf else min(wait_s, LONGEST_WAIT_S)
     listener = listener if access.is_own_call(caller, operation) else None
     waiter = _Waiter(runtime, listener)
-    always_owes, may_miss = operation.known_by_content, is_call and will_wait
     try:
-        operation = await waiter.wait(operation, wait_s, gone)
-        is_listening = not (gone and gone.done())
+        operation = await waiter.wait(operation, wait_s, leaving)
+        is_listening = not leaving.has_gone
     except asyncio.CancelledError:
         if is_theirs and (always_owes or may_miss):
             _note_leaving(runtime, operation)
             runtime.commit_in_background(operation.id, OweAnswer(operation.id))
         raise
     finally:
-        if gone:
-            gone.cancel()
+        leaving.close()
     is_slow_read = operation.only_reads and not (operation.ending or waiter.has_had_enough)
     has_missed = may_miss and (is_slow_read or not is_listening)
     if is_theirs and (always_owes or has_missed):
@@ -131,6 +133,38 @@ def _note_leaving(runtime: Runtime, operation: Operation) -> None:
         runtime.left_reads.add(operation)
 
 
+class _Leaving:
+    """Notices that a caller has hung up.
+
+    Watching costs a task. Where only picking up depends on it, quick calls are spared that.
+    """
+
+    def __init__(self, hang_up: HangUp | None, *, at_once: bool) -> None:
+        self.watch: Watch | None = None
+        """It is woken when the caller goes."""
+        self._gone: asyncio.Future[object] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        if hang_up and at_once:
+            self._start(hang_up)
+        elif hang_up:
+            self._timer = asyncio.get_running_loop().call_later(_QUICK_S, self._start, hang_up)
+
+    def _start(self, hang_up: HangUp) -> None:
+        self._gone = asyncio.ensure_future(hang_up())
+        self._gone.add_done_callback(lambda _: self.watch and self.watch.wake())
+
+    @property
+    def has_gone(self) -> bool:
+        return self._gone is not None and self._gone.done()
+
+    def close(self) -> None:
+        self.watch = None
+        if self._timer:
+            self._timer.cancel()
+        if self._gone:
+            self._gone.cancel()
+
+
 class _Waiter:
     """One request's wait. It shows the operation's questions to the request's listener, if any."""
 
@@ -142,15 +176,13 @@ class _Waiter:
         self.has_had_enough = False
         """The operation needs a person, or the listener has ended the wait."""
 
-    async def wait(
-        self, operation: Operation, wait_s: float, gone: asyncio.Future[object] | None
-    ) -> Operation:
+    async def wait(self, operation: Operation, wait_s: float, leaving: _Leaving) -> Operation:
         runtime, listener = self._runtime, self._listener
         try:
             with runtime.listeners.attached(operation.id, listener) if listener else nullcontext():
                 while True:
                     self._starts_over, limit_s = False, math.inf if self._shown else wait_s
-                    operation = await until(runtime, operation, limit_s, self._is_enough, gone)
+                    operation = await until(runtime, operation, limit_s, self._is_enough, leaving)
                     if not self._starts_over:
                         return operation
         finally:
@@ -201,7 +233,7 @@ async def until(
     operation: Operation,
     wait_s: float,
     is_enough: Callable[[Operation], Awaitable[bool]],
-    gone: asyncio.Future[object] | None = None,
+    leaving: _Leaving | None = None,
 ) -> Operation:
     """Return the operation once it ends, `is_enough` says so, time is up or the caller has gone."""
     if wait_s <= 0 or operation.ending or runtime.load.callers_waiting >= _MOST_WAITING:
@@ -211,8 +243,8 @@ async def until(
     runtime.load.callers_waiting += 1
     try:
         with runtime.watches.on(operation.id) as watch:
-            if gone:
-                gone.add_done_callback(lambda _: watch.wake())
+            if leaving:
+                leaving.watch = watch
             while True:
                 ticks, pause_s = watch.ticks, float(LONGEST_WAIT_S)
                 try:
@@ -224,7 +256,7 @@ async def until(
                 except JournalUnavailable:
                     pause_s = 0.25
                 left_s = end_s - loop.time()
-                if left_s <= 0 or runtime.stage is Stage.STOPPED or (gone and gone.done()):
+                if left_s <= 0 or runtime.stage is Stage.STOPPED or (leaving and leaving.has_gone):
                     return operation
                 await watch.news(ticks, max(min(left_s, pause_s), 0.001))
     finally:

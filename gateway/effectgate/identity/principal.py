@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal
 
 from effectgate.errors import EffectgateError
@@ -39,6 +40,7 @@ class InvalidIdentity(EffectgateError):
         self.location = location
 
 
+@lru_cache(maxsize=1024)
 def caller_name(tenant: str, subject: str) -> str:
     """The name by which adapters tell callers apart. No two callers share one."""
     return json.dumps([tenant, subject])

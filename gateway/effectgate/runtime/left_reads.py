@@ -29,7 +29,7 @@ class LeftReads:
 
     def take(self, draft: Operation) -> LeftRead | None:
         """Each is given out once, so that two calls made together do not share one answer."""
-        return self._by_call.pop(_call(draft), None)
+        return self._by_call.pop(_call(draft), None) if self._by_call else None
 
 
 def _call(op: Operation) -> tuple[str | None, ...]:
