@@ -83,6 +83,8 @@ def _not_its_own(story, call, life):
     has_key = proposal.key and tool.kind != "read"
     if not is_its_repeat and (has_key or maker.who != call.who):
         return "which it did not name"
+    if tool.kind != "mutation" and not maker.wait_s:
+        return "a read that nobody had waited for"
     if tool.kind != "mutation" and _is_stale(story, call, life):
         return "which was read before a later change"
     had_it = any(

@@ -26,6 +26,7 @@ class Call:
     at_ms: int
     seq: int
     """The journal's last event when the call was made."""
+    wait_s: float = 0
     variants: set[str] = field(default_factory=set)
     """The configurations that its replica had while it was judged."""
     answer: Any = None
@@ -60,7 +61,7 @@ async def ask(gateway, who, action, about, request, wait_s):
     """The call, once it has been answered or its caller has hung up."""
     world, chance = gateway.world, gateway.world.chance
     when = (gateway.name, world.clock.now_ms, world.store.tip)
-    call = Call(f"call-{len(world.calls)}", who, action, about, *when)
+    call = Call(f"call-{len(world.calls)}", who, action, about, *when, wait_s)
     world.calls.append(call)
     gone = gateway.process.create_future()
     handler = gateway.process.create_task(_handle(gateway, call, request, wait_s, gone))

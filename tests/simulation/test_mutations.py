@@ -108,7 +108,7 @@ def changing_an_argument_after_approval(patch):
     patch(dispatch, "scope_of", scope_of)
 
 
-@breaks("what was approved runs", seed=2)
+@breaks("what was approved runs", seed=4)
 def counting_withdrawn_and_expired_approvals(patch):
     patch(Operation, "valid_approvals", lambda operation, now_ms: list(operation.approvals))
 
@@ -132,7 +132,7 @@ def reading_silence_as_a_rejection(patch):
     patch(send, "judge", judge)
 
 
-@breaks("done needs probes", seed=2)
+@breaks("done needs probes", seed=0)
 def verifying_whatever_the_probes_say(patch):
     patch(validate, "_verdict", lambda *_: ("pass", False))
 
@@ -148,7 +148,7 @@ def releasing_holds_at_a_handoff(patch):
     patch(Operation, "holds_resource", property(lambda op: real(op) and not op.handoff))
 
 
-@breaks("limits are the service's", seed=39)
+@breaks("limits are the service's", seed=20)
 def ignoring_windows(patch):
     patch(Usage, "admits", lambda *_: True)
 
@@ -165,7 +165,7 @@ def letting_overseers_see_every_tenant(patch):
     patch(access, "_may_see", lambda caller, op: access.oversees(caller) or real(caller, op))
 
 
-@breaks("the journal is complete", seed=2)
+@breaks("the journal is complete", seed=7)
 def keeping_no_event_of_a_failed_probe(patch):
     def append(tx, event, *rest, real=Transaction._append, **named):
         if not (isinstance(event, events.Probed) and event.results[0].verdict != "pass"):
@@ -179,7 +179,7 @@ def leaving_slashes_in_an_argument(patch):
     patch(request, "quote", lambda text, safe: quote(text, safe=f"{safe}/"))
 
 
-@breaks("everything settles", seed=16)
+@breaks("everything settles", seed=7)
 def not_waking_drivers_when_a_halt_is_lifted(patch):
     patch(Watches, "nudge_all", lambda watches, **_: None)
 
