@@ -15,6 +15,7 @@ from effectgate.config import Step
 from effectgate.engine.authorize import CurrentConfiguration, intent_for
 from effectgate.engine.clients import can_answer
 from effectgate.engine.questions import sealed, unsealed
+from effectgate.errors import EffectgateError
 from effectgate.identity import caller_name
 from effectgate.payloads.masking import Masker
 from effectgate.payloads.redaction import redaction
@@ -48,10 +49,11 @@ _NO_ANSWER = Reason("no_answer", "the caller did not answer")
 _LOST = Reason("attempt_lost", "this gateway no longer holds the attempt")
 
 
-class _Ended(Exception):
+class _Ended(EffectgateError):
     """The question ends with nothing passed on."""
 
     def __init__(self, reason: Reason, notes: tuple[events.Note, ...] = ()) -> None:
+        super().__init__(reason.message)
         self.reason, self.notes = reason, notes
 
 

@@ -151,7 +151,11 @@ class _Leaving:
 
     def _start(self, hang_up: HangUp) -> None:
         self._gone = asyncio.ensure_future(hang_up())
-        self._gone.add_done_callback(lambda _: self.watch and self.watch.wake())
+        self._gone.add_done_callback(self._wake)
+
+    def _wake(self, _: object) -> None:
+        if self.watch:
+            self.watch.wake()
 
     @property
     def has_gone(self) -> bool:
