@@ -17,10 +17,11 @@ from effectgate.engine.authorize import CurrentConfiguration, intent_for
 from effectgate.engine.clients import can_answer
 from effectgate.engine.questions import sealed, unsealed
 from effectgate.engine.scopes import ScopeReading, until_current
+from effectgate.errors import EffectgateError
 from effectgate.identity import caller_name
 from effectgate.payloads.masking import Masker
 from effectgate.payloads.redaction import redaction
-from effectgate.runtime.listeners import LARGEST_MESSAGE_BYTES
+from effectgate.runtime.listeners import CLIENT_ERROR, LARGEST_MESSAGE_BYTES
 from effectgate.runtime.open_target import OpenTarget
 from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.runtime.watches import Watch
@@ -50,10 +51,11 @@ _NO_ANSWER = Reason("no_answer", "the caller did not answer")
 _LOST = Reason("attempt_lost", "this gateway no longer holds the attempt")
 
 
-class _Ended(Exception):
+class _Ended(EffectgateError):
     """The question ends with nothing passed on."""
 
     def __init__(self, reason: Reason, notes: tuple[events.Note, ...] = ()) -> None:
+        super().__init__(reason.message)
         self.reason, self.notes = reason, notes
 
 
@@ -142,6 +144,8 @@ class AttemptConversation:
                 async with asyncio.timeout_at(end_s):
                     answers = await self._exchange(self._question(requests))
                 ended = None
+                if refused := next((each for each in answers if CLIENT_ERROR in each), None):
+                    raise NoInput("the caller's client refused the request", refused[CLIENT_ERROR])
                 return dict(zip(requests, answers, strict=True))
             except TimeoutError:
                 ended = _Ended(_TIMED_OUT)

@@ -142,7 +142,7 @@ def tell(caller, session, **message):
 @asynccontextmanager
 async def events(gateway, session, subject="agent", **message):
     """The messages of an event stream: that of a request, or with none, the session's own."""
-    headers = {**ACCEPT, **session, "Authorization": f"Bearer {token_of(subject)}"}
+    headers = {**ACCEPT, "Authorization": f"Bearer {token_of(subject)}", **session}
     body = {"json": {"jsonrpc": "2.0", "id": 1, **message}} if message else {}
     async with (
         httpx2.AsyncClient(headers=headers, trust_env=False, timeout=PATIENCE_S) as http,
@@ -189,8 +189,8 @@ async def test_each_of_two_callers_gets_only_its_own_progress_logs_and_questions
             await both
 
 
-async def test_a_call_that_asks_for_progress_outlasts_the_wait_and_others_pick_it_up(gateways):
-    gateway = started(gateways, config(mcp={"wait": "200ms"}))
+async def test_a_call_that_asks_for_progress_outlasts_the_wait_and_others_pick_it_up(gateway):
+    assert gateway.reload(config(mcp={"wait": "200ms"}))
 
     async def patient(version):
         agent = Agent()
@@ -219,7 +219,10 @@ async def test_a_call_that_asks_for_progress_outlasts_the_wait_and_others_pick_i
                 result = await client.call_tool("effectgate_status", status)
                 assert result.content[1].text == version
 
-    await asyncio.gather(*(each(version) for each in (patient, hasty) for version in (OLD, NEW)))
+    try:
+        await asyncio.gather(*(call(each) for call in (patient, hasty) for each in (OLD, NEW)))
+    finally:
+        assert gateway.reload(config())
 
 
 async def test_a_client_that_gives_up_on_a_read_finds_it_and_picks_it_up(gateway):
@@ -307,17 +310,19 @@ async def test_an_answer_counts_once_and_only_from_the_session_that_was_asked(ga
 
 async def test_a_client_that_will_not_answer_does_not_leave_the_server_waiting(gateway, tmp_path):
     ledger, session = tmp_path / "ledger", old_session(gateway.agent)
-    for who, answer in enumerate([{"error": {"code": -1, "message": "no"}}, {"result": {}}]):
+    refusal = {"error": {"code": -1, "message": "The user refused."}}
+    for who, answer in enumerate([refusal, {"error": {"code": "x"}}, {"result": {}}]):
         arguments = {"who": str(who), "ledger": str(ledger)}
         async with old_call(gateway, session, "old_pay", arguments) as stream:
             async for message in stream:
                 if message.get("method") == "elicitation/create":
                     tell(gateway.agent, session, id=message["id"], **answer)
-        assert message["result"]["content"][0]["text"] == "not paid"
+        heard = json.loads(message["result"]["content"][0]["text"].removeprefix("not paid: "))
+        assert heard == refusal if answer is refusal else heard["error"]["code"] == -32603
     for version in (OLD, NEW):
         async with over_http(gateway, version=version) as unable:
             result = await unable.call_tool("old_pay", {"who": version, "ledger": str(ledger)})
-        assert text(result) == "not paid"
+        assert text(result).startswith("not paid")
     assert effects(ledger) == []
 
 
