@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from effectgate_policies.decision import Decision, Reason
 from effectgate_policies.errors import InvalidPolicy, PolicyError, PolicyUnavailable
 from effectgate_policies.grants import Grant
-from effectgate_policies.policy import ArgumentUse, Policy, PolicySource
+from effectgate_policies.policy import ArgumentUse, Policy, PolicySource, PreReadUse
 from effectgate_policies.policy_input import Phase, PolicyInput, moment
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "PolicyInput",
     "PolicySource",
     "PolicyUnavailable",
+    "PreReadUse",
     "Reason",
     "moment",
     "open_policy",

@@ -20,6 +20,8 @@ _FAULT = "policy_fault"
 class Reason:
     code: str
     message: str
+    quotes_no_pre_read: bool = False
+    """Only then may an agent be told the message of a decision that saw `input.before`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +41,7 @@ class _Result(msgspec.Struct, forbid_unknown_fields=True):
     reasons: tuple[Reason, ...] = ()
 
 
-_UNEXPLAINED = (Reason("denied", f"{_RULE} gave no reason; ask the policy's owner"),)
+_UNEXPLAINED = (Reason("denied", f"{_RULE} gave no reason; ask the policy's owner", True),)
 
 
 def read_decision(envelope: object, revision: str) -> Decision:
@@ -58,7 +60,7 @@ def read_decision(envelope: object, revision: str) -> Decision:
         if reason.code == _FAULT:
             raise PolicyUnavailable(f"the policy is faulty: {_clipped(reason.message)}")
     reasons = [
-        Reason(_clipped(each.code), _clipped(each.message or each.code))
+        Reason(_clipped(each.code), _clipped(each.message or each.code), each.quotes_no_pre_read)
         for each in result.reasons[:MAX_REASONS]
     ]
     if not result.allow:

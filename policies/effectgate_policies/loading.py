@@ -21,7 +21,7 @@ from effectgate_policies.engines.grant_index import GrantIndex, after_facts, gra
 from effectgate_policies.engines.wasm.evaluator import Evaluator, Program
 from effectgate_policies.errors import DeadlineExceeded, InvalidPolicy, PolicyUnavailable
 from effectgate_policies.grants import Grant
-from effectgate_policies.policy import Policy, PolicySource
+from effectgate_policies.policy import Policy, PolicySource, PreReadUse
 from effectgate_policies.policy_input import ConstraintFacts, GrantFacts
 
 _PATTERN_SECONDS = 30
@@ -61,6 +61,8 @@ def load_policy(source: PolicySource, grants: Sequence[Grant]) -> Policy:
         revision=f"{compiled.revision}+{index.digest[:16]}",
         timeout_ms=source.timeout_ms,
         arguments_read=compiled.arguments_read,
+        reads_before=compiled.pre_reads_used is not None,
+        pre_reads_used=compiled.pre_reads_used or (),
     )
 
 
@@ -70,6 +72,7 @@ class BuiltBundle:
     revision: str
     server_only: tuple[str, ...]
     """The built-ins and data that the bundle needs and only an OPA server could supply."""
+    pre_reads_used: tuple[PreReadUse, ...] = ()
 
 
 def build_bundle(
@@ -87,7 +90,9 @@ def build_bundle(
         ]
     if revision is not None:
         compiled = replace(compiled, revision=revision)
-    return BuiltBundle(compiled.bundle(), compiled.revision, tuple(lacking))
+    return BuiltBundle(
+        compiled.bundle(), compiled.revision, tuple(lacking), compiled.pre_reads_used or ()
+    )
 
 
 def _pack_program() -> Program:

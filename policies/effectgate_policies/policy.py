@@ -36,6 +36,16 @@ class ArgumentUse:
     where: str
 
 
+@dataclass(frozen=True, slots=True)
+class PreReadUse:
+    """A path into `input.before` that a rule reads."""
+
+    path: tuple[str, ...]
+    where: str
+    tools: tuple[str, ...] = ()
+    """The tools to which the rule limits itself, if it names any."""
+
+
 class Policy(Protocol):
     custom: bool
     """False only for the built-in pack alone, which decides `propose` and `dispatch` alike."""
@@ -48,6 +58,12 @@ class Policy(Protocol):
 
     arguments_read: tuple[ArgumentUse, ...]
     """The arguments that custom Rego reads. It is empty if the source is not available."""
+
+    reads_before: bool
+    """False if it is known not to read `input.before`."""
+
+    pre_reads_used: tuple[PreReadUse, ...]
+    """What custom Rego reads of it. It is empty for a server."""
 
     async def decide(self, policy_input: PolicyInput) -> Decision:
         """Evaluates the policy. Raises `PolicyUnavailable` if it makes no valid decision."""

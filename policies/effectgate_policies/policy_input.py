@@ -9,6 +9,10 @@ from typing_extensions import TypedDict
 
 Phase = Literal["propose", "read", "dispatch", "resume", "approve", "resolve", "revalidate", "list"]
 
+PHASES_WITH_PRE_READS = ("dispatch", "read", "approve")
+LARGEST_PRE_READ_BYTES = 256 * 2**10
+"""A response whose JSON is longer is null in `input.before`."""
+
 ROLES = ("agent", "approver", "operator", "auditor")
 STATES = (
     *("awaiting_approval", "dispatch_pending", "blocked", "in_flight", "outcome_unknown"),
@@ -142,6 +146,9 @@ class PolicyInput(TypedDict):
             dict[str, Any],
             Field(description="The pre-reads' responses by name, once they are made for a send."),
         ]
+    ]
+    before_pending: NotRequired[
+        Annotated[bool, Field(description="True if the tool has pre-reads and `before` is absent.")]
     ]
     earlier: NotRequired[
         Annotated[

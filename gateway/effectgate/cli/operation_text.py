@@ -67,7 +67,7 @@ def manifest(operation: Operation) -> Iterator[Line]:
     yield f"Its digest is {operation['manifest_digest']}"
     yield from _links(operation)
     for each in operation["reasons"]:
-        if each["code"] == "easier_grant_not_met":
+        if each["code"] in ("easier_grant_not_met", "custom_approval"):
             yield f"Why it needs approval: {each['message']}."
     yield ""
 

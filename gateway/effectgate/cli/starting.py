@@ -107,6 +107,7 @@ async def _open_parts(config: "Config", *, with_targets: bool) -> list[str]:
     """As `serve` would, but nothing is connected to. Gives the warnings about the policy."""
     from effectgate.config import ConfigError, Problem
     from effectgate.config.checks.policy_arguments import unknown_arguments
+    from effectgate.config.checks.policy_pre_reads import require_known_pre_reads
     from effectgate_adapters import InvalidTarget
     from effectgate_policies import open_policy
 
@@ -123,5 +124,6 @@ async def _open_parts(config: "Config", *, with_targets: bool) -> list[str]:
         if source is not None and (with_targets or source.server is None):
             policy = await open_policy(source, config.grants)
             await policy.close()
+            require_known_pre_reads(policy.pre_reads_used, config.tools)
             warnings += unknown_arguments(policy.arguments_read, config.tools.values())
     return warnings

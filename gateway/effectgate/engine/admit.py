@@ -17,6 +17,7 @@ from effectgate.engine.conversation import caller_of, serving
 from effectgate.engine.decisions import as_recorded, decide, policy_required
 from effectgate.engine.picking_up import left_read
 from effectgate.engine.policy_input import first_phase, policy_input
+from effectgate.engine.pre_reads import with_pre_reads
 from effectgate.engine.proposals import Proposal, draft_of, first_request, repeat_window_ms
 from effectgate.engine.scopes import ScopeReading, current_input, labels_of, until_current
 from effectgate.engine.shedding import shed_flood
@@ -149,6 +150,7 @@ async def _admit(
     asked = policy_input(
         phase, caller, draft, runtime.now_ms(), runtime.data_key, scope=scope, earlier=earlier
     )
+    with_pre_reads(asked, setup, draft, runtime.data_key)
     with policy_required():
         decision = await decide(setup, asked, notes)
     allowed = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from effectgate.config import Prepared, Step
 from effectgate.engine.decisions import decide
 from effectgate.engine.policy_input import policy_input
+from effectgate.engine.pre_reads import with_pre_reads
 from effectgate.engine.signing_in import REFUSED, UNAVAILABLE, USER_TOKEN_NEEDED
 from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
@@ -18,7 +19,7 @@ from effectgate_adapters import ToolsUnavailable
 from effectgate_adapters.credentials import NotSignedIn
 from effectgate_journal.model import events
 from effectgate_journal.model.encryption import DataKey
-from effectgate_journal.model.operation import Actor, Moment, Operation
+from effectgate_journal.model.operation import Actor, Demand, Moment, Operation
 from effectgate_journal.model.scopes import NO_LABELS, Labelling
 from effectgate_journal.rules.attempt import Intent
 from effectgate_journal.rules.authority import Allowed, NoAnswer
@@ -36,6 +37,8 @@ class CurrentConfiguration:
     """Each decision is added, to be journaled."""
     scope: ScopeFacts | None = field(default=None, kw_only=True)
     earlier: list[EarlierFacts] | None = field(default=None, kw_only=True)
+    has_pre_reads: bool = field(default=False, kw_only=True)
+    """Whether the operation has those that this send is built from."""
 
     @property
     def has_custom_policy(self) -> bool:
@@ -76,6 +79,7 @@ class CurrentConfiguration:
             scope=self.scope,
             earlier=self.earlier,
         )
+        with_pre_reads(asked, self.setup, self.operation, self.key, are_made=self.has_pre_reads)
         try:
             return await decide(self.setup, asked, self.notes)
         except PolicyUnavailable as error:
@@ -115,6 +119,7 @@ def intent_for(
     request: Prepared | None,
     allowed: Allowed,
     labels: Labelling = NO_LABELS,
+    demand: Demand | None = None,
 ) -> Intent:
     return Intent(
         attempt_id,
@@ -126,4 +131,5 @@ def intent_for(
         step.names_its_operation,
         labels=labels,
         why_approval=allowed.why_approval,
+        demand=demand,
     )

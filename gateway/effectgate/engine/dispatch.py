@@ -6,8 +6,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from effectgate.config import ExpressionError, Plan
-from effectgate.config.expressions.cel import MASKED
+from effectgate.config.expressions.cel import MASKED, at
 from effectgate.engine.authorize import CurrentConfiguration, intent_for
+from effectgate.engine.pre_reads import demand_of, meeting
 from effectgate.engine.reading import Unmet, read_before, try_target
 from effectgate.engine.scopes import ScopeReading, labels_of, until_current
 from effectgate.engine.signing_in import (
@@ -108,11 +109,15 @@ async def _ask(
         scope=facts,
         earlier=reading.earlier.facts,
     )
+    known.has_pre_reads = has_just_read or not _needs_pre_reads(operation, plan)
     with span("authority", operation):
         verdict = await authority.authorize(operation, known.now, known)
     if setup is not runtime.setup:
         return None, False
     decided_ms = runtime.now_ms()
+    demand = demand_of(operation, notes) if plan.before and setup.policy.reads_before else None
+    if demand and isinstance(verdict, authority.Allowed):
+        verdict = meeting(verdict, demand)
 
     async def conclude(event: events.Change) -> tuple[Operation | None, bool]:
         command = Conclude(operation, replica, (event,), tuple(notes))
@@ -150,7 +155,7 @@ async def _ask(
             cause = f"step {planned.name} cannot be built: {error}"
             return await conclude(events.Stopped(step_failed("invalid_call", cause)))
     labels = labels_of(setup.config, operation)
-    intent = intent_for(runtime.new_id("att"), planned, prepared, verdict, labels)
+    intent = intent_for(runtime.new_id("att"), planned, prepared, verdict, labels, demand)
     command = StartAttempt(operation, runtime.lease, intent, tuple(notes))
     token = tokens.get(prepared.target) if prepared else None
     permit = SendPermit(setup, prepared, token, decided_ms=decided_ms)
@@ -182,10 +187,12 @@ async def _read_first(
     """Make the pre-reads. A breaker's trial that has none tests the target with another read."""
     scope = scope_of(op, runtime.data_key)
     if not _needs_pre_reads(op, plan):
-        if fault := await try_target(setup, plan, plan.steps[op.open_index], scope):
+        if fault := await try_target(
+            setup, plan, plan.steps[op.open_index], at(scope, runtime.now_ms())
+        ):
             return RecordUnreachable(op, replica, fault, None, notes)
         return Conclude(op, replica, (), notes)
-    read = await read_before(setup, plan, scope)
+    read = await read_before(setup, plan, scope, runtime.now_ms)
     if isinstance(read, Unmet) and read.no_token:
         event = authority.event_for(op, without_token(op, plan, read.no_token, runtime.now_ms()))
         assert event is not None  # it had its turn, so it was not waiting

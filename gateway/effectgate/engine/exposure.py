@@ -45,7 +45,8 @@ def _has_heard_its_target(op: Operation) -> bool:
     """A pre-read that does not meet its `require` leaves only a failure, which may quote it."""
     first = op.steps[0]
     was_sent = bool(first.attempts or first.last_lookup or first.applied_by)
-    return was_sent or op.before is not None or op.state is State.FAILED
+    has_read = op.before is not None or op.judged is not None
+    return was_sent or has_read or op.state is State.FAILED
 
 
 def may_be_labelled(config: Config, caller: Principal) -> bool:

@@ -1,14 +1,21 @@
 """Building the input that the policy is given about an operation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from effectgate.config import Config, Tool
+from effectgate.engine.pre_reads import bounded
 from effectgate.identity import Principal
 from effectgate.payloads.manifests import draft_operation, true_manifest
 from effectgate_journal.model.encryption import DataKey
 from effectgate_journal.model.operation import Json, Operation
 from effectgate_policies import Phase, PolicyInput, moment
-from effectgate_policies.policy_input import AttemptFacts, EarlierFacts, PrincipalFacts, ScopeFacts
+from effectgate_policies.policy_input import (
+    PHASES_WITH_PRE_READS,
+    AttemptFacts,
+    EarlierFacts,
+    PrincipalFacts,
+    ScopeFacts,
+)
 
 
 def first_phase(operation: Operation) -> Phase:
@@ -92,15 +99,24 @@ def sample_input(
     now_ms: int,
     scope: ScopeFacts | None = None,
     earlier: list[EarlierFacts] | None = None,
+    before: Mapping[str, Json] | None = None,
 ) -> PolicyInput:
-    """About a call that nobody has made. Raises `InvalidArguments`."""
+    """About a call that nobody has made. Raises `InvalidArguments`.
+
+    With `before`, the phase is by default the one in which its send is decided.
+    """
     tool = config.tools[tool_name]
     if phase == "list":
         return listing_input(principal, tool, now_ms)
     draft = draft_operation("trial", tool, arguments, principal, principal.tenant)
-    return policy_input(
-        phase or first_phase(draft), principal, draft, now_ms, None, scope=scope, earlier=earlier
-    )
+    is_send = before is not None and draft.kind == "mutation"
+    phase = phase or ("dispatch" if is_send else first_phase(draft))
+    asked = policy_input(phase, principal, draft, now_ms, None, scope=scope, earlier=earlier)
+    if before is not None and phase in PHASES_WITH_PRE_READS:
+        asked["before"] = bounded(before)
+    elif tool.plan.before:
+        asked["before_pending"] = True
+    return asked
 
 
 def _principal(principal: Principal) -> PrincipalFacts:

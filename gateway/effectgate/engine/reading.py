@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.json import encode
 
 from effectgate.config import Condition, ExpressionError, Plan, PreRead, Read, Scope, Step
-from effectgate.config.expressions.cel import MASKED
+from effectgate.config.expressions.cel import MASKED, at
 from effectgate.engine.health import fault_in
 from effectgate.engine.signing_in import USER_TOKEN_NEEDED, no_credential
 from effectgate.errors import EffectgateError
@@ -139,7 +139,9 @@ class Unmet:
     """Why the pre-read had no token, if it was never sent."""
 
 
-async def read_before(setup: Setup, plan: Plan, scope: Scope) -> PreReads | Unmet:
+async def read_before(
+    setup: Setup, plan: Plan, scope: Scope, now_ms: Callable[[], int]
+) -> PreReads | Unmet:
     """Run a plan's pre-reads. Give their responses, or the reason that the call cannot go on."""
     responses: dict[str, Json] = {}
     masked: dict[str, Json] = {}
@@ -147,9 +149,11 @@ async def read_before(setup: Setup, plan: Plan, scope: Scope) -> PreReads | Unme
     scope = {**scope, "before": responses, MASKED: masks}
     for each in plan.before:
         try:
-            answer = await _read_with_retries(setup, each, scope, plan)
+            answer = await _read_with_retries(setup, each, at(scope, now_ms()), plan)
             if each.require and not await answer.judged(partial(answer.holds, each.require)):
-                cause = f"pre-read {each.name} does not meet `{each.require.source}`"
+                cause = (
+                    each.message or f"pre-read {each.name} does not meet `{each.require.source}`"
+                )
                 return Unmet(Reason("precondition_failed", cause))
             if answer.is_error and not each.require:
                 raise Inconclusive(answer.detail)

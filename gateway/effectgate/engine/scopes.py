@@ -14,6 +14,7 @@ from msgspec.json import encode
 
 from effectgate.config import Config, ExpressionError, Tool
 from effectgate.engine.policy_input import policy_input
+from effectgate.engine.pre_reads import with_pre_reads
 from effectgate.identity import Principal
 from effectgate.payloads.manifests import actor_of, arguments_of
 from effectgate.payloads.masking import holds_mask
@@ -87,7 +88,8 @@ async def current_input(
     reading = ScopeReading()
     scope, earlier = await reading.read(runtime, setup, op), reading.earlier.facts
     now_ms, key = runtime.now_ms(), runtime.data_key
-    return policy_input(phase, principal, op, now_ms, key, scope=scope, earlier=earlier)
+    asked = policy_input(phase, principal, op, now_ms, key, scope=scope, earlier=earlier)
+    return with_pre_reads(asked, setup, op, key)
 
 
 def scope_key(caller: Principal) -> ScopeKey:

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from effectgate import config
+from effectgate.config.expressions.cel import at
 from effectgate.engine.conversation import caller_of, serving
 from effectgate.engine.reading import Answer, Inconclusive, Unreachable, read
 from effectgate.engine.signing_in import newly_lacks_user
@@ -110,7 +111,7 @@ async def run_probe(
     final = unreachable = False
     try:
         with span("probe", about, probe=planned.name):
-            answer = await read(runtime.setup, planned, scope)
+            answer = await read(runtime.setup, planned, at(scope, runtime.now_ms()))
         detail, observed = answer.detail, answer.observed
         verdict, final = await answer.judged(partial(_verdict, answer, planned))
         if verdict == "fail":

@@ -17,7 +17,7 @@ from effectgate.views import documents, event_documents, timeline
 from effectgate.views.summary import KEEPS_LOOKING
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Operation
-from effectgate_journal.rules.authority import EASIER_GRANT_NOT_MET
+from effectgate_journal.rules.authority import WHY_APPROVAL
 
 _TOPICS: dict[str, Topic] = {
     "handed_off": "handoff",
@@ -58,7 +58,7 @@ def _needs_review(event: events.Event) -> bool:
 def _why_approval(config: Config, event: events.Event, operation: Operation | None) -> str:
     wait = event.operation.wait if isinstance(event, events.Proposed) else None
     wait = event.wait if isinstance(event, events.Waiting) else wait
-    why = [e.message for e in (wait.reasons if wait else ()) if e.code == EASIER_GRANT_NOT_MET]
+    why = [e.message for e in (wait.reasons if wait else ()) if e.code in WHY_APPROVAL]
     if not (why and operation):
         return ""
     return str(redaction(config, operation, also=operation.fetched)[1](f"Why: {'; '.join(why)}."))

@@ -17,7 +17,7 @@ from effectgate_journal.errors import Refused
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Ending, Operation, Reason, Stop, Wait
 from effectgate_journal.model.states import State
-from effectgate_journal.rules.authority import EASIER_GRANT_NOT_MET, OUTAGES
+from effectgate_journal.rules.authority import CUSTOM_APPROVAL, EASIER_GRANT_NOT_MET, OUTAGES
 
 _Cause = TypeVar("_Cause", Wait, Stop, Ending)
 
@@ -25,6 +25,7 @@ _LIMIT_EXCEEDED = "limit_exceeded"
 _NOT_ALLOWED = "the policy does not allow this call; an operator can see why"
 _MESSAGES = {
     EASIER_GRANT_NOT_MET: "no grant with fewer approvals matches this call",
+    CUSTOM_APPROVAL: "a rule of the policy asks for approval",
     _LIMIT_EXCEEDED: "this call would exceed a limit; an operator can see which",
 }
 _HARMLESS = OUTAGES | {
@@ -101,7 +102,7 @@ def of_event(event: events.Event, op: Operation | None) -> events.Event:
         case events.ShadowDisagreed():
             return replace(event, live=of_decision(event.live), shadow=of_decision(event.shadow))
         case events.Waiting():
-            return replace(event, wait=_of_cause(event.wait))
+            return replace(event, wait=_of_cause(event.wait), demand=None)
         case events.Stopped():
             return replace(event, stop=_of_cause(event.stop))
         case events.HandedOff():

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
 from effectgate.config import Config, ConfigError, Plan, Problem, Target
+from effectgate.config.checks.policy_pre_reads import require_known_pre_reads
 from effectgate.identity.user_tokens import UserTokens
 from effectgate.payloads.masking import Masker
 from effectgate.runtime.drift import DriftWatch
@@ -106,6 +107,8 @@ async def open_setup(config: Config, previous: Setup | None = None) -> Setup:
         shadow = await open_policy(config.shadow, config.grants) if config.shadow else None
         if shadow:
             on_failure.push_async_callback(shadow.close)
+        for each in filter(None, (policy, shadow)):
+            require_known_pre_reads(each.pre_reads_used, config.tools)
         targets = {}
         for name, target in config.targets.items():
             if opened := previous and _reusable(previous, config, target):

@@ -60,7 +60,9 @@ async def open_task(runtime: Runtime, caller: Principal, opening: Opening) -> tu
         if opening.key is not None and (earlier := await _opened_by(runtime, draft, opening.key)):
             return earlier, True  # its pre-reads need not hold any longer
         await refuse_if_halted(runtime, caller, draft)
-        before = await read_before(runtime.setup, kind.plan, scope_of_task(draft, runtime.data_key))
+        before = await read_before(
+            runtime.setup, kind.plan, scope_of_task(draft, runtime.data_key), runtime.now_ms
+        )
         if isinstance(before, Unmet):
             hide = redacted_anywhere(draft.input, input_paths(runtime.setup.config))[1]
             raise Refused(

@@ -19,7 +19,7 @@ from effectgate.payloads.masking import REDACTED, Masker
 from effectgate.payloads.redaction import redacted_paths, redaction, took_whole_answer
 from effectgate.runtime.runtime import Runtime
 from effectgate.views import handoff
-from effectgate.views.summary import reasons, summary
+from effectgate.views.summary import reasons, summary, with_observed_reasons
 from effectgate_journal.model import events
 from effectgate_journal.model.encryption import DataKey
 from effectgate_journal.model.halts import Halt
@@ -66,6 +66,7 @@ def operation(
         op = thresholds.of_operation(op)
     valid = op.valid_approvals(runtime.now()) if op.approvals else []
     last, sees_reads = op.steps[-1], oversees and not redacted_paths(config, op)
+    op = with_observed_reasons(op) if sees_reads else op
     withheld = not sees_reads and took_whole_answer(config, op, last.name, last.last_lookup)
     result = None if withheld else hide(last.result)
     masked = not withheld and (op.masked or (hide.hides_anything and result != last.result))

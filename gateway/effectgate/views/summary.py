@@ -5,10 +5,16 @@ that nothing was applied, or that a retry is safe, only if no attempt can have h
 `tests/simulation/answers.py` looks for those phrases and checks them against the target.
 """
 
+from typing import TypeVar
+
+from msgspec.structs import replace
+
 from effectgate.payloads.masking import REDACTED
-from effectgate_journal.model.operation import Operation, Reason
+from effectgate_journal.model.operation import Ending, Operation, Reason, Stop, Wait
 from effectgate_journal.model.quarantine import cause_text
 from effectgate_journal.model.states import State
+
+_Cause = TypeVar("_Cause", Wait, Stop, Ending)
 
 _NO_REPEAT = "Do not send it again, and do not report it as done."
 _NEW_KEY = "Nothing was applied, so it is safe to propose it again with a new idempotency key."
@@ -40,6 +46,20 @@ def reasons(operation: Operation) -> list[Reason]:
     if operation.undone and all(each.code != "compensated" for each in found):
         found.append(Reason("undone", _undoing(operation)))
     return found
+
+
+def with_observed_reasons(op: Operation) -> Operation:
+    """For someone who may see its pre-reads: with the reasons that may quote them."""
+    return replace(
+        op, wait=_observed(op.wait), stop=_observed(op.stop), ending=_observed(op.ending)
+    )
+
+
+def _observed(cause: _Cause | None) -> _Cause | None:
+    if cause is None or not any(each.observed for each in cause.reasons):
+        return cause
+    told = (Reason(each.code, each.observed or each.message) for each in cause.reasons)
+    return replace(cause, reasons=tuple(told))
 
 
 def _own_reasons(operation: Operation) -> list[Reason]:

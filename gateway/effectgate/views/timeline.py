@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from effectgate.actions import ACTIONS
+from effectgate.payloads.masking import REDACTED
 from effectgate.plurals import counted
 from effectgate.wire import Event, Halt
 
@@ -53,7 +54,12 @@ def _with(text: str, detail: str | None) -> str:
 
 
 def _messages(reasons: Iterable[Data]) -> str:
-    return "; ".join(reason["message"] for reason in reasons)
+    return "; ".join(map(_fullest, reasons))
+
+
+def _fullest(reason: Data) -> str:
+    observed = reason.get("observed", REDACTED)
+    return str(reason["message"] if observed == REDACTED else observed)
 
 
 def _verdict(decision: Data) -> str:

@@ -1,5 +1,7 @@
 """Committing an attempt: run `rules.attempt.SEND_CHECKS`, and record what they decide."""
 
+from msgspec.structs import replace
+
 from effectgate_journal.commands.command import Command, unchanged
 from effectgate_journal.commands.scopes import label_for_attempt
 from effectgate_journal.commands.tasks import exhaust
@@ -55,7 +57,9 @@ def _event(tx: Transaction, send: Send, lease: Lease) -> events.Change | None:
             case Wait():
                 still_queued = op.wait is not None and op.wait.on == verdict.on == "queue"
                 is_known = still_queued or verdict == op.wait
-                return None if is_known else waiting(tx, op, verdict, send.approvals_required)
+                event = None if is_known else waiting(tx, op, verdict, send.approvals_required)
+                demand = send.intent.demand if verdict.on == "approval" else None
+                return replace(event, demand=demand) if event and demand else event
             case Stop():
                 if op.task_id and verdict.reasons[0].code == "budget_exhausted":
                     exhaust(tx, tx.task(op.task_id), verdict.reasons[0])

@@ -44,6 +44,7 @@ class Waiting(Value, frozen=True, tag="waiting"):
     approvals_required: int = 0
     pauses: bool = False
     """The step's deadline stands still during this wait."""
+    demand: values.Demand | None = None
 
 
 class TurnGiven(Value, frozen=True, tag="turn_given"):

@@ -26,6 +26,8 @@ class Value(Struct, frozen=True, omit_defaults=True):
 class Reason(Value, frozen=True):
     code: str
     message: str
+    observed: str | None = None
+    """The policy's own words, where they may quote a pre-read. No agent is shown them."""
 
 
 class Actor(Value, frozen=True):
@@ -210,6 +212,22 @@ class Wait(Value, frozen=True):
 
     on: Literal["approval", "queue", "predecessor", "lookup", "blocked"]
     reasons: tuple[Reason, ...]
+
+
+class Demand(Value, frozen=True):
+    """The approvals that the policy asked for once it had seen an operation's pre-reads."""
+
+    approvals: int
+    policy_revision: str
+    reasons: tuple[Reason, ...]
+
+
+class Judged(Value, frozen=True):
+    """Pre-reads that called for approvals. An approver judges them, and no send uses them."""
+
+    demand: Demand
+    responses: dict[str, Json]
+    encrypted: str | None = None
 
 
 class Stop(Value, frozen=True):
@@ -414,6 +432,8 @@ class Operation(Value, frozen=True):
     """How often it has been chosen for that."""
     before: dict[str, Json] | None = None
     encrypted_before: str | None = None
+    judged: Judged | None = None
+    """It lasts until the pre-reads are made again."""
     masked: bool = False
     """Something was taken out of what a target said to one of its steps."""
 

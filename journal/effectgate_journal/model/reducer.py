@@ -135,13 +135,15 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
         case events.Waiting() if event.wait.on == "lookup":
             return replace(op, wait=event.wait, turn=True)
         case events.Waiting():
+            if event.demand and op.before is not None:
+                op = replace(op, judged=values.Judged(event.demand, op.before, op.encrypted_before))
             op = _without_turn(op)
             return replace(op, wait=event.wait, approvals_required=event.approvals_required)
         case events.TurnGiven():
             op = replace(op, trials=op.trials + 1) if event.trial else op
             return replace(op, wait=None, turn=True, turn_ms=event.send_ms, on_trial=event.trial)
         case events.PreRead():
-            op = replace(op, before=event.responses, encrypted_before=event.encrypted)
+            op = replace(op, before=event.responses, encrypted_before=event.encrypted, judged=None)
             return op if event.probe_names is None else replace(op, probe_names=event.probe_names)
         case events.Stopped():
             if op.stop and not op.stop.this_step_only and event.stop.this_step_only:

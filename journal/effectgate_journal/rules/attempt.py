@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import TypeAlias
 
 from effectgate_journal.model.holds import RETRY_BUDGET_SPENT, as_active
-from effectgate_journal.model.operation import Operation, Reason, Step, Stop, Wait
+from effectgate_journal.model.operation import Demand, Operation, Reason, Step, Stop, Wait
 from effectgate_journal.model.scopes import NO_LABELS, Labelling
 from effectgate_journal.model.states import State
 from effectgate_journal.rules import (
@@ -60,6 +60,8 @@ class Intent:
     labels: Labelling = NO_LABELS
     """The proposer's scope gets them in the transaction that commits the attempt."""
     why_approval: tuple[Reason, ...] = ()
+    demand: Demand | None = None
+    """What its pre-reads call for. It is counted in `approvals_required`."""
 
 
 class Send:

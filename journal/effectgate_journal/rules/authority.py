@@ -17,6 +17,8 @@ OUTAGES = frozenset({"policy_unavailable", "target_unavailable", "credential_una
 """The causes of a wait that pass with nobody's help."""
 
 EASIER_GRANT_NOT_MET = "easier_grant_not_met"
+CUSTOM_APPROVAL = "custom_approval"
+WHY_APPROVAL = (EASIER_GRANT_NOT_MET, CUSTOM_APPROVAL)
 
 
 class NoAnswer(JournalError):
@@ -66,8 +68,8 @@ class Allowed:
 
 
 def why_approval(decision: events.Decision) -> tuple[Reason, ...]:
-    """The policy's account of why no grant with fewer approvals matched, for the approver."""
-    return tuple(each for each in decision.reasons if each.code == EASIER_GRANT_NOT_MET)
+    """The policy's account of why the call needs approvals, for the approver."""
+    return tuple(each for each in decision.reasons if each.code in WHY_APPROVAL)
 
 
 async def authorize(op: Operation, now: Moment, known: Configuration[P]) -> Allowed | Wait | Stop:

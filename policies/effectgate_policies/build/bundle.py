@@ -8,13 +8,17 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
+import msgspec
+
 from effectgate_policies.build.sources import MAX_BYTES, MAX_FILES
 from effectgate_policies.errors import InvalidPolicy
+from effectgate_policies.policy import PreReadUse
 
 WASM = "policy.wasm"
 DATA = "data.json"
 MANIFEST = ".manifest"
 NEEDS_DATA = "effectgate_needs_data"
+PRE_READS_USED = "effectgate_pre_reads_used"
 
 
 def read_bundle(path: Path) -> dict[str, bytes]:
@@ -58,6 +62,17 @@ def needed_data(files: Mapping[str, bytes]) -> list[tuple[str, ...]]:
         case {"metadata": dict(metadata)} if isinstance(paths := metadata.get(NEEDS_DATA), list):
             return [tuple(map(str, path)) for path in paths if path and isinstance(path, list)]
     return []
+
+
+def pre_reads_used(path: Path, files: Mapping[str, bytes]) -> tuple[PreReadUse, ...] | None:
+    """Returns what its build found the rules to read of `input.before`, or None for nothing."""
+    match json.loads(files.get(MANIFEST, b"{}")):
+        case {"metadata": dict(metadata)} if PRE_READS_USED in metadata:
+            try:
+                return msgspec.convert(metadata[PRE_READS_USED], tuple[PreReadUse, ...])
+            except msgspec.ValidationError:
+                raise InvalidPolicy(f"{path}: its {MANIFEST} is damaged; build it again") from None
+    return None
 
 
 def pack_bundle(files: Mapping[str, bytes]) -> bytes:

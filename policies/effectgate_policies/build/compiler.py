@@ -9,20 +9,22 @@ import logging
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from effectgate_policies.build import bundle
-from effectgate_policies.build.bundle import DATA, MANIFEST, NEEDS_DATA, WASM
+from effectgate_policies.build.bundle import DATA, MANIFEST, NEEDS_DATA, PRE_READS_USED, WASM
 from effectgate_policies.build.checks import inputs, names, operands, outputs
+from effectgate_policies.build.pre_read_guards import guarded
+from effectgate_policies.build.pre_read_rules import PreReadRules
 from effectgate_policies.build.references import Reference, arguments_read, decision_files
 from effectgate_policies.build.sources import PACK, Sources, decode, digest, is_source, pack_sources
 from effectgate_policies.build.syntax import CUSTOM, HOOKS, RegoFile, Rule, rules_of
 from effectgate_policies.build.workspace import Workspace, workspace
 from effectgate_policies.decision import ENTRY_POINT
 from effectgate_policies.errors import InvalidPolicy
-from effectgate_policies.policy import ArgumentUse
+from effectgate_policies.policy import ArgumentUse, PreReadUse
 
 COMPILED_PACK = PACK.with_name("pack.wasm")
 INVALID_PATTERNS = "effectgate/builtin/arguments/invalid_patterns"
@@ -31,6 +33,7 @@ MEETING = "effectgate/builtin/arguments/meeting"
 _PACK_FOLDER = "effectgate-pack"
 _PACK_ENTRY = "effectgate/decision.rego"
 _PACK_CONDITIONS = "effectgate/builtin/conditions/conditions.rego"
+_GUARDS = "effectgate-pre-reads/guards.rego"
 _PACKAGE = re.compile(r"^\s*package\s+([\w.]+)", re.MULTILINE)
 _HOOK_RULE = re.compile(r"^(deny|approvals_required)\s+(contains|:=)", re.MULTILINE)
 
@@ -48,6 +51,8 @@ class Compiled:
     missing_data: tuple[names.Missing, ...] = ()
     """Data that the rules need and the policy lacks. Only an OPA server could supply it."""
     arguments_read: tuple[ArgumentUse, ...] = ()
+    pre_reads_used: tuple[PreReadUse, ...] | None = None
+    """None if the rules cannot read `input.before`."""
 
     @property
     def has_pack(self) -> bool:
@@ -59,8 +64,12 @@ class Compiled:
         # Naming roots lets a server hold other bundles, and its own `system.authz`, beside this.
         roots = sorted({"effectgate", *packages, *json.loads(self.data)})
         about: dict[str, object] = {"revision": self.revision, "roots": roots, "rego_version": 1}
-        if self.missing_data:  # so that a gateway without `opa` knows of it
-            about["metadata"] = {NEEDS_DATA: [each.reference.path for each in self.missing_data]}
+        metadata: dict[str, object] = {}  # what a gateway without `opa` could not find out
+        if self.missing_data:
+            metadata[NEEDS_DATA] = [each.reference.path for each in self.missing_data]
+        if self.pre_reads_used is not None:
+            metadata[PRE_READS_USED] = [asdict(each) for each in self.pre_reads_used]
+        about |= {"metadata": metadata} if metadata else {}
         built = {WASM: self.wasm, DATA: self.data, MANIFEST: json.dumps(about).encode()}
         rego = {name: text.encode() for name, text in self.rego.items()}
         return bundle.pack_bundle(rego | built)
@@ -92,9 +101,14 @@ def compile_custom(sources: Sources) -> Compiled:
         if not _define(rules, "effectgate.decision"):
             _check_extension(sources, files)
         absent = _check_references(space, files)
+        found, guards = PreReadRules(decision_files(files)), {}
+        if found.may_read and found.hooks:  # built twice, so that errors are about what was written
+            space.add(guards := guarded(space, found, _GUARDS))
+            wasm = build_wasm(space, ENTRY_POINT)
     revision = digest((pack_sources().digest() + sources.digest()).encode())
-    rego, read = sources.rego() | pack, arguments_read(decision_files(files))
-    return Compiled(wasm, space.data, rego, f"sha256:{revision}", sources, absent, read)
+    rego, read = sources.rego() | guards | pack, arguments_read(decision_files(files))
+    used = found.uses() if found.may_read else None
+    return Compiled(wasm, space.data, rego, f"sha256:{revision}", sources, absent, read, used)
 
 
 def open_bundle(path: Path) -> Compiled:
@@ -118,6 +132,9 @@ def open_bundle(path: Path) -> Compiled:
     absent = tuple(filter(None, (names.missing(each, json.loads(encoded)) for each in needed)))
     written = Sources(path, texts | {DATA: data})
     compiled = Compiled(files[WASM], encoded, texts, revision, written, absent)
+    used = bundle.pre_reads_used(path, files)
+    # Nothing is known of the rules in a bundle that another tool built.
+    compiled = replace(compiled, pre_reads_used=used if compiled.has_pack else used or ())
     return _check_built(path, compiled) if shutil.which("opa") else compiled
 
 

@@ -6,7 +6,7 @@ A path is followed through imports, through rules that only name one, such as
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from effectgate_policies.build import syntax
 from effectgate_policies.build.syntax import Node, RegoFile, as_call, descendants
@@ -23,6 +23,21 @@ class Reference:
     where: str
     is_optional: bool
     """True if the rule handles its absence, by negating it or by having a fallback value."""
+    has_fallback: bool = False
+    """True if it does so by having a fallback value."""
+    term: Node = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """A rule, or one of its `else` branches."""
+
+    nodes: list[Node]
+    names: _Names
+    references: list[Reference]
+
+    def whole_path(self, term: Node) -> Keys:
+        return _whole_path(term, self.names)
 
 
 def decision_files(files: Sequence[RegoFile]) -> list[RegoFile]:
@@ -54,23 +69,34 @@ def arguments_read(files: Sequence[RegoFile]) -> tuple[ArgumentUse, ...]:
 
 
 def references(files: Sequence[RegoFile]) -> Iterator[Reference]:
+    for _, _, branches in rules_with_branches(files):
+        for branch in branches:
+            yield from branch.references
+
+
+def rules_with_branches(
+    files: Sequence[RegoFile],
+) -> Iterator[tuple[RegoFile, syntax.Rule, list[Branch]]]:
     for file in files:
         siblings = [each for each in files if each.package == file.package]
-        names = _named_by_rules(siblings) | file.imported_names()
+        outer = _named_by_rules(siblings) | file.imported_names()
         defaults = {rule.path for rule in syntax.rules_of(siblings) if rule.node.get("default")}
         for rule in file.rules():
+            branches = []
             for branch in syntax.branches(rule.node):
+                nodes = list(descendants(syntax.expressions(branch)))
+                names = _with_variables(outer, branch["head"].get("args"), nodes)
                 has_fallback = "else" in branch or rule.path in defaults
-                yield from _in_branch(file, branch, names, has_fallback=has_fallback)
+                found = _in_branch(file, branch["head"], nodes, names, has_fallback=has_fallback)
+                branches.append(Branch(nodes, names, list(found)))
+            yield file, rule, branches
 
 
 def _in_branch(
-    file: RegoFile, rule: Node, outer: _Names, *, has_fallback: bool
+    file: RegoFile, head: Node, nodes: list[Node], names: _Names, *, has_fallback: bool
 ) -> Iterator[Reference]:
-    head = rule["head"]
-    nodes = list(descendants(syntax.expressions(rule)))
-    names = _with_variables(outer, head.get("args"), nodes)
-    optional = {id(each["terms"]) for each in nodes if each.get("negated")}
+    negated = {id(each["terms"]) for each in nodes if each.get("negated")}
+    optional: set[int] = set()
     if has_fallback and (value := head.get("value")):
         sources = (
             operands[1]
@@ -83,14 +109,17 @@ def _in_branch(
         has_key = name == "object.get" and operands[1:] and operands[1]["type"] == "string"
         # In `data`, this is how a rule says that a key may be missing.
         if has_key and (path := _whole_path(operands[0], names))[:1] == ("input",):
-            yield Reference((*path, operands[1]["value"]), file.at(node), is_optional=True)
+            yield Reference((*path, operands[1]["value"]), file.at(node), True, True)
     imported = file.imported_names()
     starts = {id(each["value"][0]) for each in nodes if each.get("type") == "ref"}
     for node in nodes:
         kind = node.get("type")
         is_use = kind == "ref" or (kind == "var" and node["value"] in imported)
         if is_use and id(node) not in starts and (path := _path(node, names)):
-            yield Reference(path, file.at(node), id(node) in optional)
+            falls_back = id(node) in optional
+            yield Reference(
+                path, file.at(node), falls_back or id(node) in negated, falls_back, node
+            )
 
 
 def _path(term: Node, names: _Names) -> Keys:

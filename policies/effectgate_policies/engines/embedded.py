@@ -16,7 +16,7 @@ from effectgate_policies.engines.encoding import encode
 from effectgate_policies.engines.grant_index import GrantIndex
 from effectgate_policies.engines.wasm.evaluator import SMALL_INPUT_BYTES, Evaluator, Program
 from effectgate_policies.errors import DeadlineExceeded, PolicyUnavailable
-from effectgate_policies.policy import ArgumentUse
+from effectgate_policies.policy import ArgumentUse, PreReadUse
 from effectgate_policies.policy_input import PolicyInput
 
 _ON_LOOP_SECONDS = 0.025
@@ -32,6 +32,8 @@ class EmbeddedPolicy:
     revision: str
     timeout_ms: int
     arguments_read: tuple[ArgumentUse, ...]
+    reads_before: bool = False
+    pre_reads_used: tuple[PreReadUse, ...] = ()
 
     def __post_init__(self) -> None:
         self._on_loop = Evaluator(self.program)

@@ -22,7 +22,7 @@ from effectgate_policies.decision import Decision, read_decision
 from effectgate_policies.engines.encoding import encode
 from effectgate_policies.engines.grant_index import GrantIndex
 from effectgate_policies.errors import InvalidPolicy, PolicyUnavailable
-from effectgate_policies.policy import ArgumentUse, PolicySource
+from effectgate_policies.policy import ArgumentUse, PolicySource, PreReadUse
 from effectgate_policies.policy_input import PolicyInput
 
 _UNVERSIONED = "unversioned"
@@ -128,9 +128,11 @@ async def _error_message(response: aiohttp.ClientResponse) -> str:
 class ServerPolicy:
     custom = True
     needs_grant = False
+    reads_before = True
 
     def __init__(self, source: PolicySource, grants: GrantIndex) -> None:
         self.arguments_read: tuple[ArgumentUse, ...] = ()
+        self.pre_reads_used: tuple[PreReadUse, ...] = ()
         self.revision = "unknown"
         self._source = source
         self._grants = grants

@@ -11,8 +11,10 @@ from tests.integration.workbench.desk import Desk
 WEAKENED = {
     "amount-tiers": ("effectgate.yaml", "max: 10000}", "max: 10001}"),
     "change-freeze": ("policy/freeze.rego", '{"propose", "dispatch"}', '{"propose"}'),
+    "office-hours": ("policy/office_hours.rego", '"Europe/Stockholm"', '"Etc/GMT-1"'),
     "on-behalf-of": ("policy/on_behalf_of.rego", "claims.on_behalf_of ==", "subject !="),
     "path-prefix": ("effectgate.yaml", "prefix: /srv/scratch/}", "prefix: /srv/scratch}"),
+    "refund-at-most": ("policy/refunds.rego", "amount > charge.amount\n", "amount > 10000000\n"),
     "two-person": ("policy/two_person.rego", "contains 2", "contains 1"),
 }
 

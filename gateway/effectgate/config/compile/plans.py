@@ -121,9 +121,14 @@ class PlanCompiler:
         return plan.Retry.document_of(retry, max_backoff_ms=max(retry.backoff, retry.max_backoff))
 
     def _pre_read(self, read: schema.PreReadSettings, where: SourceLocation) -> Document:
-        request = self._calls.read(read, where, self.visible)
+        visible = self.visible.seeing(now=None)
+        request = self._calls.read(read, where, visible)
         response = self._calls.response(read.call)
-        judging = self.visible.seeing(response=response)
+        judging = visible.seeing(response=response)
+        if read.message is not None and read.require is None:
+            where.at("message").report("needs `require`: it is said when that does not hold")
+        elif read.message is not None and "${" in read.message:
+            where.at("message").report("must be fixed text, since an agent may not see a pre-read")
         require = judging.condition(read.require, where.at("require"), is_evidence=False)
         self.visible = self.visible.adding("before", read.name, response)
         return plan.PreRead.document_of(read, **request, require=require)
@@ -226,12 +231,13 @@ class PlanCompiler:
         if isinstance(probe, schema.ProbeSettings):
             choosing = blind.seeing(operation=self.admission.variables["operation"])
             when = choosing.condition(probe.when, where.at("when"), is_evidence=False)
+        visible, blind = visible.seeing(now=None), blind.seeing(now=None)
         if self._tool.steps is None or len(self._tool.steps) == 1:
             # With several steps, it would not be clear whose key is meant.
             visible, blind = (each.seeing(step=names(["key"])) for each in (visible, blind))
         if isinstance(probe, TaskProbeSettings) and probe.for_each is not None:
             text, place = probe.for_each.strip(), where.at("for_each")
-            listing = visible.template(text if "${" in text else f"${{{text}}}", place)
+            listing = self.visible.template(text if "${" in text else f"${{{text}}}", place)
             if listing and listing.is_whole:
                 for_each = listing.expressions[0].source
             elif listing:

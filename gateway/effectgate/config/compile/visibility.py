@@ -25,6 +25,7 @@ _WHY_NOT = {
     "response": "there is no reply yet",
     "item": "only a task's probe with `for_each` has one",
     "page": "only a lookup with `pages` has one",
+    "now": "only pre-reads and probes have it, since all else must be the same on every attempt",
     "before": "no pre-read comes before it",
 }
 
@@ -90,6 +91,8 @@ class Visibility:
         return expression
 
     def _check(self, expression: Expression, where: SourceLocation) -> None:
+        if expression.syntax.path == ("now",) and "now" in self.variables:
+            where.report("`now` is a timestamp; write string(now), or int(now) for Unix seconds")
         for reference in expression.syntax.references:
             if fault := self._fault(reference):
                 where.report(fault)

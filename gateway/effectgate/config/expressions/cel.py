@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 from functools import cache, lru_cache
 from typing import Any, Final, TypeAlias
@@ -31,7 +32,7 @@ from effectgate.config.expressions.confinement import SMALL_BYTES, TooCostly, co
 from effectgate.config.expressions.items import keyed, without
 from effectgate.config.expressions.lists import with_linear_lists
 from effectgate.config.expressions.merging import merged
-from effectgate.config.expressions.numbers import in_decimal, quote_int64, rounded, scaled
+from effectgate.config.expressions.numbers import in_decimal, quote_int64, rounded, scaled, total
 from effectgate.config.expressions.ordering import has_order, restored, tagged, tagged_source
 from effectgate.config.expressions.paths import matching_paths, unquoted
 from effectgate.config.expressions.read_back import differing, field_of, unconfirmed
@@ -68,7 +69,7 @@ _ONLY_MASKED = (
 _FUNCTIONS = "size has sha256 string int double timestamp duration matches contains startsWith \
 endsWith exists all filter map orValue hasValue lowerAscii upperAscii replace split join trim \
 round scaled merged quote_int64 stamped stamp_of differing unconfirmed captures patched unquoted \
-field_of matching_paths keyed without sha1"
+field_of matching_paths keyed without sha1 sum now"
 _OPERATORS = {"=": "==", "===": "==", "!==": "!=", "<>": "!=", "and": "&&", "or": "||", "not": "!"}
 _OPERATORS |= {"not in": "!(x in y)"}
 _FOREIGN_OPERATOR = re.compile(
@@ -80,6 +81,7 @@ _CAUSES = {
     "key not found": "a key is missing",
     "index": "an index is out of range",
     "applying select": "a field is read from something that is not an object",
+    "sum needs": "`sum` is given something that is not a number",
     "by zero": "division by zero",
     "overflow": "a number overflows",
     "regular expression": "a regular expression is not valid",
@@ -223,6 +225,11 @@ class Condition:
         return value
 
 
+def at(scope: Scope, now_ms: int) -> Scope:
+    """The scope, with `now`."""
+    return {**scope, "now": datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=now_ms)}
+
+
 def follow(scope: Scope, path: Location) -> Json:
     """The value at a path, or None."""
     value: Any = scope
@@ -320,6 +327,7 @@ def _functions() -> list[cel.FunctionDecl]:
             *((kind.INT, [each], scaled) for each in numbers),
             *((kind.DOUBLE, [each, kind.INT], rounded) for each in numbers),
         ],
+        "sum": [(kind.DYN, [kind.LIST], total)],
         "_in_decimal": [(kind.DOUBLE, [kind.DOUBLE, kind.STRING, kind.DOUBLE], in_decimal)],
         "quote_int64": [(kind.DYN, [each], quoted) for each in kinds],
         "field_of": [(kind.DYN, [each, kind.STRING], whole(field_of)) for each in kinds],
@@ -352,7 +360,7 @@ def _environment(*, lists: bool = False) -> cel.Env:
     """The list functions are there only for `with_linear_lists`."""
     variables = dict.fromkeys(VARIABLES, cel.Type.Map(cel.Type.STRING, cel.Type.DYN))
     return cel.NewEnv(
-        variables={**variables, "item": cel.Type.DYN},
+        variables={**variables, "item": cel.Type.DYN, "now": cel.Type.TIMESTAMP},
         extensions=[
             ext_optional.ExtOptional(),
             ext_strings.ExtStrings(),

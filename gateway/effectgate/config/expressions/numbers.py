@@ -6,6 +6,7 @@ a half here, although the nearest double is a little less.
 
 import re
 from decimal import ROUND_HALF_UP, Context, Decimal
+from functools import reduce
 
 from effectgate_adapters import Json
 
@@ -36,6 +37,18 @@ def scaled(number: int | float | str, places: int = 0) -> int:
 
 def rounded(number: int | float | str, places: int) -> float:
     return float(_EXACT.scaleb(Decimal(_shifted(number, places)), -places))
+
+
+def total(numbers: list[Json]) -> int | float:
+    """The sum of the numbers as they were written. It is an integer if they all are, or if none."""
+    if not all(type(each) in (int, float) or _is_decimal_text(each) for each in numbers):
+        raise ValueError("sum needs numbers")
+    exact = reduce(_EXACT.add, (Decimal(str(each)) for each in numbers), Decimal(0))
+    return scaled(int(exact)) if all(type(each) is int for each in numbers) else float(exact)
+
+
+def _is_decimal_text(value: Json) -> bool:
+    return isinstance(value, str) and bool(_DECIMAL.fullmatch(value))
 
 
 def _shifted(number: int | float | str, places: int) -> int:

@@ -93,6 +93,7 @@ class Read(Part):
 class PreRead(Read):
     name: str
     require: Condition | None
+    message: Annotated[str | None, NOT_IN_DIGEST] = None
 
 
 class Pages(Part):

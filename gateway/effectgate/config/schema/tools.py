@@ -63,6 +63,8 @@ class PreReadSettings(ReadSettings):
     """Later expressions see the response as `before.<name>`."""
     require: Text | None = None
     """An expression that must hold, or nothing is sent."""
+    message: Text | None = None
+    """What the caller is told if `require` does not hold. It is fixed text."""
 
 
 class PagesSettings(Section):

@@ -25,7 +25,8 @@ _RESULTS = {
 }
 _ADVICE = {
     _DENY: 'must be a set of messages: write `deny contains "why" if ...`',
-    _APPROVALS: "must be a whole number from 0 up: write `approvals_required contains 2 if ...`",
+    _APPROVALS: "must be a whole number from 0 up: write `approvals_required contains 2 if ...`, "
+    'or `{"count": 2, "reason": "why"}` in place of the number',
     _DECISION: f"must be {SHAPE}",
 }
 
@@ -80,11 +81,21 @@ def _hook_fault(path: str, value: Node, rule: Node, *, is_member: bool) -> str |
     elif not is_member and path == _DENY and _kind(value):
         return f"its value is of type {_kind(value)}"
     for member in (_known(each, rule) for each in members):
+        if path == _APPROVALS and (explained := _explained_count(member)):
+            member = _known(explained, rule)
         if _kind(member) not in (None, "string" if path == _DENY else "number"):
             return f"this gives a value of type {_kind(member)}"
         if _is_no_count(member):
             return f"this gives {member['value']}"
     return None
+
+
+def _explained_count(term: Node) -> Node:
+    """The count in `{"count": 1, "reason": "why"}`, or None for any other term."""
+    pairs = term["value"] if term["type"] == "object" else ()
+    fields = {key["value"]: item for key, item in pairs if key["type"] == "string"}
+    is_right = fields.keys() == {"count", "reason"} and _kind(fields["reason"]) in (None, "string")
+    return fields["count"] if is_right else None
 
 
 def _is_no_count(term: Node) -> bool:

@@ -8,7 +8,20 @@ package effectgate.builtin
 import data.effectgate.builtin.phases
 import data.effectgate.custom
 
-decision := phases.verdict if {
+decision := object.union(_decision, {"reasons": [_marked(reason) | some reason in _decision.reasons]}) if {
+	input.before
+} else := _decision
+
+# The gateway keeps any other reason from the agent, once the policy has seen the pre-reads.
+_marked(reason) := reason if {
+	reason.code in {"custom_denied", "custom_approval"}
+	not _is_fixed(reason.message)
+} else := object.union(reason, {"quotes_no_pre_read": true})
+
+# The build lists the messages that are written out in a rule's head.
+_is_fixed(message) if message in custom.effectgate_fixed_messages
+
+_decision := phases.verdict if {
 	input.phase == "list"
 } else := _refusal([{"code": "policy_fault", "message": _fault}]) if {
 	_fault
@@ -17,18 +30,30 @@ decision := phases.verdict if {
 } else := {
 	"allow": true,
 	"approvals_required": _custom_approvals,
-	"reasons": array.concat(phases.verdict.reasons, [{
-		"code": "approval_required",
-		"message": concat("", [
-			"effectgate.custom raises the approvals needed to ",
-			format_int(_custom_approvals, 10),
-		]),
-	}]),
+	"reasons": array.concat(phases.verdict.reasons, _why_raised),
 } if {
 	_custom_approvals > phases.verdict.approvals_required
 	phases.verdict.allow
 	input.phase in {"propose", "read", "dispatch", "resume", "approve"}
+} else := object.union(phases.verdict, {"reasons": array.concat(phases.verdict.reasons, _explanations)}) if {
+	count(_explanations) > 0
+	phases.verdict.approvals_required > 0
 } else := phases.verdict
+
+_why_raised := _explanations if {
+	count(_explanations) > 0
+} else := [{
+	"code": "approval_required",
+	"message": concat("", [
+		"effectgate.custom raises the approvals needed to ",
+		format_int(_custom_approvals, 10),
+	]),
+}]
+
+_explanations := sort({{"code": "custom_approval", "message": member.reason} |
+	some member in _members(custom.approvals_required)
+	member.count > 0
+})
 
 _refusal(reasons) := {"allow": false, "approvals_required": 0, "reasons": reasons}
 
@@ -40,7 +65,12 @@ _custom_denials := sort([{"code": "custom_denied", "message": message} |
 	some message in _members(custom.deny)
 ])
 
-_custom_approvals := max(_members(custom.approvals_required))
+_custom_approvals := max([_count_in(member) | some member in _members(custom.approvals_required)])
+
+_count_in(member) := member.count if {
+	object.keys(member) == {"count", "reason"}
+	is_string(member.reason)
+} else := member
 
 # A rule of the wrong shape would otherwise be skipped, and what it forbids allowed.
 _fault := "effectgate.custom.deny must be a set of messages: write `deny contains \"why\" if ...`" if {
@@ -48,7 +78,7 @@ _fault := "effectgate.custom.deny must be a set of messages: write `deny contain
 	not _are_messages(value)
 } else := "effectgate.custom.approvals_required must be a whole number from 0 up, or a set of them" if {
 	some value in _members(custom.approvals_required)
-	not _is_count(value)
+	not _is_count(_count_in(value))
 }
 
 _members(value) := value if type_name(value) in {"set", "array"}
