@@ -132,7 +132,9 @@ def earlier_among(
         return None
     found: list[VerifiedCall] = []
     for each in asked:
-        counting = (e for e in operations if counts(e, each.within_ms, now, by_id.get))
+        counting = (
+            e for e in operations if counts(e, each.within_ms, now, by_id.get, op.compensates)
+        )
         calls = filter(None, (preconditions.call_of(e, key) for e in counting))
         wanted = each.identity(op.tenant, arguments_of(op, key))
         found += [call for same, call in each.accepted(calls) if same == wanted][-1:]
@@ -184,7 +186,10 @@ class History:
         for each in asked:
             identity = each.identity(op.tenant, arguments_of(op, self._key))
             latest_first = reversed(self._by_identity.get(identity or b"", {}).values())
-            call = next((e for e in latest_first if e.id not in self._compensations), None)
+            standing = (
+                e for e in latest_first if e.id not in self._compensations or e.id == op.compensates
+            )
+            call = next(standing, None)
             if call and self._age_ms(call) <= each.within_ms:
                 found.append(call)
         return earlier_facts(found, self._now)

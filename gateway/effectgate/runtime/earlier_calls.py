@@ -71,14 +71,14 @@ class EarlierCalls:
         preconditions = self._preconditions(config)
         if not (asked := preconditions.of(op)):
             return NOTHING_ASKED
-        key = self._journal.data_key
+        key, undoes = self._journal.data_key, op.compensates
         arguments, calls, reliances = arguments_of(op, key), [], []
         for each in asked:
             identity = each.identity(op.tenant, arguments)
-            found = await self._find(preconditions, each, identity) if identity else None
+            found = await self._find(preconditions, each, identity, undoes) if identity else None
             if found and (call := preconditions.call_of(found, key)):
                 calls.append(call)
-                reliances.append(Reliance(call.id, each.within_ms))
+                reliances.append(Reliance(call.id, each.within_ms, undoes))
         return Earlier(earlier_facts(calls, self._journal.now()), tuple(reliances))
 
     async def keep_up(self, config: Config) -> None:
@@ -92,14 +92,19 @@ class EarlierCalls:
         return self._known[1]
 
     async def _find(
-        self, preconditions: Preconditions, wanted: Precondition, identity: bytes
+        self,
+        preconditions: Preconditions,
+        wanted: Precondition,
+        identity: bytes,
+        undoes: str | None,
     ) -> Operation | None:
         journal = self._journal
         digests = self._digest(identity, keyed=False), self._digest(identity, keyed=True)
-        if found := await journal.read.verified_call(digests, wanted.within_ms, journal.now()):
+        look = partial(journal.read.verified_call, digests, wanted.within_ms, undoes)
+        if found := await look(journal.now()):
             return found
         is_complete = await self._catch_up(preconditions, wanted, _PAGES_FOR_A_CALLER)
-        found = await journal.read.verified_call(digests, wanted.within_ms, journal.now())
+        found = await look(journal.now())
         if not (found or is_complete):
             raise JournalUnavailable(_BEHIND)
         return found
@@ -137,7 +142,8 @@ class EarlierCalls:
         journal = self._journal
         since_ms = journal.now_ms() - wanted.within_ms
         backlog = await journal.read.verified_backlog(wanted.name, wanted.tool, since_ms)
-        if not backlog.changed and backlog.last_seq - backlog.after_seq < _IDLE_EVENTS:
+        is_all = backlog.through_seq == backlog.last_seq
+        if is_all and not backlog.changed and backlog.last_seq - backlog.after_seq < _IDLE_EVENTS:
             return backlog, True
         size_bytes = sum(len(each.encrypted_arguments or each.manifest) for each in backlog.changed)
         size_bytes += LARGE_BYTES * wanted.has_constraints  # the policy engine may have to load

@@ -40,8 +40,8 @@ class IfStillCounting(Command[T]):
         return self.command.dedup_keys()
 
     def run(self, tx: Transaction) -> T:
-        for operation_id, within_ms in self.reliances:
+        for operation_id, within_ms, undoes in self.reliances:
             earlier = tx.find(operation_id)
-            if earlier is None or not counts(earlier, within_ms, tx.now, tx.find):
+            if earlier is None or not counts(earlier, within_ms, tx.now, tx.find, undoes):
                 raise StaleScope
         return self.command.run(tx)

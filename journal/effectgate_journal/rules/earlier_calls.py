@@ -16,6 +16,8 @@ class Reliance(NamedTuple):
 
     operation_id: str
     within_ms: int
+    undoes: str | None
+    """The operation that the call being decided compensates, if any."""
 
 
 def age_ms(verified_ms: int, then: Skew, now: Moment) -> int:
@@ -24,17 +26,22 @@ def age_ms(verified_ms: int, then: Skew, now: Moment) -> int:
 
 
 def counts(
-    op: Operation, within_ms: int, now: Moment, find: Callable[[str], Operation | None]
+    op: Operation,
+    within_ms: int,
+    now: Moment,
+    find: Callable[[str], Operation | None],
+    undoes: str | None = None,
 ) -> bool:
     """Whether it is verified, recent and not compensated.
 
-    A compensation disqualifies it from the moment of admission, unless it ends with no effect.
+    A compensation disqualifies it from the moment of admission, unless it ends with no effect. It
+    still counts for that compensation itself, or a refund `after` a charge could never be approved.
     """
-    if op.state is not State.OUTCOME_VERIFIED or op.settled_ms is None or op.undone:
+    if op.state is not State.OUTCOME_VERIFIED or op.settled_ms is None or op.compensated_by:
         return False
     if age_ms(op.settled_ms, op.skew, now) > within_ms:
         return False
-    if op.compensation is None:
+    if op.id == undoes or not (op.compensation or op.undone_by):
         return True
-    compensation = find(op.compensation)
+    compensation = find(op.compensation) if op.compensation and not op.undone_by else None
     return compensation is not None and compensation.ended_with_nothing

@@ -10,6 +10,7 @@ date, or whose operation was pruned, allows nothing.
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select, tuple_
@@ -52,9 +53,14 @@ class Backlog:
 
 
 def find(
-    digests: Collection[str], within_ms: int, now: Moment, connection: Connection
+    digests: Collection[str],
+    within_ms: int,
+    undoes: str | None,
+    now: Moment,
+    connection: Connection,
 ) -> Operation | None:
     """The latest call under one of the digests that still counts."""
+    by_id = partial(queries.operation, connection=connection)
     for digest in digests:
         current = _entries.digest == digest, _entries.expires_ms >= now.ms
         latest = select(_entries.number).where(*current).order_by(_entries.expires_ms.desc())
@@ -62,7 +68,7 @@ def find(
             by_number = select(_operations.document).where(_operations.number == number)
             document = connection.scalar(by_number)
             op = queries.OPERATION.decode(document) if document else None
-            if op and counts(op, within_ms, now, lambda id: queries.operation(id, connection)):
+            if op and counts(op, within_ms, now, by_id, undoes):
                 return op
     return None
 

@@ -14,15 +14,15 @@ from tests.support.configs import base_config, grant, merged
 
 AFTER = {"tool": "set", "same": ["value"], "within": "24h"}
 ON_STAGING = {"arguments": {"name": {"pattern": "staging-[0-9]+"}}}
-QUICKLY = {"validation": {"within": "200ms"}}
-STAGES = ["staging-1", "staging-2", "staging-3", "staging-4", "staging-5", "staging-6", "laptop"]
+QUICKLY = {"validation": {"within": "200ms"}, "repeat_window": "0s"}
+STAGES = ["staging-1", "staging-2", "staging-3", "staging-4", "staging-5", "laptop"]
 
 
 def staged_config(after, set_keys=None, **sections):
     tools = {**undoable_tools(**set_keys or {}), "deploy": set_tool(repeat_window="0s")}
     grants = [
         grant("set", subjects=["*agent*"], tenant="*"),
-        grant("put", approvals=1),
+        grant("put", approvals=1, after=AFTER | {"same": ["name"]}),  # it undoes that very call
         grant("deploy", **({"after": after} if after else {"approvals": 1})),
     ]
     return base_config(tools={**tools, "refund": None}, grants=grants, **sections)
@@ -86,6 +86,8 @@ def test_only_a_verified_call_that_still_stands_counts(gateways, target, journal
         assert_history_agrees(f"sqlite:///{gateway.folder / 'effectgate.db'}")
     pruning = {"older_than": "1ms"}
     assert gateway.fleet_operator.request("POST", "/v1/journal/prune", json=pruning).is_success
+    kept = {each["id"] for each in operator.operations(tool="set")}
+    assert (first.json()["id"] in kept, undone.json()["id"] in kept) == (True, False)
     assert [may_deploy(agent, each) for each in ("v1", "v2", "v3", "v4")] == [True] + [False] * 3
     assert gateway.reload(staged_config(AFTER | {"within": "1ms"}, QUICKLY, journal=journal))
     assert not may_deploy(agent, "v1")
@@ -107,7 +109,6 @@ def test_a_redacted_value_is_compared_and_never_stored(gateways, target):
     secret, hiding = "s3cret-version", {"redact": ["value"], "compensate": None, "before": None}
     config = staged_config(AFTER)
     config = merged(config, {"tools": {"set": hiding, "deploy": hiding}})
-    config["tools"]["set"]["repeat_window"] = "0s"
     gateway = gateways(config)
     agent = gateway.agent
     assert gist(agent.propose("set", flag(secret, "staging-1"))) == VERIFIED
