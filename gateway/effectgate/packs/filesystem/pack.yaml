@@ -1,5 +1,5 @@
 name: filesystem
-version: 1.0.0
+version: 1.1.0
 description: Every tool of the reference filesystem MCP server.
 adapter: mcp
 setup: >-
@@ -40,14 +40,14 @@ x-file-is-unchanged: &file_is_unchanged
 x-rounds: &rounds {attempts: 3, interval: 100ms}
 
 tools:
-  read_file: {kind: read, known_arguments: [path, head, tail]}
-  read_text_file: {kind: read, known_arguments: [path, head, tail]}
-  read_media_file: {kind: read, known_arguments: [path]}
-  read_multiple_files: {kind: read, known_arguments: [paths]}
-  list_directory: {kind: read, known_arguments: [path]}
-  list_directory_with_sizes: {kind: read, known_arguments: [path, sortBy]}
-  directory_tree: {kind: read, timeout: 2m, known_arguments: [path, excludePatterns]}
-  search_files: {kind: read, timeout: 2m, known_arguments: [path, pattern, excludePatterns]}
+  read_file: {kind: read, labels: [untrusted], known_arguments: [path, head, tail]}
+  read_text_file: {kind: read, labels: [untrusted], known_arguments: [path, head, tail]}
+  read_media_file: {kind: read, labels: [untrusted], known_arguments: [path]}
+  read_multiple_files: {kind: read, labels: [untrusted], known_arguments: [paths]}
+  list_directory: {kind: read, labels: [untrusted], known_arguments: [path]}
+  list_directory_with_sizes: {kind: read, labels: [untrusted], known_arguments: [path, sortBy]}
+  directory_tree: {kind: read, labels: [untrusted], timeout: 2m, known_arguments: [path, excludePatterns]}
+  search_files: {kind: read, labels: [untrusted], timeout: 2m, known_arguments: [path, pattern, excludePatterns]}
   get_file_info: {kind: read, known_arguments: [path]}
   list_allowed_directories: {kind: read, known_arguments: []}
 
@@ -94,6 +94,7 @@ tools:
             ? optional.none() : optional.of(before.file.text)}
 
   edit_file:
+    labels: [untrusted]
     known_arguments: [path, edits, dryRun]
     destructive: true
     resource: *path

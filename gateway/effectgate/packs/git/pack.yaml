@@ -1,5 +1,5 @@
 name: git
-version: 1.0.0
+version: 1.1.0
 description: Every tool of the reference git MCP server.
 adapter: mcp
 setup: >-
@@ -46,13 +46,13 @@ x-rounds: &rounds {attempts: 3, interval: 100ms}
 # The server takes one lock for every call. By the time that it answers a lookup or a resend, a
 # lost request has finished or will never run.
 tools:
-  git_status: {kind: read, known_arguments: [repo_path]}
-  git_diff_unstaged: {kind: read, known_arguments: [repo_path, context_lines]}
-  git_diff_staged: {kind: read, known_arguments: [repo_path, context_lines]}
-  git_diff: {kind: read, known_arguments: [repo_path, target, context_lines]}
-  git_log: {kind: read, known_arguments: [repo_path, max_count, start_timestamp, end_timestamp]}
-  git_show: {kind: read, known_arguments: [repo_path, revision]}
-  git_branch: {kind: read, known_arguments: [repo_path, branch_type, contains, not_contains]}
+  git_status: {kind: read, labels: [untrusted], known_arguments: [repo_path]}
+  git_diff_unstaged: {kind: read, labels: [untrusted], known_arguments: [repo_path, context_lines]}
+  git_diff_staged: {kind: read, labels: [untrusted], known_arguments: [repo_path, context_lines]}
+  git_diff: {kind: read, labels: [untrusted], known_arguments: [repo_path, target, context_lines]}
+  git_log: {kind: read, labels: [untrusted], known_arguments: [repo_path, max_count, start_timestamp, end_timestamp]}
+  git_show: {kind: read, labels: [untrusted], known_arguments: [repo_path, revision]}
+  git_branch: {kind: read, labels: [untrusted], known_arguments: [repo_path, branch_type, contains, not_contains]}
 
   # `git status` lists the staged paths first, and then the pending ones: those that are unmerged,
   # changed or untracked. It lists a folder that has no tracked file as one entry, `folder/`.

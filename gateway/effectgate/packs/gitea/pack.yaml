@@ -1,5 +1,5 @@
 name: gitea
-version: 1.0.0
+version: 1.1.0
 description: Issues, comments, branches, files, pull requests and merges on Gitea.
 adapter: http
 setup: >-
@@ -179,6 +179,7 @@ x-editing:
       ['updated_at', 'title', 'body', 'state'].all(key, response.body[key] == before.old.body[key])
     result: *edited
   tool: &editing
+    labels: [untrusted]
     resource: *issue_resource
     changed_elsewhere: true
     result: *edited
@@ -483,6 +484,7 @@ tools:
   # Branches
 
   create_branch:
+    labels: [untrusted]
     description: Create a branch.
     input_schema:
       <<: *object
@@ -778,6 +780,7 @@ tools:
 
   get_repository:
     kind: read
+    labels: [untrusted]
     description: Get a repository's description and default branch.
     input_schema: {<<: *object, required: [owner, repo], properties: *repository}
     call: {path: "/api/v1/repos/${args.owner}/${args.repo}"}
@@ -788,6 +791,7 @@ tools:
 
   list_issues:
     kind: read
+    labels: [untrusted]
     description: List issues, newest first, without pull requests. If more is true, ask for the next page.
     input_schema: &list_by_state
       <<: *object
@@ -803,6 +807,7 @@ tools:
 
   get_issue:
     kind: read
+    labels: [untrusted]
     description: Get an issue.
     input_schema: *numbered
     call: *issue
@@ -814,6 +819,7 @@ tools:
 
   list_comments:
     kind: read
+    labels: [untrusted]
     description: List the comments on an issue or a pull request, oldest first.
     input_schema:
       <<: *object
@@ -832,6 +838,7 @@ tools:
 
   list_branches:
     kind: read
+    labels: [untrusted]
     description: List branches. If more is true, ask for the next page.
     input_schema:
       <<: *object
@@ -845,6 +852,7 @@ tools:
 
   list_commits:
     kind: read
+    labels: [untrusted]
     description: List the commits that lead to ref, newest first. If more is true, ask for the next page.
     input_schema:
       <<: *object
@@ -859,6 +867,7 @@ tools:
 
   get_commit_status:
     kind: read
+    labels: [untrusted]
     description: Get the statuses that CI has reported for a commit.
     input_schema:
       <<: *object
@@ -873,6 +882,7 @@ tools:
 
   list_files:
     kind: read
+    labels: [untrusted]
     description: List what is in a folder, or in the repository's root if there is no path.
     input_schema:
       <<: *object
@@ -889,6 +899,7 @@ tools:
 
   get_file:
     kind: read
+    labels: [untrusted]
     description: >-
       Get a file's content, and the sha that update_file and delete_file need. The content is null if
       the file is too large for the server to send.
@@ -905,6 +916,7 @@ tools:
 
   list_pull_requests:
     kind: read
+    labels: [untrusted]
     description: List pull requests, newest first. If more is true, ask for the next page.
     input_schema: *list_by_state
     call:
@@ -918,6 +930,7 @@ tools:
 
   get_pull_request:
     kind: read
+    labels: [untrusted]
     description: Get a pull request, with the head_sha that merge_pull_request needs.
     input_schema: *numbered
     call: *pull
@@ -930,6 +943,7 @@ tools:
 
   get_pull_request_diff:
     kind: read
+    labels: [untrusted]
     description: Get a pull request's changes, as a unified diff.
     input_schema: *numbered
     call: {path: "/api/v1/repos/${args.owner}/${args.repo}/pulls/${args.number}.diff"}

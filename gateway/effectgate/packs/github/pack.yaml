@@ -1,5 +1,5 @@
 name: github
-version: 1.0.0
+version: 1.1.0
 description: Issues, comments, branches, files, pull requests and merges on GitHub.
 adapter: http
 setup: >-
@@ -172,6 +172,7 @@ x-editing:
      'title': response.body.title, 'state': response.body.state}
   lookup: &find_edit {statuses: [200], result: *edited}
   tool: &editing
+    labels: [untrusted]
     resource: *issue_resource
     changed_elsewhere: true
     result: *edited
@@ -744,6 +745,7 @@ tools:
 
   get_repository:
     kind: read
+    labels: [untrusted]
     description: Get a repository's description and default branch.
     input_schema: {<<: *object, required: [owner, repo], properties: *repository}
     call: {path: "/repos/${args.owner}/${args.repo}"}
@@ -754,6 +756,7 @@ tools:
 
   list_issues:
     kind: read
+    labels: [untrusted]
     description: List issues, newest first, without pull requests. If more is true, ask for the next page.
     input_schema: &list_by_state
       <<: *object
@@ -769,6 +772,7 @@ tools:
 
   get_issue:
     kind: read
+    labels: [untrusted]
     description: Get an issue.
     input_schema: *numbered
     call: *issue
@@ -780,6 +784,7 @@ tools:
 
   list_comments:
     kind: read
+    labels: [untrusted]
     description: >-
       List the comments on an issue or a pull request, oldest first. If more is true, ask for the
       next page.
@@ -799,6 +804,7 @@ tools:
 
   list_branches:
     kind: read
+    labels: [untrusted]
     description: List branches. If more is true, ask for the next page.
     input_schema:
       <<: *object
@@ -811,6 +817,7 @@ tools:
 
   list_commits:
     kind: read
+    labels: [untrusted]
     description: List the commits that lead to ref, newest first. If more is true, ask for the next page.
     input_schema:
       <<: *object
@@ -825,6 +832,7 @@ tools:
 
   get_commit_status:
     kind: read
+    labels: [untrusted]
     description: Get the statuses that CI has reported for a commit. For GitHub Actions, use list_check_runs.
     input_schema: &of_a_commit
       <<: *object
@@ -838,6 +846,7 @@ tools:
 
   list_check_runs:
     kind: read
+    labels: [untrusted]
     description: List a commit's check runs, such as those of GitHub Actions.
     input_schema: *of_a_commit
     call: {path: "/repos/${args.owner}/${args.repo}/commits/${args.sha}/check-runs", query: *paged}
@@ -848,6 +857,7 @@ tools:
 
   list_files:
     kind: read
+    labels: [untrusted]
     description: List what is in a folder, or in the repository's root if there is no path. GitHub gives at most 1,000 entries.
     input_schema:
       <<: *object
@@ -865,6 +875,7 @@ tools:
 
   get_file:
     kind: read
+    labels: [untrusted]
     description: >-
       Get a file's content, and the sha that update_file and delete_file need. The content is null if
       the file is too large for the server to send.
@@ -882,6 +893,7 @@ tools:
 
   list_pull_requests:
     kind: read
+    labels: [untrusted]
     description: List pull requests, newest first. If more is true, ask for the next page.
     input_schema: *list_by_state
     call:
@@ -895,6 +907,7 @@ tools:
 
   get_pull_request:
     kind: read
+    labels: [untrusted]
     description: Get a pull request, with the head_sha that merge_pull_request needs.
     input_schema: *numbered
     call: *pull
@@ -907,6 +920,7 @@ tools:
 
   get_pull_request_diff:
     kind: read
+    labels: [untrusted]
     description: Get a pull request's changes, as a unified diff.
     input_schema: *numbered
     call: {<<: *pull, headers: {Accept: application/vnd.github.diff}}

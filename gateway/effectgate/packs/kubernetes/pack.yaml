@@ -1,5 +1,5 @@
 name: kubernetes
-version: 1.0.0
+version: 1.1.0
 description: Apply, scale, roll out, restart and delete objects on Kubernetes, except Secrets.
 adapter: http
 setup: >-
@@ -117,6 +117,7 @@ x-rolled-out: &rolled-out
 tools:
   get:
     kind: read
+    labels: [untrusted]
     description: Read one object.
     input_schema:
       type: object
@@ -129,6 +130,7 @@ tools:
 
   list:
     kind: read
+    labels: [untrusted]
     description: >-
       List objects of one kind, a page at a time. To learn why a rollout is stuck, list Pods by
       label, or Events with the field selector involvedObject.name=NAME.
@@ -157,6 +159,7 @@ tools:
        "continue": response.body.metadata[?"continue"].orValue(null)}
 
   apply:
+    labels: [untrusted]
     description: >-
       Create or update one object by server-side apply. Fields that an earlier apply set, and that
       this manifest leaves out, are removed. It verifies that the object is stored as given, not
@@ -299,6 +302,7 @@ tools:
 
   scale:
     <<: *change
+    labels: [untrusted]
     description: >-
       Set the number of replicas of a Deployment or a StatefulSet, and wait until its status shows
       that many, all available. Surplus pods may still be shutting down then.
@@ -347,6 +351,7 @@ tools:
 
   roll_out:
     <<: *change
+    labels: [untrusted]
     description: >-
       Change the image of one container of a Deployment, and wait until its status shows that every
       replica is new and available. Old pods may still be shutting down then.
@@ -398,6 +403,7 @@ tools:
 
   restart:
     <<: *change
+    labels: [untrusted]
     # A pod that fails after a restart is no reason to take an identical call for a new one.
     changed_elsewhere: false
     description: >-
@@ -434,6 +440,7 @@ tools:
         - *rolled-out
 
   delete:
+    labels: [untrusted]
     description: >-
       Delete one object, and wait until it is gone. What it owns is removed afterwards, and that is
       not checked.

@@ -1,5 +1,5 @@
 name: memory
-version: 1.0.0
+version: 1.1.0
 description: Every tool of the reference memory MCP server, which keeps a knowledge graph.
 adapter: mcp
 setup: >-
@@ -46,9 +46,9 @@ x-rounds: &rounds {attempts: 3, interval: 100ms}
 # Each `require` keeps the checks within an expression's 9,999 loop iterations. A lookup also asks
 # for a change, since a state that held already does not show that the request has landed.
 tools:
-  read_graph: {kind: read, known_arguments: []}
-  search_nodes: {kind: read, known_arguments: [query]}
-  open_nodes: {kind: read, known_arguments: [names]}
+  read_graph: {kind: read, labels: [untrusted], known_arguments: []}
+  search_nodes: {kind: read, labels: [untrusted], known_arguments: [query]}
+  open_nodes: {kind: read, labels: [untrusted], known_arguments: [names]}
 
   create_entities:
     known_arguments: [entities]

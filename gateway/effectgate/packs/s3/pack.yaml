@@ -4,7 +4,7 @@
 #
 # Without ListBucket, S3 answers 403 for a missing key. No read here takes 403 as an answer.
 name: s3
-version: 1.0.0
+version: 1.1.0
 description: Put, copy, delete and read objects in Amazon S3 or a compatible store.
 adapter: http
 setup: >-
@@ -275,6 +275,7 @@ tools:
 
   get_object:
     kind: read
+    labels: [untrusted]
     description: Read an object. The result has `text` if it is plain UTF-8, and otherwise `base64`.
     input_schema: &one_object
       type: object
@@ -293,6 +294,7 @@ tools:
 
   head_object:
     kind: read
+    labels: [untrusted]
     description: Read an object's size, type, ETag and user metadata. A missing key gives HTTP 404.
     input_schema: *one_object
     call: *head
@@ -308,6 +310,7 @@ tools:
 
   list_objects:
     kind: read
+    labels: [untrusted]
     description: >-
       List the objects in a bucket. If the result has `next`, pass it as `after` to get more. With
       the delimiter /, deeper keys are grouped under `prefixes`, like folders.

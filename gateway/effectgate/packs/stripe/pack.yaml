@@ -4,7 +4,7 @@
 # No lookup has `absent_when`. After a 500, Stripe may finish the work later, so not finding an
 # object never proves that there will be none.
 name: stripe
-version: 1.0.0
+version: 1.1.0
 description: Refunds and payment intents on Stripe.
 adapter: http
 setup: >-
@@ -64,6 +64,7 @@ x-parts:
   secret: &secret pi_[A-Za-z0-9]+_secret_[A-Za-z0-9]+
   intent: &intent {path: "/v1/payment_intents/${args.payment_intent}", conceal: *secret}
   change: &change
+    labels: [untrusted]
     resource: ${args.payment_intent}
     resend: *resend
     applied_when: response.body.object == 'payment_intent'
@@ -303,6 +304,7 @@ tools:
 
   get_charge:
     kind: read
+    labels: [untrusted]
     description: Read a charge, including how much of it has been refunded.
     input_schema:
       type: object
@@ -313,6 +315,7 @@ tools:
 
   list_charges:
     kind: read
+    labels: [untrusted]
     description: List charges, newest first.
     input_schema:
       type: object
@@ -322,6 +325,7 @@ tools:
 
   get_refund:
     kind: read
+    labels: [untrusted]
     description: Read a refund.
     input_schema:
       type: object
@@ -332,6 +336,7 @@ tools:
 
   list_refunds:
     kind: read
+    labels: [untrusted]
     description: List refunds, newest first.
     input_schema:
       type: object
@@ -341,6 +346,7 @@ tools:
 
   get_payment_intent:
     kind: read
+    labels: [untrusted]
     description: Read a payment intent.
     input_schema:
       type: object
@@ -351,6 +357,7 @@ tools:
 
   list_payment_intents:
     kind: read
+    labels: [untrusted]
     description: List payment intents, newest first.
     input_schema:
       type: object
