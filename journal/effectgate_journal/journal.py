@@ -25,11 +25,13 @@ from effectgate_journal.model.encryption import KEY_BYTES, DataKey
 from effectgate_journal.model.events import Event
 from effectgate_journal.model.groupings import Grouping
 from effectgate_journal.model.operation import Moment, Operation
+from effectgate_journal.model.scopes import Scope, ScopeKey
 from effectgate_journal.reads import Reads
 from effectgate_journal.storage import queries, schema
 from effectgate_journal.storage.cache import StateCache
 from effectgate_journal.storage.clock import Clock, Reading, elapsed_s
 from effectgate_journal.storage.database import Database
+from effectgate_journal.storage.recent_scopes import RecentScopes
 from effectgate_journal.storage.signing import Signer
 from effectgate_journal.storage.transaction import Redact, Transaction
 from effectgate_journal.storage.witness import Mark, Witness
@@ -55,6 +57,8 @@ class Changes:
     """The writer lost track, so any operation or halt may have changed."""
     rewound: bool = False
     """The journal was restored, so even what it once confirmed may no longer be so."""
+    scopes: Sequence[Scope] = ()
+    """Those that this commit read or changed, as they were afterwards."""
 
 
 @dataclass(slots=True)
@@ -89,6 +93,7 @@ class Journal:
         self.redact: Redact | None = None
         self._clock = Clock(monotonic_s)
         self._cache: StateCache | None = None
+        self._recent_scopes = RecentScopes()
         self.groupings: Mapping[str, tuple[Grouping, ...]] = {}
         """Those of each service, as of this writer's last commit. A command checks them again."""
         self.in_touch = False
@@ -126,6 +131,17 @@ class Journal:
             return None
         free_slots = max(limits.max_concurrent - len(holds.slots), 0)
         return free_slots + max(limits.max_queued - len(holds.queue), 0)
+
+    async def scope(self, key: ScopeKey) -> Scope:
+        """The same as `read.scope`, and often without a query."""
+        return self._recent_scopes.find(key) or await self.read.scope(key)
+
+    def _note_scopes(self, changes: Changes, cache: StateCache) -> None:
+        """After a restore that lost labels, only a query can work out a scope's `loss`."""
+        if changes.anything or changes.controls_moved:
+            self._recent_scopes.forget()
+        if not (self.shared or (cache.quarantine and cache.quarantine.labels_lost)):
+            self._recent_scopes.note(changes.scopes)
 
     def now(self) -> Moment:
         """The journal's clock, carried forward from its last reading."""
@@ -207,6 +223,7 @@ class Journal:
             changes = await self._commit(batch)
         except Exception as error:
             self._cache, self.in_touch = None, False
+            self._recent_scopes.forget()
             if len(batch) > 1 and not isinstance(error, JournalUnavailable):
                 for submission in batch:  # nothing was committed: find the one at fault
                     while self._first:  # a halt does not wait for the search
@@ -221,6 +238,7 @@ class Journal:
             self.in_touch = True
             if self._cache:
                 self.groupings = self._cache.groupings
+                self._note_scopes(changes, self._cache)
                 self._witness.note(self._cache.seq, self._cache.hash, self.now_ms())
             self.on_commit(changes)
         for submission in batch:
@@ -278,7 +296,7 @@ class Journal:
         tx.flush()
         self.next_tick_ms = next_tick_ms(tx)
         changes.written, changes.recorded = list(tx.changed.values()), tx.recorded
-        changes.settled = tx.settled
+        changes.settled, changes.scopes = tx.settled, tx.scopes_seen
         changes.controls_moved |= tx.controls_moved
         return changes
 

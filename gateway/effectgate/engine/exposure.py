@@ -99,5 +99,5 @@ async def add_labels(runtime: Runtime, caller: Principal, labels: Iterable[str])
         return
     key = scope_key(caller)
     wanted = Labelling(names, runtime.setup.config.label_lifetime_ms)
-    if labelling(await runtime.journal.read.scope(key), wanted, runtime.now()):
+    if labelling(await runtime.journal.scope(key), wanted, runtime.now()):
         await runtime.commit(AddLabels(key, *wanted))

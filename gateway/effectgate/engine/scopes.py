@@ -101,7 +101,7 @@ async def facts_for(runtime: Runtime, setup: Setup, op: Operation) -> ScopeFacts
     is_custom = setup.policy.custom or setup.shadow is not None
     if not (setup.config.uses_scopes or op.proposed_under or (is_custom and op.proposer.task_id)):
         return None
-    scope = await runtime.journal.read.scope(ScopeKey.of(op.proposer, op.tenant))
+    scope = await runtime.journal.scope(ScopeKey.of(op.proposer, op.tenant))
     in_task = await _task_trust(runtime, op)
 
     def facts() -> ScopeFacts:
@@ -109,6 +109,8 @@ async def facts_for(runtime: Runtime, setup: Setup, op: Operation) -> ScopeFacts
         given = setup.config, scope, arguments, runtime.now()
         return scope_facts(*given, whole=is_custom, in_task=in_task, kept_labels=op.proposed_under)
 
+    if not (scope.trusted or in_task):  # it need not look at the arguments
+        return facts()
     party = op.tenant, op.proposer.subject
     return await offload(party, facts, len(op.encrypted_arguments or op.manifest))
 

@@ -235,7 +235,7 @@ async def sources(runtime: Runtime, caller: Principal, offering: Offering) -> li
                 # But `vouched` passes a missing argument, and then each call must be asked about.
                 asked = listing_input(caller, tool, runtime.now_ms())
                 if setup.config.uses_scopes:
-                    scope = await runtime.journal.read.scope(scope_key(caller))
+                    scope = await runtime.journal.scope(scope_key(caller))
                     now = runtime.now()
                     asked["scope"] = scope_facts(setup.config, scope, {}, now, whole=False)
                 with policy_required():

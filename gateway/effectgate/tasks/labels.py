@@ -24,5 +24,5 @@ async def carry_labels(runtime: Runtime, source: ScopeKey, task: Task) -> None:
     config = runtime.setup.config
     if not config.uses_scopes:
         return
-    if labels := labels_in_force(config, await runtime.journal.read.scope(source), runtime.now()):
+    if labels := labels_in_force(config, await runtime.journal.scope(source), runtime.now()):
         await runtime.commit(AddLabels(ScopeKey("task", task.tenant, task.id), tuple(labels)))

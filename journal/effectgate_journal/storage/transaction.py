@@ -109,6 +109,10 @@ class Transaction(Tables, JournalView):
         """With those whose scopes it has read."""
         return {*self._tasks, *(each.id for each in self._scopes if each.kind == "task")}
 
+    @property
+    def scopes_seen(self) -> list[scopes.Scope]:
+        return list(self._scopes.values())
+
     def scope(self, key: scopes.ScopeKey) -> scopes.Scope:
         """Scopes are not cached either."""
         if key not in self._scopes:
