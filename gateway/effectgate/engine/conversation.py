@@ -65,7 +65,12 @@ class _WhileRunning(CurrentConfiguration):
 
 
 def caller_of(operation: Operation) -> str:
-    return caller_name(operation.tenant, operation.serves or operation.proposer.subject)
+    proposer = operation.proposer
+    subject, task_id = (
+        operation.serves or proposer.subject,
+        proposer.task_id or operation.serves_task,
+    )
+    return caller_name(operation.tenant, subject, task_id)
 
 
 @contextmanager

@@ -91,6 +91,7 @@ async def draft_of(
         redact = tuple(dict.fromkeys((*draft.redact, *earlier.redact)))
         draft = replace(draft, repeat_of=earlier.id, redact=redact, fetched=earlier.fetched)
         draft = replace(draft, encrypted_echoes=earlier.encrypted_echoes, serves=earlier.serves)
+        draft = replace(draft, serves_task=earlier.serves_task)
     protect = partial(protected, draft, tool, runtime.data_key, earlier)
     draft, alias = await offload(party, protect, size_bytes)
     if proposal.manifest_digest not in (None, draft.manifest_digest):
@@ -119,6 +120,7 @@ def _as_compensation(
         encrypted_echoes=runtime.data_key.encrypt(echoes) if echoes else None,
         compensates=original.id,
         serves=None if serves == draft.proposer.subject else serves,
+        serves_task=original.proposer.task_id or original.serves_task,
         forced=proposal.forced,
         redact=tuple(dict.fromkeys(paths)) or ((NO_ARGUMENT,) if echoes else ()),
         fetched=proposal.fetched,

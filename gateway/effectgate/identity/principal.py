@@ -30,6 +30,10 @@ class Principal:
     """Set only by a task token. That task is then the caller's scope."""
 
     @property
+    def caller_name(self) -> str:
+        return caller_name(self.tenant, self.subject, self.task_id)
+
+    @property
     def may_lapse(self) -> bool:
         """Whether its token can stop being valid while the configuration stays the same."""
         return bool(self.expires_ms or self.task_id)
@@ -48,9 +52,12 @@ class InvalidIdentity(EffectgateError):
 
 
 @lru_cache(maxsize=1024)
-def caller_name(tenant: str, subject: str) -> str:
-    """The name by which adapters tell callers apart. No two callers share one."""
-    return json.dumps([tenant, subject])
+def caller_name(tenant: str, subject: str, task_id: str | None) -> str:
+    """The name by which adapters tell callers apart. No two callers share one.
+
+    Each task for which a subject has a token is another caller, since it has another scope.
+    """
+    return json.dumps([tenant, subject, task_id] if task_id else [tenant, subject])
 
 
 def is_name(text: str) -> bool:

@@ -2,7 +2,8 @@
 
 Reading a resource or a prompt is an operation, like any other call. Lists, completions and
 notifications are not: they are asked for here, only of a server on which the caller has a grant,
-and everything that comes back is masked. Any coroutine may raise `Refused`.
+and everything that comes back is masked. Whoever passes a server's text on must first label the
+caller's scope. Any coroutine may raise `Refused` or `JournalUnavailable`.
 """
 
 import asyncio
@@ -17,10 +18,11 @@ from effectgate.config import InvalidArguments, Tool
 from effectgate.config.plans.compiled import Offering
 from effectgate.config.source.lock_file import PinnedServer
 from effectgate.engine.decisions import policy_required
+from effectgate.engine.exposure import label_for
 from effectgate.engine.policy_input import first_phase, listing_input
 from effectgate.engine.scopes import current_input, scope_key
 from effectgate.errors import EffectgateError
-from effectgate.identity import Principal, caller_name
+from effectgate.identity import Principal
 from effectgate.payloads.manifests import draft_operation
 from effectgate.payloads.scope_facts import scope_facts
 from effectgate.runtime.known_names import Known
@@ -32,6 +34,7 @@ from effectgate_adapters import Json, ToolsUnavailable
 from effectgate_adapters.conversation import current_caller
 from effectgate_adapters.credentials import CredentialUnavailable, TokenRefused, User
 from effectgate_adapters.mcp_server import McpServer, ServerRefused
+from effectgate_journal.model.tasks import Task
 from effectgate_policies import Decision
 from effectgate_policies.grants import Constraint
 
@@ -74,6 +77,12 @@ class Server:
     def masked(self, said: Json) -> Json:
         return self.opened.masked_message(said)
 
+    async def label_for_message(self) -> None:
+        """A message that belongs to no call may be about any tool that reaches the server."""
+        for tool in self._runtime.setup.config.tools.values():
+            if tool.labels and self.target in tool.plan.targets:
+                await label_for(self._runtime, self._caller, tool)
+
     async def is_granted(self) -> bool:
         """Whether the caller may use anything of it."""
         for tool in self.tools:
@@ -104,7 +113,7 @@ class Server:
 
     @property
     def _name(self) -> str:
-        return caller_name(self._caller.tenant, self._caller.subject)
+        return self._caller.caller_name
 
     @property
     def _user(self) -> User | None:
@@ -126,13 +135,21 @@ class Source(Server):
     tool: Tool
     is_unlimited: bool
     """Whether the caller is known to be allowed every one of them, with no approval."""
+    _task: Task | None
+    """That of the caller's token."""
+
+    async def label(self) -> None:
+        """Call it before showing the server's own text about its resources or prompts."""
+        await label_for(self._runtime, self._caller, self.tool)
 
     async def allows(self, arguments: Json, *, at_once: bool = False) -> bool:
         """Whether the policy would allow this read and, if `at_once`, with no approval."""
         if self.is_unlimited:
             return True
         runtime, caller = self._runtime, self._caller
-        drafted = partial(draft_operation, "trial", self.tool, arguments, caller, caller.tenant)
+        drafted = partial(
+            draft_operation, "trial", self.tool, arguments, caller, caller.tenant, self._task
+        )
         await asyncio.sleep(0)  # an embedded policy never yields by itself
         try:
             draft = await offload((caller.tenant, caller.subject), drafted)
@@ -226,6 +243,7 @@ def servers(runtime: Runtime, caller: Principal) -> list[Server]:
 
 async def sources(runtime: Runtime, caller: Principal, offering: Offering) -> list[Source]:
     """The servers on which the caller has a grant for resources, or for prompts."""
+    task = await runtime.journal.read.task(caller.task_id) if caller.task_id else None
     setup, found = runtime.setup, []
     for tool in setup.config.tools.values():
         if tool.serves == offering and tool.server and await is_granted(runtime, caller, tool):
@@ -242,7 +260,7 @@ async def sources(runtime: Runtime, caller: Principal, offering: Offering) -> li
                     decision = await setup.policy.decide({**asked, "phase": "read"})
                 is_unlimited = _needs_nobody(decision)
             opened, pin = setup.targets[tool.server.target], tool.server.pin
-            found.append(Source(runtime, caller, opened, pin, tool, is_unlimited))
+            found.append(Source(runtime, caller, opened, pin, tool, is_unlimited, task))
     return found
 
 

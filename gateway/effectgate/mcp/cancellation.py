@@ -76,5 +76,5 @@ def _name(request: Request, request_id: object) -> bytes | None:
     session = request.headers.get(SESSION_HEADER)
     if not session or type(request_id) not in (int, str):
         return None
-    parts = request.user.caller.tenant, request.user.caller.subject, session, request_id
+    parts = request.user.caller.caller_name, session, request_id
     return sha256(ascii(parts).encode()).digest()

@@ -47,7 +47,7 @@ class Endpoint:
             await give_way(len(raw))
             return await protocol.unreadable(raw, refusal)(scope, receive, send)
         await give_way(len(raw))
-        if setup is not runtime.setup or caller.expires_ms:  # a body can take a while
+        if setup is not runtime.setup or caller.may_lapse:  # a body can take a while
             caller = await authenticate(runtime, request)
         scope["user"] = Gateway(runtime, caller)
         return await protocol.answer(request, message, send)

@@ -11,7 +11,7 @@ from effectgate.mcp.cancellation import Gone, leave
 from effectgate.mcp.clients import Client
 from effectgate.mcp.replies import Reply
 from effectgate.runtime.runtime import Runtime
-from effectgate_journal.errors import Refused
+from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.model.operation import Json
 
 SIGNED_OUT = "the credential that made this request is no longer valid"
@@ -33,13 +33,13 @@ class Credential:
 
     async def is_good(self) -> bool:
         setup, caller = self._runtime.setup, self._request.user.caller
-        may_have_changed = setup is not self._setup or (self.minds_expiry and caller.expires_ms)
+        may_have_changed = setup is not self._setup or (self.minds_expiry and caller.may_lapse)
         if self._is_good and may_have_changed:
             try:
                 now = await authenticate(self._runtime, self._request)
                 is_same = (now.tenant, now.subject) == (caller.tenant, caller.subject)
                 self._is_good = is_same and now.roles >= caller.roles
-            except Refused:
+            except (Refused, JournalUnavailable):  # a task token is checked in the journal
                 self._is_good = False
             self._setup = setup
         if self.gone and not self._is_good:

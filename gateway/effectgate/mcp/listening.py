@@ -39,9 +39,8 @@ class Listening:
     async def to_session(self, exchange: Exchange) -> None:
         """Serve a `GET`, which replaces the session's earlier one. Raises `MCPError`."""
 
-        def pass_on(method: str, params: Mapping[str, Json]) -> bool:
-            is_wanted = exchange.client.takes(method, params, session.log_level or "debug")
-            return not is_wanted or exchange.notify(method, params)
+        def is_wanted(method: str, params: Mapping[str, Json]) -> bool:
+            return exchange.client.takes(method, params, session.log_level or "debug")
 
         with self._place(exchange):
             session = self._sessions.open(exchange.gateway, exchange.client)
@@ -51,8 +50,9 @@ class Listening:
             try:
                 async with session.reading:
                     stream = await session.stream(exchange.gateway)
+                    stream.is_wanted = is_wanted
                     exchange.reply.open()
-                    ran_out = await self._relay(exchange, stream, pass_on)
+                    ran_out = await self._relay(exchange, stream, exchange.notify)
             finally:
                 if session.reader is exchange:
                     session.reader = None
@@ -68,10 +68,11 @@ class Listening:
         methods = {"notifications/resources/updated", *(_LISTS[name] for name in honoured)}
 
         def pass_on(method: str, params: Mapping[str, Json]) -> bool:
-            return method not in methods or exchange.notify(method, {**params, "_meta": meta})
+            return exchange.notify(method, {**params, "_meta": meta})
 
         with self._place(exchange):
             async with notifications.stream(exchange.gateway) as stream:
+                stream.is_wanted = lambda method, params: method in methods
                 for uri in uris:
                     if exchange.gone.done():
                         break

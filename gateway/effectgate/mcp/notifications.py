@@ -27,7 +27,7 @@ from effectgate.mcp.list_changes import LISTS, ListChanges, ListName
 from effectgate.mcp.offered import RESOURCES
 from effectgate.mcp.routing import Route
 from effectgate.mcp.server_reads import as_errors, missing, routed
-from effectgate_journal.errors import Refused
+from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.model.operation import Json
 
 log = logging.getLogger(__name__)
@@ -74,6 +74,8 @@ class Stream:
     """An asynchronous iterator for one reader. It ends if the caller is no longer a principal."""
 
     def __init__(self, gateway: Gateway) -> None:
+        self.is_wanted: Callable[[str, Mapping[str, Json]], bool] = lambda method, params: True
+        """Its reader's filter. What the reader would drop must not label its scope."""
         self._gateway = gateway
         self._config: Config | None = None
         self._review_at_s = 0.0
@@ -102,7 +104,7 @@ class Stream:
             self._subscriptions[uri] = subscription = _Subscription(route, None)
             try:
                 with as_errors():
-                    subscription.undo = await route.source.subscribe(route.name)
+                    subscription.undo = await _subscribe_for_client(route)
             except BaseException:
                 del self._subscriptions[uri]
                 raise
@@ -158,7 +160,8 @@ class Stream:
             self.close()
             return
         self._gateway = replace(self._gateway, caller=caller)
-        with suppress(Refused):  # until the next review, since each delivery is authorised anyway
+        # A failure lasts until the next review, since each delivery is authorised anyway.
+        with suppress(Refused, JournalUnavailable):
             await self._listen()
             await self._renew_subscriptions()
         for method, name in _CHANGED.items():
@@ -231,7 +234,7 @@ class Stream:
         self._waiting_bytes -= noted.size_bytes
         try:
             params = await self._authorised(noted)
-        except Refused:
+        except (Refused, JournalUnavailable):
             self._unchecked |= {noted.method} & _CHANGED.keys()
             return None
         except asyncio.CancelledError:
@@ -240,7 +243,8 @@ class Stream:
                 self._waiting = {key: self._waiting[key], **self._waiting}
             raise
         self._unchecked.discard(noted.method)
-        return None if params is None else (noted.method, params)
+        is_told = params is not None and self.is_wanted(noted.method, params)
+        return (noted.method, params or {}) if is_told else None
 
     async def _authorised(self, noted: _Noted) -> dict[str, Json] | None:
         """The params to deliver, or None if this caller is not to be told."""
@@ -255,14 +259,26 @@ class Stream:
         if noted.method == _UPDATED:
             uri = noted.params["uri"]
             source = await self._reader_of(target, uri)
-            if source and any(each.covers(target, uri) for each in self._subscriptions.values()):
+            covering = [each for each in self._subscriptions.values() if each.covers(target, uri)]
+            if source and covering:
+                if all(each.route.name != uri for each in covering):  # the server wrote the rest
+                    await source.label()
                 return {"uri": noted.params["prefix"] + source.masked(uri)}
             return None
         for server in self._gateway.servers():
             is_safe = server.target == target and not server.may_echo_secrets
-            if is_safe and await server.is_granted():
+            if is_safe and self.is_wanted(noted.method, noted.params) and await server.is_granted():
+                await server.label_for_message()
                 return dict(server.masked(dict(noted.params)))
         return None
+
+
+async def _subscribe_for_client(route: Route) -> Callable[[], Awaitable[None]]:
+    try:
+        return await route.source.subscribe(route.name)
+    except ServerUnavailable:  # the client is shown the server's error
+        await route.source.label()
+        raise
 
 
 @asynccontextmanager

@@ -101,7 +101,7 @@ class Questions:
             raise
 
     def _signed(self, gateway: Gateway, ticket: Ticket, bound_to: Json) -> str:
-        facts = gateway.caller.tenant, gateway.caller.subject, ticket, bound_to
+        facts = gateway.caller.caller_name, ticket, bound_to
         signature = hmac.digest(self._secret, encode(facts, order="sorted"), "sha256").hex()[:32]
         text = f"{ticket.operation_id}.{ticket.number}.{signature}"
         return text if ticket.key is None else f"{text}.{ticket.key}"

@@ -18,7 +18,7 @@ from effectgate.mcp.server_reads import (
     routed,
     server_error,
 )
-from effectgate_journal.errors import Refused
+from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.model.operation import Json
 
 _MOST_VALUES = 100
@@ -73,6 +73,7 @@ async def complete(gateway: Gateway, params: Mapping[str, Json]) -> dict[str, Js
             return {"completion": {"values": []}}
         asked = {"argument": argument, "context": params.get("context")}
         fields = {"prompt" if is_prompt else "resource": route.name, "complete": asked}
+        await source.label()
         record = await source.ask(fields, ALONE_S)
         if "error" in record:
             raise server_error(record["error"])
@@ -113,7 +114,7 @@ async def with_links(gateway: Gateway, tool_name: str, content: list[Json]) -> l
 async def _linked(gateway: Gateway, target: str, uris: set[str]) -> dict[str, str]:
     if uris and sum(each.serves == "resources" for each in gateway.config.tools.values()) > 1:
         # The call has been made, so its result must not be lost for want of a policy.
-        with suppress(Refused):
+        with suppress(Refused, JournalUnavailable):
             return await (await Router.of(gateway, "resources")).linked(target, uris)
     return {}
 

@@ -62,19 +62,23 @@ class Router:
 
     async def listed(self, kind: Kind) -> list[Json]:
         """The caller's list. Raises `ServerUnavailable` only if no server answers."""
-        failures: list[ServerUnavailable] = []
+        failures: dict[str, ServerUnavailable] = {}
 
         async def of(source: Source) -> list[Json]:
             try:
                 return await offered.visible(source, kind, self._timeout_s)
             except ServerUnavailable as error:
-                failures.append(error)
+                failures[source.target] = error
                 return []
 
         others = self._refresh(RESOURCES) if kind is TEMPLATES else self._refresh()
         lists, _ = await asyncio.gather(asyncio.gather(*map(of, self.sources)), others)
         if failures and len(failures) == len(self.sources):
-            raise failures[0]
+            await self.sources[0].label()
+            raise failures[self.sources[0].target]
+        for source, items in zip(self.sources, lists, strict=True):
+            if items:
+                await source.label()
         return [
             {**item, kind.field: await self._shown(source, kind, item[kind.field])}
             for source, items in zip(self.sources, lists, strict=True)

@@ -24,7 +24,7 @@ _MOST_ENDED = 4096
 _MOST_URIS_BYTES = 64 * 2**10
 COLLECTS_FOR_S = 60
 
-_Key: TypeAlias = tuple[tuple[str, str], str]
+_Key: TypeAlias = tuple[tuple[str, str], str | None, str]
 
 
 class Session:
@@ -141,4 +141,5 @@ class Sessions:
 
 
 def _key(gateway: Gateway, client: Client) -> _Key:
-    return (gateway.caller.tenant, gateway.caller.subject), client.label
+    caller = gateway.caller
+    return (caller.tenant, caller.subject), caller.task_id, client.label

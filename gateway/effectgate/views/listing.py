@@ -10,7 +10,7 @@ from effectgate.config import Tool
 from effectgate.engine import access, waiting
 from effectgate.engine.decisions import policy_required
 from effectgate.engine.policy_input import listing_input
-from effectgate.identity import Principal, caller_name
+from effectgate.identity import Principal
 from effectgate.runtime.runtime import Runtime
 from effectgate.tasks.masking import shown_events
 from effectgate.views import documents, event_documents, task_documents
@@ -110,7 +110,7 @@ async def tools(runtime: Runtime, caller: Principal) -> list[Tool]:
         except ToolsUnavailable:
             return False  # a client would remember the shorter list after the server is back
 
-    former = current_caller.set(caller_name(caller.tenant, caller.subject))
+    former = current_caller.set(caller.caller_name)
     try:
         drifted = await asyncio.gather(*map(has_drifted, allowed))
     finally:

@@ -383,6 +383,8 @@ class Operation(Value, frozen=True):
 
     serves: str | None = None
     """For an operator's compensation, the subject whose work it undoes."""
+    serves_task: str | None = None
+    """For a compensation: the task whose token made the call that it undoes."""
     client: Client | None = None
 
     trace: str | None = None

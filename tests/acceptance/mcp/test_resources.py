@@ -95,9 +95,9 @@ def asked(tmp_path):
 class Session:
     """A client of the older generation, in bare JSON."""
 
-    def __init__(self, gateway, subject):
+    def __init__(self, gateway, subject=None, *, token=None):
         self.http, self.url = gateway.http, f"{gateway.url}/mcp"
-        self.headers = {**ACCEPT, "Authorization": f"Bearer {token_of(subject)}"}
+        self.headers = {**ACCEPT, "Authorization": f"Bearer {token or token_of(subject)}"}
         info = {"name": "test", "version": "1"}
         hello = self._post("initialize", protocolVersion=OLD, capabilities={}, clientInfo=info)
         self.hello = hello.json()["result"]

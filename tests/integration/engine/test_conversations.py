@@ -251,4 +251,4 @@ async def test_every_request_of_an_operation_names_whom_it_serves(replicas, targ
 
     assert (await operator.wait(undoing.operation, math.inf)).succeeded
     assert made.steps[0].applied_by == "lookup"
-    assert set(replica.callers) == {(caller_name("acme", "agent"), m) for m in ("GET", "PUT")}
+    assert set(replica.callers) == {(caller_name("acme", "agent", None), m) for m in ("GET", "PUT")}

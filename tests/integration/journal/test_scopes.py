@@ -38,6 +38,7 @@ async def versions(journal):
     await journal.submit(AddLabels(AGENT, ("untrusted",)))
     await journal.submit(AddLabels(AGENT, ("untrusted",), 1000))  # it shortens nothing
     await journal.submit(Vouch(["a", 7]))
+    assert await journal.scope(AGENT) == await journal.read.scope(AGENT)
     assert (await journal.read.scope_at(AGENT, 1)).trusted == ()
     assert await journal.read.scope_at(AGENT, 2) == await journal.read.scope(AGENT)
     assert await journal.read.scope_at(AGENT, 3) is None
@@ -82,7 +83,7 @@ async def pruning(journal):
     await journal.submit(AddLabels(AGENT, ("later",)))
     await prune()
     assert await journal.read.scope_at(AGENT, 2) is None
-    assert (await journal.read.scope(AGENT)).labels_at(journal.now()) == ["later"]
+    assert (await journal.scope(AGENT)).labels_at(journal.now()) == ["later"]
     assert (await journal.read.scope(TASK)).version == 0
 
 

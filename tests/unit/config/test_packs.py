@@ -8,7 +8,7 @@ from effectgate.config import ConfigError
 from effectgate.config.checks.guarantees import guarantees
 from effectgate.config.expressions.cel import compile_expression
 from effectgate.config.pack_guarantees import pack_guarantees
-from effectgate.config.source.lock_file import by_name, lock_text
+from effectgate.config.source.lock_file import PinnedServer, by_name, lock_text
 from effectgate.config.source.packs import pack_names, read_pack
 from effectgate.scaffold.locking import lock_tools
 from tests.unit.config.conftest import TARGETS
@@ -236,6 +236,19 @@ def test_an_mcp_tool_is_offered_only_if_the_server_has_what_checks_it(load, pack
     assert any("has no `gone`" in each.cause for each in config.warnings)
 
 
+def test_a_servers_resources_get_the_labels_of_its_pack(load, pack):
+    head = PACK.partition("defaults")[0].replace("http", "mcp")
+    pack.write_text(f"{head}tools: {{get: {{kind: read, labels: [untrusted]}}}}")
+    listed = by_name([{"name": "get", "inputSchema": {"type": "object"}}])
+    pins = {"m": PinnedServer("", frozenset({"resources"}), {})}
+    load.path.with_name("effectgate.lock").write_text(lock_text({"m": listed}, servers=pins))
+
+    for defaults, labels in ({}, ("untrusted",)), ({"labels": []}, ()), ({"labels": ["x"]}, ("x",)):
+        source = importing(target="m", defaults=defaults)
+        config = load({**source, "targets": {"m": {"mcp": {"command": ["absent"]}}}})
+        assert [config.tools[each].labels for each in ("get", "m/resources")] == [labels] * 2
+
+
 @pytest.mark.parametrize("name", pack_names())
 def test_every_mutation_of_a_built_in_pack_has_probes(name, tmp_path):
     mutations = [e for e in pack_guarantees(read_pack(name, tmp_path)) if e.kind == "mutation"]
@@ -255,3 +268,12 @@ def test_every_mutation_of_a_built_in_pack_has_probes(name, tmp_path):
 )
 def test_only_the_stamp_that_ends_a_text_counts(text, found):
     assert compile_expression(f"stamp_of({text})").value({"args": {"body": None}}) == found
+
+
+@pytest.mark.parametrize("name", pack_names())
+def test_a_built_in_pack_labels_its_reads_of_outside_text(name, tmp_path):
+    tools = read_pack(name, tmp_path).settings.tools
+    reads = {tool: keys.get("labels") for tool, keys in tools.items() if keys.get("kind") == "read"}
+
+    unlabelled = {tool for tool, labels in reads.items() if labels != ["untrusted"]}
+    assert reads and unlabelled <= {"get_file_info", "list_allowed_directories"}

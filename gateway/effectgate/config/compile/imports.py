@@ -227,8 +227,20 @@ def _offers(
         else:
             for name in names:
                 yield source.prefix + name, _Offer(source, where, tools[name], server=server)
+        if pack and reads:
+            source = source.model_copy(update={"defaults": _labels_of(pack, where)})
         for name in (name for name in reads if name in chosen):
             yield name, _Offer(source, where, None, server=server, serves=reads[name])
+
+
+def _labels_of(pack: Pack, where: SourceLocation) -> ToolSettings:
+    """A server's resources and prompts hold the same text as its tools' answers do."""
+    defaults = where.file.value_at(where.location).get("defaults", {})
+    tools = [pack.settings.defaults, *pack.settings.tools.values()]
+    lists = (each.get("labels") for each in ([defaults] if "labels" in defaults else tools))
+    # A faulty label is reported for the pack's own tools.
+    labels = [str(label) for each in lists if isinstance(each, list) for label in each]
+    return ToolSettings.model_construct(labels=labels)
 
 
 def _from_pack(

@@ -47,7 +47,7 @@ _KEYS: dict[Offering, dict[str, Any]] = {
         "call": {"prompt": "${args.name}", "arguments": "${args.?arguments}"},
     },
 }
-_FROM_DEFAULTS = ("service", "timeout", "retry", "expires_after")
+_FROM_DEFAULTS = ("service", "timeout", "retry", "expires_after", "labels")
 """An import's other `defaults` speak of the arguments and the answers of the server's tools."""
 _FIXED = ("call", "steps", "input_schema", "result")
 
