@@ -50,20 +50,36 @@ _is_unmet(need, before) if {{
 }}
 
 _is_unmet(need, before) if {{
-	need.kind == "present"
+	need.each == null
 	is_object(before[need.path[0]])
-	object.get(before, need.path, 0) != object.get(before, need.path, 1)
+	_is_amiss(need, before, need.path)
 }}
 
 _is_unmet(need, before) if {{
+	is_array(need.each)
+	some item in object.get(before, need.path, [])
+	_is_amiss(need, {{"item": item}}, array.concat(["item"], need.each))
+}}
+
+_is_unmet(need, before) if {{
+	is_array(need.each)
+	type_name(object.get(before, need.path, [])) in {{"string", "number", "boolean"}}
+}}
+
+_is_amiss(need, within, path) if {{
+	need.kind == "present"
+	object.get(within, path, 0) != object.get(within, path, 1)
+}}
+
+_is_amiss(need, within, path) if {{
 	need.kind == "number"
-	not is_number(object.get(before, need.path, 0))
+	not is_number(object.get(within, path, 0))
 }}
 
-_is_unmet(need, before) if {{
+_is_amiss(need, within, path) if {{
 	need.kind == "like"
-	value := object.get(before, need.path, 0)
-	value == object.get(before, need.path, 1)
+	value := object.get(within, path, 0)
+	value == object.get(within, path, 1)
 	type_name(value) != type_name(object.get(input, need.like, value))
 }}
 """
@@ -127,12 +143,13 @@ def _needs(hook: ReadRule, through: list[ReadRule]) -> Iterator[Mapping[str, obj
         yield {**when, "kind": "named", "names": required, "message": message}
     for each in needs:
         if each.kind != "optional":
-            about = {"kind": each.kind, "path": each.path, "like": each.like}
+            about = {"kind": each.kind, "path": each.path, "like": each.like, "each": each.each}
             yield {**when, **about, "message": _message(each)}
 
 
 def _message(need: Need) -> str:
-    name, field = need.path[0], ".".join(need.path[1:]) or "response"
+    name, *keys = need.path if need.each is None else (*need.path, "*", *need.each)
+    field = ".".join(keys) or "response"
     if need.kind == "present":
         return f"pre-read {name} has no `{field}`, which the policy needs"
     wanted = "a number" if need.kind == "number" else f"of the type of `{'.'.join(need.like)}`"

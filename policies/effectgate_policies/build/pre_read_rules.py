@@ -5,7 +5,7 @@ A rule counts if it reads the pre-reads itself, or through any rule or function 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -19,6 +19,7 @@ _TOOL = ("input", "manifest", "tool")
 _PHASE = ("input", "phase")
 _ARITHMETIC = ("plus", "minus", "mul", "div", "rem")
 _ORDERINGS = ("lt", "lte", "gt", "gte")
+_Kind = Literal["optional", "present", "number", "like"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +28,11 @@ class Need:
 
     path: Keys
     """The keys under `input.before`. The first is a pre-read's name."""
-    kind: Literal["optional", "present", "number", "like"]
+    kind: _Kind
     like: Keys = ()
     """The keys under `input` of the value that it is compared with."""
+    each: Keys | None = None
+    """If the path leads to a list, the keys within each of its items."""
 
 
 class ReadRule:
@@ -115,8 +118,12 @@ class ReadRule:
                 is_optional = each.has_fallback or not each.path[2:]
                 yield Need(each.path[2:], "optional" if is_optional else "present"), each.where
         for branch in self._branches:
+            places = _Places(branch)
             for node in branch.nodes:
-                for need in _needs_of_call(branch, *as_call(node)):
+                item = places.need(node, "present") if node.get("type") == "ref" else None
+                if item and item.each:
+                    yield item, self.file.at(node)
+                for need in filter(None, _needs_of_call(places, *as_call(node))):
                     yield need, self.file.at(node)
 
     def fixed_messages(self) -> Iterator[str]:
@@ -131,21 +138,58 @@ def _first_key(term: Node) -> str | None:
     return first["value"] if first["type"] == "string" else None
 
 
-def _needs_of_call(branch: references.Branch, name: str, operands: list[Node]) -> Iterator[Need]:
+class _Places:
+    """Finds the place in the pre-reads that a term stands for, which may be in a list's items."""
+
+    def __init__(self, branch: references.Branch) -> None:
+        self.whole_path = branch.whole_path
+        self._lists: dict[str, Keys] = {}
+        """For each loop's variable, the path of its list. It is () if loops share the name."""
+        for node in branch.nodes:
+            loops = [as_call(each)[1][-2:] for each in node.get("symbols", ())]
+            loops += [[node["value"], node["domain"]]] if "domain" in node else []
+            for item, listed in filter(None, loops):
+                if item["type"] == "var":
+                    path = branch.whole_path(listed)
+                    is_alone = self._lists.get(item["value"], path) == path
+                    self._lists[item["value"]] = path if is_alone else ()
+
+    def need(self, term: Node, kind: _Kind, like: Keys = ()) -> Need | None:
+        path, each = self.whole_path(term), None
+        if not path:
+            path, each = self._in_items(term)
+        return Need(path[2:], kind, like, each) if path[:2] == _BEFORE and path[2:] else None
+
+    def _in_items(self, term: Node) -> tuple[Keys, Keys | None]:
+        if not (fixed := syntax.fixed_prefix(term)):
+            return (), None
+        parts = term["value"] if term["type"] == "ref" else [term]
+        start, rest = {**term, "value": parts[: len(fixed)]}, parts[len(fixed) :]
+        if not rest:
+            return self._lists.get(fixed[0], ()), tuple(fixed[1:])
+        # The parser names each `_` with a dollar sign and a number.
+        is_any_item = rest[0]["type"] == "var" and rest[0]["value"].startswith(("$", "_"))
+        if is_any_item and all(each["type"] == "string" for each in rest[1:]):
+            return self.whole_path(start), tuple(each["value"] for each in rest[1:])
+        return (), None
+
+
+def _needs_of_call(places: _Places, name: str, operands: list[Node]) -> Iterator[Need | None]:
+    if name == "sum" and operands and operands[0]["type"].endswith("comprehension"):
+        yield places.need(operands[0]["value"].get("term", operands[0]), "number")
+    elif name == "sum" and operands and (listed := places.need(operands[0], "number")):
+        yield replace(listed, each=()) if listed.each is None else None
     if len(operands) < 2:
         return
-    if name == "object.get" and branch.whole_path(operands[0]) == _BEFORE:
+    if name == "object.get" and places.whole_path(operands[0]) == _BEFORE:
         if key := _first_key(operands[1]):
             yield Need((key,), "optional")
     elif name in _ARITHMETIC + _ORDERINGS:
         for one, other in (operands[:2], operands[1::-1]):
-            path, compared = branch.whole_path(one), branch.whole_path(other)
-            if path[:2] != _BEFORE or not path[2:]:
-                continue
             if name in _ARITHMETIC or other["type"] == "number" or as_call(other)[0] in _ARITHMETIC:
-                yield Need(path[2:], "number")
-            elif compared[:1] == ("input",):
-                yield Need(path[2:], "like", compared[1:])
+                yield places.need(one, "number")
+            elif (compared := places.whole_path(other))[:1] == ("input",):
+                yield places.need(one, "like", compared[1:])
 
 
 class PreReadRules:

@@ -58,6 +58,16 @@ deny contains "optional" if {
 	object.get(input.before, ["charge", "body", "disputed"], false)
 }
 
+deny contains "summing" if {
+	input.manifest.tool == "summing"
+	sum([part.usd | some part in input.before.charge.body.parts]) > amount
+}
+
+deny contains "any" if {
+	input.manifest.tool == "any"
+	input.before.charge.body.parts[_].usd > amount
+}
+
 deny contains "blocked" if input.manifest.arguments.charge == "blocked"
 
 default approvals_required := 0
@@ -124,6 +134,12 @@ async def check_pre_reads(policy):
             allow, _, reasons = await decide(tool, unusable)
             assert not allow, (tool, why)
             assert any(why in each.message and each.quotes_no_pre_read for each in reasons), tool
+
+    for tool in "summing", "any":
+        for parts in [], [{"usd": 499}, {"usd": 1}]:
+            assert (await decide(tool, charge(parts=parts)))[0], (tool, parts)
+        for parts in [{"usd": 501}], [{"usd": 1}, {}], [{"usd": None}], "none":
+            assert not (await decide(tool, charge(parts=parts)))[0], (tool, parts)
 
     assert (await decide("optional", charge()))[0]
     assert not (await decide("optional", charge(disputed=True)))[0]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from effectgate.config import Config, load_config
+from effectgate.config.checks.policy_pre_reads import require_known_pre_reads
 from effectgate.config.compile.connections import UNKNOWN_SERVER
 from effectgate.errors import EffectgateError
 from effectgate.plurals import counted
@@ -42,6 +43,7 @@ async def open_bench(config_file: Path, candidate: Path | None) -> AsyncIterator
         )
     policy = await open_policy(source, config.grants)
     try:
+        require_known_pre_reads(policy.pre_reads_used, config.tools)
         yield Bench(config, config_file.parent, source, policy)
     finally:
         await policy.close()

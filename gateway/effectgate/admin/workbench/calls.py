@@ -15,6 +15,7 @@ from effectgate.config.schema.section import Name, Section, Text
 from effectgate.engine.policy_input import sample_input
 from effectgate.identity import Principal, Role
 from effectgate_policies import Phase, PolicyInput
+from effectgate_policies.policy_input import PHASES_WITH_PRE_READS
 
 
 def _unix_ms(text: str) -> int:
@@ -43,6 +44,7 @@ class Call(Section):
     phase: Phase | None = None
     proposer: Text | None = None
     task: Text | None = None
+    before: dict[str, dict[str, Any]] | None = None
     at: Annotated[str, AfterValidator(_checked_time)] | None = None
 
     @model_validator(mode="after")
@@ -51,12 +53,17 @@ class Call(Section):
             raise ValueError("phase approve needs `proposer`: whose call the subject is approving")
         if self.phase in (None, "propose", "read", "dispatch", "list") and self.proposer:
             raise ValueError("`proposer` is for the phases approve, resume, resolve and revalidate")
+        if self.before is not None and self.phase not in (None, *PHASES_WITH_PRE_READS):
+            raise ValueError("`before` is for the phases dispatch, read and approve")
         return self
 
 
 def input_of(config: Config, call: Call) -> PolicyInput:
     """Raises `WorkbenchError` for a mistake in the call, so that it is not taken for a denial."""
-    tool_named(config, call.tool)
+    made = [each.name for each in tool_named(config, call.tool).plan.before]
+    if call.before is not None and sorted(call.before) != sorted(made):
+        has = f"each of the pre-reads {', '.join(made)}" if made else "nothing: it has no pre-reads"
+        raise WorkbenchError(f"for {call.tool}, `before` must give {has}")
     principal = _principal(config, call)
     tenant = call.tenant or principal.tenant
     if tenant == "*":
@@ -64,9 +71,15 @@ def input_of(config: Config, call: Call) -> PolicyInput:
     proposer = replace(principal, subject=call.proposer or call.subject, tenant=tenant)
     now_ms = _unix_ms(call.at) if call.at else time.time_ns() // 1_000_000
     try:
-        rfc8785.dumps([call.arguments, call.claims])
+        rfc8785.dumps([call.arguments, call.claims, call.before])
         asked = sample_input(
-            config, proposer, call.tool, call.arguments, phase=call.phase, now_ms=now_ms
+            config,
+            proposer,
+            call.tool,
+            call.arguments,
+            phase=call.phase,
+            now_ms=now_ms,
+            before=call.before,
         )
     except (InvalidArguments, rfc8785.CanonicalizationError) as error:
         raise WorkbenchError(f"the call is refused before any policy is asked: {error}") from None

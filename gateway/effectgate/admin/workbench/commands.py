@@ -16,6 +16,7 @@ from effectgate.admin.workbench.calls import Call, input_of, tool_named
 from effectgate.admin.workbench.cases import run_tests
 from effectgate.admin.workbench.replay import replay
 from effectgate.config import ConfigError, load_config
+from effectgate.config.checks.policy_pre_reads import require_known_pre_reads
 from effectgate.durations import parse_duration_ms
 from effectgate.key_value_args import InvalidPair, read_pairs
 from effectgate_journal.errors import JournalError
@@ -110,6 +111,7 @@ async def try_journal(
 
 async def build(config: Path | None, rego: Path | None, out: Path, revision: str | None) -> Report:
     grants: Sequence[Grant] = ()
+    loaded = None
     if rego is None and config is not None:
         loaded = load_config(config, need_secrets=False)
         source, grants = loaded.policy, loaded.grants
@@ -118,6 +120,8 @@ async def build(config: Path | None, rego: Path | None, out: Path, revision: str
             raise WorkbenchError("the configuration names a bundle; give its Rego with --policy")
         rego = source.rego
     bundle = build_bundle(rego, revision, grants)
+    if loaded:
+        require_known_pre_reads(bundle.pre_reads_used, loaded.tools)
     try:
         # A gateway may be watching this file, and must never see half of it.
         with TemporaryDirectory(dir=out.parent, prefix=".effectgate-") as scratch:

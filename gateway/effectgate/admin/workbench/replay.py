@@ -48,7 +48,8 @@ async def replay(bench: Bench, *, since_ms: int, limit: int) -> Replay:
     config = load_for_journal(bench.config.path)
     url, data_key = config.journal.url, archive.keys(config).data_key
     key = read_data_key(data_key.file) if data_key.needed else None
-    for recorded, following in pairwise(chain(recorded_decisions(url, key), [None])):
+    reading = {name for name, tool in bench.config.tools.items() if tool.plan.before}
+    for recorded, following in pairwise(chain(recorded_decisions(url, key, reading), [None])):
         if recorded is None or recorded.at_ms < since_ms:
             continue
         outcome.decisions += 1
