@@ -159,6 +159,7 @@ class _Policy:
         self._real = configs.opened(variant).policy
         self.revision, self.custom = self._real.revision, gateway.world.custom_policy
         self.needs_grant = self._real.needs_grant
+        self.reads_before = self.custom  # as a server is taken to
 
     async def decide(self, policy_input):
         world = self._world
