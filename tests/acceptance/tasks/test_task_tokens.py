@@ -2,6 +2,7 @@
 
 import json
 
+from effectgate_journal.commands.tasks import MOST_TOKENS
 from tests.acceptance.console.visitor import Visitor
 from tests.support.configs import base_config, grant, principal, read_tool, resource_tool
 from tests.support.waiting import eventually
@@ -131,6 +132,14 @@ def test_a_token_is_confined_to_its_task_and_ends_with_it(gateways, target):
 
     brief = holder(gateway, one, expires_in="1ms")
     eventually(lambda: status_of(brief) == 401, "the token to expire")
+    small = open_task(operator, budget={"operations": 1})
+    spender = holder(gateway, small)
+    last = read_inbox(spender)
+    assert read_inbox(spender)["code"] == "budget_exhausted"
+    assert spender.get(last)["terminal"]
+    statuses = [issue(operator, one).status_code for _ in range(MOST_TOKENS)]
+    assert statuses == [201] * (MOST_TOKENS - 1) + [429]  # the expired one takes no place
+
     gateway.restart(kill=True)
     assert status_of(first) == 200
     secret = made["token"].rpartition("-")[2]
