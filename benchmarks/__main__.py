@@ -4,14 +4,17 @@ import argparse
 import json
 import os
 from dataclasses import asdict
+from pathlib import Path
 
-from benchmarks import peers, scale, stalls
+from benchmarks import peers, policy_memory, scale, stalls
 from benchmarks.stage import Stage
 
 PARTS = {
     "peers": peers.compare,
     "history": scale.history,
     "breadth": scale.breadth,
+    "values": policy_memory.values,
+    "features": policy_memory.features,
     "waiting": scale.waiting,
     "overload": scale.overload,
     "costs": scale.costs,
@@ -31,6 +34,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
     parser.add_argument("--rounds", type=int, default=5, help="how many a median is taken of")
     parser.add_argument("--seconds", type=float, default=3, help="the length of a round")
+    parser.add_argument(
+        "--against", type=Path, help="an earlier checkout, for `features` to run too"
+    )
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
@@ -41,7 +47,7 @@ def main() -> None:
     if not options.json:
         print("| Measure | Result | Target |\n|---|--:|---|")
     for name in options.parts or PARTS:
-        with Stage() as stage:
+        with Stage(options.against) as stage:
             found = PARTS[name](stage, options.rounds, options.seconds)
         figures += [{**asdict(each), "part": name, "met": each.met} for each in found]
         if not options.json:

@@ -34,8 +34,10 @@ def _arguments(number: int, amount: int = 500) -> dict[str, object]:
     return {"charge": f"ch_{number}", "return_id": f"ret_{number}", "amount": amount}
 
 
-def rest(number: int, tool: str = "refund", amount: int = 500, wait_s: int = 25) -> bytes:
-    body = {"tool": tool, "arguments": _arguments(number, amount)}
+def rest(
+    number: int, tool: str = "refund", amount: int = 500, wait_s: int = 25, **more: str
+) -> bytes:
+    body = {"tool": tool, "arguments": _arguments(number, amount) | more}
     headers = {"Idempotency_Key": f"k{number}", "Prefer": f"wait={wait_s}"}
     return http("POST", "/v1/operations", body, **headers)
 

@@ -86,8 +86,10 @@ class Server:
 class Stage(ExitStack):
     """Leaving a `with` block ends everything that was started on it."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: Path | None = None) -> None:
         super().__init__()
+        self.earlier = earlier and earlier.resolve()
+        """A checkout of an earlier commit, to compare with."""
         # Beside the checkout, since /tmp may be memory, where a flush costs nothing.
         (ROOT / ".tools").mkdir(exist_ok=True)
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir=ROOT / ".tools")))
