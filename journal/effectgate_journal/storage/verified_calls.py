@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, select, tuple_
+from sqlalchemy import Connection, bindparam, delete, select, tuple_
 
 from effectgate_journal.model.numbers import OperationNumber
 from effectgate_journal.model.operation import Moment, Operation
@@ -31,6 +31,13 @@ _MOST_CANDIDATES = 1000
 _CLOCK_SLACK_MS = 60_000
 
 _entries, _events, _operations = schema.verified_calls.c, schema.events.c, schema.operations.c
+_BY_NUMBER = select(_operations.document).where(_operations.number == bindparam("number"))
+_CANDIDATES = (
+    select(_entries.number)
+    .where(_entries.digest == bindparam("digest"), _entries.expires_ms >= bindparam("now"))
+    .order_by(_entries.expires_ms.desc())
+    .limit(_MOST_CANDIDATES)
+)
 
 
 class IndexEntry(NamedTuple):
@@ -62,11 +69,8 @@ def find(
     """The latest call under one of the digests that still counts."""
     by_id = partial(queries.operation, connection=connection)
     for digest in digests:
-        current = _entries.digest == digest, _entries.expires_ms >= now.ms
-        latest = select(_entries.number).where(*current).order_by(_entries.expires_ms.desc())
-        for number in connection.scalars(latest.limit(_MOST_CANDIDATES)).all():
-            by_number = select(_operations.document).where(_operations.number == number)
-            document = connection.scalar(by_number)
+        for number in connection.scalars(_CANDIDATES, {"digest": digest, "now": now.ms}).all():
+            document = connection.scalar(_BY_NUMBER, {"number": number})
             op = queries.OPERATION.decode(document) if document else None
             if op and counts(op, within_ms, now, by_id, undoes):
                 return op
@@ -85,9 +89,11 @@ def backlog(index: str, tool: str, since_ms: int, connection: Connection) -> Bac
     wanted = _events.seq > start, _events.seq <= through, _events.type.in_(_CHANGES)
     sizes = select(_events.seq, size).where(*wanted, size.is_not(None)).order_by(_events.seq)
     seqs, has_more = first_rows(sizes, _CALLS_PER_PAGE, connection)
+    if not seqs:
+        return Backlog(after, through, last, [])
     numbers = select(_events.operation_number).where(_events.seq.in_(seqs))
     documents = select(_operations.document).where(_operations.number.in_(numbers))
-    changed = [*map(queries.OPERATION.decode, connection.scalars(documents))] if seqs else []
+    changed = [*map(queries.OPERATION.decode, connection.scalars(documents))]
     return Backlog(after, seqs[-1] if has_more else through, last, changed)
 
 
