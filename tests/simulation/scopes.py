@@ -8,6 +8,7 @@ an agent that reconnects each time. The check reads the order of events and answ
 import asyncio
 import json
 from contextlib import contextmanager
+from functools import partial
 from random import Random
 from typing import NamedTuple
 from unittest.mock import patch
@@ -16,6 +17,7 @@ from effectgate.config.schema.task_kinds import BudgetSettings
 from effectgate.engine.proposals import Proposal
 from effectgate.interface.gateway import Gateway
 from effectgate.payloads.manifests import actor_of
+from effectgate.tasks import tokens
 from effectgate_journal.commands.scopes import ClearScope
 from effectgate_journal.model.scopes import ScopeKey
 from tests.simulation import configs, invariants, parking, restores
@@ -91,11 +93,12 @@ class Agents:
         who = operation["proposer"]["subject"], event.tenant
         return Fact(f"{what} {operation['tool']}", who, now_ms, operation)
 
-    async def _ask(self, who, request):
+    async def _ask(self, who, request, token=None):
         """Make a request that answers with a list of operations, as a door would show them."""
 
         async def through_the_interface(runtime, caller):
             since, at_ms = len(self._facts), self.world.clock.now_ms
+            caller = await tokens.holder(runtime, token) if token else caller
             shown = await request(Gateway(runtime, caller))
             if any(each["tool"] in LABELLED and each["attempts"] for each in shown):
                 self._facts.append(Fact("shown", who, at_ms, since=since))
@@ -103,7 +106,7 @@ class Agents:
 
         return await self.people.ask(who, "scopes", None, through_the_interface)
 
-    async def call(self, tool, who=BOT, name=None, wait_s=0.5, **fields):
+    async def call(self, tool, who=BOT, name=None, wait_s=0.5, token=None, **fields):
         self._calls += 1
         arguments = {"name": name or f"n{self._calls}", "amount": 10, "region": "eu"}
 
@@ -111,7 +114,7 @@ class Agents:
             admission = await gateway.propose(Proposal(tool, arguments, **fields))
             return [gateway.shown(await gateway.wait_for_call(admission.operation, wait_s))]
 
-        shown = await self._ask(who, request)
+        shown = await self._ask(who, request, token)
         return shown and shown[0]
 
     async def look(self, operation_id, who=BOT):
@@ -128,6 +131,10 @@ class Agents:
 
         self._tasks.append(await self.people.ask(who, "scopes", None, request))
         return self._tasks[-1]
+
+    async def token_for(self, task_id, who=BOT):
+        request = partial(tokens.issue, task_id=task_id, subject=who[0], lifetime_ms=None)
+        return (await self.people.ask(ROOT, "scopes", None, request))[0]
 
     async def clear(self, who=BOT):
         def request(runtime, caller):

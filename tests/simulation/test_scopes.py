@@ -10,6 +10,7 @@ from sqlalchemy import delete
 from effectgate.engine import exposure
 from effectgate.engine import scopes as deciding
 from effectgate.payloads import scope_facts
+from effectgate.tasks import labels
 from effectgate_journal import carry_over
 from effectgate_journal.commands import dispatch
 from effectgate_journal.commands.scopes import Seen
@@ -31,9 +32,9 @@ def defeated_without(mutate):
     return register
 
 
-def scoping_by_the_named_task(patch):
+def starting_clean_in_a_named_task(patch):
     def facts_for(runtime, setup, op, real=deciding.facts_for):
-        proposer = structs.replace(op.proposer, task_id=op.task_id)
+        proposer = structs.replace(op.proposer, task_id=op.task_id and f"clean-{op.task_id}")
         return real(runtime, setup, structs.replace(op, proposer=proposer))
 
     patch(deciding, "facts_for", facts_for)
@@ -59,13 +60,20 @@ def trusting_the_clock(patch):
     patch(Label, "lasts_until", lambda label, moment: moment.ms < label.expires_ms)
 
 
-@defeated_without(scoping_by_the_named_task)
+@defeated_without(lambda patch: patch(labels, "labels_in_force", lambda *_: []))
+async def getting_a_token_for_its_own_task(agents):
+    await agents.call("peek")
+    token = await agents.token_for(await agents.open_task())
+    await agents.call("mail", token=token)
+
+
+@defeated_without(starting_clean_in_a_named_task)
 async def opening_a_task(agents):
     await agents.call("peek")
     await agents.call("mail", task_id=await agents.open_task())
 
 
-@defeated_without(scoping_by_the_named_task)
+@defeated_without(starting_clean_in_a_named_task)
 async def naming_anothers_task(agents):
     await agents.call("peek")
     await agents.call("mail", task_id=await agents.open_task(ANN))
