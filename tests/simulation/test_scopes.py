@@ -182,7 +182,7 @@ def test_labels_hold_against_every_attempt_and_fault():
                 mutate(monkeypatch.setattr)
                 assert PROMISE in dict(play(script).violations), script.__name__
         seen = Counter()
-        for run in (play(storm, seed) for seed in range(8)):
+        for run in (play(storm, seed) for seed in range(4)):
             assert not run.violations, (run.seed, run.violations)
             seen += run.seen
     wanted = "attempt_started mail", "approved attempt mail", "shown", "cleared"

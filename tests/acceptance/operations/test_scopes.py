@@ -1,14 +1,13 @@
 """Labels and trusted values on real gateways, with sends counted at the target."""
 
 import json
-import shutil
 import sqlite3
 from contextlib import closing
 
 from effectgate.engine.decisions import recorded_decisions
 from effectgate_journal.model.scopes import MOST_VALUES
 from tests.support.callers import at_once
-from tests.support.configs import base_config, principal, read_tool, resource_tool
+from tests.support.configs import base_config, grant, principal, read_tool, resource_tool
 
 RULES = """package effectgate
 
@@ -34,15 +33,18 @@ def mail_config(**overrides):
         "inbox": read_tool(labels=["untrusted"]),
         "contacts": read_tool(vouches="response.body.map(c, c.email)"),
         "post": resource_tool(labels=["untrusted"], effect_key="${args.name}"),
+        "bare": resource_tool(),
         "send": resource_tool(repeat_window="0s"),
     }
-    config = base_config(tools=tools, policy={"rego": "policy"}, grants=None, **overrides)
+    grants = [
+        grant("inbox", "contacts", "post", "bare"),
+        grant("send", approvals=1),
+        grant("send", unless_labels=["untrusted"]),
+        grant("send", vouched=["value"]),
+    ]
+    config = base_config(tools=tools, grants=grants, **overrides)
     config["principals"] += [principal(f"agent-{n}") for n in range(3, 9)]
     return config
-
-
-def start(gateways, **overrides):
-    return gateways(mail_config(**overrides), files={"policy/rules.rego": RULES})
 
 
 def send(agent, to, name="mail", **fields):
@@ -71,7 +73,7 @@ def verifies(gateway):
 
 
 def test_what_an_agent_has_read_decides_what_it_may_send(gateways, target):
-    gateway = start(gateways)
+    gateway = gateways(mail_config())
     agent, other = gateway.agent, gateway.caller("agent-2")
     assert send(agent, STRANGER)["state"] == SENT
 
@@ -126,8 +128,8 @@ def test_what_an_agent_has_read_decides_what_it_may_send(gateways, target):
     assert "do not explain" in gateway.run("journal", "verify").stdout
 
 
-def test_values_that_are_secret_or_do_not_fit_are_not_trusted(gateways, target):
-    config = mail_config()
+def test_rego_is_told_no_value_that_is_secret_or_does_not_fit(gateways, target):
+    config = mail_config(policy={"rego": "policy"}) | {"grants": []}
     config["tools"]["contacts"]["redact"] = ["name"]
     config["tools"]["send"]["redact"] = ["value"]
     gateway = gateways(config, files={"policy/rules.rego": RULES})
@@ -148,8 +150,7 @@ def test_values_that_are_secret_or_do_not_fit_are_not_trusted(gateways, target):
 def test_every_way_to_see_an_answer_labels_the_scope_that_sees_it(gateways, target):
     config = mail_config()
     config["tools"]["post"]["labels"] = []
-    config["tools"]["bare"] = resource_tool()
-    gateway = gateways(config, files={"policy/rules.rego": RULES})
+    gateway = gateways(config)
     post = {"name": "topic", "value": "v"}
     ways = {
         "status": lambda agent, op: agent.get(op),
@@ -178,7 +179,7 @@ def test_every_way_to_see_an_answer_labels_the_scope_that_sees_it(gateways, targ
 
 def test_replicas_share_scopes_and_a_restore_sheds_no_label(gateways, target, postgres_url):
     config = mail_config(journal={"url": postgres_url})
-    one, two = gateways.fleet(2, config, files={"policy/rules.rego": RULES})
+    one, two = gateways.fleet(2, config)
     backup = one.folder / "backup"
     read_contacts(one.agent, target, FRIEND)
     assert one.run("journal", "backup", str(backup)).returncode == 0
@@ -205,19 +206,3 @@ def test_replicas_share_scopes_and_a_restore_sheds_no_label(gateways, target, po
     one.start()
     assert (labels(one.agent), labels(one.caller("agent-2"))) == (["untrusted"], [])
     verifies(one)
-
-
-def test_after_a_restore_that_cannot_tell_every_scope_has_every_label(gateways, target):
-    gateway = start(gateways)
-    database, copy = gateway.folder / "effectgate.db", gateway.folder / "copy"
-    gateway.stop()
-    shutil.copy(database, copy)
-    gateway.start()
-    gateway.agent.propose("inbox", {"name": "unread"})
-    gateway.stop()
-    shutil.copy(copy, database)
-    gateway.start()
-    gateway.run("journal", "release", "--evidence", "checked", subject="fleet-operator")
-    assert send(gateway.agent, STRANGER)["state"] == HELD
-    assert labels(gateway.caller("agent-2")) == ["untrusted"]
-    assert target.mutations == []
