@@ -15,13 +15,15 @@ from effectgate.config import Config, Tool
 from effectgate.engine.scopes import labels_of, scope_key
 from effectgate.identity import Principal
 from effectgate.payloads.redaction import OVERSEERS
+from effectgate.payloads.scope_facts import labels_in_force
 from effectgate.runtime.runtime import Runtime
 from effectgate_journal.commands.admission import Admission
 from effectgate_journal.commands.scopes import AddLabels
 from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.model.operation import Operation
-from effectgate_journal.model.scopes import Labelling, labelling
+from effectgate_journal.model.scopes import Labelling, ScopeKey, labelling
 from effectgate_journal.model.states import State
+from effectgate_journal.model.tasks import Task
 
 T = TypeVar("T")
 
@@ -30,6 +32,7 @@ T = TypeVar("T")
 class _Exposure:
     config: Config
     labels: set[str] = field(default_factory=set)
+    tasks: set[ScopeKey] = field(default_factory=set)
 
 
 _current: ContextVar[_Exposure | None] = ContextVar("exposure", default=None)
@@ -39,6 +42,13 @@ def note(operation: Operation) -> None:
     """The current request may show this operation to its caller."""
     if (exposure := _current.get()) and _has_heard_its_target(operation):
         exposure.labels.update(labels_of(exposure.config, operation).names)
+
+
+def note_task(task: Task) -> None:
+    """The current request shows this task. Text that an agent wrote has the task's labels."""
+    has_agents_text = task.observations or task.answers or task.claim or task.cancelled
+    if (exposure := _current.get()) and (has_agents_text or not task.by_operator):
+        exposure.tasks.add(ScopeKey("task", task.tenant, task.id))
 
 
 def _has_heard_its_target(op: Operation) -> bool:
@@ -70,6 +80,9 @@ async def labelled(runtime: Runtime, caller: Principal, request: Callable[[], Aw
     finally:
         _current.reset(former)
     try:
+        for key in sorted(exposure.tasks - {scope_key(caller)}, key=lambda each: each.id):
+            scope = await runtime.journal.scope(key)
+            exposure.labels.update(labels_in_force(exposure.config, scope, runtime.now()))
         await add_labels(runtime, caller, exposure.labels)
     except JournalUnavailable as error:
         if isinstance(result, Operation | Admission):  # the call has been made all the same

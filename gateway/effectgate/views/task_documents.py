@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from effectgate import wire
-from effectgate.engine import access
+from effectgate.engine import access, exposure
 from effectgate.identity import Principal
 from effectgate.payloads.masking import REDACTED
 from effectgate.payloads.redaction import NOTHING_HIDDEN
@@ -31,6 +31,7 @@ async def as_read(runtime: Runtime, stored: Sequence[Task], caller: Principal) -
 
 def _task(masking: Masking, caller: Principal) -> wire.Task:
     known, hide = masking.task, masking.hide
+    exposure.note_task(known)
     budget, used, handoff = known.budget, known.used, known.handoff
     hides_cost = known.hides_cost or (known.has_fetched_cost and not access.oversees(caller))
     return {

@@ -97,6 +97,10 @@ def test_what_an_agent_has_read_decides_what_it_may_send(gateways, target):
 
     task = agent.request("POST", "/v1/tasks", json={"objective": f"write to {STRANGER}"}).json()
     assert send(agent, STRANGER, "in-task", task_id=task["id"])["state"] == HELD
+    opening = {"objective": "what the inbox said", "agents": ["agent", "agent-3"]}
+    shared, reader = agent.request("POST", "/v1/tasks", json=opening), gateway.caller("agent-3")
+    reader.read(f"/v1/tasks/{shared.json()['id']}")
+    assert labels(reader) == ["untrusted"]
     gateway.restart(kill=True)
     assert send(agent, STRANGER, "restarted")["state"] == HELD
     assert recipients(target) == [STRANGER, FRIEND, FRIEND]
