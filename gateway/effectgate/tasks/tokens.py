@@ -28,8 +28,8 @@ async def issue(
 ) -> tuple[str, TaskToken]:
     """The token, and what the journal keeps of it. Raises `Refused`, `JournalUnavailable`."""
     async with access.refusals_journaled(runtime, caller):
-        access.require_role(caller, "operator")
         task = await access.find_task(runtime, caller, task_id)
+        access.require_role(caller, "operator")
         if _agent(runtime, task, subject) is None:
             raise Refused(
                 "invalid_arguments",
