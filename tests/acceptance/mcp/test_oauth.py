@@ -10,8 +10,10 @@ import httpx2
 import pytest
 import trustme
 from mcp import Client
+from mcp.client.auth import OAuthClientProvider
 from mcp.client.oauth import BrowserAuth
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.auth import AuthorizationCodeResult, OAuthClientMetadata
 
 from tests.acceptance.mcp.authorization_server import AuthorizationServer
 from tests.acceptance.mcp.clients import operation, post
@@ -76,7 +78,15 @@ def tls_proxy(folder, gateway):
             nginx.stop()
 
 
+class NoStorage:
+    async def get_tokens(self, *stored):
+        return None
+
+    set_tokens = get_client_info = set_client_info = get_tokens
+
+
 @pytest.mark.anyio
+@pytest.mark.filterwarnings("ignore::mcp.MCPDeprecationWarning")
 async def test_the_official_client_signs_in_from_the_url_alone(gateways, target, tmp_path):
     def configured(mcp=None, **keys):
         issuer = {**AGENTS, "issuer": login.issuer, "jwks_url": f"{login.issuer}/keys", **keys}
@@ -89,10 +99,24 @@ async def test_the_official_client_signs_in_from_the_url_alone(gateways, target,
         async with http(follow_redirects=True) as browser:
             await browser.get(url)
 
-    async def signs_in(url, mode):
+    def older_provider(url):
+        """The client's earlier OAuth code, which many programs still use."""
+        answers = []
+
+        async def visit(page):
+            async with http() as browser:
+                answers.append(httpx2.URL((await browser.get(page)).headers["Location"]).params)
+
+        async def callback():
+            return AuthorizationCodeResult(**answers.pop())
+
+        about = OAuthClientMetadata(redirect_uris=["http://127.0.0.1/never-opened"])
+        return OAuthClientProvider(url, about, NoStorage(), visit, callback)
+
+    async def signs_in(url, mode, auth=None):
         """Makes one refund, and returns the scope that the client asked for."""
         made = len(target.refunds)
-        auth = BrowserAuth("a test", open_url=browse, http_client_factory=http)
+        auth = auth or BrowserAuth("a test", open_url=browse, http_client_factory=http)
         async with (
             http(auth=auth) as connection,
             Client(streamable_http_client(url, http_client=connection), mode=mode) as client,
@@ -116,6 +140,8 @@ async def test_the_official_client_signs_in_from_the_url_alone(gateways, target,
             login.audience = None
             assert gateway.reload(configured(audience=f"{proxy}/mcp", scopes=["openid", "mcp"]))
             assert await signs_in(f"{proxy}/mcp", "auto") == "openid mcp"
+            older = older_provider(f"{proxy}/mcp")
+            assert await signs_in(f"{proxy}/mcp", "legacy", older) == "openid mcp"
 
             # This route of the proxy hides the host, the scheme and a part of the path.
             roles = {"roles": ["agent", "approver"], "roles_claim": "scope"}
