@@ -115,12 +115,6 @@ def own_words_for_a_bad_call(direct, through):
         first["text"], second["text"] = code, second["text"].partition(":")[0]
 
 
-def refused_question(direct, through):
-    """The server learns that a client refused its question, but not the client's own error."""
-    block = step(direct, REFUSED)["content"][0]
-    block["text"] = "MCP error -32603: No answer: the caller did not answer"
-
-
 def modern_envelope(direct, through):
     """2026-07-28 adds fields to each result, and to each notification on a stream."""
     for answer in answers(through):
@@ -161,7 +155,7 @@ ALLOWED = [
     *(warning_before_a_mutations_error, own_words_for_a_bad_call),
 ]
 ALLOWED_IN = {
-    OLD: [*ALLOWED, refused_question],
+    OLD: ALLOWED,
     NEW: [*ALLOWED, modern_envelope, removed_from_the_protocol, modern_refused_question],
 }
 
