@@ -56,7 +56,9 @@ class Follower:
         operation = await gateway.find(ticket.operation_id)
         asked = gateway.input_requests(operation, exchange.client.info)
         if not (asked and asked.number == ticket.number):
-            return Admission(operation, replayed=True)
+            # A server may finish without the answer, so this can be the client's only retry.
+            # Of a mutation, the client must still hear that these answers did not shape it.
+            return Admission(operation, replayed=not operation.only_reads)
         await _answer(exchange, ticket, asked)
         return Admission(await gateway.find(operation.id))
 

@@ -70,8 +70,11 @@ def pay(params, who, ledger):
     return said(f"paid {words}")
 
 
-def slow(params, who, port=None, size=0):
-    """Waits until the test closes its connection to `port`."""
+def slow(params, who, port=None, size=0, asks=False):
+    """Waits until the test closes its connection to `port`.
+
+    If it `asks`, it does not wait for the answer.
+    """
 
     def progress(done):
         if (token := params.get("_meta", {}).get("progressToken")) is not None:
@@ -79,6 +82,9 @@ def slow(params, who, port=None, size=0):
             say(method="notifications/progress", params=told)
 
     progress(0)
+    if asks:
+        answers[request_id := next(numbers)] = queue.SimpleQueue()
+        say(id=request_id, **questions(who)["amount"])
     if port:
         with socket.create_connection(("127.0.0.1", port)) as connection:
             connection.recv(1)

@@ -248,6 +248,18 @@ async def test_a_client_that_gives_up_on_a_read_finds_it_and_picks_it_up(gateway
         assert (operation(again)["id"], again.content[0].text) == (running["id"], "hasty")
 
 
+async def test_a_read_that_ends_before_its_question_is_answered_is_no_replay(gateway):
+    with gate() as (port, arrival):
+        call = "old_slow", {"who": "hasty", "port": port, "asks": True}
+        state = new_call(gateway.agent, *call)["result"]["requestState"]
+        (await arrival()).close()
+    path = f"/v1/operations/{state.partition('.')[0]}"
+    eventually(lambda: gateway.operator.request("GET", path).json()["terminal"])
+    answers = {"amount": accepted("1")}
+    late = new_call(gateway.agent, *call, requestState=state, inputResponses=answers)["result"]
+    assert late["content"] == [{"type": "text", "text": "hasty"}]
+
+
 def test_a_request_state_works_once_for_its_own_caller_and_request(gateway, tmp_path):
     ledger = tmp_path / "ledger"
     call = "new_pay", {"who": "state", "ledger": str(ledger)}
