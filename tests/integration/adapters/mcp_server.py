@@ -92,6 +92,11 @@ async def call_tool(context, params):
             return types.InputRequiredResult(request_state="again")
         case "confirm":
             return await confirm(context, params, arguments)
+        case "elicit":
+            answer = await context.session.elicit_form(
+                "Who?", {"type": "object", "properties": {}}, related_request_id=context.request_id
+            )
+            arguments = answer.content
         case "announce":
             await bus.publish(ToolsListChanged())
             await context.session.send_tool_list_changed()

@@ -39,6 +39,21 @@ async def test_over_http_each_call_has_its_own_stream(target, mcp_origin, path):
         assert reply.response["body"] == {"name": caller.name}
 
 
+async def test_a_server_that_asks_only_in_the_older_way_can_be_given_that_protocol(
+    target, mcp_origin, tmp_path
+):
+    alice, ledger = Caller("alice"), tmp_path / "ledger"
+    call = {"tool": "elicit", "arguments": {"ledger": str(ledger)}}
+    failed = await alice.send(target("mcp", url=mcp_origin + "/new"), **call)
+    assert (failed.outcome, failed.is_error, alice.asked) == (Outcome.UNKNOWN, True, [])
+    assert "`protocol: older`" in failed.detail
+
+    for path in "/new", "/sse":
+        reply = await alice.send(target("mcp", url=mcp_origin + path, protocol="older"), **call)
+        assert reply.response["body"] == {"name": "alice"}
+    assert len(ledger.read_text().splitlines()) == 3
+
+
 async def test_all_of_the_reference_server_is_within_reach(target):
     command = [str(program("mcp-server-everything"))]
     await use_everything(target("mcp", command=command, sampling=True, **ALLOWING_ROOTS))

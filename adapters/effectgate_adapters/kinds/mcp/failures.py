@@ -37,6 +37,13 @@ _GAVE_UP = {
 }
 """How the official libraries say that no answer came. A proxy passes that on as its own error."""
 
+_CANNOT_ASK = "no back-channel for server-initiated requests"
+"""How the official Python library fails a tool that asks in the older protocols' way."""
+_USE_OLDER = (
+    "This server can ask for input only under an older protocol, so the gateway's owner should "
+    "set `protocol: older` under the target's `mcp`"
+)
+
 
 def may_be_a_lost_session(trace: CallTrace) -> bool:
     """The protocol asks for a 404, but many servers answer 400, and some 410."""
@@ -86,6 +93,8 @@ def read_failure(error: Exception, link: Link, trace: CallTrace, is_modern: bool
         )
     if said is not None:
         detail = (f"HTTP {status}, " if status != 200 else "") + described(error)
+        if is_modern and _CANNOT_ASK in str(error):
+            detail += f" {_USE_OLDER}"
         from_the_origin = status in (200, 500) or ends_the_request(status)
         if from_the_origin and not _gave_up(error):
             return replace(said, detail=detail, is_error=True)

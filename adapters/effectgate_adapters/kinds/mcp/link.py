@@ -162,14 +162,15 @@ class Link:
             _log.warning("MCP server %s ended (%s)%s", program, self.ended, said)
 
     async def _negotiate(self) -> None:
-        """Serve the connection with the newest protocol that the server understands."""
+        """Serve the connection with the newest protocol that is allowed and understood."""
+        is_newest = self.settings.protocol == "newest"
         try:
-            await self._serve(self._transport(), "auto")
+            await self._serve(self._transport(), "auto" if is_newest else "legacy")
         except Exception as error:
             if self._session is not None or self.ended:
                 raise
             if (http := self._http) is None:
-                if ExceptionGroup("", [error]).subgroup(MCPError) is None:
+                if not is_newest or ExceptionGroup("", [error]).subgroup(MCPError) is None:
                     raise
                 # Some older servers exit when the first message is not `initialize`.
                 await self._serve(self._transport(), "legacy")

@@ -32,6 +32,9 @@ class McpSettings(RemoteSettings):
     sessions: Literal["shared", "per_caller"] = "shared"
     """Whether all callers use one session, or each has its own. With `command`, a session is a
     process."""
+    protocol: Literal["newest", "older"] = "newest"
+    """With `older`, the gateway opens with `initialize` even if the server also speaks 2026-07-28.
+    Some servers can ask for input only then."""
     elicitation: bool = True
     """Whether the server may put questions to the person behind a call."""
     sampling: bool = False
