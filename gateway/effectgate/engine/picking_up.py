@@ -18,7 +18,10 @@ _MOST_LISTED = 20
 
 async def left_read(runtime: Runtime, setup: Setup, tool: Tool, draft: Operation) -> str | None:
     """The same read, if its caller left it and no mutation has reached its target since."""
-    if not draft.only_reads or (left := runtime.left_reads.take(draft)) is None:
+    if not draft.only_reads:
+        return None
+    await runtime.left_reads.let_caller_leave(draft)
+    if (left := runtime.left_reads.take(draft)) is None:
         return None
     sent = await runtime.journal.read.tools_sent_since(left.number)
     if sent is None or any(_may_change(setup.config.tools.get(name), tool) for name in sent):

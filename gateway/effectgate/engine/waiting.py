@@ -47,7 +47,8 @@ async def answer_to_call(
     listener: Listener | None = None,
 ) -> Operation:
     """Like `answer`, for the request that made the call, which may be handed a large result."""
-    with runtime.large_results.awaited(operation) as recipient:
+    as_read = runtime.left_reads.awaited(operation) if operation.only_reads else nullcontext()
+    with runtime.large_results.awaited(operation) as recipient, as_read:
         operation = await _answer(
             runtime, caller, operation, wait_s, hang_up, listener, is_call=True
         )

@@ -187,6 +187,8 @@ def _explanation(shown: wire.Operation, op: Operation, status: int) -> str:
         )
     elif status != 200:
         advice = f"Do not report it as a success. Its operation_id is {op.id}."
+    elif shown["replayed"] and op.only_reads and not op.key_digest:
+        advice = f"Its operation_id is {op.id}. For a newer answer, make the same call again."
     elif shown["replayed"] and op.effect_key is None:
         advice = f"Only if a second effect is wanted, call {REPEAT} with operation_id {op.id}."
     else:

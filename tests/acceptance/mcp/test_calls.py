@@ -209,6 +209,24 @@ async def test_a_client_that_gives_up_on_a_sent_call_can_pick_it_up(
     assert len(effects()) == 1
 
 
+async def test_a_read_that_is_picked_up_says_how_to_read_afresh(shared, service, number):
+    name = {"name": f"r{number}"}
+    async with over_http(shared) as client:
+        await client.call_tool("change", {**name, "value": "v"})
+        held = service.hold_request(method="GET")
+        call = asyncio.create_task(client.call_tool("look", name))
+        await asyncio.to_thread(service.wait_for_fault, held)
+        call.cancel()
+        await asyncio.wait([call])
+        running = shared.agent.operations(state="in_flight")[0]
+        await asyncio.to_thread(eventually, lambda: is_owed(shared, running), "the hang-up")
+        held.release()
+        picked_up, afresh = [await client.call_tool("look", name) for _ in "12"]
+    assert operation(picked_up)["id"] == running["id"] != operation(afresh)["id"]
+    assert "make the same call again" in text(picked_up)
+    assert "effectgate_repeat" not in text(picked_up)
+
+
 async def test_others_can_neither_see_nor_repeat_an_operation(shared, effects, number):
     async with over_http(shared) as client:
         made = await client.call_tool("secret_change", {"name": f"r{number}", "value": "v"})

@@ -6,6 +6,7 @@ import math
 import pytest
 
 from effectgate.interface.gateway import Proposal
+from effectgate.runtime import left_reads
 from effectgate_journal.errors import Refused
 from effectgate_journal.rules import picking_up
 from tests.integration.engine.conftest import CLIENT, Listener
@@ -66,6 +67,36 @@ async def test_same_call_again_gets_the_missed_answer_once(replicas, target):
     assert (await call(agent, missing))[0].id == left.id, "an error is an answer too"
     left, _ = await leave(replica, Proposal("refund", refund()))
     assert [each.id for each in await agent.unheard()] == [left.id]
+
+
+async def test_call_that_overtakes_its_own_hang_up_still_picks_up(replicas, target, monkeypatch):
+    replica = await replicas(base_config(tools=TOOLS))
+    agent, go_on = replica.caller("agent"), asyncio.Event()
+    replica.script = lambda _: go_on.wait()
+    is_waiting, has_left = asyncio.Event(), asyncio.Event()
+
+    async def hang_up():
+        is_waiting.set()
+        await has_left.wait()
+
+    first = (await agent.propose(POP)).operation
+    waiting = asyncio.create_task(agent.wait_for_call(first, math.inf, hang_up))
+    await is_waiting.wait()
+    monkeypatch.setattr(left_reads, "_SLOW_S", 0)
+    monkeypatch.setattr(left_reads, "_OVERTAKING_S", 0)
+    beside = await agent.propose(POP)
+    assert not beside.replayed, "a caller that stays shares its read with no other call"
+
+    monkeypatch.setattr(left_reads, "_OVERTAKING_S", 60)
+    retrying = asyncio.create_task(agent.propose(POP))
+    await agent.propose(GET)  # a later call is admitted, so the retry has arrived
+    has_left.set()
+    again, _ = await asyncio.gather(retrying, waiting)
+    assert (again.operation.id, again.replayed) == (first.id, True)
+    go_on.set()
+    for each in again, beside:
+        assert (await agent.wait_for_call(each.operation, math.inf)).succeeded
+    assert len(target.effects) == 2
 
 
 async def test_missed_answer_is_not_given_once_it_may_be_wrong(replicas, monkeypatch):
