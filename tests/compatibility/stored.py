@@ -5,12 +5,14 @@ effectgate.yaml and bank.sh to the next, and run: python -m tests.compatibility.
 """
 
 import json
+import re
 import shutil
 import sqlite3
 import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -79,8 +81,9 @@ def restore(gateways, stored, url):
     return gateway
 
 
-def _bring_about_every_state(gateway):
+def _bring_about_every_state(gateway, config):
     agent, operator = gateway.agent, gateway.operator
+    token = _give_policy_a_memory(gateway)
     task = agent.request("POST", "/v1/tasks", json={"budget": {"operations": 5}}).json()["id"]
     agent.request("POST", f"/v1/tasks/{task}/observations", json={"statement": "a bill is due"})
     ids = {}
@@ -96,8 +99,18 @@ def _bring_about_every_state(gateway):
         if name in ("validation_failed", "applied_unverified", "outcome_unknown"):
             operator.wait_for_handoff(ids[name])
     eventually(lambda: "in_flight" in (gateway.folder / "ledger").read_text(), "the held call")
+    gateway.reload(config)
+    eventually(lambda: operator.events(ids["blocked"])[-1]["type"] == "grouped", "the recount")
     events = {name: operator.events(each) for name, each in ids.items()}
-    return {"task": task, "ids": ids, "events": events}
+    return {"task": task, "ids": ids, "events": events, "task_token": token}
+
+
+def _give_policy_a_memory(gateway):
+    """Label the agent's scope. Returns a token for a task whose scope has no label."""
+    gateway.agent.propose("inbox", {"name": "none", "account": "a", "amount": 1}).raise_for_status()
+    post = partial(gateway.operator.request, "POST")
+    task = post("/v1/tasks", json={"objective": "Pay account z."}).json()["id"]
+    return post(f"/v1/tasks/{task}/tokens", json={"subject": "agent"}).json()["token"]
 
 
 def _dump(gateway, url):
@@ -113,7 +126,9 @@ def _record(gateways, stored, url):
     gateway = gateway_for(gateways, stored.parent, url)
     gateway.write_file("faulty", "")
     gateway.write_file("ledger", "")
-    seen = _bring_about_every_state(gateway.start())
+    config = gateway.config_file.read_text()
+    gateway.write_config(re.sub(r".*# added while calls were unsettled\n", "", config))
+    seen = _bring_about_every_state(gateway.start(), config)
     gateway.kill()
     (gateway.folder / "faulty").unlink()
     stored.mkdir()

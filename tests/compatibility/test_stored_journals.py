@@ -25,6 +25,21 @@ def holds(now, before):
     return now == before
 
 
+def check_what_policy_remembers(gateway, of_task):
+    def allows(caller, tool, account):
+        call = {"tool": tool, "arguments": {"name": "n", "account": account, "amount": 1}}
+        return caller.request("POST", "/v1/decisions", json=call).json()["decision"]["allow"]
+
+    agent = gateway.agent
+    assert [allows(each, "if_clean", "a") for each in (agent, of_task)] == [False, True]
+    assert [allows(agent, "if_vouched", each) for each in ("account-0", "z")] == [True, False]
+    assert [allows(of_task, "if_vouched", each) for each in ("account-0", "z")] == [False, True]
+    assert [allows(agent, "if_paid", each) for each in "ab"] == [True, False]
+    for settled_or_waiting in "ab":
+        too_much = {"name": "n", "account": settled_or_waiting, "amount": 100}
+        assert agent.propose("pay", too_much, wait=0).json()["code"] == "limit_exceeded"
+
+
 @pytest.mark.parametrize("stored", STORED, ids=lambda each: f"{each.parent.name}-{each.name}")
 def test_stored_journal_opens_and_its_operations_finish(gateways, request, clock, stored):
     clock.set(killed_at_s(stored) + 60)  # its operations expire a day after they were proposed
@@ -39,6 +54,8 @@ def test_stored_journal_opens_and_its_operations_finish(gateways, request, clock
     for name in CALLS.keys() - {"in_flight", "dispatch_pending", "blocked"}:
         assert operator.get(ids[name])["state"] == name
     assert operator.read(f"/v1/tasks/{seen['task']}")["id"] == seen["task"]
+    if "task_token" in seen:
+        check_what_policy_remembers(gateway, gateway.caller(token=seen["task_token"]))
 
     # The first is found by its lookup, which frees the resource that the second waits for.
     operator.wait_for_state(ids["in_flight"], "outcome_verified")

@@ -12,6 +12,7 @@ keeps running after it is set. Monotonic and boot-time clocks, and the times of 
 It works by preloading libfaketime, so a gateway that has it is started the slow way, not forked.
 """
 
+import os
 import shutil
 import tempfile
 import time
@@ -41,7 +42,9 @@ class Clock:
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
             "FAKETIME_FORCE_MONOTONIC_FIX": "0",
             "NO_FAKE_STAT": "1",
-            "PYTHONPATH": str(self._folder),
+            "PYTHONPATH": os.pathsep.join(
+                filter(None, [str(self._folder), os.getenv("PYTHONPATH")])
+            ),
         }
 
     def now_s(self):

@@ -57,6 +57,13 @@ async def wait_for_recount(runtime: Runtime, draft: Operation) -> None:
 
 async def _value(runtime: Runtime, grouping: Grouping, operation: Operation) -> str:
     """The digest of its value. Raises `Refused`, and never quotes the value."""
+    if operation.redact and grouping.key_id is None and runtime.setup.redacts():
+        # A plain digest would confirm a guess at a redacted value.
+        raise Refused(
+            "wrong_state",
+            f"the journal's limits for service {operation.service} date from before `redact` was "
+            "used, as after a restore. Reload or restart this gateway",
+        )
     return await offload(
         (operation.tenant, operation.proposer.subject),
         partial(_digest, grouping, operation, runtime.data_key),

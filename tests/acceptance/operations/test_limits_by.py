@@ -55,7 +55,8 @@ def warnings(gateway):
 
 def test_200_refunds_on_three_replicas_stop_at_one_customers_limit(gateways, target, postgres_url):
     journal = {"url": postgres_url, "lease": "30s"}
-    fleet = gateways.fleet(3, config(per_customer(50_000), journal=journal))
+    patient = {"step": {"timeout": "5m"}}
+    fleet = gateways.fleet(3, config(per_customer(50_000), journal=journal, tool=patient))
     # One of the customer's refunds stays on the wire throughout, and counts all the same.
     held = target.hold_reply()
     first = fleet[0].agent.propose("refund", refund("a-first", 3000, customer="a"), wait=0)
@@ -68,6 +69,7 @@ def test_200_refunds_on_three_replicas_stop_at_one_customers_limit(gateways, tar
 
     outcomes = Counter(at_once(call, range(210)))
     assert outcomes == {("a", VERIFIED): 15, ("a", SPENT): 185, ("b", VERIFIED): 10}
+    assert fleet[0].agent.get(first)["state"] == "in_flight"
     held.release()
     fleet[0].agent.wait_for_state(first, "outcome_verified")
     paid = Counter()
@@ -77,7 +79,7 @@ def test_200_refunds_on_three_replicas_stop_at_one_customers_limit(gateways, tar
 
     # A replica enforces a limit that only another's file has, and counts the calls from before it.
     pay, busy = Refunds(), {"count": 11, "per": "1h", "by": "customer ${args.customer}"}
-    fleet[0].reload(config(busy, journal=journal))
+    fleet[0].reload(config(busy, journal=journal, tool=patient))
     assert [pay(fleet[n].agent, "b", 1) for n in (1, 2, 0)] == [VERIFIED, SPENT, SPENT]
     assert pay(fleet[0].agent, "c", 10_000) == VERIFIED
     assert journal_command(fleet[0], "verify").exit_code == 0
@@ -224,6 +226,25 @@ def test_values_survive_redaction_restore_and_pruning(gateways, target):
     assert pay(agent, "a", 1) == SPENT
     assert {"pruned" in each for each in warnings(gateway)} == {True}
     assert journal_command(gateway, "verify").exit_code == 0
+
+
+def test_an_unkeyed_digest_is_not_made_of_a_redacted_value_after_a_rewind(gateways, target):
+    gateway, pay = gateways(config(per_customer(1000))), Refunds()
+    assert pay(gateway.agent, "a", 600) == VERIFIED
+    with (
+        closing(sqlite3.connect(gateway.folder / "effectgate.db")) as live,
+        closing(sqlite3.connect(":memory:")) as copy,
+    ):
+        live.backup(copy)
+        redacting = config(per_customer(1000), tool={"redact": ["customer"]})
+        gateway.reload(redacting)
+        copy.backup(live)
+    operator = gateway.caller("fleet-operator")
+    release = {"evidence": "the ledger", "caution": "1ms"}
+    eventually(lambda: operator.request("POST", "/v1/journal/release", json=release).is_success)
+    eventually(lambda: pay(gateway.agent, "a", 1) == (409, "wrong_state"))
+    gateway.reload(redacting)
+    assert (pay(gateway.agent, "a", 401), len(target.refunds)) == (SPENT, 1)
 
 
 def test_a_compensation_must_fit_its_values_window(gateways, target):

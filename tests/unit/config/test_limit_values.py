@@ -18,6 +18,7 @@ def with_by(by, text=REFUNDS):
         ("${args.charge", "never closed"),
         ("${args.chrage}", "every call of refund would be refused.*did you mean `charge`"),
         ("${operation.id}", "is not known here"),
+        ("${args.charge + string(now)}", "cannot be used here"),
         ("${response.body}", "cannot be used here"),
     ],
 )
