@@ -6,6 +6,7 @@ from effectgate.config.errors import suggestion
 from effectgate.engine import access
 from effectgate.identity import Principal
 from effectgate.identity.principal import EVERY_TENANT
+from effectgate.payloads import thresholds
 from effectgate.payloads.manifests import actor_of
 from effectgate.runtime.pacing import right_of_way
 from effectgate.runtime.runtime import Runtime, Stage
@@ -130,8 +131,11 @@ async def readiness(runtime: Runtime) -> str:
 
 async def services(runtime: Runtime, caller: Principal) -> list[wire.Service]:
     survey, configured = await runtime.commit(TakeSurvey()), runtime.setup.config.services
-    return [
+    shown = [
         service_documents.service(use, configured.get(use.name), caller, runtime.now_ms())
         for use in survey.services
         if use.name in configured or use.unsettled
     ]
+    if thresholds.are_hidden_from(runtime.setup.config, caller):
+        return [{**each, "limits": []} for each in shown]
+    return shown

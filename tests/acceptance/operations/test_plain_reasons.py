@@ -86,6 +86,8 @@ def test_hidden_thresholds_reach_operators_and_no_agent(gateways, target):
     for each in sent, waiting, denied:
         told += [agent.events(each), agent.read(f"/v1/operations/{each.json()['id']}/receipt")]
     assert not [each for each in texts(told) if "7313" in each and " " in each]
+    seen = [each.read("/v1/services")["items"][0]["limits"] for each in (agent, gateway.operator)]
+    assert list(map(len, seen)) == [0, 1]
 
     assert "at most 57313" in gateway.operator.get(denied)["summary"]
     overseen = json.dumps(gateway.operator.read("/v1/events", limit=200))
