@@ -14,7 +14,7 @@ from effectgate.config.expressions.templates import reads_arguments, render_tree
 from effectgate.config.plans.arguments import ArgumentSchema
 from effectgate.config.plans.plan import Plan, TargetPin
 from effectgate.config.schema.notify import Receiver
-from effectgate.config.schema.settings import InputLimitSettings, McpSettings
+from effectgate.config.schema.settings import InputLimitSettings, McpEndpointSettings
 from effectgate.config.schema.task_kinds import BudgetSettings
 from effectgate.config.source.credentials import is_made_of, passwords_in
 from effectgate.config.source.lock_file import PinnedServer
@@ -210,7 +210,7 @@ class Config:
     task_kinds: Mapping[str, TaskKind]
     notify: Mapping[str, Receiver]
     input_limits: InputLimitSettings
-    mcp: McpSettings
+    mcp: McpEndpointSettings
     secrets: frozenset[str] = field(repr=False)
     """Credentials of targets, the journal and the policy server, so echoes can be removed."""
     sources: tuple[Path, ...]

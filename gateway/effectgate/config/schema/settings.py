@@ -161,7 +161,7 @@ class InputLimitSettings(Section):
     """A target's reply, in bytes or with a unit."""
 
 
-class McpSettings(Section):
+class McpEndpointSettings(Section):
     """The gateway's own MCP server, at `/mcp`."""
 
     wait_ms: Annotated[Duration | None, Field(alias="wait")] = None
@@ -256,7 +256,7 @@ class ConfigSettings(Section):
     """Webhooks that are told when a person is needed."""
     input_limits: InputLimitSettings = InputLimitSettings()
     """The most that is read from a caller or a target."""
-    mcp: McpSettings = McpSettings()
+    mcp: McpEndpointSettings = McpEndpointSettings()
     """The gateway's own MCP server, at `/mcp`."""
     variables_file: Text | None = None
     """A YAML file of `NAME: value` for `${env.NAME}`. Its values win over the environment's."""
