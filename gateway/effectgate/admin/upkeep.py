@@ -49,7 +49,7 @@ async def prune(
     """Prune in batches, with other commands between. If cut short, the journal still verifies."""
     before_ms = journal.now_ms() - older_than_ms
     windows_ms = {name: tool.repeat_window_ms for name, tool in config.tools.items()}
-    afters = sorted(Preconditions(config.grants).all, key=lambda each: each.within_ms)
+    afters = sorted(Preconditions(config.all_grants).all, key=lambda each: each.within_ms)
     precedents_ms = {each.tool: each.within_ms for each in afters}
     found = await journal.read.identity()
     if found.signing_keys and journal.signer is None:

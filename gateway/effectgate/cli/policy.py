@@ -23,6 +23,7 @@ Candidate = Annotated[
     Path | None,
     option("PATH", "A Rego folder or bundle, in place of the configured one.", "--policy"),
 ]
+Since = Annotated[str | None, typer.Option(help="Only this far back, such as 7d.")]
 
 
 def _finish(command: "Coroutine[Any, Any, Report]", as_json: bool) -> None:
@@ -66,6 +67,8 @@ def evaluate(
     phase: Annotated[str | None, typer.Option(help="By default, propose or read.")] = None,
     proposer: Annotated[str | None, typer.Option(help="Whose call the subject acts on.")] = None,
     task: Annotated[str | None, typer.Option(help="The kind of task it is part of.")] = None,
+    label: Annotated[list[str] | None, typer.Option(help="A label that its scope has.")] = None,
+    trusted: Annotated[list[str] | None, typer.Option(help="Text that its scope trusts.")] = None,
     at: Annotated[str | None, typer.Option(help="When, such as 2027-01-04T09:30:00Z.")] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     policy: Candidate = None,
@@ -76,12 +79,13 @@ def evaluate(
 
     who = {"subject": subject, "tenant": tenant, "roles": role or None, "issuer": issuer}
     what = {"tool": tool, "phase": phase, "proposer": proposer, "task": task, "at": at}
-    _finish(try_call(config, policy, who | what, arguments or [], claim or []), as_json)
+    scope = {"labels": label or [], "trusted": trusted or []}
+    _finish(try_call(config, policy, who | what | scope, arguments or [], claim or []), as_json)
 
 
 @app.command()
 def replay(
-    since: Annotated[str | None, typer.Option(help="Only this far back, such as 7d.")] = None,
+    since: Since = None,
     limit: Annotated[int, typer.Option(min=0, help="How many changes to list.")] = 50,
     config: ConfigFile = DEFAULT_CONFIG,
     policy: Candidate = None,
@@ -91,6 +95,30 @@ def replay(
     from effectgate.admin.workbench.commands import try_journal
 
     _finish(try_journal(config, policy, since, limit), as_json)
+
+
+@app.command()
+def shadow(
+    since: Since = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many kinds to list.")] = 50,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Sum up where the shadow policy has disagreed with the live one."""
+    from effectgate.admin.workbench.commands import sum_up_shadow
+
+    _finish(sum_up_shadow(config, since, limit), as_json)
+
+
+@app.command()
+def suggest(
+    since: Since = None, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False
+) -> None:
+    """Print the grants narrowed to the calls in the journal, and list those that nothing used."""
+    from effectgate.admin.workbench.commands import suggest_grants
+    from effectgate.scaffold.yaml_writing import yaml_text
+
+    _finish(suggest_grants(config, since, yaml_text), as_json)
 
 
 @app.command()

@@ -120,9 +120,9 @@ async def _open_parts(config: "Config", *, with_targets: bool) -> list[str]:
             raise ConfigError([Problem(config.path, target.line, cause)]) from None
         await adapter.close()
     warnings: list[str] = []
-    for source in (config.policy, config.shadow):
+    for source, grants in (config.policy, config.grants), (config.shadow, config.shadow_grants):
         if source is not None and (with_targets or source.server is None):
-            policy = await open_policy(source, config.grants)
+            policy = await open_policy(source, grants)
             await policy.close()
             require_known_pre_reads(policy.pre_reads_used, config.tools)
             warnings += unknown_arguments(policy.arguments_read, config.tools.values())

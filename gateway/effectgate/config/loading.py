@@ -6,7 +6,7 @@ one hides nothing in another. Loading touches no network and starts no process.
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -29,7 +29,8 @@ from effectgate.config.compile.targets import build_target
 from effectgate.config.compile.tools import build_task_kinds, build_tool, check_compensation
 from effectgate.config.errors import ConfigError, Problem, suggestion
 from effectgate.config.expressions.templates import leaves
-from effectgate.config.plans.compiled import Config, Target, Targets, Tool
+from effectgate.config.plans.compiled import Config, Target, Targets, Tool, Tools
+from effectgate.config.schema.grants import Grant
 from effectgate.config.schema.services import ServiceSettings
 from effectgate.config.schema.settings import ConfigSettings, ImportSettings, TargetSettings
 from effectgate.config.schema.task_kinds import TaskKindSettings
@@ -58,7 +59,7 @@ def load_config(
     path = path.absolute()
     listen = connections.read_listen(data.get("listen", {}), root.at("listen"), environment)
     journal = connections.read_journal(data.get("journal", {}), root.at("journal"), environment)
-    policy, shadow = connections.read_policies(
+    policy, shadow, shadow_grants = connections.read_policies(
         data.get("policy", {}), root.at("policy"), environment
     )
     targets = {
@@ -99,7 +100,8 @@ def load_config(
         directory=directory,
         grants=tuple(rest.grants),
         policy=replace(policy, vouching_tools=vouching),
-        shadow=shadow,
+        shadow=shadow and replace(shadow, vouching_tools=vouching),
+        shadow_grants=tuple(rest.grants if shadow_grants is None else shadow_grants),
         targets={name: target for name, target in targets.items() if target},
         services=services,
         notify=notify,
@@ -130,6 +132,7 @@ def load_config(
         warnings=(
             *idle_grants.idle_grants(rest, tools, root),
             *condition_mistakes(rest.grants, tools, root.at("grants")),
+            *_shadow_mistakes(rest, shadow_grants or (), tools, root.at("policy", "shadow")),
             *idle_grants.ungranted_compensations(rest, entries, root),
             *service_limits.halts_nobody_can_lift(rest, services, root),
             *service_limits.unlikely_numbers(services, root),
@@ -292,6 +295,13 @@ def _directory(
         except InvalidIdentity as error:
             root.at("principals", index, *error.location[2:]).report(str(error))
     return None
+
+
+def _shadow_mistakes(
+    file: ConfigSettings, grants: Sequence[Grant], tools: Tools, where: SourceLocation
+) -> Iterator[Problem]:
+    yield from idle_grants.idle_grants(file.model_copy(update={"grants": grants}), tools, where)
+    yield from condition_mistakes(grants, tools, where.at("grants"))
 
 
 def _idle_not_secret(

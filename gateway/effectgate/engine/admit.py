@@ -152,11 +152,11 @@ async def _admit(
     )
     with_pre_reads(asked, setup, draft, runtime.data_key)
     with policy_required():
-        decision = await decide(setup, asked, notes)
+        decision = await decide(setup, asked, notes, reading.for_shadow)
     allowed = None
     if compared and decision.allow and not decision.approvals_required:
         given = setup, runtime.data_key, draft, runtime.now(), notes, caller, decision
-        known = AtAdmission(*given, scope=scope, earlier=earlier)
+        known = AtAdmission(*given, scope=scope, earlier=earlier, for_shadow=reading.for_shadow)
         match await authorize(draft, known.now, known):
             case Allowed(approvals_required=0) as verdict:
                 allowed = verdict

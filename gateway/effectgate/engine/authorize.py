@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from effectgate.config import Prepared, Step
-from effectgate.engine.decisions import decide
+from effectgate.engine.decisions import ShadowInput, decide
 from effectgate.engine.policy_input import policy_input
 from effectgate.engine.pre_reads import with_pre_reads
 from effectgate.engine.signing_in import REFUSED, UNAVAILABLE, USER_TOKEN_NEEDED
@@ -37,6 +37,7 @@ class CurrentConfiguration:
     """Each decision is added, to be journaled."""
     scope: ScopeFacts | None = field(default=None, kw_only=True)
     earlier: list[EarlierFacts] | None = field(default=None, kw_only=True)
+    for_shadow: ShadowInput | None = field(default=None, kw_only=True)
     has_pre_reads: bool = field(default=False, kw_only=True)
     """Whether the operation has those that this send is built from."""
 
@@ -81,7 +82,7 @@ class CurrentConfiguration:
         )
         with_pre_reads(asked, self.setup, self.operation, self.key, are_made=self.has_pre_reads)
         try:
-            return await decide(self.setup, asked, self.notes)
+            return await decide(self.setup, asked, self.notes, self.for_shadow)
         except PolicyUnavailable as error:
             raise NoAnswer("policy_unavailable", str(error)) from None
 
@@ -108,7 +109,8 @@ class AtAdmission(CurrentConfiguration):
         self, phase: Phase, principal: Principal, approvers: Sequence[Principal] = ()
     ) -> events.Decision:
         """The built-in policy decides a first `dispatch` exactly as it decided `propose`."""
-        if phase == "dispatch" and (self.has_custom_policy or self.setup.shadow):
+        shadow = self.setup.shadow
+        if phase == "dispatch" and (self.has_custom_policy or (shadow and shadow.custom)):
             return await CurrentConfiguration.decide(self, phase, principal)
         return self.proposal_decision
 

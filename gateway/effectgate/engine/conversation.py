@@ -237,6 +237,7 @@ class AttemptConversation:
         scope, now = await reading.read(runtime, setup, op), runtime.now()
         earlier = reading.earlier.facts
         known = _WhileRunning(setup, runtime.data_key, op, now, notes, scope=scope, earlier=earlier)
+        known.for_shadow = reading.for_shadow
         verdict = await authority.authorize(op, now, known)
         if setup is not runtime.setup:
             return False

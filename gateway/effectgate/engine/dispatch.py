@@ -108,6 +108,7 @@ async def _ask(
         notes,
         scope=facts,
         earlier=reading.earlier.facts,
+        for_shadow=reading.for_shadow,
     )
     known.has_pre_reads = has_just_read or not _needs_pre_reads(operation, plan)
     with span("authority", operation):

@@ -19,7 +19,7 @@ from effectgate.engine import access, admit, waiting
 from effectgate.engine.decisions import decide, policy_required
 from effectgate.engine.proposals import Proposal
 from effectgate.engine.replies import kept_result
-from effectgate.engine.scopes import current_input
+from effectgate.engine.scopes import current_input, shadow_input
 from effectgate.engine.validate import probe_again
 from effectgate.identity import Principal
 from effectgate.payloads import thresholds
@@ -57,9 +57,11 @@ class _Request:
 
     async def authorize(self, phase: Phase) -> None:
         runtime, operation = self.runtime, self.operation
-        asked = await current_input(runtime, runtime.setup, phase, self.caller, operation)
+        setup = runtime.setup
+        asked = await current_input(runtime, setup, phase, self.caller, operation)
+        for_shadow = partial(shadow_input, runtime, setup, operation)
         with policy_required():
-            decision = await decide(runtime.setup, asked, self.notes)
+            decision = await decide(setup, asked, self.notes, for_shadow)
         if not decision.allow:
             if thresholds.are_hidden_from(runtime.setup.config, self.caller):
                 decision = thresholds.of_decision(decision)

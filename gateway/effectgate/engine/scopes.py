@@ -13,6 +13,7 @@ from typing import TypeVar
 from msgspec.json import encode
 
 from effectgate.config import Config, ExpressionError, Tool
+from effectgate.engine.decisions import ShadowInput
 from effectgate.engine.policy_input import policy_input
 from effectgate.engine.pre_reads import with_pre_reads
 from effectgate.identity import Principal
@@ -55,8 +56,10 @@ class ScopeReading:
     seen: Seen | None = None
     earlier: Earlier = NOTHING_ASKED
     """The calls that its grants' `after`s ask for, which are read and guarded with the scope."""
+    for_shadow: ShadowInput | None = None
 
     async def read(self, runtime: Runtime, setup: Setup, op: Operation) -> ScopeFacts | None:
+        self.for_shadow = partial(shadow_input, runtime, setup, op) if setup.shadow else None
         self.earlier = await runtime.earlier_calls.of(setup.config, op)
         self.facts = await facts_for(runtime, setup, op)
         if self.facts:
@@ -92,6 +95,24 @@ async def current_input(
     return with_pre_reads(asked, setup, op, key)
 
 
+async def shadow_input(
+    runtime: Runtime, setup: Setup, op: Operation, asked: PolicyInput
+) -> PolicyInput:
+    """A copy of the live input, with what the shadow's own grants ask about.
+
+    None of it is guarded or shown to the live policy, so it cannot change a live decision.
+    """
+    config, own = setup.config, asked.copy()
+    if config.shadow_grants != config.grants:
+        own.pop("earlier", None)
+        earlier = await runtime.earlier_calls.of(config, op, for_shadow=True)
+        if earlier.facts is not None:
+            own["earlier"] = earlier.facts
+    if "scope" not in own and any(each.reads_scope for each in config.shadow_grants):
+        own["scope"] = await _read_facts(runtime, setup, op, whole=True)
+    return own
+
+
 def scope_key(caller: Principal) -> ScopeKey:
     return ScopeKey.of(actor_of(caller), caller.tenant)
 
@@ -101,13 +122,17 @@ async def facts_for(runtime: Runtime, setup: Setup, op: Operation) -> ScopeFacts
     is_custom = setup.policy.custom or setup.shadow is not None
     if not (setup.config.uses_scopes or op.proposed_under or (is_custom and op.proposer.task_id)):
         return None
+    return await _read_facts(runtime, setup, op, whole=is_custom)
+
+
+async def _read_facts(runtime: Runtime, setup: Setup, op: Operation, *, whole: bool) -> ScopeFacts:
     scope = await runtime.journal.scope(ScopeKey.of(op.proposer, op.tenant))
     in_task = await _task_trust(runtime, op)
 
     def facts() -> ScopeFacts:
         arguments = arguments_of(op, runtime.data_key) if scope.trusted or in_task else None
         given = setup.config, scope, arguments, runtime.now()
-        return scope_facts(*given, whole=is_custom, in_task=in_task, kept_labels=op.proposed_under)
+        return scope_facts(*given, whole=whole, in_task=in_task, kept_labels=op.proposed_under)
 
     if not (scope.trusted or in_task):  # it need not look at the arguments
         return facts()
@@ -143,7 +168,7 @@ async def vouched(
     if tool is None or tool.vouches is None or op.open_step is not op.steps[-1]:
         return ()
     hide = redaction(config, op, runtime.data_key, op.fetched)[1]
-    work = partial(_unmasked_values, tool, response, lambda value: hide(opened.masked(value)))
+    work = partial(unmasked_values, tool, response, lambda value: hide(opened.masked(value)))
     try:
         return await offload(("reply", opened.target.name), work)
     except ExpressionError:  # its text may quote the answer
@@ -151,7 +176,7 @@ async def vouched(
         return ()
 
 
-def _unmasked_values(
+def unmasked_values(
     tool: Tool, response: Json, hide: Callable[[Json], Json]
 ) -> tuple[Trusted, ...]:
     """A value with a secret in it is left out. One more than fits shows that the scope is full."""

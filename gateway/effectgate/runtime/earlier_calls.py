@@ -63,12 +63,12 @@ class _Turns:
 class EarlierCalls:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._known: tuple[Config, Preconditions] | None = None
+        self._known: tuple[Config, Preconditions, Preconditions] | None = None
         self._turns: WeakValueDictionary[str, _Turns] = WeakValueDictionary()
 
-    async def of(self, config: Config, op: Operation) -> Earlier:
+    async def of(self, config: Config, op: Operation, *, for_shadow: bool = False) -> Earlier:
         """For an operation or a draft. Raises `JournalUnavailable`, `Undecryptable`."""
-        preconditions = self._preconditions(config)
+        preconditions = self._preconditions(config, for_shadow)
         if not (asked := preconditions.of(op)):
             return NOTHING_ASKED
         key, undoes = self._journal.data_key, op.compensates
@@ -82,14 +82,16 @@ class EarlierCalls:
         return Earlier(earlier_facts(calls, self._journal.now()), tuple(reliances))
 
     async def keep_up(self, config: Config) -> None:
-        preconditions = self._preconditions(config)
-        for each in preconditions.all:
-            await self._catch_up(preconditions, each, _PAGES_FOR_THE_CHORE)
+        for for_shadow in False, True:
+            preconditions = self._preconditions(config, for_shadow)
+            for each in preconditions.all:
+                await self._catch_up(preconditions, each, _PAGES_FOR_THE_CHORE)
 
-    def _preconditions(self, config: Config) -> Preconditions:
+    def _preconditions(self, config: Config, for_shadow: bool) -> Preconditions:
         if self._known is None or self._known[0] is not config:
-            self._known = config, Preconditions(config.grants)
-        return self._known[1]
+            tried = config.shadow_grants if config.shadow else ()
+            self._known = config, Preconditions(config.grants), Preconditions(tried)
+        return self._known[2] if for_shadow else self._known[1]
 
     async def _find(
         self,

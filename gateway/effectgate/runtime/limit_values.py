@@ -71,16 +71,19 @@ async def _value(runtime: Runtime, grouping: Grouping, operation: Operation) -> 
     )
 
 
+def value_of(by: str, operation: Operation, key: DataKey | None) -> str:
+    """Raises `ExpressionError`, `InvalidExpression`."""
+    caller = {"tenant": operation.tenant, "subject": operation.proposer.subject}
+    return _compiled(by).render({"args": arguments_of(operation, key), "operation": caller})
+
+
 def _digest(grouping: Grouping, operation: Operation, key: DataKey) -> str:
     limit = f"service {operation.service} has a limit for each {grouping.by}"
     if grouping.key_id not in (None, key.id):
         needs = f"which needs data key {grouping.key_id}, and this gateway has {key.id}"
         raise Refused("wrong_state", f"{limit}, {needs}")
-    caller = {"tenant": operation.tenant, "subject": operation.proposer.subject}
     try:
-        value = _compiled(grouping.by).render(
-            {"args": arguments_of(operation, key), "operation": caller}
-        )
+        value = value_of(grouping.by, operation, key)
     except (ExpressionError, InvalidExpression) as error:
         raise Refused("invalid_arguments", f"{limit}, and this call has none: {error}") from None
     return grouping.digest(operation.tenant, value, key)

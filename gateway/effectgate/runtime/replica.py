@@ -217,7 +217,7 @@ class Replica:
     def _begin_indexing(self) -> None:
         """Keep the indexes of earlier calls up to date, once some grant has an `after`."""
         runtime = self._runtime
-        if not self._is_indexing and any(each.after for each in runtime.setup.config.grants):
+        if not self._is_indexing and any(each.after for each in runtime.setup.config.all_grants):
             self._is_indexing = True
             self._begin(
                 _regularly(_INDEX_S, lambda: runtime.earlier_calls.keep_up(runtime.setup.config))

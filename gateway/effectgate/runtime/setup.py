@@ -104,7 +104,7 @@ async def open_setup(config: Config, previous: Setup | None = None) -> Setup:
     async with AsyncExitStack() as on_failure:
         policy = await open_policy(config.policy, config.grants)
         on_failure.push_async_callback(policy.close)
-        shadow = await open_policy(config.shadow, config.grants) if config.shadow else None
+        shadow = await open_policy(config.shadow, config.shadow_grants) if config.shadow else None
         if shadow:
             on_failure.push_async_callback(shadow.close)
         for each in filter(None, (policy, shadow)):

@@ -178,7 +178,12 @@ class Refuse(Command[None]):
 def _with_manifest(note: events.Note, draft: Operation) -> events.Note:
     """A decision filed under another operation says which manifest it was really about."""
     if isinstance(note, events.Decided):
-        return replace(note, tool_revision=draft.revision, resource=draft.resource)
+        return replace(
+            note,
+            tool_revision=draft.revision,
+            resource=draft.resource,
+            other_resources=draft.other_resources,
+        )
     return note
 
 

@@ -362,6 +362,8 @@ class Decided(Value, frozen=True, tag="decided"):
     resource: str | None = None
     trusted_arguments: tuple[int, ...] = ()
     """Which of the call's values its scope trusted. `input` holds none of the scope's values."""
+    other_resources: tuple[str, ...] = ()
+    """Those that went with `resource`."""
 
 
 class ShadowDisagreed(Value, frozen=True, tag="shadow_disagreed"):

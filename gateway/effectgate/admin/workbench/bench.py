@@ -5,12 +5,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from effectgate.config import Config, load_config
+from effectgate.config import Config, Tool, load_config
 from effectgate.config.checks.policy_pre_reads import require_known_pre_reads
 from effectgate.config.compile.connections import UNKNOWN_SERVER
 from effectgate.errors import EffectgateError
 from effectgate.plurals import counted
 from effectgate_policies import Policy, PolicySource, open_policy
+
+NO_DECISION = "no decision"
 
 
 class WorkbenchError(EffectgateError):
@@ -47,6 +49,15 @@ async def open_bench(config_file: Path, candidate: Path | None) -> AsyncIterator
         yield Bench(config, config_file.parent, source, policy)
     finally:
         await policy.close()
+
+
+def pre_reads_wanted(policy: Policy, tool: Tool) -> set[str]:
+    """Those of the tool's pre-reads that the policy may read. A server may read any."""
+    names = {each.name for each in tool.plan.before} if policy.reads_before else set()
+    uses = [each for each in policy.pre_reads_used if tool.name in each.tools or not each.tools]
+    if not policy.pre_reads_used or any(not each.path for each in uses):
+        return names
+    return names & {each.path[0] for each in uses}
 
 
 def verdict(allow: bool, approvals_required: int) -> str:

@@ -1,24 +1,20 @@
-"""Builds the input that the gateway would give its policy for an example call."""
+"""An example call as its author writes it: who makes it, with what, and when."""
 
-import time
-from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-import rfc8785
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Discriminator, model_validator
 
 from effectgate.admin.workbench.bench import WorkbenchError
-from effectgate.config import Config, InvalidArguments, Tool
+from effectgate.config import Config, Tool
 from effectgate.config.errors import suggestion
-from effectgate.config.schema.section import Name, Section, Text
-from effectgate.engine.policy_input import sample_input
+from effectgate.config.schema.section import MAPPING, WORD, Name, Section, Text, form_of
 from effectgate.identity import Principal, Role
-from effectgate_policies import Phase, PolicyInput
+from effectgate_policies import Phase
 from effectgate_policies.policy_input import PHASES_WITH_PRE_READS
 
 
-def _unix_ms(text: str) -> int:
+def unix_ms(text: str) -> int:
     try:
         at = datetime.fromisoformat(text)
     except ValueError:
@@ -29,23 +25,43 @@ def _unix_ms(text: str) -> int:
 
 
 def _checked_time(text: str) -> str:
-    _unix_ms(text)
+    unix_ms(text)
     return text
 
 
-class Call(Section):
+Time = Annotated[str, AfterValidator(_checked_time)]
+
+
+class TaskToken(Section):
+    """A task that an operator opened, whose token the caller holds. Equal ones are one task."""
+
+    id: Text | None = None
+    kind: Text = "trial"
+    objective: str | None = None
+    input: dict[str, Any] = {}  # noqa: RUF012 (Pydantic copies it)
+
+
+TaskField = Annotated[Annotated[Text, WORD] | Annotated[TaskToken, MAPPING], Discriminator(form_of)]
+
+
+class Caller(Section):
     subject: Text
     tenant: Name | None = None
     roles: list[Role] | None = None
     issuer: Text | None = None
-    claims: dict[str, Any] = {}  # noqa: RUF012 (Pydantic copies it)
+    claims: dict[str, Any] = {}  # noqa: RUF012
+    task: TaskField | None = None
+
+
+class Call(Caller):
     tool: Text
     arguments: dict[str, Any] = {}  # noqa: RUF012
     phase: Phase | None = None
     proposer: Text | None = None
-    task: Text | None = None
+    labels: list[Text] = []  # noqa: RUF012
+    trusted: list[Any] = []  # noqa: RUF012
     before: dict[str, dict[str, Any]] | None = None
-    at: Annotated[str, AfterValidator(_checked_time)] | None = None
+    at: Time | None = None
 
     @model_validator(mode="after")
     def _names_whose_call_it_is(self) -> Self:
@@ -55,38 +71,9 @@ class Call(Section):
             raise ValueError("`proposer` is for the phases approve, resume, resolve and revalidate")
         if self.before is not None and self.phase not in (None, *PHASES_WITH_PRE_READS):
             raise ValueError("`before` is for the phases dispatch, read and approve")
+        if any(isinstance(e, bool) or not isinstance(e, str | int | float) for e in self.trusted):
+            raise ValueError("`trusted` lists only text and numbers")
         return self
-
-
-def input_of(config: Config, call: Call) -> PolicyInput:
-    """Raises `WorkbenchError` for a mistake in the call, so that it is not taken for a denial."""
-    made = [each.name for each in tool_named(config, call.tool).plan.before]
-    if call.before is not None and sorted(call.before) != sorted(made):
-        has = f"each of the pre-reads {', '.join(made)}" if made else "nothing: it has no pre-reads"
-        raise WorkbenchError(f"for {call.tool}, `before` must give {has}")
-    principal = _principal(config, call)
-    tenant = call.tenant or principal.tenant
-    if tenant == "*":
-        raise WorkbenchError(f"{call.subject} acts in every tenant; give the call's tenant")
-    proposer = replace(principal, subject=call.proposer or call.subject, tenant=tenant)
-    now_ms = _unix_ms(call.at) if call.at else time.time_ns() // 1_000_000
-    try:
-        rfc8785.dumps([call.arguments, call.claims, call.before])
-        asked = sample_input(
-            config,
-            proposer,
-            call.tool,
-            call.arguments,
-            phase=call.phase,
-            now_ms=now_ms,
-            before=call.before,
-        )
-    except (InvalidArguments, rfc8785.CanonicalizationError) as error:
-        raise WorkbenchError(f"the call is refused before any policy is asked: {error}") from None
-    asked["principal"] = {**asked["principal"], "subject": call.subject, "tenant": principal.tenant}
-    if call.task:
-        asked["task"] = {"id": "trial", "kind": call.task}
-    return asked
 
 
 def tool_named(config: Config, name: str) -> Tool:
@@ -95,7 +82,7 @@ def tool_named(config: Config, name: str) -> Tool:
     return config.tools[name]
 
 
-def _principal(config: Config, call: Call) -> Principal:
+def principal_for(config: Config, call: Caller) -> Principal:
     find = config.directory.find
     known = find(call.subject, call.tenant) or find(call.subject, "*")
     if len({each.tenant for each in known}) > 1:

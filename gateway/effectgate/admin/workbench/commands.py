@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,13 +12,18 @@ from typing import Any
 from pydantic import ValidationError
 
 from effectgate.admin.workbench.bench import WorkbenchError, open_bench, verdict
-from effectgate.admin.workbench.calls import Call, input_of, tool_named
+from effectgate.admin.workbench.calls import Call, tool_named
 from effectgate.admin.workbench.cases import run_tests
-from effectgate.admin.workbench.replay import replay
+from effectgate.admin.workbench.disagreements import disagreements
+from effectgate.admin.workbench.replay import UNKNOWN, replay
+from effectgate.admin.workbench.scene import Scene
+from effectgate.admin.workbench.steps import decide_alone
+from effectgate.admin.workbench.suggest import suggest
 from effectgate.config import ConfigError, load_config
 from effectgate.config.checks.policy_pre_reads import require_known_pre_reads
 from effectgate.durations import parse_duration_ms
 from effectgate.key_value_args import InvalidPair, read_pairs
+from effectgate.plurals import counted
 from effectgate_journal.errors import JournalError
 from effectgate_policies import Grant, PolicyError
 from effectgate_policies.engines.encoding import encode
@@ -68,24 +73,29 @@ async def try_call(
             first = error.errors()[0]
             causes = [*map(str, first["loc"][:1]), first["msg"].removeprefix("Value error, ")]
             raise WorkbenchError(": ".join(causes)) from None
-        policy_input = input_of(bench.config, call)
-        decision = await bench.policy.decide(policy_input)
+        decision, policy_input = await decide_alone(bench, Scene(bench, call.at), call)
     given = json.loads(encode(GrantIndex(bench.config.grants).with_grants(policy_input)))
     lines = [verdict(decision.allow, decision.approvals_required)]
     lines += [f"  {reason.code}: {reason.message}" for reason in decision.reasons]
     return Report(decision.allow, {"decision": asdict(decision), "input": given}, lines)
 
 
+def _since_ms(since: str | None) -> int:
+    try:
+        return 0 if since is None else time.time_ns() // 1_000_000 - parse_duration_ms(since)
+    except ValueError as error:
+        raise WorkbenchError(f"--since: {error}") from None
+
+
 async def try_journal(
     config: Path, candidate: Path | None, since: str | None, limit: int
 ) -> Report:
-    try:
-        since_ms = 0 if since is None else time.time_ns() // 1_000_000 - parse_duration_ms(since)
-    except ValueError as error:
-        raise WorkbenchError(f"--since: {error}") from None
+    since_ms = _since_ms(since)
     async with open_bench(config, candidate) as bench:
         outcome = await replay(bench, since_ms=since_ms, limit=limit)
-    flipped, changes = outcome.changes.total(), outcome.changes.most_common()
+    found, changes = outcome.changes.total(), outcome.changes.most_common()
+    unknown = sum(count for (_, _, now), count in changes if now == UNKNOWN)
+    flipped = found - unknown
     lines = []
     for flip in outcome.flips:
         lines.append(
@@ -93,20 +103,57 @@ async def try_journal(
             f"{flip.was} -> {flip.now}"
         )
         lines += [f"  {reason.message}" for reason in flip.reasons]
-    if flipped > len(outcome.flips):
-        lines.append(f"and {flipped - len(outcome.flips)} more; raise --limit to list them")
-    lines.append(f"{flipped} of {outcome.decisions} recorded decisions would change")
+    if found > len(outcome.flips):
+        lines.append(f"and {found - len(outcome.flips)} more; raise --limit to list them")
+    doubt = f", and the journal cannot tell for {unknown} more" if unknown else ""
+    lines.append(f"{flipped} of {outcome.decisions} recorded decisions would change{doubt}")
     lines += [f"  {count} of {tool}: {was} -> {now}" for (tool, was, now), count in changes]
     data = {
         "decisions": outcome.decisions,
         "flipped": flipped,
+        "unknown": unknown,
         "changes": [
             {"tool": tool, "was": was, "now": now, "count": count}
             for (tool, was, now), count in changes
         ],
         "flips": [asdict(flip) for flip in outcome.flips],
     }
-    return Report(not flipped, data, lines)
+    return Report(not found, data, lines)
+
+
+async def sum_up_shadow(config_file: Path, since: str | None, limit: int) -> Report:
+    since_ms, config = _since_ms(since), load_config(config_file, need_secrets=False)
+    decisions, kinds = disagreements(config, since_ms)
+    if not decisions:
+        raise WorkbenchError("the journal has no decisions in this period, so nothing was compared")
+    if not (kinds or config.shadow):
+        raise WorkbenchError("there is no shadow policy; add one under `policy.shadow`")
+    disagreed, listed, lines = sum(each.count for each in kinds), kinds[:limit], []
+    for revision in dict.fromkeys(e.shadow_revision for e in sorted(listed, key=lambda e: e.at)):
+        lines.append(f"shadow policy {revision}")
+        for each in (each for each in listed if each.shadow_revision == revision):
+            call = f"{each.tenant}/{each.subject} {each.phase} {each.tool}"
+            lines.append(f"  {each.count} of {call}: {each.live} -> {each.shadow}")
+            lines.append(f"    latest: {each.at} {each.operation_id}")
+            lines += [f"    {reason}" for reason in each.reasons]
+    if len(kinds) > limit:
+        lines.append(f"and {counted(len(kinds) - limit, 'more kind')}; raise --limit to list them")
+    lines.append(f"the shadow policy disagreed with {disagreed} of {decisions} recorded decisions")
+    data = {"decisions": decisions, "disagreed": disagreed, "kinds": [*map(asdict, listed)]}
+    return Report(not kinds, data, lines)
+
+
+async def suggest_grants(
+    config_file: Path, since: str | None, as_yaml: Callable[[dict[str, Any]], str]
+) -> Report:
+    since_ms = _since_ms(since)
+    found = await suggest(load_config(config_file, need_secrets=False), since_ms)
+    notes = [f"Narrowed to {counted(found.decisions, 'recorded decision')} that allowed a call."]
+    if found.not_granted:
+        notes.append(f"Left out: {found.not_granted} that the configured grants no longer allow.")
+    notes += [*found.notes, *(f"Nothing used {label}." for label in found.unused)]
+    lines = [*(f"# {each}" for each in notes), *as_yaml({"grants": found.grants}).splitlines()]
+    return Report(True, asdict(found), lines)
 
 
 async def build(config: Path | None, rego: Path | None, out: Path, revision: str | None) -> Report:

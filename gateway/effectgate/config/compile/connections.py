@@ -3,12 +3,14 @@
 Each reader gives None once its problems are reported.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from effectgate.config.plans.compiled import JournalSettings, Listen
 from effectgate.config.schema import settings as schema
+from effectgate.config.schema.grants import Grant
 from effectgate.config.schema.notify import Receiver
 from effectgate.config.source.credentials import passwords_in
 from effectgate.config.source.environment import Environment
@@ -66,9 +68,15 @@ def read_journal(
 
 def read_policies(
     written: Json, where: SourceLocation, environment: Environment
-) -> tuple[PolicySource | None, PolicySource | None]:
-    """The policy and the shadow policy."""
-    filled = environment.fill(written, where)
+) -> tuple[PolicySource | None, PolicySource | None, Sequence[Grant] | None]:
+    """The policy, the shadow policy, and the shadow's own grants if it has any."""
+    tried = written.get("shadow") if isinstance(written, dict) else None
+    if isinstance(tried, dict) and "grants" in tried:  # like the live ones, they take no variables
+        rest = {key: value for key, value in tried.items() if key != "grants"}
+        filled = environment.fill({**written, "shadow": rest}, where)
+        filled["shadow"]["grants"] = tried["grants"]
+    else:
+        filled = environment.fill(written, where)
     if isinstance(filled, dict):
         for section, place in ((filled, where), (filled.get("shadow"), where.at("shadow"))):
             if isinstance(section, dict) and not environment.is_filled(place.at("server")):
@@ -79,10 +87,13 @@ def read_policies(
     if policy is None:
         if len(where.problems) == problems_before and not environment.need_secrets:
             where.report("uses an environment variable that is not set; set it")
-        return None, None
+        return None, None, None
     shadow = _source(policy.shadow, where.at("shadow"), environment) if policy.shadow else None
     live = _source(policy, where, environment)
-    return replace(live, hides_thresholds=policy.hide_thresholds), shadow
+    grants = policy.shadow.grants if policy.shadow else None
+    if shadow and grants is not None and not (shadow.rego or shadow.bundle or shadow.server):
+        shadow = live
+    return replace(live, hides_thresholds=policy.hide_thresholds), shadow, grants
 
 
 def _source(

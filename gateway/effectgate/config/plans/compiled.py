@@ -227,6 +227,13 @@ class Config:
     label_lifetime_ms: int | None = None
     uses_scopes: bool = False
     """If not, no scope is read or written."""
+    shadow_grants: tuple[Grant, ...] = ()
+    """What the shadow policy is given: its own grants, or else the live ones."""
+
+    @property
+    def all_grants(self) -> tuple[Grant, ...]:
+        """The live ones and the shadow's. Earlier calls are indexed and kept for both."""
+        return (*self.grants, *self.shadow_grants) if self.shadow else self.grants
 
     @property
     def servers(self) -> Mapping[str, PinnedServer]:

@@ -139,10 +139,17 @@ class PolicySourceSettings(Section):
         return self
 
 
+class ShadowSettings(PolicySourceSettings):
+    """A policy that is asked and not enforced. With `grants` alone, it keeps the live rules."""
+
+    grants: list[Grant] | None = None
+    """The grants to try, in place of all the live ones."""
+
+
 class PolicySettings(PolicySourceSettings):
     """Where decisions come from. With none of rego, bundle and server, from the grants alone."""
 
-    shadow: PolicySourceSettings | None = None
+    shadow: ShadowSettings | None = None
     """A candidate policy, asked as well. Disagreements are recorded and not enforced."""
     hide_thresholds: bool = False
     """Tell agents that a grant, a rule or a limit stopped their call, but not what would pass."""
