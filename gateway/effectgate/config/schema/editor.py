@@ -43,7 +43,7 @@ def editor_schema() -> dict[str, Any]:
         for key in sorted(kind.call_keys):
             call["properties"].setdefault(key, {"description": f"For `{name}` targets."})
     from_environment = [named[kind.settings] for kind in kinds.values()]
-    for name in (*from_environment, "JournalSection", "PolicySettings", "PolicySourceSettings"):
+    for name in (*from_environment, "JournalSection", "PolicySettings", "ShadowSettings"):
         _allow_variables(definitions[name]["properties"])
 
     file = definitions.pop(named[ConfigSettings])
