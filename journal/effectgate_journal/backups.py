@@ -95,7 +95,8 @@ class Restore:
         if continues:
             since = carry_over.carry_refutations, carry_over.carry_compensations
             parts += [partial(each, after_seq=tip.seq) for each in since]
-        parts += [carry_over.carry_scopes, carry_over.carry_keys, self._carry_data_key]
+        parts += [carry_over.carry_ended_tokens, carry_over.carry_scopes]
+        parts += [carry_over.carry_keys, self._carry_data_key]
         # Damage to one table does not keep the others from being carried over.
         carried = all([self._carry(each, tx, must=is_whole) for each in parts])  # noqa: C419
         tx.flush()

@@ -101,6 +101,16 @@ def carry_ended_tasks(tx: Transaction, replaced: Connection) -> None:
             tx.record_of_task(task_events.Exhausted(task_id, later.handoff.reason))
 
 
+def carry_ended_tokens(tx: Transaction, replaced: Connection) -> None:
+    """A task that was accepted since the backup is open again, but its tokens stay ended."""
+    for task_id in tx.tasks_with_tokens():
+        later = queries.task(task_id, replaced)
+        kept = later.tokens if later and later.state != "accepted" else ()
+        lasting = (each for each in tx.task(task_id).tokens if each.lasts_until(tx.now))
+        if any(each not in kept for each in lasting):
+            tx.record_of_task(task_events.TokensEnded(task_id))
+
+
 def has_every_label(tx: Transaction, replaced: Connection) -> bool:
     """Whether the replaced journal has lost no labels since the backup, in a restore of its own."""
     own, later = tx.cache.quarantine, queries.quarantine(replaced)

@@ -4,6 +4,9 @@ An attempt labels its proposer's scope as it is committed. But the answer can be
 another scope or after the labels are gone. So every method of `interface.Gateway` runs inside
 `labelled`, which adds any missing label before the method returns or raises. It knows of each
 operation that the method looked up, put into a document or returned.
+
+What a labelled agent wrote may quote what it has read. So a call's arguments, and a task's text,
+give their writer's labels to any other scope that is shown them.
 """
 
 from collections.abc import Awaitable, Callable, Iterable
@@ -31,6 +34,7 @@ T = TypeVar("T")
 @dataclass(slots=True)
 class _Exposure:
     config: Config
+    caller: Principal
     labels: set[str] = field(default_factory=set)
     tasks: set[ScopeKey] = field(default_factory=set)
 
@@ -40,8 +44,22 @@ _current: ContextVar[_Exposure | None] = ContextVar("exposure", default=None)
 
 def note(operation: Operation) -> None:
     """The current request may show this operation to its caller."""
-    if (exposure := _current.get()) and _has_heard_its_target(operation):
+    if not (exposure := _current.get()):
+        return
+    if _has_heard_its_target(operation):
         exposure.labels.update(labels_of(exposure.config, operation).names)
+    if labels := labels_of_arguments(exposure.caller, operation):
+        is_own = scope_key(exposure.caller) == ScopeKey.of(operation.proposer, operation.tenant)
+        exposure.labels.update(() if is_own else labels)  # or each call would renew its labels
+
+
+def labels_of_arguments(caller: Principal, op: Operation) -> tuple[str, ...]:
+    """The labels under which they were written, unless the caller has written the same itself."""
+    if caller.task_id:
+        has_joined = caller.task_id in op.joined_from
+    else:  # the proposer's subject is in `joined_by` if another of its tasks has joined
+        has_joined = caller.subject in op.joined_by and caller.subject != op.proposer.subject
+    return () if has_joined else op.proposed_under
 
 
 def note_task(task: Task) -> None:
@@ -66,7 +84,7 @@ def may_be_labelled(config: Config, caller: Principal) -> bool:
 
 async def labelled(runtime: Runtime, caller: Principal, request: Callable[[], Awaitable[T]]) -> T:
     """The request's result, once the caller's scope has the labels of all that it may show."""
-    exposure = _Exposure(runtime.setup.config)
+    exposure = _Exposure(runtime.setup.config, caller)
     former = _current.set(exposure)
     try:
         result = await request()

@@ -57,6 +57,8 @@ class _Request:
 
     async def authorize(self, phase: Phase) -> None:
         runtime, operation = self.runtime, self.operation
+        if self.caller.task_id and self.caller.task_id != operation.task_id:  # it has only joined
+            raise Refused("forbidden", f"this token is for task {self.caller.task_id} alone")
         setup = runtime.setup
         asked = await current_input(runtime, setup, phase, self.caller, operation)
         for_shadow = partial(shadow_input, runtime, setup, operation)

@@ -46,6 +46,9 @@ class Proposal:
     secret: tuple[str, ...] = ()
     """The paths of those that are made from what the original operation redacts."""
 
+    labels: tuple[str, ...] = ()
+    """Those under which its arguments were written, if they are taken from an earlier call."""
+
     waits: bool = True
     """False if the caller has asked for an answer at once, and so will be told to wait."""
 
@@ -83,6 +86,8 @@ async def draft_of(
         raise Refused("invalid_arguments", str(error)) from None
     if carries_mask(draft, proposal.fetched) and setup.masks():
         raise Refused("invalid_arguments", _CARRIES_MASK)
+    if proposal.labels:
+        draft = replace(draft, proposed_under=proposal.labels)
     earlier = original
     if original:
         draft = _as_compensation(runtime, setup, draft, original, proposal)

@@ -1,7 +1,7 @@
 """Proposing a call, or trying one as a dry run, with what its caller is shown of the result."""
 
 from effectgate import wire
-from effectgate.engine import access, admit, operator_actions, questions
+from effectgate.engine import access, admit, exposure, operator_actions, questions
 from effectgate.engine.proposals import Proposal
 from effectgate.identity import Principal
 from effectgate.payloads import thresholds
@@ -45,7 +45,8 @@ async def repeat_of(
         raise Refused("forbidden", "only the caller that made a call can repeat it")
     arguments = arguments_of(earlier, runtime.data_key)
     task_id = task_id or caller.task_id or earlier.task_id
-    return Proposal(earlier.tool, arguments, key, task_id, earlier.id)
+    labels = exposure.labels_of_arguments(caller, earlier)
+    return Proposal(earlier.tool, arguments, key, task_id, earlier.id, labels=labels)
 
 
 async def cancel_if_unsent(runtime: Runtime, caller: Principal, id: str, reason: str) -> None:

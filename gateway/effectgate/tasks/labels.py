@@ -14,6 +14,12 @@ from effectgate_journal.model.scopes import ScopeKey
 from effectgate_journal.model.tasks import Task
 
 
+async def labels_of_writer(runtime: Runtime, caller: Principal) -> tuple[str, ...]:
+    """Raises `JournalUnavailable`."""
+    is_agent = may_be_labelled(runtime.setup.config, caller)
+    return await _labels(runtime, scope_key(caller)) if is_agent else ()
+
+
 async def label_as_writer(runtime: Runtime, caller: Principal, task: Task) -> None:
     if may_be_labelled(runtime.setup.config, caller) and caller.task_id != task.id:
         await carry_labels(runtime, scope_key(caller), task)
@@ -21,8 +27,10 @@ async def label_as_writer(runtime: Runtime, caller: Principal, task: Task) -> No
 
 async def carry_labels(runtime: Runtime, source: ScopeKey, task: Task) -> None:
     """Raises `JournalUnavailable`."""
-    config = runtime.setup.config
-    if not config.uses_scopes:
-        return
-    if labels := labels_in_force(config, await runtime.journal.scope(source), runtime.now()):
-        await runtime.commit(AddLabels(ScopeKey("task", task.tenant, task.id), tuple(labels)))
+    if runtime.setup.config.uses_scopes and (labels := await _labels(runtime, source)):
+        await runtime.commit(AddLabels(ScopeKey("task", task.tenant, task.id), labels))
+
+
+async def _labels(runtime: Runtime, key: ScopeKey) -> tuple[str, ...]:
+    scope = await runtime.journal.scope(key)
+    return tuple(labels_in_force(runtime.setup.config, scope, runtime.now()))

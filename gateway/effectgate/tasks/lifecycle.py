@@ -24,7 +24,7 @@ from effectgate.payloads.masking import holds_mask, redacted_anywhere
 from effectgate.payloads.redaction import unreadable
 from effectgate.runtime.offload import offload
 from effectgate.runtime.runtime import Runtime
-from effectgate.tasks.labels import label_as_writer
+from effectgate.tasks.labels import label_as_writer, labels_of_writer
 from effectgate.tasks.masking import input_paths, masking_of, must_encrypt
 from effectgate_journal.commands import tasks as commands
 from effectgate_journal.errors import Refused
@@ -69,10 +69,10 @@ async def open_task(runtime: Runtime, caller: Principal, opening: Opening) -> tu
                 "wrong_state", f"the task cannot be opened: {hide(before.reason.message)}"
             )
         stored = await _as_stored(runtime, draft, before)
+        labels = await labels_of_writer(runtime, caller)
         task, replayed = await runtime.commit(
-            commands.OpenTask(stored, kind.plan.document, opening.key)
+            commands.OpenTask(stored, kind.plan.document, opening.key, labels)
         )
-        await label_as_writer(runtime, caller, task)
         return _same_task(runtime, task, draft) if replayed else task, replayed
 
 

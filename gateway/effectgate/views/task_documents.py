@@ -103,6 +103,7 @@ def observation(masking: Masking, seen: Observation) -> wire.Observation:
 
 
 def claim(masking: Masking, made: Claim, caller: Principal) -> wire.Claim:
+    exposure.note_task(masking.task)  # it names the open questions
     made = masking.shown(made)
     observed = NOTHING_HIDDEN if access.oversees(caller) else None
     return {

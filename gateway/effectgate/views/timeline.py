@@ -282,6 +282,7 @@ _SENTENCES: Mapping[str, str | Callable[[Data], str]] = {
     "pruned": "{by} pruned {events} events",
     "task_opened": "{task[subject]} opened task {task_id}, of kind {task[kind]}",
     "task_charged": "The budget of task {task_id} was adjusted for {operation_id}",
+    "task_tokens_ended": "A restore ended the tokens of task {task_id}",
     "task_token_issued": "{by} issued a token for task {task_id}",
     "usage_reported": "{by} reported what task {task_id} had used",
     "observed": _observed,

@@ -13,10 +13,10 @@ from effectgate_journal.commands import fleet, handoffs
 from effectgate_journal.commands.command import Command
 from effectgate_journal.commands.controls import refuse_if_revoked
 from effectgate_journal.errors import Refused
-from effectgate_journal.model import events, quarantine
+from effectgate_journal.model import events, quarantine, task_events
 from effectgate_journal.model.operation import Actor
 from effectgate_journal.model.quarantine import Quarantine, Release
-from effectgate_journal.model.scopes import Loss
+from effectgate_journal.model.scopes import Cleared, Loss
 from effectgate_journal.storage.transaction import Transaction
 from effectgate_journal.storage.witness import Mark
 
@@ -63,9 +63,11 @@ def impose(
     imposed = Quarantine(cause, from_ms, tx.now_ms, None, first_seq, knows_every_key, skew)
     imposed = replace(imposed, only_lost_key=not (had_restore or imposed.is_restore))
     loss = earlier.labels_lost if earlier else None
-    if imposed.is_restore and not knows_every_label:
+    if has_lost := imposed.is_restore and not knows_every_label:
         loss = Loss(tx.cache.seq + 1, tx.now_ms, skew)
     tx.set_quarantine(events.Quarantined(replace(imposed, labels_lost=loss)))
+    if has_lost:
+        _withdraw_trust(tx)
     for replica in tx.replicas():
         tx.remove_replica(replica, lease_expired=False)
     for active in list(tx.cache.unsettled.values()):
@@ -73,6 +75,15 @@ def impose(
         if not active.read and operation.open_step and not operation.ending:
             restored = events.JournalRestored(from_ms, skew, imposed.only_lost_key)
             handoffs.keep_accepted(tx, tx.record(operation, restored), operation)
+
+
+def _withdraw_trust(tx: Transaction) -> None:
+    """Any task may have ended, and any scope been cleared, in the part that is lost."""
+    for task_id in tx.tasks_with_tokens():
+        tx.record_of_task(task_events.TokensEnded(task_id))
+    for scope in map(tx.scope, tx.scopes_with_values()):
+        why, kept = "it may have been cleared since the backup", (scope.labels, scope.cleared_loss)
+        tx.record_of_scope(Cleared(scope.key, scope.version + 1, "journal restore", why, *kept))
 
 
 def forgotten_from_ms(tx: Transaction, marks: Sequence[Mark]) -> int:

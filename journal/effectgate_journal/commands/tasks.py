@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from effectgate_journal.commands.command import Command, T_co
 from effectgate_journal.commands.operator_actions import stop_by
+from effectgate_journal.commands.scopes import add_labels
 from effectgate_journal.errors import Refused
 from effectgate_journal.model import dedup_keys, events, evidence, task_events, task_text
 from effectgate_journal.model.encryption import DataKey, key_id_of
 from effectgate_journal.model.operation import Actor, Operation, Reason, Stop
+from effectgate_journal.model.scopes import ScopeKey
 from effectgate_journal.model.states import State
 from effectgate_journal.model.tasks import Answer, Claim, Observation, Task, TaskToken, Use
 from effectgate_journal.rules.follow_ups import is_exempt_from_budget
@@ -32,6 +34,8 @@ class OpenTask(Command[tuple[Task, bool]]):
     draft: Task
     plan_document: str
     key: str | None
+    labels: tuple[str, ...] = ()
+    """Its opener's. The task's scope has them before anyone can read its text."""
 
     def run(self, tx: Transaction) -> tuple[Task, bool]:
         draft = self.draft
@@ -48,7 +52,10 @@ class OpenTask(Command[tuple[Task, bool]]):
         if draft.key_digest:
             tx.set_key(draft.key_digest, draft.id)
         tx.put_revisions({draft.revision: self.plan_document})
-        return tx.begin_task(draft), False
+        task = tx.begin_task(draft)
+        if self.labels:
+            add_labels(tx, ScopeKey("task", task.tenant, task.id), self.labels)
+        return task, False
 
 
 def unless_pruned(earlier: Task | None, earlier_id: str) -> Task:

@@ -67,8 +67,13 @@ class TokenIssued(TaskEvent, frozen=True, tag="task_token_issued"):
     token: TaskToken
 
 
+class TokensEnded(TaskEvent, frozen=True, tag="task_tokens_ended"):
+    """After a restore, since the task may have ended in the part that the journal forgot."""
+
+
 Change: TypeAlias = (
     TokenIssued
+    | TokensEnded
     | Charged
     | UsageReported
     | Observed
@@ -112,5 +117,7 @@ def apply(task: Task, event: Change, at_ms: int) -> Task:
         case TokenIssued(token=new):
             lasting = (each for each in task.tokens if each.lasts_until(Moment(at_ms, new.skew)))
             return replace(task, tokens=(*lasting, new))
+        case TokensEnded():
+            return replace(task, tokens=())
         case _:
             assert_never(event)

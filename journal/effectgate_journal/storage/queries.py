@@ -15,7 +15,7 @@ from effectgate_journal.model.groupings import GROUPINGS_SETTING, Grouping
 from effectgate_journal.model.halts import Halt
 from effectgate_journal.model.limits import Limits
 from effectgate_journal.model.numbers import OperationNumber, ReplicaNumber, first_seq
-from effectgate_journal.model.operation import Operation, Skew
+from effectgate_journal.model.operation import Moment, Operation, Skew
 from effectgate_journal.model.quarantine import QUARANTINE_SETTING, Quarantine
 from effectgate_journal.model.states import TERMINAL, State
 from effectgate_journal.model.tasks import Task
@@ -97,6 +97,14 @@ def operations(
 def task(task_id: str, connection: Connection) -> Task | None:
     document = None if "\0" in task_id else connection.scalar(_TASK_BY_ID, {"id": task_id})
     return _TASK.decode(document) if document else None
+
+
+def tasks_with_tokens(now: Moment, connection: Connection) -> list[str]:
+    """The ids of the tasks that have a token which has not expired."""
+    document = _tasks.document
+    query = select(document).where(document.contains('"tokens":[{')).order_by(_tasks.number)
+    found = (_TASK.decode(each) for (each,) in records.streamed(connection, query))
+    return [task.id for task in found if any(each.lasts_until(now) for each in task.tokens)]
 
 
 def tasks(

@@ -120,6 +120,14 @@ class Transaction(Tables, JournalView):
             self._bytes += len(_encode(self._scopes[key].trusted))
         return self._scopes[key]
 
+    def scopes_with_values(self) -> list[scopes.ScopeKey]:
+        """As they were stored before this transaction. It reads every scope."""
+        return [each.key for each in stored_scopes.every_stored(self._connection) if each.trusted]
+
+    def tasks_with_tokens(self) -> list[str]:
+        """As they were stored before this transaction."""
+        return queries.tasks_with_tokens(self.now, self._connection)
+
     def prefetch_keys(self, digests: Iterable[str]) -> None:
         if missing := [each for each in digests if each not in self._keys]:
             self._keys.update(dict.fromkeys(missing))
