@@ -81,6 +81,8 @@ class Restored:
     carried_over: bool
     new_signing_key: bool
     lost_data_key: bool
+    lost_labels: bool
+    """Scopes are in use, and this restore could not carry them over."""
 
 
 def with_journal(config: Config, work: Work[T]) -> T:
@@ -237,7 +239,16 @@ def restore(config: Config, file: Path, progress: Progress, *, lost_data_key: bo
     purpose: Purpose = "new signing key" if new_key else "upkeep"
     copying = database.rewrite(partial(plan.run, database))
     carried_over, status = asyncio.run(_then_open(copying, config, database, purpose))
-    return Restored(status, aside if aside.exists() else None, carried_over, new_key, bool(fault))
+    replaced, lost_labels = aside if aside.exists() else None, _has_lost_labels(config)
+    return Restored(status, replaced, carried_over, new_key, bool(fault), lost_labels)
+
+
+def _has_lost_labels(config: Config) -> bool:
+    if not config.uses_scopes:
+        return False
+    with read_only(config.journal.url) as restored:
+        latest = queries.quarantine(restored)
+    return bool(latest and latest.labels_lost and latest.labels_lost.at_ms == latest.at_ms)
 
 
 def _unused(prefix: str) -> Path:

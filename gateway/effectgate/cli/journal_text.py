@@ -67,6 +67,9 @@ def restored(done: "Restored") -> Iterator[Line]:
         yield "Task observations made after the backup were not, so record them again."
     else:
         yield "Do again any halt, cancellation or observation that came after the backup."
+    if done.lost_labels:
+        yield "Nothing shows what agents have read since the backup, so each has every label."
+        yield "Trusted values and task tokens have ended. `effectgate scopes clear` clears a scope."
     if done.new_signing_key:
         yield Styled("The key that signed the backup is not here, so another signs now.", "yellow")
         yield "Add the former public key to the file that `effectgate journal keys` shows."

@@ -86,6 +86,7 @@ def test_a_restore_brings_back_no_token_and_no_trust_that_may_have_ended(gateway
                 each.unlink()
         restored = gateway.run("journal", "restore", str(backup))
         assert restored.returncode == 0, restored.stderr
+        assert ("task tokens have ended" in restored.stdout) == is_lost
         gateway.start()
         return status_of(finisher), status_of(worker), scope_of(gateway, subject="agent")["trusted"]
 
