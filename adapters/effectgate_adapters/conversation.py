@@ -34,6 +34,16 @@ class Conversation(Protocol):
     def may_send_twice(self) -> bool:
         """Whether the whole request is harmless if it is made again, as a read is."""
 
+    @property
+    def only_reads(self) -> bool:
+        """Whether its owner or its server calls it a read."""
+
+    def masked(self, value: Json) -> Json:
+        """Hide this call's secrets in something that may be about it, and goes to another call."""
+
+    async def confirm(self) -> None:
+        """Raise `NoInput` unless the operation may still go on. `ask` checks this by itself."""
+
     def notify(self, method: str, params: Mapping[str, Json]) -> None:
         """Pass on progress or a log message. It is dropped if nobody is listening."""
 
@@ -50,3 +60,16 @@ current_conversation: ContextVar[Conversation | None] = ContextVar("conversation
 
 current_caller: ContextVar[str | None] = ContextVar("current_caller", default=None)
 """A name for the caller whom a request serves, or None if it is the gateway's own request."""
+
+current_delegation: ContextVar[str | None] = ContextVar("current_delegation", default=None)
+"""Tells apart the users for whom that caller acts, if its tokens name any."""
+
+
+def party_of(caller: str, delegation: str | None) -> str:
+    """A name for who may be told and asked things. One caller's users share only its session."""
+    return caller if delegation is None else f"{delegation}@{caller}"
+
+
+def current_party() -> str | None:
+    caller = current_caller.get()
+    return caller and party_of(caller, current_delegation.get())

@@ -216,7 +216,7 @@ async def _matches_lock(
             if not (await setup.policy.decide(asked)).allow:
                 return False
     try:
-        with serving(caller_of(draft)):
+        with serving(caller_of(draft), caller.delegation):
             drift = await setup.drift.fault(draft.tool, setup.users.find(caller.delegation))
     except ToolsUnavailable:
         return False

@@ -23,9 +23,14 @@ from effectgate.runtime.listeners import CLIENT_ERROR, LARGEST_MESSAGE_BYTES
 from effectgate.runtime.open_target import OpenTarget
 from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.runtime.watches import Watch
-from effectgate_adapters.conversation import NoInput, current_caller, current_conversation
+from effectgate_adapters.conversation import (
+    NoInput,
+    current_caller,
+    current_conversation,
+    current_delegation,
+)
 from effectgate_adapters.credentials import Token
-from effectgate_journal.commands.inputs import DropInput, ReleaseInput, RequestInput
+from effectgate_journal.commands.inputs import ConfirmAttempt, DropInput, ReleaseInput, RequestInput
 from effectgate_journal.errors import Fenced, JournalUnavailable, Undecryptable
 from effectgate_journal.model import events
 from effectgate_journal.model.operation import Json, Operation, Question, Reason
@@ -56,6 +61,12 @@ class _Ended(EffectgateError):
         super().__init__(reason.message)
         self.reason, self.notes = reason, notes
 
+    def for_the_target(self) -> NoInput:
+        """The words of a policy or an operator are not for it."""
+        if self.reason in (_TIMED_OUT, _SHUTTING_DOWN, _NO_ANSWER, _LOST):
+            return NoInput(self.reason.message)
+        return NoInput(f"the gateway does not let this call go on ({self.reason.code})")
+
 
 class _WhileRunning(CurrentConfiguration):
     async def drift(self) -> None:
@@ -67,13 +78,14 @@ def caller_of(operation: Operation) -> str:
 
 
 @contextmanager
-def serving(caller: str) -> Iterator[None]:
+def serving(caller: str, delegation: str | None) -> Iterator[None]:
     """Tell adapters whose requests these are."""
-    former = current_caller.set(caller)
+    former, former_user = current_caller.set(caller), current_delegation.set(delegation)
     try:
         yield
     finally:
         current_caller.reset(former)
+        current_delegation.reset(former_user)
 
 
 class AttemptConversation:
@@ -117,13 +129,28 @@ class AttemptConversation:
     def may_send_twice(self) -> bool:
         return self._operation.kind == "read" or self._step.resend == "always"
 
+    @property
+    def only_reads(self) -> bool:
+        return self._operation.only_reads
+
+    async def confirm(self) -> None:
+        try:
+            while not self._is_over and (op := await self._watch.current()):
+                if await self._release(op, None):
+                    return
+        except (Fenced, Undecryptable, JournalUnavailable):
+            pass
+        except _Ended as ended:
+            raise ended.for_the_target() from None
+        raise _Ended(_LOST).for_the_target()
+
     def notify(self, method: str, params: Mapping[str, Json]) -> None:
         if self._is_over or method not in _PASSED_ON:
             return
         said = {name: value for name, value in params.items() if name != "progressToken"}
         if len(encode(said)) > LARGEST_MESSAGE_BYTES:
             return
-        shown = self._masked(said)
+        shown = self.masked(said)
         if method == _PROGRESS and any(shown.get(n) != said.get(n) for n in ("progress", "total")):
             return  # a mask is no number
         self._runtime.listeners.tell(self._operation.id, method, shown)
@@ -156,10 +183,7 @@ class AttemptConversation:
                     dropped = events.InputDropped(self._number, ended.reason)
                     drop = DropInput(self._operation.id, dropped, ended.notes)
                     self._runtime.commit_in_background(self._operation.id, drop)
-        # The words of a policy or an operator are not for the target.
-        if ended.reason in (_TIMED_OUT, _SHUTTING_DOWN, _NO_ANSWER, _LOST):
-            raise NoInput(ended.reason.message)
-        raise NoInput(f"the gateway does not let this call go on ({ended.reason.code})")
+        raise ended.for_the_target()
 
     def _admit(self, requests: Mapping[str, Json]) -> None:
         """Raises `NoInput` for a question that is not even recorded."""
@@ -175,7 +199,7 @@ class AttemptConversation:
             most = f"{_MOST_QUESTIONS} times, and for {_MOST_ASKED_BYTES} bytes in all"
             raise NoInput(f"one call may ask for input at most {most}")
 
-    def _masked(self, value: Json) -> Json:
+    def masked(self, value: Json) -> Json:
         runtime, op = self._runtime, self._operation
         if self._hide is None:
             self._hide = redaction(runtime.setup.config, op, runtime.data_key, op.fetched)[1]
@@ -183,10 +207,10 @@ class AttemptConversation:
 
     def _question(self, requests: Mapping[str, Json]) -> Question:
         keys = list(requests)
-        if self._masked(keys) != keys:  # masked keys might no longer differ
+        if self.masked(keys) != keys:  # masked keys might no longer differ
             keys = [f"request-{index}" for index in range(len(keys))]
         shown = {
-            key: {"method": each["method"], "params": self._masked(each.get("params") or {})}
+            key: {"method": each["method"], "params": self.masked(each.get("params") or {})}
             for key, each in zip(keys, requests.values(), strict=True)
         }
         encrypted = sealed(self._runtime.data_key, self._attempt.id, self._number, shown)
@@ -223,7 +247,7 @@ class AttemptConversation:
                 raise _Ended(_SHUTTING_DOWN)
             await watch.news(ticks, None)
 
-    async def _release(self, op: Operation, number: int) -> bool:
+    async def _release(self, op: Operation, number: int | None) -> bool:
         """False if the configuration changed while it was being judged. Raises `_Ended`."""
         runtime, notes = self._runtime, list[events.Note]()
         setup, now = runtime.setup, runtime.now()
@@ -235,9 +259,13 @@ class AttemptConversation:
             raise _Ended(verdict.reasons[0], tuple(notes))
         permit = Permit(decided_ms=runtime.now_ms())
         intent = intent_for(self._attempt.id, self._planned, None, verdict)
-        after = await runtime.record(
-            op, ReleaseInput(op.id, number, runtime.lease, intent, tuple(notes))
+        judged = runtime.lease, intent, tuple(notes)
+        command: ConfirmAttempt | ReleaseInput = (
+            ConfirmAttempt(op.id, *judged)
+            if number is None
+            else ReleaseInput(op.id, number, *judged)
         )
+        after = await runtime.record(op, command)
         if isinstance(after, Reason):
             raise _Ended(after)
         # Nothing is awaited from here until the adapter has the answers.

@@ -16,7 +16,7 @@ from effectgate.engine.next_action import Circumstances, Do, Sleep, next_action
 from effectgate.runtime.byte_budget import footprint
 from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.runtime.watches import Watch
-from effectgate_adapters.conversation import current_caller
+from effectgate_adapters.conversation import current_caller, current_delegation
 from effectgate_journal.commands.progress import Conclude
 from effectgate_journal.errors import Fenced, JournalUnavailable, Undecryptable
 from effectgate_journal.model import events
@@ -97,6 +97,7 @@ class Driver:
             return watch.ticks != ticks or runtime.lease.replica != replica
         if current_caller.get() is None:  # a driver has a context of its own
             current_caller.set(caller_of(operation))
+            current_delegation.set(operation.proposer.delegation)
         runtime.load.unsettled.reserve(self, *footprint(operation))
         plan = await runtime.plan_of(operation)
         given = self._circumstances(operation, plan)

@@ -24,18 +24,23 @@ async def left_read(runtime: Runtime, setup: Setup, tool: Tool, draft: Operation
     if (left := runtime.left_reads.take(draft)) is None:
         return None
     sent = await runtime.journal.read.tools_sent_since(left.number)
-    if sent is None or any(_may_change(setup.config.tools.get(name), tool) for name in sent):
+    if sent is None:
         return None
+    for name, tenant, subject in sent:
+        is_own = (tenant, subject) == (draft.tenant, draft.proposer.subject)
+        if _may_change(setup.config.tools.get(name), tool, is_own):
+            return None
     return left.id
 
 
-def _may_change(other: Tool | None, read: Tool) -> bool:
+def _may_change(other: Tool | None, read: Tool, is_own: bool) -> bool:
+    """Two targets may lead to the same data, and a caller must always see its own changes."""
     if other is None:  # it has been removed since
         return True
     if other.plan.kind == "read" or other.plan.hinted_read:
         return False
     shares_a_target = not set(other.plan.targets).isdisjoint(read.plan.targets)
-    return shares_a_target or other.plan.service == read.plan.service
+    return is_own or shares_a_target or other.plan.service == read.plan.service
 
 
 async def unheard(runtime: Runtime, caller: Principal) -> list[Operation]:

@@ -82,7 +82,7 @@ async def probe_again(runtime: Runtime, operation: Operation) -> tuple[ProbeResu
     pins, scope = await runtime.plan_of(operation), scope_of(operation, runtime.data_key)
     probes = _its_probes(operation, pins)
     runs = (run_probe(runtime, operation, pins, each, scope) for each in probes)
-    with serving(caller_of(operation)):
+    with serving(caller_of(operation), operation.proposer.delegation):
         return tuple(result for result, _ in await asyncio.gather(*runs))
 
 

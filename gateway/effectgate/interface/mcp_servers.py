@@ -6,8 +6,8 @@ and everything that comes back is masked. Any coroutine may raise `Refused`.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -16,6 +16,7 @@ from typing import cast
 from effectgate.config import InvalidArguments, Tool
 from effectgate.config.plans.compiled import Offering
 from effectgate.config.source.lock_file import PinnedServer
+from effectgate.engine.conversation import serving
 from effectgate.engine.decisions import policy_required
 from effectgate.engine.policy_input import first_phase, listing_input, policy_input
 from effectgate.errors import EffectgateError
@@ -27,7 +28,7 @@ from effectgate.runtime.open_target import OpenTarget
 from effectgate.runtime.runtime import Runtime
 from effectgate.views.listing import is_granted
 from effectgate_adapters import Json, ToolsUnavailable
-from effectgate_adapters.conversation import current_caller
+from effectgate_adapters.conversation import party_of
 from effectgate_adapters.credentials import CredentialUnavailable, TokenRefused, User
 from effectgate_adapters.mcp_server import McpServer, ServerRefused
 from effectgate_policies import Decision
@@ -84,10 +85,11 @@ class Server:
 
         `heard` also learns whether each is for this caller alone. Another's never reach it.
         """
+        party = party_of(self._name, self._caller.delegation)
 
         def listener(caller: str | None, method: str, params: Mapping[str, Json]) -> None:
-            if caller in (None, self._name):
-                heard(caller is not None, method, params)
+            if caller in (None, self._name, party):
+                heard(caller == party, method, params)
 
         with self._as_caller():
             return self._adapter.listen(listener)
@@ -108,13 +110,8 @@ class Server:
     def _user(self) -> User | None:
         return self._runtime.setup.users.find(self._caller.delegation)
 
-    @contextmanager
-    def _as_caller(self) -> Iterator[None]:
-        former = current_caller.set(self._name)
-        try:
-            yield
-        finally:
-            current_caller.reset(former)
+    def _as_caller(self) -> AbstractContextManager[None]:
+        return serving(self._name, self._caller.delegation)
 
 
 @dataclass(frozen=True, slots=True)

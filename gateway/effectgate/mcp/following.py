@@ -126,7 +126,8 @@ class _Listener:
         self._questions, self._sessions = questions, sessions
         self._request_ids: list[str] = []
         self._ends_for: InputRequests | None = None
-        # A retry that lacks its `requestState` brings answers for the first question that it meets.
+        # A retry that lacks its `requestState` does not say which question it answers. The
+        # next one may have the same keys, so its answers count only for an operation's first.
         is_bare_retry = not exchange.client.is_old and exchange.params.get("requestState") is None
         self._has_answers = is_bare_retry
 
@@ -152,7 +153,7 @@ class _Listener:
             self._questions.withdraw(exchange, self._request_ids)
             self._request_ids = self._questions.ask(exchange, self._operation_id, asked)
             return False
-        if self._has_answers:
+        if self._has_answers and asked.number == 1:
             self._has_answers = False
             if await _answer(exchange, Ticket(self._operation_id, asked.number), asked):
                 return False

@@ -53,7 +53,7 @@ async def claim(
         runtime.load.judging.add(task.id)
         try:
             worker = caller.subject if works_on(caller, task) else task.subject
-            with serving(caller_name(task.tenant, worker)):
+            with serving(caller_name(task.tenant, worker), caller.delegation):
                 made = await _judge(runtime, task, made)
         finally:
             runtime.load.judging.remove(task.id)

@@ -16,8 +16,9 @@ from msgspec.structs import replace
 from effectgate.config import InvalidArguments, Scope, TaskKind
 from effectgate.config.schema.task_kinds import BudgetSettings
 from effectgate.engine import access
+from effectgate.engine.conversation import serving
 from effectgate.engine.reading import PreReads, Unmet, read_before
-from effectgate.identity import Principal, Role
+from effectgate.identity import Principal, Role, caller_name
 from effectgate.identity.principal import EVERY_TENANT
 from effectgate.payloads.manifests import TrueValues, actor_of
 from effectgate.payloads.masking import holds_mask, redacted_anywhere
@@ -57,7 +58,9 @@ async def open_task(runtime: Runtime, caller: Principal, opening: Opening) -> tu
         if opening.key is not None and (earlier := await _opened_by(runtime, draft, opening.key)):
             return earlier, True  # its pre-reads need not hold any longer
         await refuse_if_halted(runtime, caller, draft)
-        before = await read_before(runtime.setup, kind.plan, scope_of_task(draft, runtime.data_key))
+        scope = scope_of_task(draft, runtime.data_key)
+        with serving(caller_name(draft.tenant, draft.subject), caller.delegation):
+            before = await read_before(runtime.setup, kind.plan, scope)
         if isinstance(before, Unmet):
             hide = redacted_anywhere(draft.input, input_paths(runtime.setup.config))[1]
             raise Refused(

@@ -8,6 +8,7 @@ from msgspec.json import encode
 from effectgate import wire
 from effectgate.config import Tool
 from effectgate.engine import access, waiting
+from effectgate.engine.conversation import serving
 from effectgate.engine.decisions import policy_required
 from effectgate.engine.policy_input import listing_input
 from effectgate.identity import Principal, caller_name
@@ -16,7 +17,6 @@ from effectgate.tasks.masking import shown_events
 from effectgate.views import documents, event_documents, task_documents
 from effectgate.views.filters import Filter, matching
 from effectgate_adapters import ToolsUnavailable
-from effectgate_adapters.conversation import current_caller
 from effectgate_journal import reads
 
 _MOST_READS_PER_PAGE = 8
@@ -110,9 +110,6 @@ async def tools(runtime: Runtime, caller: Principal) -> list[Tool]:
         except ToolsUnavailable:
             return False  # a client would remember the shorter list after the server is back
 
-    former = current_caller.set(caller_name(caller.tenant, caller.subject))
-    try:
+    with serving(caller_name(caller.tenant, caller.subject), caller.delegation):
         drifted = await asyncio.gather(*map(has_drifted, allowed))
-    finally:
-        current_caller.reset(former)
     return [tool for tool, withheld in zip(allowed, drifted, strict=True) if not withheld]

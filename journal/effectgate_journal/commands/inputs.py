@@ -78,6 +78,23 @@ class ReleaseInput(Command[Operation | Reason]):
         return tx.record(op, events.InputReleased(self.number, send.approvers))
 
 
+class ConfirmAttempt(Command[Operation | Reason]):
+    """As `ReleaseInput`, for an attempt that goes on with no question of its own."""
+
+    operation_id: str
+    lease: Lease
+    intent: Intent
+    notes: tuple[events.Note, ...]
+
+    def run(self, tx: Transaction) -> Operation | Reason:
+        op = owned(tx, self.operation_id, self.lease.replica)
+        tx.require_lease(self.lease)
+        if not (op.open_step and op.is_running(self.intent.attempt_id)):
+            return Reason("attempt_lost", "the attempt is over")
+        tx.note(op, self.notes)
+        return objection_to_answer(tx, Send(tx, op, op.open_step, self.intent)) or op
+
+
 class DropInput(Command[None]):
     """End a question with nothing passed on, if it is still open."""
 

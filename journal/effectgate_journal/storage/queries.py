@@ -198,17 +198,19 @@ def all_events(connection: Connection) -> Iterator[tuple[events.StoredEvent, Ope
         after = page[-1][0].seq
 
 
-def tools_sent_since(number: OperationNumber, connection: Connection) -> list[str] | None:
-    """The tools that may have reached a target since that operation was admitted.
+def tools_sent_since(
+    number: OperationNumber, connection: Connection
+) -> list[tuple[str, str, str]] | None:
+    """Each tool that may have reached a target since that admission, with its tenant and subject.
 
     None if too much has happened since to look through.
     """
     if last_seq(connection) - first_seq(number) > _MOST_EVENTS_SCANNED:
         return None
     since = _events.seq > first_seq(number), _events.type.in_(_MAY_SHOW_AN_EFFECT)
-    tool = select(_operations.tool).where(_operations.number == _events.operation_number)
-    query = select(tool.scalar_subquery()).select_from(schema.events).where(*since)
-    return list(connection.scalars(query.distinct()))
+    sent = _operations.number.in_(select(_events.operation_number).where(*since))
+    query = select(_operations.tool, _operations.tenant, _operations.subject).where(sent)
+    return [(each.tool, each.tenant, each.subject) for each in connection.execute(query.distinct())]
 
 
 def halts(connection: Connection) -> list[Halt]:

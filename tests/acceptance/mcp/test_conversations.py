@@ -296,6 +296,17 @@ def test_a_request_state_works_once_for_its_own_caller_and_request(gateway, tmp_
     assert len(gateway.operator.operations(tool="new_pay")) == len(before)
 
 
+def test_answers_with_no_state_are_not_taken_for_a_later_question(gateway, tmp_path):
+    ledger = tmp_path / "ledger"
+    call = "old_pay", {"who": "bare", "ledger": str(ledger)}
+    for _ in range(2):
+        result = new_call(gateway.agent, *call, inputResponses={"input": accepted("1")})["result"]
+        assert result["inputRequests"]["input"]["params"]["message"] == "payee of bare?"
+    retry = {"requestState": result["requestState"], "inputResponses": {"input": accepted("mine")}}
+    new_call(gateway.agent, *call, **retry)
+    assert effects(ledger) == ["1 mine"]
+
+
 async def test_an_answer_counts_once_and_only_from_the_session_that_was_asked(gateway, tmp_path):
     ledger, other = tmp_path / "ledger", gateway.caller("agent-2")
     session = old_session(gateway.agent)

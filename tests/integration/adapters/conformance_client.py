@@ -17,8 +17,12 @@ class Reader:
 
     def __init__(self):
         self.client, self.capabilities, self.may_send_twice = "", {"elicitation": {}}, True
+        self.only_reads = True
 
     def notify(self, method, params):
+        pass
+
+    async def confirm(self):
         pass
 
     async def ask(self, requests):

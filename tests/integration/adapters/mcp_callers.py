@@ -25,6 +25,7 @@ class Caller:
     def __init__(self, name, client="", capabilities=EVERY_CAPABILITY, may_send_twice=False):
         self.name, self.client = name, client
         self.capabilities, self.may_send_twice = capabilities, may_send_twice
+        self.only_reads, self.objection = False, None
         self.told, self.asked = [], []
         self.was_told = asyncio.Event()
         self.answers = {"elicitation/create": {"action": "accept", "content": {"name": name}}}
@@ -32,6 +33,13 @@ class Caller:
     def notify(self, method, params):
         self.told.append((method, params))
         self.was_told.set()
+
+    def masked(self, value):
+        return value
+
+    async def confirm(self):
+        if self.objection:
+            raise self.objection
 
     async def ask(self, requests):
         self.asked += requests.values()

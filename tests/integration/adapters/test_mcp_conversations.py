@@ -202,6 +202,9 @@ async def test_a_request_that_nobody_may_or_can_answer_gets_an_error(talking):
 
     alice.answers[ELICIT] = NoInput("the call was halted")
     assert "halted" in (await run(alice, server, ASK))["heard"][0]["message"]
+    refusal = {"code": -1, "message": "The user refused.", "data": {"why": "no"}}
+    alice.answers[ELICIT] = NoInput("its client refused", refusal)
+    assert (await run(alice, server, ASK))["heard"] == [refusal]
 
 
 async def test_the_end_of_an_elicitation_is_told_to_the_caller_who_was_asked(talking):
@@ -239,6 +242,34 @@ async def test_a_call_is_repeated_with_answers_only_if_that_cannot_act_twice(tal
     assert first["_meta"]["io.modelcontextprotocol/clientCapabilities"].keys() == {"elicitation"}
     assert second["requestState"] == "s"
     assert second["inputResponses"] == {"name": alice.answers[ELICIT]}
+
+
+async def test_a_call_that_is_put_off_is_checked_before_each_repeat(talking, requests):
+    server, alice = talking("new", asks_before_acting=True), Caller("alice")
+    alice.objection = NoInput("the call was halted")
+    reply = await alice.send(server, **steps(["rounds", [needs_input("s")]]))
+    assert (reply.outcome, "halted" in reply.detail, len(requests())) == (Outcome.UNKNOWN, True, 1)
+
+
+async def test_a_call_that_waited_for_anothers_roots_is_checked_again(talking, requests):
+    server = talking(sessions="per_caller", roots=True)
+    first, halted = Caller("alice"), Caller("alice")
+    halted.objection = NoInput("the call was halted")
+    replies = await asyncio.gather(*(each.send(server, **steps()) for each in (first, halted)))
+    assert [each.outcome for each in replies] == [Outcome.APPLIED, Outcome.NOT_SENT]
+    assert len(requests()) == 1
+
+
+async def test_a_mutation_that_was_given_up_on_blocks_questions_until_it_ends(talking):
+    server, alice = talking(), Caller("alice")
+    abandoned = await start(alice, server, ["wait", "end"], ["fail", {"code": 0, "message": "No"}])
+    abandoned.cancel()
+    await asyncio.wait([abandoned])
+    refused = await run(alice, server, ASK, ["release", "end"])
+    assert ("stopped waiting" in refused["heard"][0]["message"], alice.asked) == (True, [])
+    async with asyncio.timeout(PATIENT_S):
+        while not alice.asked:
+            await run(alice, server, ASK)
 
 
 async def test_an_error_that_asks_is_a_rejection_only_on_the_owners_word(talking):
@@ -295,6 +326,16 @@ async def test_each_caller_has_its_own_process_within_a_bound(talking, monkeypat
     assert server.adapter.tools_version != version
     assert (await run(alice, server, ["release", "end"]))["pid"] == hers
     assert (await busy[0]).outcome is Outcome.APPLIED
+
+
+async def test_callers_that_only_list_do_not_cost_another_its_process(talking, monkeypatch):
+    monkeypatch.setattr(links, "_MOST_PROCESSES", 2)
+    server, alice = talking(sessions="per_caller"), Caller("alice")
+    hers = (await run(alice, server))["pid"]
+    for name in "bob", "carol":
+        with serving(name):
+            await server.adapter.list_tools(PATIENT_S)
+    assert (await run(alice, server))["pid"] == hers
 
 
 @both

@@ -125,6 +125,19 @@ async def test_missed_answer_is_not_given_once_it_may_be_wrong(replicas, monkeyp
         await agent.propose(GET)
 
 
+async def test_missed_answer_is_not_given_after_the_callers_own_change_elsewhere(replicas):
+    """Two targets may lead to the same data, as a git server and a file server do."""
+    call_it = {"target": "payments", "method": "PUT", "path": "/resources/${args.name}"}
+    write = {"call": {**call_it, "json": {"value": "${args.value}"}}, "validation": "none"}
+    replica = await replicas(base_config(tools={**TOOLS, "write": write}))
+    agent = replica.caller("agent")
+    await call(agent, put("one"))
+    await leave(replica, GET)
+    await call(agent, Proposal("write", put("two").arguments))
+    read, replayed = await call(agent, GET)
+    assert (replayed, agent.shown(read)["result"]["value"]) == (False, {"value": "two"})
+
+
 async def test_large_answer_outlasts_a_hang_up_and_a_pause_for_input(replicas):
     replica, large = await replicas(base_config(tools=TOOLS)), "x" * 40_000
     agent = replica.caller("agent")

@@ -11,7 +11,7 @@ from typing import TypeVar
 from mcp import ClientSession, MCPError
 
 from effectgate_adapters.contract import Json, Outcome, Reply, ToolsUnavailable
-from effectgate_adapters.conversation import current_caller, current_conversation
+from effectgate_adapters.conversation import current_conversation, current_party
 from effectgate_adapters.credentials import (
     CredentialRefused,
     CredentialUnavailable,
@@ -89,7 +89,7 @@ class McpAdapter:
                     # Over HTTP this protocol copies some arguments into headers, by their schema.
                     stale = link.listed_version != self.tools_version
                     if stale and self._settings.url and isinstance(request, ToolCall):
-                        with link.in_flight.request(current_caller.get()):
+                        with link.in_flight.request(current_party()):
                             await self._list_tools(link, session)
                 elif self._settings.roots:
                     await link.roots.before_call(session, current_conversation.get())
@@ -128,7 +128,7 @@ class McpAdapter:
                     f"to URIs of at most {_LONGEST_URI} characters"
                 )
             link.has_carried_a_call = True
-            link.in_flight.note_caller(current_caller.get())
+            link.in_flight.note_caller(current_party())
             counts[uri] += 1
             try:
                 await link.subscriptions.update(session, uri)
@@ -144,7 +144,7 @@ class McpAdapter:
             return
         link.owner.unsubscribe(uri)
         # If this fails, the server only goes on announcing what nobody wants.
-        with suppress(Exception), link.in_use(), link.in_flight.request(current_caller.get()):
+        with suppress(Exception), link.in_use(), link.in_flight.request(current_party()):
             async with asyncio.timeout(timeout_s):
                 await link.subscriptions.update(await link.session(), uri)
 
@@ -178,7 +178,7 @@ class McpAdapter:
             nonlocal is_connected
             with link.in_use():
                 session, is_connected = await link.session(), True
-                with link.in_flight.request(current_caller.get()):
+                with link.in_flight.request(current_party()):
                     return await work(link, session)
 
         try:

@@ -18,10 +18,12 @@ answer one that was cancelled, so there may be no other sign that it has stopped
 @dataclass(eq=False, slots=True)
 class Pending:
     caller: str | None
+    """As `current_party` names it."""
     conversation: Conversation | None
     is_call: bool
     """False for a listing or a subscription."""
     progress_token: str
+    is_mutation: bool = False
     request_id: str | int | None = None
     has_ended: bool = False
     """Nobody waits for its answer any more."""
@@ -30,6 +32,12 @@ class Pending:
     has_failed: bool = True
     lost_a_question: bool = False
     """A question that may have been its own got no answer."""
+
+    @property
+    def may_act_unseen(self) -> bool:
+        """The gateway has given up on it, and may since have found it absent or sent it again."""
+        is_given_up = self.has_ended and not self.is_answered and self.request_id is not None
+        return self.is_mutation and is_given_up
 
     @property
     def left_no_question(self) -> bool:
@@ -62,6 +70,10 @@ class InFlight:
         """The caller for whom the session has done all that it has done, if there is one."""
         return next(iter(self._callers)) if len(self._callers) == 1 else None
 
+    @property
+    def has_had_callers(self) -> bool:
+        return bool(self._callers)
+
     def with_token(self, progress_token: object) -> Pending | None:
         return self._running.get(progress_token) if isinstance(progress_token, str) else None
 
@@ -70,8 +82,13 @@ class InFlight:
             self._callers.add(caller)
 
     def note_answer(self, request_id: str | int | None) -> None:
-        if request_id is not None:
-            self._abandoned.pop(request_id, None)
+        if request_id is not None and (pending := self._abandoned.pop(request_id, None)):
+            pending.is_answered = True
+
+    def note_error(self, request_id: str | int | None) -> None:
+        """The call will not act on an answer now, but may have left a question behind."""
+        if request_id is not None and (pending := self._abandoned.get(request_id)):
+            pending.is_answered = True
 
     @contextmanager
     def request(
@@ -79,6 +96,7 @@ class InFlight:
     ) -> Iterator[Pending]:
         """Whatever the block sends is for this caller. For a call, it must say how that ended."""
         pending = Pending(caller, conversation, is_call, f"{self._prefix}-{next(self._numbers)}")
+        pending.is_mutation = conversation is not None and not conversation.only_reads
         if conversation or (is_call and caller):
             self.note_caller(caller)
         self._running[pending.progress_token] = pending

@@ -120,7 +120,7 @@ class Links:
                     f"all {self._most} of the target's sessions are busy with other callers"
                 )
             # Even a busy link finishes its calls before it closes.
-            min(idle or live, key=lambda link: bool(link.owner.subscriptions)).end(_CROWDED_OUT)
+            min(idle or live, key=_loss_if_ended).end(_CROWDED_OUT)
         spent = [
             k for k, link in self._latest.items() if link.ended and not link.owner.subscriptions
         ]
@@ -156,3 +156,8 @@ class Links:
     def _cancel_expiry(self, link: Link) -> None:
         if expiry := self._expiries.pop(link, None):
             expiry.cancel()
+
+
+def _loss_if_ended(link: Link) -> tuple[bool, bool]:
+    """One that has only listed things holds no state of its caller's."""
+    return bool(link.owner.subscriptions), link.has_carried_a_call

@@ -75,7 +75,8 @@ class Notifications:
 
     @property
     def _only_caller(self) -> str | None:
-        return self._owner.caller or self._in_flight.only_caller
+        in_flight = self._in_flight
+        return in_flight.only_caller if in_flight.has_had_callers else self._owner.caller
 
     def _log(self, params: Mapping[str, Json], stream_of: Pending | None) -> None:
         if stream_of:
@@ -88,6 +89,8 @@ class Notifications:
         if len(conversations) < len(calls):
             return  # It may be about a probe, which can read what the caller may not.
         if len({each.client for each in conversations}) == 1:
+            for each in conversations[:-1]:
+                params = each.masked(params)
             conversations[-1].notify(_LOG, params)
         elif caller:
             self._listener(caller, _LOG, params)

@@ -5,6 +5,9 @@ Over streamable HTTP it usually comes on that call's stream. On a stream that ca
 candidates are the requests that were in flight when it came. A call that asks waits for the answer,
 so each candidate that succeeds meanwhile is ruled out. The question is delivered once all that
 remain are one caller's, and is refused if that does not happen.
+
+Among one caller's calls the choice is a guess. So the answer goes back only if each mutation that
+may have asked could go on, and the question is masked for all of them.
 """
 
 import asyncio
@@ -13,8 +16,8 @@ from dataclasses import dataclass
 
 from mcp import MCPError, types
 
-from effectgate_adapters.contract import Json
-from effectgate_adapters.conversation import NoInput
+from effectgate_adapters.contract import AdapterError, Json
+from effectgate_adapters.conversation import Conversation, NoInput
 from effectgate_adapters.kinds.mcp import capabilities
 from effectgate_adapters.kinds.mcp.in_flight import InFlight, Pending
 
@@ -29,9 +32,13 @@ _AMBIGUOUS = (
     "The gateway cannot tell which caller this request is for, as several have calls in this "
     "session. Try again, or have its owner set `sessions: per_caller` on the target."
 )
+_TOO_LATE = (
+    "No answer: this request may be for an earlier call that the gateway has stopped waiting for, "
+    "and that must not act now. Try again in ten minutes."
+)
 
 
-class NoCall(MCPError):
+class NoCall(MCPError, AdapterError):
     """No call that might have asked has anybody to answer."""
 
 
@@ -41,6 +48,12 @@ class Question:
     params: Mapping[str, Json]
     candidates: list[Pending]
     put_to: Pending | None = None
+
+    def refuse_if_too_late(self) -> None:
+        """Roots are exempt, as a server is also given them outside any call."""
+        is_late = any(each.may_act_unseen for each in self.candidates)
+        if is_late and self.method != capabilities.LIST_ROOTS:
+            raise MCPError(types.INTERNAL_ERROR, _TOO_LATE)
 
 
 class Questions:
@@ -121,14 +134,15 @@ class Questions:
     async def _ask(self, question: Question, call: Pending) -> Json:
         """None if the call ended first."""
         assert call.conversation is not None
-        request = {"method": question.method, "params": question.params}
-        asking = asyncio.create_task(call.conversation.ask({_KEY: request}))
+        question.refuse_if_too_late()
+        asking = asyncio.create_task(_put(question, call.conversation))
         asking.add_done_callback(lambda _: self._in_flight.note_change())
         try:
             while not (asking.done() or call.has_ended):
                 await self._in_flight.change()
+                question.refuse_if_too_late()
             if asking.done() and not asking.cancelled():
-                return asking.result()[_KEY]
+                return asking.result()
         except NoInput as error:
             if (own := error.error) and not call.has_ended:
                 raise MCPError(own["code"], own["message"], own.get("data")) from None
@@ -139,3 +153,20 @@ class Questions:
         if not call.has_ended:
             raise MCPError(types.INTERNAL_ERROR, "No answer: the question was withdrawn")
         return None
+
+
+async def _put(question: Question, conversation: Conversation) -> Json:
+    """Ask through one call, on behalf of every call that may have asked. Raises `NoInput`."""
+    params = question.params
+    others = [each for each in question.candidates if each.conversation is not conversation]
+    for each in others:
+        params = each.conversation.masked(params) if each.conversation else params
+    answers = await conversation.ask({_KEY: {"method": question.method, "params": params}})
+    for each in others:
+        if each.is_mutation and each.conversation:
+            try:
+                await each.conversation.confirm()
+            except NoInput:
+                if not each.has_ended:
+                    raise
+    return answers[_KEY]

@@ -92,8 +92,14 @@ class Roots:
 
     async def before_call(self, session: ClientSession, conversation: Conversation | None) -> None:
         """Bring the server up to date. Raises `NotYet`, and the next attempt then goes ahead."""
+        has_to_wait = self._turn.locked()  # Another call's client may take minutes to answer.
         async with self._turn:
             await self._settle(session)
+            if has_to_wait and conversation:
+                try:
+                    await conversation.confirm()
+                except NoInput as error:
+                    raise NotYet(f"it waited for the client's roots, and {error}") from None
             self._has_served_reads |= conversation is None
             if not self.has_asked:
                 return

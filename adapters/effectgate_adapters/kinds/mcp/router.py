@@ -94,6 +94,8 @@ class Router:
             self._in_flight.note_answer(message.id)
             if self._is_modern:  # The protocol says to assume this, and the library does not.
                 message.result.setdefault("resultType", "complete")
+        elif isinstance(message, types.JSONRPCError):
+            self._in_flight.note_error(message.id)
         elif isinstance(message, types.JSONRPCRequest) and message.method != "ping":
             self._take_request(message, stream_of)
             return True
@@ -154,6 +156,8 @@ class Router:
             message = types.JSONRPCResponse(jsonrpc="2.0", id=request_id, result=result)
         except MCPError as error:
             said = types.ErrorData(code=error.code, message=error.message)
+            if error.data is not None:
+                said.data = error.data
             message = types.JSONRPCError(jsonrpc="2.0", id=request_id, error=said)
         except Exception as error:  # Its words could quote the question or the answer.
             _log.error("a request for input failed with %s", type(error).__name__)

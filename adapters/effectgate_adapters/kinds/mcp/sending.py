@@ -18,8 +18,8 @@ from effectgate_adapters.contract import Json, Outcome, Reply
 from effectgate_adapters.conversation import (
     Conversation,
     NoInput,
-    current_caller,
     current_conversation,
+    current_party,
 )
 from effectgate_adapters.credentials import Token
 from effectgate_adapters.kinds.http.connections import PROXY_WANTS_A_PASSWORD
@@ -96,8 +96,7 @@ class Sending:
     def _may_repeat(self, asked: _InputRequired, conversation: Conversation) -> bool:
         """With a state, the server has said how to go on from where it stopped.
 
-        A state with no question may be only a way to say "try again", and nobody would be asked,
-        so the gateway's checks would not be made again either.
+        A state with no question may be only a way to say "try again", and so does not count.
         """
         if isinstance(self.request, Read) or conversation.may_send_twice:
             return True
@@ -111,6 +110,7 @@ class Sending:
         more: dict[str, Json] = {} if asked.state is None else {"requestState": asked.state}
         if not asked.requests:
             await asyncio.sleep(min(_FIRST_PAUSE_S * 2**number, _LONGEST_PAUSE_S))
+            await conversation.confirm()
             return more
         usable = capabilities.of_client(self.link.allowed, conversation)
         for each in asked.requests.values():
@@ -122,7 +122,7 @@ class Sending:
         return more | {"inputResponses": dict(await conversation.ask(asked.requests))}
 
     async def _once(self, more: Mapping[str, Json], trace: CallTrace) -> Reply | _InputRequired:
-        link, caller = self.link, current_caller.get()
+        link, caller = self.link, current_party()
         link.has_carried_a_call = True
         link.inbox.reservation = backpressure.current.get()
         with link.in_flight.request(caller, current_conversation.get(), is_call=True) as pending:

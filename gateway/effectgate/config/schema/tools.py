@@ -201,8 +201,9 @@ class ToolSettings(StepKeys):
     description: str = ""
     """What agents are told about it."""
     kind: Literal["mutation", "read", "hinted_read"] = "mutation"
-    """A read changes nothing, holds nothing and is never replayed. A hinted read is one that only
-    its server calls a read: it is answered afresh, but never resent, and is halted and counted."""
+    """A read changes nothing, holds nothing, and runs anew unless its caller missed the answer. A
+    hinted read is one that only its server calls a read: it is also never resent, and is halted and
+    counted."""
     service: Name | None = None
     """The entry of `services` whose limits it counts against. Default: one named after it."""
     input_schema: dict[str, Any] = Field(default={"type": "object"})
