@@ -85,6 +85,9 @@ class Follower:
             waiters.remove(gone)
             if not waiters:
                 del self._waiting[operation.id]
+        if latest.ending and not (latest.only_reads or gone.done()):
+            # It counts as answered now, so a client that was refused here might do it again.
+            return latest
         return await listener.outcome(latest)
 
     async def for_a_while(self, exchange: Exchange, op: Operation, wait_s: float) -> Operation:

@@ -430,6 +430,19 @@ async def test_a_result_is_the_servers_own_apart_from_the_gateways_meta(gateway)
         assert len(text(large)) == len(version) + 2**20
 
 
+async def test_a_mutation_that_outlasts_its_credential_is_still_answered(gateways):
+    settings = config()
+    settings["tools"]["old_slow"] = {"kind": "mutation"}
+    gateway = started(gateways, settings)
+    with gate() as (port, arrival):
+        call = gateway.caller("agent-2"), "old_slow", {"who": "done", "port": port}
+        answer = asyncio.create_task(asyncio.to_thread(new_call, *call))
+        with await arrival():
+            others = [each for each in settings["principals"] if each["subject"] != "agent-2"]
+            assert await asyncio.to_thread(gateway.reload, {**settings, "principals": others})
+        assert (await answer)["result"]["content"] == [{"type": "text", "text": "done"}]
+
+
 async def test_streams_follow_reloads_and_end_with_their_credential_session_or_gateway(gateways):
     gateway = started(gateways, config())
     mine, ended, theirs = (old_session(gateway.caller(each)) for each in ("agent", *CALLERS))
