@@ -2,7 +2,8 @@
 
 Reading a resource or a prompt is an operation, like any other call. Lists, completions and
 notifications are not: they are asked for here, only of a server on which the caller has a grant,
-and everything that comes back is masked. Any coroutine may raise `Refused`.
+and everything that comes back is masked. A halt that stops the caller's reads stops them too. Any
+coroutine may raise `Refused`.
 """
 
 import asyncio
@@ -21,7 +22,7 @@ from effectgate.engine.decisions import policy_required
 from effectgate.engine.policy_input import first_phase, listing_input, policy_input
 from effectgate.errors import EffectgateError
 from effectgate.identity import Principal, caller_name
-from effectgate.payloads.manifests import draft_operation
+from effectgate.payloads.manifests import actor_of, draft_operation
 from effectgate.runtime.known_names import Known
 from effectgate.runtime.offload import offload
 from effectgate.runtime.open_target import OpenTarget
@@ -31,6 +32,8 @@ from effectgate_adapters import Json, ToolsUnavailable
 from effectgate_adapters.conversation import party_of
 from effectgate_adapters.credentials import CredentialUnavailable, TokenRefused, User
 from effectgate_adapters.mcp_server import McpServer, ServerRefused
+from effectgate_journal.errors import JournalUnavailable
+from effectgate_journal.model.operation import Operation
 from effectgate_policies import Decision
 from effectgate_policies.grants import Constraint
 
@@ -39,7 +42,7 @@ _MOST_LIMITS = 16
 
 
 class ServerUnavailable(EffectgateError):
-    """A server did not answer, or refused. The message is masked."""
+    """A server did not answer, refused, or was not asked due to a halt. The message is masked."""
 
     error: Json = None
     """The JSON-RPC error with which it refused, masked."""
@@ -79,6 +82,36 @@ class Server:
             if await is_granted(self._runtime, self._caller, tool):
                 return True
         return False
+
+    async def why_halted(self, tool: Tool) -> str | None:
+        """Why the caller's calls of this tool are refused for now, if they are."""
+        call = Operation(
+            id="trial",
+            tenant=self._caller.tenant,
+            proposer=actor_of(self._caller),
+            tool=tool.name,
+            service=tool.plan.service,
+            kind=tool.plan.kind,
+            revision=tool.plan.revision,
+            manifest="",
+            manifest_digest="",
+            call_digest="",
+            steps=(),
+        )
+        try:
+            halts = await self._runtime.journal.read.halts_on(call)
+        except JournalUnavailable:
+            return "journal_unavailable: the gateway cannot check for a halt"
+        return f"halted: {halts[0].as_reason.message}" if halts else None
+
+    async def may_be_heard(self) -> bool:
+        """Whether the caller may use anything of it, and is not halted as a whole."""
+        try:
+            halts = await self._runtime.journal.read.halts()
+        except JournalUnavailable:
+            return False
+        is_halted = any(each.silences(self._caller.subject, self._caller.tenant) for each in halts)
+        return not is_halted and await self.is_granted()
 
     def listen(self, heard: Callable[[bool, str, Mapping[str, Json]], None]) -> Callable[[], None]:
         """Pass on its notifications, unmasked, until the result is called.
@@ -192,6 +225,8 @@ class Source(Server):
 
     @asynccontextmanager
     async def _asking(self, timeout_s: float) -> AsyncIterator[User | None]:
+        if cause := await self.why_halted(self.tool):
+            raise ServerUnavailable(cause)
         user, tokens = self._user, self.opened.tokens
         acts_for_users = tokens is not None and tokens.acts_for_users
         places = self._runtime.known_names.places((self._name, self.target))

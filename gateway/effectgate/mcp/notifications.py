@@ -255,12 +255,14 @@ class Stream:
         if noted.method == _UPDATED:
             uri = noted.params["uri"]
             source = await self._reader_of(target, uri)
-            if source and any(each.covers(target, uri) for each in self._subscriptions.values()):
+            if not source or await source.why_halted(source.tool):
+                return None
+            if any(each.covers(target, uri) for each in self._subscriptions.values()):
                 return {"uri": noted.params["prefix"] + source.masked(uri)}
             return None
         for server in self._gateway.servers():
             is_safe = server.target == target and not server.may_echo_secrets
-            if is_safe and await server.is_granted():
+            if is_safe and await server.may_be_heard():
                 return dict(server.masked(dict(noted.params)))
         return None
 

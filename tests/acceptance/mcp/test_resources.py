@@ -407,3 +407,30 @@ def test_a_caller_is_told_only_of_what_is_its_own(start, asked):
         ),
         "the server to be told that the subscription is over",
     )
+
+
+def test_a_halt_that_stops_a_read_stops_what_stands_in_for_it(start, asked):
+    gateway = start()
+    owner, public = Session(gateway, "all"), Session(gateway, "public")
+    others = [("resources/list", {}), ("resources/templates/list", {})]
+    others += ways_to_reach("demo://public/2", "demo://public/{id}", "greet")[:3]
+
+    with public.listening() as heard:
+        public("resources/subscribe", uri=PUBLIC)
+        for number, scope in enumerate([{"subject": "public"}, {"tool": "a/resources"}]):
+            halt, before = gateway.operator.halt(**scope), len(asked("a"))
+            for method, params in others:
+                assert public.error(method, **params)["message"].startswith("halted")
+            assert asked("a")[before:] == []
+            owner.call("a_touch", uri=f"{PUBLIC}/unheard")
+            assert owner.read("b://only")
+            gateway.operator.unhalt(halt)
+            owner.call("a_touch", uri=f"{PUBLIC}/{number}")
+            assert heard() == (UPDATED, {"uri": f"{PUBLIC}/{number}"})
+
+    gateway.operator.halt(tool="a/resources")
+    assert owner.uris()[-1] == "b://only" and "a://only" not in owner.uris()
+    # The name is still `a`'s, so `b` must not answer for it.
+    assert len(owner.error("resources/read", uri=PUBLIC)["data"]["choices"]) == 2
+    gateway.operator.halt()
+    assert public.prompts() == ["greet"]
