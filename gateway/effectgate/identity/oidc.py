@@ -47,7 +47,7 @@ class Issuers:
     ) -> None:
         """`reserved` holds the subjects that no issuer may name. Raises InvalidIdentity.
 
-        `second_audiences` holds, by issuer, an audience that is accepted besides its own.
+        `second_audiences` holds, by issuer, an audience that is accepted for agents only.
         """
         self._second_audiences = second_audiences
         self._reserved = reserved
@@ -148,6 +148,15 @@ class Issuers:
         prefix = max(filter(principal.subject.startswith, self._issuer_by_prefix), key=len)
         if principal.subject in self._reserved or self._issuer_by_prefix[prefix] != issuer.issuer:
             raise Unauthenticated("the token's subject is not one that its issuer may name")
+        named = claims.get("aud")
+        audiences = named if isinstance(named, list) else [named]
+        second = self._second_audiences.get(issuer.issuer)
+        if second and second in audiences and issuer.audience not in audiences:
+            # An MCP client asked for it, so an agent holds it, whatever roles its user has.
+            if "agent" not in principal.roles:
+                raise Unauthenticated("the token is for MCP clients, but lacks the role agent")
+            kept = {**principal.claims, "aud": second}  # so that `current` decides the same
+            return replace(principal, roles=frozenset({"agent"}), claims=kept)
         return principal
 
 

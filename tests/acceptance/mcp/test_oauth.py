@@ -210,6 +210,16 @@ def test_only_the_configuration_decides_what_is_advertised_and_accepted(gateways
         False,
     ]
 
+    # An agent holds the token for that address, even if its user is an operator.
+    people = {**FROM_FILE, "roles": ["agent", "operator"], "roles_claim": "groups"}
+    assert gateway.reload(base_config(oidc=[people], mcp={"url": url}))
+    for audience, status in [(url, 403), ([url], 403), ("effectgate", 200)]:
+        user = gateway.caller(token=signed(aud=audience, groups=["agent", "operator"]))
+        assert post(user, PING).status_code == 200
+        assert user.request("GET", "/v1/events").status_code == status
+    no_agent = gateway.caller(token=signed(aud=url, groups=["operator"]))
+    assert no_agent.request("GET", "/v1/events").status_code == 401
+
     for issuers in [{**FROM_FILE, "sign_in": False}], []:
         assert gateway.reload(base_config(oidc=issuers, mcp={"url": url}))
         assert [stranger.request("GET", path).status_code for path in PATHS] == [404, 404]
