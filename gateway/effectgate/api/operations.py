@@ -72,6 +72,7 @@ async def propose_directly(request: Request) -> Response:
 )
 async def repeat(context: Context, id: str) -> Response:
     """Make one of your own calls again, on purpose, without sending its arguments again."""
+    await context.body(bodies.Body)  # any field would be ignored, so it is refused
     key = await context.idempotency_key()
     async with context.refusals_journaled(about=await context.find(id)):
         proposal = await context.repeat_of(id, key, None)

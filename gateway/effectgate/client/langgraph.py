@@ -1,7 +1,9 @@
 """A gateway's tools for LangGraph's `ToolNode`. Needs `effectgate[langgraph]`.
 
 A call that awaits approval interrupts the graph, if that has a checkpointer. On a resume LangGraph
-runs the whole node again, and each call gets its own operation back.
+runs the whole node again, and each call gets its own operation back. A key does that only for a
+mutation that the call itself began. So the interrupt also notes what became of the node's other
+calls: those that wait too, and those that the gateway took for duplicates.
 
 The interrupt is the one that `interrupt()` raises, with an id of the tool call's own. `interrupt()`
 itself hands out a node's answers in the order of asking. A node's tool calls run at the same time,
@@ -10,8 +12,11 @@ so one call would get the answer that was meant for another, or for one of the a
 
 import asyncio
 import hashlib
+import threading
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -32,11 +37,11 @@ from langgraph.types import Interrupt
 from effectgate import wire
 from effectgate.client.clients import Client
 from effectgate.client.own_tools import own_tools
-from effectgate.client.tool_calls import ToolCall, decline, perform, resume
-from effectgate.client.tool_results import approval_requests
+from effectgate.client.tool_calls import ToolCall, decline, decline_changed, perform, resume
+from effectgate.client.tool_results import CALL_DIGEST, ToolResult, approval_requests
 
 _PAUSED = "paused_calls"
-"""In an interrupt's value: the operation of each tool call on which the node has paused so far."""
+"""In an interrupt's value: by call id, a note on each call that a resume must not propose again."""
 
 
 def gateway_tools(
@@ -66,17 +71,17 @@ def _tool(client: Client, tool: wire.Tool, wait_s: float | None, pause: bool) ->
         asked_before = approval_requests(_latest_results(runtime.state))
         call = ToolCall(tool["name"], arguments, _identity(runtime), wait_s, asked_before)
         last = node.last_pause(saved)
-        paused: dict[str, str] = last.value[_PAUSED] if last else {}
-        if (operation_id := paused.get(node.call_id)) is None:
-            plan = perform(client, call)
-        elif last and last.id == node.interrupt_id and node.take_answer() is False:
-            plan = decline(client, call, operation_id)
-        else:
-            plan = resume(client, call, operation_id)
-        result = client._run(plan)
+        earlier, notes = last.value[_PAUSED] if last else {}, node.siblings.notes
+        for call_id, each in earlier.items():
+            notes.setdefault(call_id, each)
+        is_no = bool(last and last.id == node.interrupt_id and node.take_answer() is False)
+        note = earlier.get(node.call_id)
+        result = _take_step(client, call, note, is_no)
+        if note := _note_on(call, result) or note:
+            notes[node.call_id] = note
         if result.waiting and pause and node.checkpointer:
-            paused = {**paused, node.call_id: result.waiting["operation_id"]}
-            value = {**result.waiting, "tool_call_id": node.call_id, _PAUSED: paused}
+            # The other calls go on adding to `notes`, and the node ends only after they have.
+            value = {**result.waiting, "tool_call_id": node.call_id, _PAUSED: notes}
             raise GraphInterrupt((Interrupt(value, node.interrupt_id),))
         if result.is_error:
             raise ToolException(result.text)
@@ -89,9 +94,19 @@ def _tool(client: Client, tool: wire.Tool, wait_s: float | None, pause: bool) ->
 
     async def run_async(arguments: dict[str, Any], effectgate_runtime: ToolRuntime) -> str:
         node = _Node(effectgate_runtime)
-        place = node.resumed_from()
-        saved = await node.checkpointer.aget_tuple(place) if place else None
-        return await asyncio.to_thread(answer, arguments, node, saved)
+        place, running, ended = node.resumed_from(), node.siblings.running, asyncio.Event()
+        running.add(ended)
+        try:
+            try:
+                saved = await node.checkpointer.aget_tuple(place) if place else None
+                return await asyncio.to_thread(answer, arguments, node, saved)
+            finally:
+                running.remove(ended)
+                ended.set()
+        except GraphInterrupt:
+            while running:  # an asynchronous node would end at its first interrupt
+                await next(iter(running)).wait()
+            raise
 
     return _Tool(
         name=tool["name"],
@@ -103,6 +118,40 @@ def _tool(client: Client, tool: wire.Tool, wait_s: float | None, pause: bool) ->
     )
 
 
+def _take_step(client: Client, call: ToolCall, note: Any, is_no: bool) -> ToolResult:
+    """Make a call, or go on with it if an earlier run of the node left a note on it."""
+    is_changed = note and note[CALL_DIGEST] != call.digest
+    if not note or (is_changed and "duplicate" in note):
+        return client._run(perform(client, call))
+    if "duplicate" in note:
+        return ToolResult(False, note["duplicate"])
+    call, operation_id = replace(call, is_followed=note["is_followed"]), note["operation_id"]
+    if is_changed:
+        return replace(client._run(decline_changed(client, call, operation_id)), is_followed=False)
+    return client._run((decline if is_no else resume)(client, call, operation_id))
+
+
+def _note_on(call: ToolCall, result: ToolResult) -> dict[str, Any] | None:
+    if result.waiting or result.is_followed:
+        followed = {"operation_id": result.fields["id"], "is_followed": result.is_followed}
+        return {CALL_DIGEST: call.digest, **followed}
+    if result.fields.get("refused") == "possible_duplicate":
+        return {CALL_DIGEST: call.digest, "duplicate": dict(result.fields)}
+    return None
+
+
+@dataclass
+class _Siblings:
+    """What the tool calls in one run of a node share."""
+
+    notes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    running: set[asyncio.Event] = field(default_factory=set)
+
+
+_siblings_by_task: WeakValueDictionary[str, _Siblings] = WeakValueDictionary()
+_siblings_lock = threading.Lock()
+
+
 class _Node:
     """The run of a tool node, as one of its tool calls sees it."""
 
@@ -112,6 +161,10 @@ class _Node:
         self._settings = runtime.config.get("configurable", {})
         self._execution = runtime.execution_info
         self.checkpointer: Any = self._execution and self._settings.get(CONFIG_KEY_CHECKPOINTER)
+        self.siblings = _Siblings()
+        if self._execution and self.checkpointer:
+            with _siblings_lock:
+                self.siblings = _siblings_by_task.setdefault(self._execution.task_id, self.siblings)
 
     @property
     def interrupt_id(self) -> str:

@@ -80,7 +80,8 @@ def _tool(
             if (arguments := _object_in(text)) is None:
                 return of_refusal("invalid_arguments", "the arguments must be a JSON object")
             identity = [run, context.tool_call_id]
-            call = ToolCall(tool["name"], arguments, identity, wait_s, _requests.of(run))
+            asked_before, is_followed = _requests.of(run), bool(answer and answer.is_followed)
+            call = ToolCall(tool["name"], arguments, identity, wait_s, asked_before, is_followed)
             if answer is None:
                 plan = perform(client, call)
             elif answer.rejection is None:

@@ -32,6 +32,7 @@ MOST_PAUSES = 200
 
 _GO_ON = "effectgate: go on"
 _MARK = "#effectgate:"
+_FOLLOWED = ":followed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,7 @@ class Answer:
     """How the application answered a pause."""
 
     operation_id: str
+    is_followed: bool
     rejection: str | None
 
     note: Any
@@ -118,7 +120,8 @@ class _Stepper(Model):
         answer = None
         if answers and (operation_id := _operation_in(answers[-1]["call_id"])):
             said, note = answers[-1]["output"], json.loads(items[0]["content"])
-            answer = Answer(operation_id, None if said == _GO_ON else str(said), note)
+            is_followed = answers[-1]["call_id"].endswith(_FOLLOWED)
+            answer = Answer(operation_id, is_followed, None if said == _GO_ON else str(said), note)
         result = await invocation.step(answer)
         # After `always_approve`, the SDK answers by itself, so asking again would never pause.
         if not result.waiting or invocation.has_asked or len(answers) >= MOST_PAUSES:
@@ -128,9 +131,10 @@ class _Stepper(Model):
             )
             return ModelResponse([message], Usage(), None)
         invocation.has_asked, outer = True, invocation.context
+        about = f"{result.waiting['operation_id']}:{len(answers)}{_FOLLOWED * result.is_followed}"
         call = ResponseFunctionToolCall(
             type="function_call",
-            call_id=f"{outer.tool_call_id}{_MARK}{result.waiting['operation_id']}:{len(answers)}",
+            call_id=f"{outer.tool_call_id}{_MARK}{about}",
             name=invocation.tool,
             arguments=outer.tool_arguments or "{}",
         )

@@ -25,10 +25,9 @@ from pydantic_ai.exceptions import ToolFailed
 
 from effectgate import wire
 from effectgate.client.clients import AsyncClient
-from effectgate.client.exchange import Plan
 from effectgate.client.own_tools import own_tools
-from effectgate.client.tool_calls import ToolCall, decline, perform, resume
-from effectgate.client.tool_results import CALL_DIGEST, ToolResult, approval_requests
+from effectgate.client.tool_calls import ToolCall, decline, decline_changed, perform, resume
+from effectgate.client.tool_results import CALL_DIGEST, approval_requests
 
 _PAUSED = "effectgate_paused_calls"
 """In a response's metadata: the tool and the operation of each call on which the run paused."""
@@ -55,12 +54,19 @@ def _tool(client: AsyncClient, tool: wire.Tool, wait_s: float | None, pause: boo
         call = ToolCall(name, arguments, _identity(context, call_id), wait_s, asked_before)
         paused = _paused(asking)
         if earlier := paused.get(call_id):
-            result = await client._run(_resume_as_approved(client, call, earlier))
+            call = replace(call, is_followed=earlier["is_followed"])
+            answer = resume if earlier[CALL_DIGEST] == call.digest else decline_changed
+            result = await client._run(answer(client, call, earlier["operation_id"]))
         else:
             result = await client._run(perform(client, call))
         if result.waiting and pause and asking and _can_pause(context):
-            mark = {"tool": name, "operation_id": result.waiting["operation_id"]}
-            marks = {**_paused(asking), call_id: {**mark, CALL_DIGEST: call.digest}}
+            mark = {
+                "tool": name,
+                "operation_id": result.waiting["operation_id"],
+                "is_followed": result.is_followed,
+                CALL_DIGEST: call.digest,
+            }
+            marks = {**_paused(asking), call_id: mark}
             asking.metadata = {**(asking.metadata or {}), _PAUSED: marks}
             raise ApprovalRequired(result.waiting)
         if result.is_error:
@@ -75,18 +81,6 @@ def _tool(client: AsyncClient, tool: wire.Tool, wait_s: float | None, pause: boo
     return GatewayTool.from_schema(
         run, name, tool["description"], tool["input_schema"], takes_ctx=True
     )
-
-
-def _resume_as_approved(client: AsyncClient, call: ToolCall, mark: Any) -> Plan[ToolResult]:
-    """Resume a call, or cancel it if the application approved it with other arguments."""
-    if mark[CALL_DIGEST] == call.digest:
-        return (yield from resume(client, call, mark["operation_id"]))
-    result = yield from decline(client, call, mark["operation_id"], "it changed the arguments")
-    notice = (
-        "The application changed this call's arguments, and nothing was sent with the new ones. "
-        "What follows is about the call with the original arguments."
-    )
-    return replace(result.after(notice), ok=False)
 
 
 async def _carry_out_denials(
@@ -108,6 +102,7 @@ async def _carry_out_denials(
             continue
         asked = next(each for each in response.tool_calls if each.tool_call_id == part.tool_call_id)
         call = ToolCall(tool, asked.args_as_dict(), _identity(context, part.tool_call_id), wait_s)
+        call = replace(call, is_followed=mark["is_followed"])
         result = await client._run(decline(client, call, mark["operation_id"], str(part.content)))
         if not result.ok:  # A hook may have changed the arguments that the model wrote.
             result = replace(result, fields={**result.fields, CALL_DIGEST: mark[CALL_DIGEST]})

@@ -9,8 +9,9 @@ told depends on the earlier call:
 - Otherwise the model gets `ok: false`, and can repeat the call on purpose with another tool.
 
 If the result of `perform` is `waiting`, the integration pauses the run and saves the operation's id
-with the run's state. When the run continues, it calls `resume`, or `decline` if the application has
-said no. Neither can approve anything: they only report what the gateway has done.
+and `is_followed` with the run's state. When the run continues, it calls `resume`, or `decline` if
+the application has said no. Neither can approve anything: they only report what the gateway has
+done.
 """
 
 import hashlib
@@ -47,6 +48,9 @@ class ToolCall:
 
     asked_before: Iterable[tuple[str, str]] = ()
     """The `approval_requests` that the model has heard of since its user spoke, newest first."""
+
+    is_followed: bool = False
+    """On a resume: the `is_followed` of the result on which it paused."""
 
     @property
     def key(self) -> str:
@@ -107,7 +111,7 @@ def resume(client: Routes, call: ToolCall, operation_id: str) -> Plan[ToolResult
 
     Here even `Refused` ends the run, since a model would take it to mean that nothing happened.
     """
-    return _outcome(call, Routes.wait(client, operation_id, wait_s=call.wait_s))
+    return _outcome(call, Routes.wait(client, operation_id, wait_s=call.wait_s), call.is_followed)
 
 
 def decline(
@@ -130,6 +134,16 @@ def decline(
     return result.after("The application tried to stop this call, but it had already been sent.")
 
 
+def decline_changed(client: Routes, call: ToolCall, operation_id: str) -> Plan[ToolResult]:
+    """Decline a paused call, because the application resumed it with other arguments."""
+    result = yield from decline(client, call, operation_id, "it changed the arguments")
+    notice = (
+        "The application changed this call's arguments, and nothing was sent with the new ones. "
+        "What follows is about the call with the original arguments."
+    )
+    return replace(result.after(notice), ok=False)
+
+
 def _outcome(call: ToolCall, plan: Plan[Operation], followed: bool = False) -> Plan[ToolResult]:
     try:
         ok, operation = True, (yield from plan)
@@ -138,7 +152,7 @@ def _outcome(call: ToolCall, plan: Plan[Operation], followed: bool = False) -> P
     _awaited.note(operation, call.key, followed)
     is_marked = call.tool != STATUS and not ok and operation["approvals_required"]
     result = tool_results.of_operation(operation, ok, call.digest if is_marked else None)
-    return result.after(_EARLIER, replayed=True) if followed else result
+    return replace(result.after(_EARLIER, replayed=True), is_followed=True) if followed else result
 
 
 def _status(client: Routes, call: ToolCall) -> Plan[ToolResult]:

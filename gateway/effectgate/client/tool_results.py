@@ -28,6 +28,9 @@ class ToolResult:
     is_report: bool = False
     """It reports on an earlier call, so it is no error of this one, whatever `ok` is."""
 
+    is_followed: bool = False
+    """Its operation is that of an earlier, identical call, so this call's key does not name it."""
+
     @property
     def text(self) -> str:
         return json.dumps({"ok": self.ok, **self.fields}, ensure_ascii=False)

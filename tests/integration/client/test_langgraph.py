@@ -165,3 +165,14 @@ def test_a_rejected_call_is_proposed_again_only_once_the_user_has_spoken(world, 
     assert "__interrupt__" not in graph.invoke(Command(resume=True), thread)
     [second] = graph.invoke({"messages": [("user", "Ask again.")]}, thread)["__interrupt__"]
     assert second.value["operation_id"] != first.value["operation_id"]
+
+
+def test_a_call_whose_arguments_were_edited_is_not_reported_as_made(world, tools, thread):
+    refund = world.refund(FREE_LIMIT + 2)
+    graph = graph_of(tools, calls(("a", "refund", refund)))
+    state = graph.invoke(ASK, thread)
+    world.gateway.approver.approve(state["__interrupt__"][0].value["operation_id"])
+    edited = calls(("a", "refund", {**refund, "amount": FREE_LIMIT + 1}))
+    edited.id = state["messages"][-1].id
+    [answer] = told(graph.invoke(Command(resume=True, update={"messages": [edited]}), thread))
+    assert not answer["ok"] and "nothing was sent with the new ones" in answer["summary"]

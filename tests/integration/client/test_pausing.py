@@ -202,3 +202,52 @@ def test_a_model_that_asks_twice_is_refused_and_can_repeat_on_purpose(world, app
     assert (repeat["ok"], repeat["replayed"]) == (True, False)
     assert (stale["ok"], stale["operation_id"]) == (False, repeat["id"])
     assert [each["value"] for each in world.effects(change)] == [{"value": "a secret"}] * 2
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_rejected_calls_that_waited_together_ask_nobody_again(world, application, streams):
+    refund, reads = large(world), [{"name": world.change()["name"]} for _ in range(2)]
+    calls = [("get_approved", each) for each in reads] + [("refund", refund)] * 2
+    run = application(calls, streams=streams)
+    assert run.start()
+    asked = [proposed(world, each) for each in (*reads, refund)]
+    for [each] in asked:
+        world.gateway.approver.reject(each)
+    assert run.resume() == []
+    assert [each["state"] for each in run.told] == ["denied"] * 4
+    assert [proposed(world, each) for each in (*reads, refund)] == asked
+
+
+def test_a_duplicate_beside_a_waiting_call_is_not_sent_by_the_resume(world, application):
+    change = world.change()
+    earlier = world.gateway.agent.propose("set", change).json()["id"]
+    run = application([("set", change), ("refund", large(world))])
+    [waiting] = run.start()
+    # Like the end of `repeat_window`, this makes the same call a new operation.
+    undoing = world.gateway.agent.request("POST", f"/v1/operations/{earlier}/compensate", json={})
+    assert undoing.status_code == 200
+    approve(world, waiting)
+    assert run.resume() == []
+    assert [each["value"]["value"] for each in world.effects(change)] == ["v", "undone"]
+    assert run.told[0]["refused"] == "possible_duplicate"
+
+
+def test_a_model_that_asked_twice_is_not_told_of_two_effects(world, application):
+    change = world.change()
+    run = application([("set_twice_approved", change)] * 2)
+    waiting, *_ = run.start()
+    approve(world, waiting)
+    assert run.resume()
+    approve(world, waiting, "approver-2")
+    assert run.resume() == []
+    assert sorted(each["replayed"] for each in run.told) == [False, True]
+    assert sum("no new one was made" in each["summary"] for each in run.told) == 1
+    assert len(world.effects(change)) == 1
+
+
+def test_a_repeat_that_brings_other_arguments_is_refused(world):
+    change, agent = world.change(), world.gateway.agent
+    path = f"/v1/operations/{agent.propose('set', change).json()['id']}/repeat"
+    refused = agent.request("POST", path, json={"arguments": {**change, "value": "other"}})
+    assert (refused.status_code, len(world.effects(change))) == (400, 1)
+    assert agent.request("POST", path, json={}).status_code == 200
