@@ -58,6 +58,9 @@ class Conversation(Protocol):
 current_conversation: ContextVar[Conversation | None] = ContextVar("conversation", default=None)
 """Set while a step is sent. Pre-reads, lookups and probes have none."""
 
+current_older_client: ContextVar[frozenset[str]] = ContextVar("older_client", default=frozenset())
+"""The capabilities of the client whose call a request serves, if it is from before 2026-07-28."""
+
 current_caller: ContextVar[str | None] = ContextVar("current_caller", default=None)
 """A name for the caller whom a request serves, or None if it is the gateway's own request."""
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from effectgate.config import Tool
 from effectgate.engine import access
 from effectgate.engine.authorize import AtAdmission, intent_for
-from effectgate.engine.clients import kept_client
+from effectgate.engine.clients import kept_client, older_capabilities
 from effectgate.engine.conversation import caller_of, serving
 from effectgate.engine.decisions import as_recorded, decide, policy_required
 from effectgate.engine.picking_up import left_read
@@ -32,11 +32,12 @@ from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.runtime.setup import Setup
 from effectgate.telemetry.spans import current_trace, span
 from effectgate_adapters import ToolsUnavailable
+from effectgate_adapters.conversation import current_older_client
 from effectgate_journal.commands.admission import Admission, Admit, Deny
 from effectgate_journal.commands.answers import OweAnswer
 from effectgate_journal.errors import JournalUnavailable, Refused
 from effectgate_journal.model import events
-from effectgate_journal.model.operation import Operation, Reason, Wait
+from effectgate_journal.model.operation import Client, Operation, Reason, Wait
 from effectgate_journal.rules.authority import Allowed, authorize
 from effectgate_journal.rules.duplicates import Candidate, PossibleDuplicate, Recheck
 
@@ -108,7 +109,8 @@ async def _admit(
     tool, draft, alias = await draft_of(runtime, setup, caller, proposal)
     window_ms = await repeat_window_ms(caller, tool, proposal, draft)
     _require_user(runtime, setup, tool, draft)
-    compared = await _matches_lock(runtime, setup, caller, draft)
+    client = kept_client(proposal.client)
+    compared = await _matches_lock(runtime, setup, caller, draft, client)
     key = proposal.key if draft.kind == "mutation" else None
     own_id = draft.id
     picks_up = None if key else await left_read(runtime, setup, tool, draft)
@@ -151,7 +153,7 @@ async def _admit(
     draft = replace(
         draft,
         approvals_required=decision.approvals_required,
-        client=kept_client(proposal.client),
+        client=client,
         trace=current_trace(),
         answer_owed=draft.known_by_content and not proposal.waits,
     )
@@ -207,7 +209,7 @@ def _require_user(runtime: Runtime, setup: Setup, tool: Tool, draft: Operation) 
 
 
 async def _matches_lock(
-    runtime: Runtime, setup: Setup, caller: Principal, draft: Operation
+    runtime: Runtime, setup: Setup, caller: Principal, draft: Operation, client: Client | None
 ) -> bool:
     """Refuses a tool that has drifted. False if its server cannot say, and the call then waits."""
     if setup.drift.asks_as_user(draft.tool):  # the token of a caller who is denied goes nowhere
@@ -215,11 +217,14 @@ async def _matches_lock(
         with policy_required():
             if not (await setup.policy.decide(asked)).allow:
                 return False
+    former = current_older_client.set(older_capabilities(client))
     try:
         with serving(caller_of(draft), caller.delegation):
             drift = await setup.drift.fault(draft.tool, setup.users.find(caller.delegation))
     except ToolsUnavailable:
         return False
+    finally:
+        current_older_client.reset(former)
     if drift:
         raise Refused("unknown_tool", drift)
     return True

@@ -28,7 +28,13 @@ def kept_client(info: ClientInfo | None) -> Client | None:
     }
     if not capabilities:
         return None
-    return Client(info.label and sha256(ascii(info.label).encode()).hexdigest()[:16], capabilities)
+    label = info.label and sha256(ascii(info.label).encode()).hexdigest()[:16]
+    return Client(label, capabilities, info.is_old)
+
+
+def older_capabilities(client: Client | None) -> frozenset[str]:
+    """The value of `current_older_client` for this client's call."""
+    return frozenset(client.capabilities if client and client.is_old else ())
 
 
 def _features(declared: dict[str, Json], known: tuple[str, ...]) -> dict[str, Json]:

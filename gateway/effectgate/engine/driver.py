@@ -10,13 +10,18 @@ from dataclasses import dataclass, replace
 
 from effectgate.config import Plan
 from effectgate.engine import reconcile, send, validate
+from effectgate.engine.clients import older_capabilities
 from effectgate.engine.conversation import caller_of
 from effectgate.engine.dispatch import dispatch
 from effectgate.engine.next_action import Circumstances, Do, Sleep, next_action
 from effectgate.runtime.byte_budget import footprint
 from effectgate.runtime.runtime import Runtime, Stage
 from effectgate.runtime.watches import Watch
-from effectgate_adapters.conversation import current_caller, current_delegation
+from effectgate_adapters.conversation import (
+    current_caller,
+    current_delegation,
+    current_older_client,
+)
 from effectgate_journal.commands.progress import Conclude
 from effectgate_journal.errors import Fenced, JournalUnavailable, Undecryptable
 from effectgate_journal.model import events
@@ -98,6 +103,7 @@ class Driver:
         if current_caller.get() is None:  # a driver has a context of its own
             current_caller.set(caller_of(operation))
             current_delegation.set(operation.proposer.delegation)
+            current_older_client.set(older_capabilities(operation.client))
         runtime.load.unsettled.reserve(self, *footprint(operation))
         plan = await runtime.plan_of(operation)
         given = self._circumstances(operation, plan)

@@ -73,7 +73,8 @@ def target_words(attempt: Attempt) -> str:
     """The attempt's detail, followed by the start of the target's own error message."""
     match attempt.record:
         case {"content": [*blocks]}:
-            said = " ".join(str(each.get("text", "")) for each in blocks if isinstance(each, dict))
+            texts = (str(each.get("text", "")) for each in blocks if isinstance(each, dict))
+            said = " ".join(text for text in texts if text != attempt.detail)
         case {"stderr": str(stderr), "stdout": str(stdout)}:
             said = stderr or stdout
         case {"text": str(said)}:

@@ -62,7 +62,7 @@ class Client:
 
     @property
     def info(self) -> ClientInfo:
-        return ClientInfo(self.label, dict(self.capabilities))
+        return ClientInfo(self.label, dict(self.capabilities), self.is_old)
 
     def takes(self, method: str, params: Mapping[str, Json], log_level: str | None) -> bool:
         """Whether to pass it a notification. With no `log_level`, it gets no log messages."""

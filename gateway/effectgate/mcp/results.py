@@ -66,7 +66,7 @@ async def of_call(
         structured, is_error = None, True
     if is_error:
         if replayed or not (content and _is_answered_with_error(shown, op)):
-            content.insert(0, _text(explanation))
+            content = [_text(explanation), *_not_yet_said(content, shown, explanation)]
         # Some clients show a model only the structured content, where there is any.
         structured = structured if reply and reply["is_error"] and op.ending else None
     elif replayed or not (reply or (content and (op.kind == "read" or op.hinted_read))):
@@ -163,6 +163,14 @@ def _servers_meta(reply: Json) -> dict[str, Json]:
         for key, value in (meta.items() if isinstance(meta, dict) else ())
         if not key.startswith("dev.effectgate/") and key != types.SERVER_INFO_META_KEY
     }
+
+
+def _not_yet_said(content: list[Json], shown: wire.Operation, explanation: str) -> list[Json]:
+    """Leave out a block in which the adapter repeats the detail that the explanation gives."""
+    detail = shown["attempts"][-1]["detail"] if shown["attempts"] else None
+    if not detail or detail not in explanation:
+        return content
+    return [each for each in content if each != _text(detail)]
 
 
 def _is_answered_with_error(shown: wire.Operation, op: Operation) -> bool:

@@ -25,7 +25,7 @@ from effectgate.config.source.lock_file import LOCK_AGAIN, PinnedServer, by_name
 from effectgate.errors import EffectgateError
 from effectgate.runtime.server_pins import pin_of
 from effectgate_adapters import Adapter, Json, ToolSource, ToolsUnavailable
-from effectgate_adapters.conversation import current_caller
+from effectgate_adapters.conversation import current_caller, current_older_client
 from effectgate_adapters.credentials import ListsForUsers, NotSignedIn, User
 from effectgate_adapters.mcp_server import McpServer
 
@@ -122,7 +122,7 @@ class _Server:
         tokens = source.tokens if isinstance(source, ListsForUsers) else None
         self.lists_for_users = tokens is not None and tokens.acts_for_users
         self._is_per_caller = isinstance(source, McpServer) and source.has_sessions_per_caller
-        self._latest: dict[tuple[User | None, str | None], _Comparison] = {}
+        self._latest: dict[tuple[User | None, object], _Comparison] = {}
         self._listing, self._faults = b"", dict[str, str]()
 
     async def faults(self, user: User | None) -> Mapping[str, str]:
@@ -140,7 +140,9 @@ class _Server:
 
     def _current(self, user: User | None) -> _Comparison:
         # The listing's task inherits `current_caller`, and so reaches that caller's session.
-        key = user, current_caller.get() if self._is_per_caller else None
+        # An older client's call may replace that session, so another's comparison will not do.
+        session = current_caller.get(), current_older_client.get()
+        key = user, session if self._is_per_caller else None
         latest, version = self._latest.pop(key, None), self._source.tools_version
         if latest is None or latest.version != version or self._is_spent(latest):
             asking = asyncio.create_task(self._ask(user))

@@ -35,6 +35,8 @@ class ClientInfo:
     """Tells apart the programs that use one credential. Empty if it is not known."""
     capabilities: Json
     """MCP's `ClientCapabilities`."""
+    is_old: bool = False
+    """Whether it speaks a version of MCP from before 2026-07-28."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -257,6 +257,8 @@ class Client(Value, frozen=True):
 
     label: str
     capabilities: dict[str, Json]
+    is_old: bool = False
+    """Whether it speaks a version of MCP from before 2026-07-28."""
 
 
 class Answer(Value, frozen=True):

@@ -15,6 +15,7 @@ from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server
 from mcp.server.sse import SseServerTransport
 from mcp.server.stdio import stdio_server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 SCHEMA = {
@@ -138,9 +139,12 @@ def over_http():
 
     inner = server.streamable_http_app()
     sse = SseServerTransport("/messages")
+    stateless = StreamableHTTPSessionManager(server, stateless=True)
 
     async def app(scope, receive, send):
         if scope["type"] == "http":
+            if scope["path"] == "/stateless":
+                return await stateless.handle_request(scope, receive, send)
             if scope["path"] == "/messages":
                 return await sse.handle_post_message(scope, receive, send)
             if scope["path"] == "/sse" and scope["method"] == "GET":
@@ -153,7 +157,9 @@ def over_http():
                 await send({"type": "http.response.start", "status": 400})
                 return await send({"type": "http.response.body"})
             scope = {**scope, "path": "/mcp"}
-        return await inner(scope, receive, send)
+            return await inner(scope, receive, send)
+        async with stateless.run():
+            return await inner(scope, receive, send)
 
     with socket.create_server(("127.0.0.1", 0)) as sock:
         print(sock.getsockname()[1], flush=True)

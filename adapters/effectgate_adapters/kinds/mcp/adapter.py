@@ -11,7 +11,11 @@ from typing import TypeVar
 from mcp import ClientSession, MCPError
 
 from effectgate_adapters.contract import Json, Outcome, Reply, ToolsUnavailable
-from effectgate_adapters.conversation import current_conversation, current_party
+from effectgate_adapters.conversation import (
+    current_conversation,
+    current_older_client,
+    current_party,
+)
 from effectgate_adapters.credentials import (
     CredentialRefused,
     CredentialUnavailable,
@@ -24,6 +28,7 @@ from effectgate_adapters.kinds.http.signing_in import send_with_own_token, token
 from effectgate_adapters.kinds.mcp import failures, offers
 from effectgate_adapters.kinds.mcp.call import CallTrace, current_trace, is_modern
 from effectgate_adapters.kinds.mcp.diagnosis import NoLink, described, diagnosed
+from effectgate_adapters.kinds.mcp.generations import NewestView
 from effectgate_adapters.kinds.mcp.link import Link
 from effectgate_adapters.kinds.mcp.links import Links
 from effectgate_adapters.kinds.mcp.listing import list_tools
@@ -66,12 +71,17 @@ class McpAdapter:
     ) -> Reply:
         if self.tokens and not token and not self._links.is_closed:
             return await send_with_own_token(self, self.tokens, request, timeout_s)
+        deadline, trace = asyncio.get_running_loop().time() + timeout_s, CallTrace(timeout_s, token)
         try:
-            link, trace = self._links.of(token), CallTrace(timeout_s, token)
-        except NoLink as error:
-            return Reply(Outcome.NOT_SENT, f"no connection: {error}")
+            link = self._link(token, is_call=True)
+            if link.wants_older:
+                async with asyncio.timeout_at(deadline):
+                    link = await self._in_its_generation(link, token, is_call=True)
+        except (NoLink, TimeoutError) as error:
+            why = error if isinstance(error, NoLink) else diagnosed(error, self._settings)
+            return Reply(Outcome.NOT_SENT, f"no connection: {why}")
         with link.in_use():
-            reply = await self._send(request, link, trace)
+            reply = await self._send(request, link, trace, deadline)
         if isinstance(request, Read):
             reply = as_read(reply)
         was_turned_away = trace.status == 401 or reply.outcome is Outcome.NOT_SENT
@@ -80,8 +90,7 @@ class McpAdapter:
             reply = Reply(Outcome.REJECTED, reply.detail)
         return TokenRefused.of(reply) if was_turned_away and link.has_refused(token) else reply
 
-    async def _send(self, request: Request, link: Link, trace: CallTrace) -> Reply:
-        deadline = asyncio.get_running_loop().time() + trace.timeout_s
+    async def _send(self, request: Request, link: Link, trace: CallTrace, deadline: float) -> Reply:
         try:
             async with asyncio.timeout_at(deadline):
                 session = await link.session()
@@ -100,6 +109,33 @@ class McpAdapter:
             return Reply(Outcome.NOT_SENT, f"no connection: {diagnosed(error, self._settings)}")
         return await Sending(link, session, request, deadline, self._renewed).reply(trace)
 
+    def _link(self, token: Token | None, *, is_call: bool, may_borrow: bool = True) -> Link:
+        """The first call on a link chooses its generation. Raises `NoLink`.
+
+        An older client's call chooses as soon as its tool is compared with the lock, so that the
+        process which is compared is the one which gets the call.
+        """
+        link = self._links.of(token, may_borrow=may_borrow)
+        if link.wants_older is None:
+            may_choose = self._settings.protocol == "auto" and link.owner.caller is not None
+            if may_choose and not current_older_client.get().isdisjoint(link.allowed):
+                link.wants_older = True
+            elif is_call:
+                link.wants_older = False
+        return link
+
+    async def _in_its_generation(self, link: Link, token: Token | None, *, is_call: bool) -> Link:
+        """This link, or the one that it gives way to. Raises `NoLink`."""
+        if not link.wants_older:
+            return link
+        # If this fails, so will the work that the link is wanted for, which then says why.
+        with suppress(Exception), link.in_use(), link.in_flight.request(None):
+            if is_modern(session := await link.session()):
+                tools = {each["name"]: each for each in await self._list_tools(link, session)}
+                link.give_way(NewestView(tools, offers.declared(session.server_capabilities)))
+        link.wants_older = False
+        return self._link(token, is_call=is_call) if link.handover else link
+
     async def list_tools(self, timeout_s: float, user: User | None = None) -> list[dict[str, Json]]:
         return await self._ask(self._list_tools, timeout_s, user)
 
@@ -109,7 +145,11 @@ class McpAdapter:
         return self.tools_version
 
     async def describe(self, timeout_s: float, user: User | None = None) -> dict[str, Json]:
-        return await self._ask(lambda _, session: offers.describe(session), timeout_s, user)
+        async def work(link: Link, session: ClientSession) -> dict[str, Json]:
+            said = await offers.describe(session)
+            return link.newest_view.description(said) if link.newest_view else said
+
+        return await self._ask(work, timeout_s, user)
 
     async def list_all(self, method: str, timeout_s: float, user: User | None = None) -> list[Json]:
         def work(_: Link, session: ClientSession) -> Awaitable[list[Json]]:
@@ -174,6 +214,10 @@ class McpAdapter:
         """Do work that is safe to repeat, again on a new link if the first is lost."""
         link, is_connected = None, False
 
+        async def link_for(token: Token | None) -> Link:
+            found = self._link(token, is_call=False, may_borrow=may_borrow)
+            return await self._in_its_generation(found, token, is_call=False)
+
         async def on(link: Link) -> _T:
             nonlocal is_connected
             with link.in_use():
@@ -184,13 +228,13 @@ class McpAdapter:
         try:
             async with asyncio.timeout(timeout_s):
                 token = await self._token_for(user)
-                link = self._links.of(token, may_borrow=may_borrow)
+                link = await link_for(token)
                 try:
                     return await on(link)
                 except (MCPError, NoLink, Refused):
                     if not (link.ended if is_connected else link.has_refused(token)):
                         raise
-                link = self._links.of(await self._token_for(user), may_borrow=may_borrow)
+                link = await link_for(await self._token_for(user))
                 return await on(link)
         except CredentialUnavailable as error:
             is_refused = isinstance(error, CredentialRefused)
@@ -231,7 +275,8 @@ class McpAdapter:
             _log.warning("the MCP tool %a is left out: %s", name[:80], why)
         link.listed_version, self._left_out = version, listing.left_out
         self.tools_ttl_s = listing.ttl_s
-        return list(listing.tools.values())
+        view = link.newest_view
+        return [view.tool(each) if view else each for each in listing.tools.values()]
 
     def _note_change(self) -> None:
         self.tools_version += 1

@@ -39,9 +39,15 @@ _GAVE_UP = {
 
 _CANNOT_ASK = "no back-channel for server-initiated requests"
 """How the official Python library fails a tool that asks in the older protocols' way."""
+_CANNOT_RETURN = "Handler returned an invalid result"
+"""How it fails a tool that asks in the newest protocol's way, among other invalid results."""
 _USE_OLDER = (
-    "This server can ask for input only under an older protocol, so the gateway's owner should "
-    "set `protocol: older` under the target's `mcp`"
+    "This tool can ask for input only under an older protocol than its session's. The gateway's "
+    "owner can set `protocol: older` under the target's `mcp`, and run `effectgate lock`"
+)
+_USE_NEWEST = (
+    "This tool may need a newer protocol than its session's in order to ask for input. The "
+    "gateway's owner can set `protocol: newest` under the target's `mcp`"
 )
 
 
@@ -93,8 +99,11 @@ def read_failure(error: Exception, link: Link, trace: CallTrace, is_modern: bool
         )
     if said is not None:
         detail = (f"HTTP {status}, " if status != 200 else "") + described(error)
-        if is_modern and _CANNOT_ASK in str(error):
-            detail += f" {_USE_OLDER}"
+        if cure := _other_generation(str(error), link, is_modern):
+            detail += f". {cure}"
+            # The client of a read is shown only the content.
+            content = [*said.record["content"], {"type": "text", "text": detail}]
+            said = replace(said, record={**said.record, "content": content})
         from_the_origin = status in (200, 500) or ends_the_request(status)
         if from_the_origin and not _gave_up(error):
             return replace(said, detail=detail, is_error=True)
@@ -116,6 +125,15 @@ def as_answered(error: Exception) -> dict[str, Json] | None:
     if type(error) is not MCPError or error.__cause__ or too_large(error):
         return None
     return {"code": error.code, "message": error.message, "data": error.data}
+
+
+def _other_generation(message: str, link: Link, is_modern: bool) -> str | None:
+    """What to do, if this error suggests that the tool needs the other protocol generation."""
+    if is_modern:
+        return _USE_OLDER if _CANNOT_ASK in message else None
+    is_by_choice = link.newest_view is not None or link.settings.protocol == "older"
+    is_about_asking = _CANNOT_ASK in message or _CANNOT_RETURN in message
+    return _USE_NEWEST if is_by_choice and is_about_asking else None
 
 
 def _turned_away(error: Exception, trace: CallTrace, is_modern: bool) -> str | None:

@@ -6,9 +6,11 @@ the timeout of whichever call came first. So a link lives in a task of its own.
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import Context
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,9 +22,10 @@ from effectgate_adapters.credentials import Token
 from effectgate_adapters.kinds.mcp.call import is_modern, send_request
 from effectgate_adapters.kinds.mcp.capabilities import allowed_by
 from effectgate_adapters.kinds.mcp.diagnosis import NoLink, described, diagnosed
+from effectgate_adapters.kinds.mcp.generations import NewestView
 from effectgate_adapters.kinds.mcp.in_flight import InFlight
 from effectgate_adapters.kinds.mcp.inbox import Inbox
-from effectgate_adapters.kinds.mcp.listing import take_pages
+from effectgate_adapters.kinds.mcp.listing import list_tools, take_pages
 from effectgate_adapters.kinds.mcp.notifications import Notifications
 from effectgate_adapters.kinds.mcp.owner import Owner
 from effectgate_adapters.kinds.mcp.roots import Roots
@@ -37,13 +40,26 @@ from effectgate_adapters.mcp_server import Listener
 _log = logging.getLogger(__name__)
 
 CLOSED = "the target is closed"
+_GAVE_WAY = "it gave way to a session of the older protocol"
 
 _START_S = 120.0
 """Long enough for `npx` or `uvx` to download a server."""
+_SPARE_START_S = 10.0
+"""A server that has only the newest protocol may ignore `initialize`. It gets this long to answer,
+on top of twice the time that its first start took."""
 _SET_LEVEL_S = 1.0
 _CLIENT = Implementation(name="effectgate", version="1")
 _NOT_STREAMABLE = frozenset({400, 404, 405, 406, 415, 422, 501})
 """How a server that has only HTTP+SSE may answer a POST to its stream's address."""
+
+
+@dataclass(frozen=True, slots=True)
+class Handover:
+    """What a link leaves to the one that replaces it in order to speak the older protocol."""
+
+    view: NewestView
+    closing: asyncio.Task[None]
+    start_s: float
 
 
 class Link:
@@ -55,6 +71,7 @@ class Link:
         on_tools_changed: Callable[[], None],
         listener: Listener,
         owner: Owner,
+        handover: Handover | None,
     ) -> None:
         self.settings = settings
         self._folder = folder
@@ -82,7 +99,14 @@ class Link:
         self.last_log_line = ""
         self.has_carried_a_call = False
         """If so, the server's stderr is not shown, since it may quote any tenant's arguments."""
-        self.task = asyncio.create_task(self._run(), context=Context())
+        self.wants_older: bool | None = None if handover is None else False
+        """Whether it must give way before it carries a call. None until its first call decides."""
+        self.handover: Handover | None = None
+        """Set once it has given way."""
+        self.newest_view: NewestView | None = None
+        """Set if it speaks the older protocol in place of a link that gave way."""
+        self._start_s = 0.0
+        self.task = asyncio.create_task(self._run(handover), context=Context())
         self.task.add_done_callback(lambda _: self.end("the connection was closed"))
 
     async def session(self) -> ClientSession:
@@ -137,16 +161,23 @@ class Link:
         if not self._users:
             self._unused.set()
 
+    def give_way(self, view: NewestView) -> None:
+        """End, so that the next link of its owner tries the older protocol."""
+        if self.wants_older and not self.ended:
+            self.handover = Handover(view, self.task, min(2 * self._start_s, _START_S))
+            self.end(_GAVE_WAY)
+
     def hang_up(self) -> None:
         self.end(CLOSED)
         self._unused.set()
         if self._session is None:
             self.task.cancel()
 
-    async def _run(self) -> None:
+    async def _run(self, handover: Handover | None) -> None:
         reason = "the connection was closed"
         try:
-            await self._negotiate()
+            if not (handover and await self._serve_older(handover)):
+                await self._negotiate()
         except Exception as error:
             if self._session is None:
                 answer = self._http.last_answer if self._http else None
@@ -156,14 +187,38 @@ class Link:
         if self._server is not None and not self.has_carried_a_call:
             self.last_log_line = self._server.last_log_line()
         self.end(reason)
-        if self._server is not None and self.ended != CLOSED:
+        if self._server is not None and self.ended not in (CLOSED, _GAVE_WAY):
             program = self.settings.command[0]
             said = self.last_log_line and f": {self.last_log_line}"
             _log.warning("MCP server %s ended (%s)%s", program, self.ended, said)
 
+    async def _serve_older(self, handover: Handover) -> bool:
+        """False if the server is no use under the older protocol. No call has been sent then."""
+        await asyncio.wait([handover.closing])  # Two processes of it may not be able to run.
+        self.newest_view = handover.view
+        try:
+            await self._serve(self._transport(), "legacy", handover.start_s + _SPARE_START_S)
+        except Exception as error:
+            if self._session is not None or self.ended:
+                raise
+            _log.info("an MCP session keeps the newest protocol: %s", described(error))
+            self.newest_view = None
+            return False
+        return True
+
+    async def _check_older(self, session: ClientSession, view: NewestView) -> None:
+        """Raises `NoLink`, and whatever the library does."""
+        if view.tools:
+            listing = await list_tools(session, self.max_reply_bytes)
+            if not view.is_kept_by(listing.tools):
+                raise NoLink("the server has other tools under the older one")
+        answer = self._http.last_answer if self._http else None
+        if answer and "mcp-session-id" not in {*answer.headers, *answer.request.headers}:
+            raise NoLink("the server keeps no session in which to ask under the older one")
+
     async def _negotiate(self) -> None:
         """Serve the connection with the newest protocol that is allowed and understood."""
-        is_newest = self.settings.protocol == "newest"
+        is_newest = self.settings.protocol != "older"
         try:
             await self._serve(self._transport(), "auto" if is_newest else "legacy")
         except Exception as error:
@@ -183,7 +238,10 @@ class Link:
             else:
                 raise
 
-    async def _serve(self, transport: Any, mode: Literal["auto", "legacy"]) -> None:
+    async def _serve(
+        self, transport: Any, mode: Literal["auto", "legacy"], start_s: float = _START_S
+    ) -> None:
+        began_s = time.monotonic()
         client = Client(
             self._router.around(transport),
             mode=mode,
@@ -192,12 +250,14 @@ class Link:
             cache=None,
             validate_tool_results=False,
         )
-        async with asyncio.timeout(_START_S) as start, client:
+        async with asyncio.timeout(start_s) as start, client:
             try:
+                if self.newest_view:
+                    await self._check_older(client.session, self.newest_view)
                 await self._ask_for_logs(client.session)
                 await self.subscriptions.start(client.session)
                 start.reschedule(None)
-                self._session = client.session
+                self._session, self._start_s = client.session, time.monotonic() - began_s
                 self._settled.set()
                 await self._unused.wait()
             finally:

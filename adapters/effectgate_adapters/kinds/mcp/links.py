@@ -19,7 +19,7 @@ from effectgate_adapters.contract import AdapterError
 from effectgate_adapters.conversation import current_caller
 from effectgate_adapters.credentials import Token, User
 from effectgate_adapters.kinds.mcp.diagnosis import NoLink
-from effectgate_adapters.kinds.mcp.link import CLOSED, Link
+from effectgate_adapters.kinds.mcp.link import CLOSED, Handover, Link
 from effectgate_adapters.kinds.mcp.owner import Owner
 from effectgate_adapters.kinds.mcp.settings import McpSettings
 
@@ -36,7 +36,7 @@ class Links:
     def __init__(
         self,
         settings: McpSettings,
-        new_link: Callable[[Owner], Link],
+        new_link: Callable[[Owner, Handover | None], Link],
         token_for: Callable[[User | None], Awaitable[Token | None]],
     ) -> None:
         self._new_link, self._token_for = new_link, token_for
@@ -66,7 +66,7 @@ class Links:
         if link is None or link.ended:
             owner = link.owner if link else Owner(caller=key[1])
             self._make_room()
-            link = self._new_link(owner)
+            link = self._new_link(owner, link.handover if link else None)
             self._running.add(link)
             link.task.add_done_callback(partial(self._forget, link), context=Context())
         self._latest.pop(key, None)

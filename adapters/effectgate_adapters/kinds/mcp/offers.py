@@ -19,8 +19,11 @@ async def describe(session: ClientSession) -> dict[str, Json]:
         raw = await session.send_discover(session.protocol_version or "")
         said = types.DiscoverResult.model_validate(raw)
     assert said is not None
-    capabilities = said.capabilities.model_dump(by_alias=True, mode="json", exclude_none=True)
-    return {"capabilities": capabilities, "instructions": said.instructions}
+    return {"capabilities": declared(said.capabilities), "instructions": said.instructions}
+
+
+def declared(has: types.ServerCapabilities | None) -> dict[str, Json]:
+    return has.model_dump(by_alias=True, mode="json", exclude_none=True) if has else {}
 
 
 async def list_all(session: ClientSession, method: str, max_bytes: int) -> list[Json]:

@@ -28,7 +28,7 @@ from effectgate_adapters.kinds.mcp.call import CallTrace, current_trace, is_mode
 from effectgate_adapters.kinds.mcp.diagnosis import diagnosed
 from effectgate_adapters.kinds.mcp.link import Link
 from effectgate_adapters.kinds.mcp.listing import list_tools
-from effectgate_adapters.kinds.mcp.request import Read, Request
+from effectgate_adapters.kinds.mcp.request import Read, Request, ToolCall
 from effectgate_adapters.kinds.mcp.results import error_result, read_result, storable
 
 _PROBE_S = 5.0
@@ -37,9 +37,9 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
 """Before repeating a request that the server only put off."""
 
 _NOT_SAFE = (
-    "The server asked for more input, which it takes only in a repeat of the call. The first call "
-    "may already have had an effect, so it was not repeated. If this server's tools never act "
-    "before they ask, the gateway's owner can set `asks_before_acting: true` on the target."
+    "and takes it only in a repeat of the call. The first call may already have had an effect, "
+    "so it was not repeated. If this server's tools never act before they ask, the gateway's owner "
+    "can set `asks_before_acting: true` on the target"
 )
 
 
@@ -72,23 +72,21 @@ class Sending:
                     Outcome.UNKNOWN, "the server asked for more input instead of finishing"
                 )
             if not self._may_repeat(answer, conversation):
-                return _unfinished("a repeat of the call might act twice", _NOT_SAFE)
+                return _unfinished(_NOT_SAFE)
             try:
                 async with asyncio.timeout_at(self.deadline):
                     more = await self._input_for(answer, conversation, number)
                     token = token and await self.renewed(token)
             except (NoInput, TimeoutError) as error:
                 why = str(error) or "no answer came in time"
-                return _unfinished(why, f"The server asked for more input, and got none: {why}.")
+                return _unfinished(f"and got none: {why}")
             self.has_continued = True
             answer = await self._once(more, CallTrace(trace.timeout_s, token))
         if not isinstance(answer, Reply):
-            why = f"it was still asking after {_MOST_ROUNDS} rounds"
-            return _unfinished(why, f"The server did not finish: {why}.")
+            return _unfinished(f"and was still asking after {_MOST_ROUNDS} rounds")
         if self.has_continued and answer.outcome in (Outcome.NOT_SENT, Outcome.REJECTED):
             # That says nothing of the earlier requests, which the server did take.
-            why = f"the answers did not reach the tool ({answer.detail})"
-            return _unfinished(why, f"The server asked for more input, but {why}.")
+            return _unfinished(f"but the answers did not reach the tool ({answer.detail})")
         if self.link.settings.asks_before_acting and not self.has_continued and _only_asks(answer):
             return replace(answer, outcome=Outcome.REJECTED, is_error=False)
         return answer
@@ -172,6 +170,8 @@ class Sending:
                 }
                 if requests or raw.get("requestState") is not None:
                     return _InputRequired(requests, raw.get("requestState"))
+        if (view := self.link.newest_view) and isinstance(self.request, ToolCall):
+            raw = view.result(self.request.tool, raw)
         return read_result(self.request.method, raw)
 
 
@@ -193,10 +193,10 @@ async def has_lost_the_session(
     return failures.was_about_the_session(failure, trace, probe)
 
 
-def _unfinished(why: str, text: str) -> Reply:
+def _unfinished(sequel: str) -> Reply:
     """The server is no longer at work. There is no `response`, as these are not its words."""
-    detail = f"the server asked for more input: {why}"
-    return replace(error_result(text), detail=detail, response=None)
+    detail = f"the server asked for more input, {sequel}"
+    return replace(error_result(detail), detail=detail, response=None)
 
 
 def _only_asks(reply: Reply) -> bool:

@@ -32,9 +32,10 @@ class McpSettings(RemoteSettings):
     sessions: Literal["shared", "per_caller"] = "shared"
     """Whether all callers use one session, or each has its own. With `command`, a session is a
     process."""
-    protocol: Literal["newest", "older"] = "newest"
-    """With `older`, the gateway opens with `initialize` even if the server also speaks 2026-07-28.
-    Some servers can ask for input only then."""
+    protocol: Literal["auto", "newest", "older"] = "auto"
+    """Which generation to use with a server that speaks both. With `auto`, a `per_caller` session
+    uses the older one if its first call is from an older client that the server may ask for input.
+    Any other session uses 2026-07-28."""
     elicitation: bool = True
     """Whether the server may put questions to the person behind a call."""
     sampling: bool = False
