@@ -2,13 +2,14 @@
 
 Reading a resource or a prompt is an operation, like any other call. Lists, completions and
 notifications are not: they are asked for here, only of a server on which the caller has a grant,
-and everything that comes back is masked. Whoever passes a server's text on must first label the
-caller's scope. Any coroutine may raise `Refused` or `JournalUnavailable`.
+and everything that comes back is masked. A halt that stops the caller's reads stops them too.
+Whoever passes a server's text on must first label the caller's scope. Any coroutine may raise
+`Refused` or `JournalUnavailable`.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -17,13 +18,14 @@ from typing import cast
 from effectgate.config import InvalidArguments, Tool
 from effectgate.config.plans.compiled import Offering
 from effectgate.config.source.lock_file import PinnedServer
+from effectgate.engine.conversation import serving
 from effectgate.engine.decisions import policy_required
 from effectgate.engine.exposure import label_for
 from effectgate.engine.policy_input import first_phase, listing_input
 from effectgate.engine.scopes import current_input, scope_key
 from effectgate.errors import EffectgateError
 from effectgate.identity import Principal
-from effectgate.payloads.manifests import draft_operation
+from effectgate.payloads.manifests import actor_of, draft_operation
 from effectgate.payloads.scope_facts import scope_facts
 from effectgate.runtime.known_names import Known
 from effectgate.runtime.offload import offload
@@ -31,9 +33,11 @@ from effectgate.runtime.open_target import OpenTarget
 from effectgate.runtime.runtime import Runtime
 from effectgate.views.listing import is_granted
 from effectgate_adapters import Json, ToolsUnavailable
-from effectgate_adapters.conversation import current_caller
+from effectgate_adapters.conversation import party_of
 from effectgate_adapters.credentials import CredentialUnavailable, TokenRefused, User
 from effectgate_adapters.mcp_server import McpServer, ServerRefused
+from effectgate_journal.errors import JournalUnavailable
+from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.tasks import Task
 from effectgate_policies import Decision
 from effectgate_policies.grants import Constraint
@@ -43,7 +47,7 @@ _MOST_LIMITS = 16
 
 
 class ServerUnavailable(EffectgateError):
-    """A server did not answer, or refused. The message is masked."""
+    """A server did not answer, refused, or was not asked due to a halt. The message is masked."""
 
     error: Json = None
     """The JSON-RPC error with which it refused, masked."""
@@ -90,15 +94,46 @@ class Server:
                 return True
         return False
 
+    async def why_halted(self, tool: Tool) -> str | None:
+        """Why the caller's calls of this tool are refused for now, if they are."""
+        call = Operation(
+            id="trial",
+            tenant=self._caller.tenant,
+            proposer=actor_of(self._caller),
+            tool=tool.name,
+            service=tool.plan.service,
+            kind=tool.plan.kind,
+            revision=tool.plan.revision,
+            manifest="",
+            manifest_digest="",
+            call_digest="",
+            steps=(),
+        )
+        try:
+            halts = await self._runtime.journal.read.halts_on(call)
+        except JournalUnavailable:
+            return "journal_unavailable: the gateway cannot check for a halt"
+        return f"halted: {halts[0].as_reason.message}" if halts else None
+
+    async def may_be_heard(self) -> bool:
+        """Whether the caller may use anything of it, and is not halted as a whole."""
+        try:
+            halts = await self._runtime.journal.read.halts()
+        except JournalUnavailable:
+            return False
+        is_halted = any(each.silences(self._caller.subject, self._caller.tenant) for each in halts)
+        return not is_halted and await self.is_granted()
+
     def listen(self, heard: Callable[[bool, str, Mapping[str, Json]], None]) -> Callable[[], None]:
         """Pass on its notifications, unmasked, until the result is called.
 
         `heard` also learns whether each is for this caller alone. Another's never reach it.
         """
+        party = party_of(self._name, self._caller.delegation)
 
         def listener(caller: str | None, method: str, params: Mapping[str, Json]) -> None:
-            if caller in (None, self._name):
-                heard(caller is not None, method, params)
+            if caller in (None, self._name, party):
+                heard(caller == party, method, params)
 
         with self._as_caller():
             return self._adapter.listen(listener)
@@ -119,13 +154,8 @@ class Server:
     def _user(self) -> User | None:
         return self._runtime.setup.users.find(self._caller.delegation)
 
-    @contextmanager
-    def _as_caller(self) -> Iterator[None]:
-        former = current_caller.set(self._name)
-        try:
-            yield
-        finally:
-            current_caller.reset(former)
+    def _as_caller(self) -> AbstractContextManager[None]:
+        return serving(self._name, self._caller.delegation)
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,6 +244,8 @@ class Source(Server):
 
     @asynccontextmanager
     async def _asking(self, timeout_s: float) -> AsyncIterator[User | None]:
+        if cause := await self.why_halted(self.tool):
+            raise ServerUnavailable(cause)
         user, tokens = self._user, self.opened.tokens
         acts_for_users = tokens is not None and tokens.acts_for_users
         places = self._runtime.known_names.places((self._name, self.target))

@@ -259,15 +259,18 @@ class Stream:
         if noted.method == _UPDATED:
             uri = noted.params["uri"]
             source = await self._reader_of(target, uri)
+            if not source or await source.why_halted(source.tool):
+                return None
             covering = [each for each in self._subscriptions.values() if each.covers(target, uri)]
-            if source and covering:
+            if covering:
                 if all(each.route.name != uri for each in covering):  # the server wrote the rest
                     await source.label()
                 return {"uri": noted.params["prefix"] + source.masked(uri)}
             return None
         for server in self._gateway.servers():
             is_safe = server.target == target and not server.may_echo_secrets
-            if is_safe and self.is_wanted(noted.method, noted.params) and await server.is_granted():
+            is_due = is_safe and self.is_wanted(noted.method, noted.params)
+            if is_due and await server.may_be_heard():
                 await server.label_for_message()
                 return dict(server.masked(dict(noted.params)))
         return None

@@ -296,6 +296,17 @@ def test_a_request_state_works_once_for_its_own_caller_and_request(gateway, tmp_
     assert len(gateway.operator.operations(tool="new_pay")) == len(before)
 
 
+def test_answers_with_no_state_are_not_taken_for_a_later_question(gateway, tmp_path):
+    ledger = tmp_path / "ledger"
+    call = "old_pay", {"who": "bare", "ledger": str(ledger)}
+    for _ in range(2):
+        result = new_call(gateway.agent, *call, inputResponses={"input": accepted("1")})["result"]
+        assert result["inputRequests"]["input"]["params"]["message"] == "payee of bare?"
+    retry = {"requestState": result["requestState"], "inputResponses": {"input": accepted("mine")}}
+    new_call(gateway.agent, *call, **retry)
+    assert effects(ledger) == ["1 mine"]
+
+
 async def test_an_answer_counts_once_and_only_from_the_session_that_was_asked(gateway, tmp_path):
     ledger, other = tmp_path / "ledger", gateway.caller("agent-2")
     session = old_session(gateway.agent)
@@ -417,6 +428,19 @@ async def test_a_result_is_the_servers_own_apart_from_the_gateways_meta(gateway)
         assert (result.meta["example.com/trace"], "dev.effectgate/problem" in result.meta) == (7, 0)
         assert wire(raised.value.error) == error
         assert len(text(large)) == len(version) + 2**20
+
+
+async def test_a_mutation_that_outlasts_its_credential_is_still_answered(gateways):
+    settings = config()
+    settings["tools"]["old_slow"] = {"kind": "mutation"}
+    gateway = started(gateways, settings)
+    with gate() as (port, arrival):
+        call = gateway.caller("agent-2"), "old_slow", {"who": "done", "port": port}
+        answer = asyncio.create_task(asyncio.to_thread(new_call, *call))
+        with await arrival():
+            others = [each for each in settings["principals"] if each["subject"] != "agent-2"]
+            assert await asyncio.to_thread(gateway.reload, {**settings, "principals": others})
+        assert (await answer)["result"]["content"] == [{"type": "text", "text": "done"}]
 
 
 async def test_streams_follow_reloads_and_end_with_their_credential_session_or_gateway(gateways):

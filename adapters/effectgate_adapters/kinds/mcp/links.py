@@ -19,7 +19,7 @@ from effectgate_adapters.contract import AdapterError
 from effectgate_adapters.conversation import current_caller
 from effectgate_adapters.credentials import Token, User
 from effectgate_adapters.kinds.mcp.diagnosis import NoLink
-from effectgate_adapters.kinds.mcp.link import CLOSED, Link
+from effectgate_adapters.kinds.mcp.link import CLOSED, Handover, Link
 from effectgate_adapters.kinds.mcp.owner import Owner
 from effectgate_adapters.kinds.mcp.settings import McpSettings
 
@@ -36,7 +36,7 @@ class Links:
     def __init__(
         self,
         settings: McpSettings,
-        new_link: Callable[[Owner], Link],
+        new_link: Callable[[Owner, Handover | None], Link],
         token_for: Callable[[User | None], Awaitable[Token | None]],
     ) -> None:
         self._new_link, self._token_for = new_link, token_for
@@ -66,7 +66,7 @@ class Links:
         if link is None or link.ended:
             owner = link.owner if link else Owner(caller=key[1])
             self._make_room()
-            link = self._new_link(owner)
+            link = self._new_link(owner, link.handover if link else None)
             self._running.add(link)
             link.task.add_done_callback(partial(self._forget, link), context=Context())
         self._latest.pop(key, None)
@@ -120,7 +120,7 @@ class Links:
                     f"all {self._most} of the target's sessions are busy with other callers"
                 )
             # Even a busy link finishes its calls before it closes.
-            min(idle or live, key=lambda link: bool(link.owner.subscriptions)).end(_CROWDED_OUT)
+            min(idle or live, key=_loss_if_ended).end(_CROWDED_OUT)
         spent = [
             k for k, link in self._latest.items() if link.ended and not link.owner.subscriptions
         ]
@@ -156,3 +156,8 @@ class Links:
     def _cancel_expiry(self, link: Link) -> None:
         if expiry := self._expiries.pop(link, None):
             expiry.cancel()
+
+
+def _loss_if_ended(link: Link) -> tuple[bool, bool]:
+    """One that has only listed things holds no state of its caller's."""
+    return bool(link.owner.subscriptions), link.has_carried_a_call

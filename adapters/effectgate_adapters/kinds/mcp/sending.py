@@ -18,8 +18,8 @@ from effectgate_adapters.contract import Json, Outcome, Reply
 from effectgate_adapters.conversation import (
     Conversation,
     NoInput,
-    current_caller,
     current_conversation,
+    current_party,
 )
 from effectgate_adapters.credentials import Token
 from effectgate_adapters.kinds.http.connections import PROXY_WANTS_A_PASSWORD
@@ -28,7 +28,7 @@ from effectgate_adapters.kinds.mcp.call import CallTrace, current_trace, is_mode
 from effectgate_adapters.kinds.mcp.diagnosis import diagnosed
 from effectgate_adapters.kinds.mcp.link import Link
 from effectgate_adapters.kinds.mcp.listing import list_tools
-from effectgate_adapters.kinds.mcp.request import Read, Request
+from effectgate_adapters.kinds.mcp.request import Read, Request, ToolCall
 from effectgate_adapters.kinds.mcp.results import error_result, read_result, storable
 
 _PROBE_S = 5.0
@@ -37,9 +37,9 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
 """Before repeating a request that the server only put off."""
 
 _NOT_SAFE = (
-    "The server asked for more input, which it takes only in a repeat of the call. The first call "
-    "may already have had an effect, so it was not repeated. If this server's tools never act "
-    "before they ask, the gateway's owner can set `asks_before_acting: true` on the target."
+    "and takes it only in a repeat of the call. The first call may already have had an effect, "
+    "so it was not repeated. If this server's tools never act before they ask, the gateway's owner "
+    "can set `asks_before_acting: true` on the target"
 )
 
 
@@ -72,23 +72,21 @@ class Sending:
                     Outcome.UNKNOWN, "the server asked for more input instead of finishing"
                 )
             if not self._may_repeat(answer, conversation):
-                return _unfinished("a repeat of the call might act twice", _NOT_SAFE)
+                return _unfinished(_NOT_SAFE)
             try:
                 async with asyncio.timeout_at(self.deadline):
                     more = await self._input_for(answer, conversation, number)
                     token = token and await self.renewed(token)
             except (NoInput, TimeoutError) as error:
                 why = str(error) or "no answer came in time"
-                return _unfinished(why, f"The server asked for more input, and got none: {why}.")
+                return _unfinished(f"and got none: {why}")
             self.has_continued = True
             answer = await self._once(more, CallTrace(trace.timeout_s, token))
         if not isinstance(answer, Reply):
-            why = f"it was still asking after {_MOST_ROUNDS} rounds"
-            return _unfinished(why, f"The server did not finish: {why}.")
+            return _unfinished(f"and was still asking after {_MOST_ROUNDS} rounds")
         if self.has_continued and answer.outcome in (Outcome.NOT_SENT, Outcome.REJECTED):
             # That says nothing of the earlier requests, which the server did take.
-            why = f"the answers did not reach the tool ({answer.detail})"
-            return _unfinished(why, f"The server asked for more input, but {why}.")
+            return _unfinished(f"but the answers did not reach the tool ({answer.detail})")
         if self.link.settings.asks_before_acting and not self.has_continued and _only_asks(answer):
             return replace(answer, outcome=Outcome.REJECTED, is_error=False)
         return answer
@@ -96,8 +94,7 @@ class Sending:
     def _may_repeat(self, asked: _InputRequired, conversation: Conversation) -> bool:
         """With a state, the server has said how to go on from where it stopped.
 
-        A state with no question may be only a way to say "try again", and nobody would be asked,
-        so the gateway's checks would not be made again either.
+        A state with no question may be only a way to say "try again", and so does not count.
         """
         if isinstance(self.request, Read) or conversation.may_send_twice:
             return True
@@ -111,6 +108,7 @@ class Sending:
         more: dict[str, Json] = {} if asked.state is None else {"requestState": asked.state}
         if not asked.requests:
             await asyncio.sleep(min(_FIRST_PAUSE_S * 2**number, _LONGEST_PAUSE_S))
+            await conversation.confirm()
             return more
         usable = capabilities.of_client(self.link.allowed, conversation)
         for each in asked.requests.values():
@@ -122,7 +120,7 @@ class Sending:
         return more | {"inputResponses": dict(await conversation.ask(asked.requests))}
 
     async def _once(self, more: Mapping[str, Json], trace: CallTrace) -> Reply | _InputRequired:
-        link, caller = self.link, current_caller.get()
+        link, caller = self.link, current_party()
         link.has_carried_a_call = True
         link.inbox.reservation = backpressure.current.get()
         with link.in_flight.request(caller, current_conversation.get(), is_call=True) as pending:
@@ -172,6 +170,8 @@ class Sending:
                 }
                 if requests or raw.get("requestState") is not None:
                     return _InputRequired(requests, raw.get("requestState"))
+        if (view := self.link.newest_view) and isinstance(self.request, ToolCall):
+            raw = view.result(self.request.tool, raw)
         return read_result(self.request.method, raw)
 
 
@@ -193,10 +193,10 @@ async def has_lost_the_session(
     return failures.was_about_the_session(failure, trace, probe)
 
 
-def _unfinished(why: str, text: str) -> Reply:
+def _unfinished(sequel: str) -> Reply:
     """The server is no longer at work. There is no `response`, as these are not its words."""
-    detail = f"the server asked for more input: {why}"
-    return replace(error_result(text), detail=detail, response=None)
+    detail = f"the server asked for more input, {sequel}"
+    return replace(error_result(detail), detail=detail, response=None)
 
 
 def _only_asks(reply: Reply) -> bool:
