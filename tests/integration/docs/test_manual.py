@@ -57,9 +57,10 @@ def test_quickstart_and_operating_commands_run_as_written(tmp_path):
 def test_the_limits_and_fleet_settings_shown_are_valid():
     shown = blocks("docs/reference/limits.md", "yaml")
     shown += blocks("docs/how-to/run-in-production.md", "yaml")
-    services, journal = (YAML(typ="safe").load(each) for each in shown)
+    *limits, journal = (YAML(typ="safe").load(each) for each in shown)
     journal["journal"]["url"] = "postgresql://db/effectgate"
-    assert ConfigSettings.model_validate(services | journal).services["payments-api"].limits
+    for services in limits:
+        assert ConfigSettings.model_validate(services | journal).services["payments-api"].limits
 
 
 def test_the_snippets_for_guarding_a_tool_make_a_valid_tool():
