@@ -12,7 +12,8 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
-from effectgate_policies.build.pre_read_rules import Need, PreReadRules, ReadRule
+from effectgate_policies.build.pre_read_needs import CONVERSIONS, Need, allowing_short_lists
+from effectgate_policies.build.pre_read_rules import PreReadRules, ReadRule
 from effectgate_policies.build.workspace import Workspace
 from effectgate_policies.errors import InvalidPolicy
 from effectgate_policies.policy_input import LARGEST_PRE_READ_BYTES, PHASES_WITH_PRE_READS
@@ -52,19 +53,26 @@ _is_unmet(need, before) if {{
 _is_unmet(need, before) if {{
 	need.each == null
 	is_object(before[need.path[0]])
-	_is_amiss(need, before, need.path)
+	_is_amiss(need, before, _pre_read_keys(need.path))
 }}
 
 _is_unmet(need, before) if {{
 	is_array(need.each)
-	some item in object.get(before, need.path, [])
-	_is_amiss(need, {{"item": item}}, array.concat(["item"], need.each))
+	some item in object.get(before, _pre_read_keys(need.path), [])
+	_is_amiss(need, {{"item": item}}, array.concat(["item"], _pre_read_keys(need.each)))
 }}
 
 _is_unmet(need, before) if {{
 	is_array(need.each)
-	type_name(object.get(before, need.path, [])) in {{"string", "number", "boolean"}}
+	listed := object.get(before, _pre_read_keys(need.path), [])
+	type_name(listed) in {{"string", "number", "boolean"}}
 }}
+
+_pre_read_keys(path) := [_pre_read_key(step) | some step in path]
+
+_pre_read_key(step) := object.get(input, step, null) if is_array(step)
+
+else := step
 
 _is_amiss(need, within, path) if {{
 	need.kind == "present"
@@ -81,6 +89,14 @@ _is_amiss(need, within, path) if {{
 	value := object.get(within, path, 0)
 	value == object.get(within, path, 1)
 	type_name(value) != type_name(object.get(input, need.like, value))
+}}
+"""
+_CONVERSION = """
+_is_amiss(need, within, path) if {{
+	need.kind == "{name}"
+	value := object.get(within, path, 0)
+	value == object.get(within, path, 1)
+	[result | result := {name}(value)] == []
 }}
 """
 _SET_HOOK = """
@@ -112,6 +128,8 @@ def guarded(space: Workspace, found: PreReadRules, file_name: str) -> dict[str, 
     )
     if not needs:
         text = text.partition("\n_pre_read_needs")[0]
+    for name in sorted({str(need["kind"]) for need in needs}.intersection(CONVERSIONS)):
+        text += _CONVERSION.format(name=name)
     for hook in sorted({each.hook or "" for each in moved}):
         form = _WHOLE_HOOK if hook in whole else _SET_HOOK
         text += form.format(hook=hook, renamed=_RENAMED.format(hook))
@@ -133,11 +151,11 @@ def _problems(found: PreReadRules) -> Iterator[str]:
 def _needs(hook: ReadRule, through: list[ReadRule]) -> Iterator[Mapping[str, object]]:
     limits = {"tools": hook.tools, "phases": hook.phases}
     when = {key: values for key, values in limits.items() if values is not None}
-    needs = list(dict.fromkeys(need for rule in through for need, _ in rule.needs()))
-    names = sorted({each.path[0] for each in needs if each.path})
+    needs = allowing_short_lists([need for rule in through for need, _ in rule.needs()])
+    names = sorted({each.names[0] for each in needs if each.names})
     message = f"a pre-read is over {LARGEST_PRE_READ_BYTES >> 10} KiB, too large for the policy"
     yield {**when, "kind": "whole", "message": message, **({"names": names} if names else {})}
-    required = sorted({each.path[0] for each in needs if each.kind != "optional"})
+    required = sorted({each.names[0] for each in needs if each.kind != "optional"})
     if required and hook.tools:
         message = f"the policy reads the pre-read {' or '.join(required)}, which this tool lacks"
         yield {**when, "kind": "named", "names": required, "message": message}
@@ -149,9 +167,12 @@ def _needs(hook: ReadRule, through: list[ReadRule]) -> Iterator[Mapping[str, obj
 
 def _message(need: Need) -> str:
     name, *keys = need.path if need.each is None else (*need.path, "*", *need.each)
-    field = ".".join(keys) or "response"
+    field = ".".join(f"[{each[-1]}]" if isinstance(each, tuple) else str(each) for each in keys)
+    field = field.replace(".[", "[") or "response"
     if need.kind == "present":
         return f"pre-read {name} has no `{field}`, which the policy needs"
+    if need.kind in CONVERSIONS:
+        return f"`{need.kind}` cannot take `{field}` of pre-read {name}, which the policy needs"
     wanted = "a number" if need.kind == "number" else f"of the type of `{'.'.join(need.like)}`"
     return f"`{field}` of pre-read {name} is not {wanted}, so the policy cannot compare it"
 

@@ -5,42 +5,30 @@ A rule counts if it reads the pre-reads itself, or through any rule or function 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 from effectgate_policies.build import references, syntax
+from effectgate_policies.build.pre_read_needs import BEFORE, Need, Place, Places, first_key
 from effectgate_policies.build.references import Keys
-from effectgate_policies.build.syntax import CUSTOM, HOOKS, Node, RegoFile, as_call, descendants
+from effectgate_policies.build.syntax import CUSTOM, HOOKS, RegoFile, as_call, descendants
 from effectgate_policies.policy import PreReadUse
 
-_BEFORE = ("input", "before")
 _TOOL = ("input", "manifest", "tool")
 _PHASE = ("input", "phase")
-_ARITHMETIC = ("plus", "minus", "mul", "div", "rem")
-_ORDERINGS = ("lt", "lte", "gt", "gte")
-_Kind = Literal["optional", "present", "number", "like"]
-
-
-@dataclass(frozen=True, slots=True)
-class Need:
-    """Without it, an expression is undefined or compares unlike things, and so stops nothing."""
-
-    path: Keys
-    """The keys under `input.before`. The first is a pre-read's name."""
-    kind: _Kind
-    like: Keys = ()
-    """The keys under `input` of the value that it is compared with."""
-    each: Keys | None = None
-    """If the path leads to a list, the keys within each of its items."""
 
 
 class ReadRule:
     """One rule, with the paths that it reads and the rules that it uses."""
 
     def __init__(
-        self, file: RegoFile, rule: syntax.Rule, branches: list[references.Branch]
+        self,
+        file: RegoFile,
+        rule: syntax.Rule,
+        branches: list[references.Branch],
+        all_rules: Sequence["ReadRule"],
     ) -> None:
+        self._all = all_rules
+        self._place: Place | None = None
         self.file, self.rule, self._branches = file, rule, branches
         self.references = [each for branch in self._branches for each in branch.references]
 
@@ -54,7 +42,7 @@ class ReadRule:
 
     @property
     def names_pre_reads(self) -> bool:
-        return any(each.path[:2] == _BEFORE for each in self.references)
+        return any(each.path[:2] == BEFORE for each in self.references)
 
     @property
     def may_read_pre_reads(self) -> bool:
@@ -67,7 +55,7 @@ class ReadRule:
         picked = {
             id(operands[0])
             for name, operands in calls
-            if name == "object.get" and _first_key(operands[1]) not in (None, "before")
+            if name == "object.get" and first_key(operands[1]) not in (None, "before")
         }
         return any(e.path == ("input",) and id(e.term) not in picked for e in branch.references)
 
@@ -114,17 +102,43 @@ class ReadRule:
     def needs(self) -> Iterator[tuple[Need, str]]:
         """Each with the place where it is written."""
         for each in self.references:
-            if each.path[:2] == _BEFORE:
+            if each.path[:2] == BEFORE:
                 is_optional = each.has_fallback or not each.path[2:]
                 yield Need(each.path[2:], "optional" if is_optional else "present"), each.where
+        yield from self._needs_within(())
+
+    def _needs_within(self, given: Sequence[Place]) -> Iterator[tuple[Need, str]]:
+        """`given` are the places that a function's arguments stand for."""
         for branch in self._branches:
-            places = _Places(branch)
+            places = self._places(branch, given)
             for node in branch.nodes:
-                item = places.need(node, "present") if node.get("type") == "ref" else None
-                if item and item.each:
-                    yield item, self.file.at(node)
-                for need in filter(None, _needs_of_call(places, *as_call(node))):
-                    yield need, self.file.at(node)
+                yield from ((need, self.file.at(node)) for need in places.needs(node))
+                name, operands = as_call(node)
+                passed = [places.of(each) for each in operands]
+                if any(each[:2] == BEFORE for each in passed):
+                    for function in self._functions(name):
+                        yield from function._needs_within(passed)
+
+    def _places(self, branch: references.Branch, given: Sequence[Place] = ()) -> Places:
+        parameters = self.rule.node["head"].get("args", ())
+        return Places(branch, self._place_named, parameters, given)
+
+    def _functions(self, name: str) -> list["ReadRule"]:
+        first, *rest = name.split(".")
+        path = self.file.imported_names().get(first, ("data", *self.file.package, first))
+        return [each for each in self._all if each.rule.path == ".".join((*path[1:], *rest))]
+
+    def _place_named(self, name: str) -> Place:
+        """What a rule such as `charge := input.before.found.body[0]` stands for."""
+        named = self._functions(name)
+        return named[0]._own_place() if len(named) == 1 else ()
+
+    def _own_place(self) -> Place:
+        if self._place is None:
+            self._place = ()  # a variable of its body may have its name
+            if value := self.rule.plain_value:
+                self._place = self._places(self._branches[0]).of(value)
+        return self._place
 
     def fixed_messages(self) -> Iterator[str]:
         """The messages that are written out in its head, and so cannot quote a pre-read."""
@@ -133,76 +147,19 @@ class ReadRule:
             yield from (e["value"] for e in descendants(given) if e.get("type") == "string")
 
 
-def _first_key(term: Node) -> str | None:
-    first = term["value"][0] if term["type"] == "array" and term["value"] else term
-    return first["value"] if first["type"] == "string" else None
-
-
-class _Places:
-    """Finds the place in the pre-reads that a term stands for, which may be in a list's items."""
-
-    def __init__(self, branch: references.Branch) -> None:
-        self.whole_path = branch.whole_path
-        self._lists: dict[str, Keys] = {}
-        """For each loop's variable, the path of its list. It is () if loops share the name."""
-        for node in branch.nodes:
-            loops = [as_call(each)[1][-2:] for each in node.get("symbols", ())]
-            loops += [[node["value"], node["domain"]]] if "domain" in node else []
-            for item, listed in filter(None, loops):
-                if item["type"] == "var":
-                    path = branch.whole_path(listed)
-                    is_alone = self._lists.get(item["value"], path) == path
-                    self._lists[item["value"]] = path if is_alone else ()
-
-    def need(self, term: Node, kind: _Kind, like: Keys = ()) -> Need | None:
-        path, each = self.whole_path(term), None
-        if not path:
-            path, each = self._in_items(term)
-        return Need(path[2:], kind, like, each) if path[:2] == _BEFORE and path[2:] else None
-
-    def _in_items(self, term: Node) -> tuple[Keys, Keys | None]:
-        if not (fixed := syntax.fixed_prefix(term)):
-            return (), None
-        parts = term["value"] if term["type"] == "ref" else [term]
-        start, rest = {**term, "value": parts[: len(fixed)]}, parts[len(fixed) :]
-        if not rest:
-            return self._lists.get(fixed[0], ()), tuple(fixed[1:])
-        # The parser names each `_` with a dollar sign and a number.
-        is_any_item = rest[0]["type"] == "var" and rest[0]["value"].startswith(("$", "_"))
-        if is_any_item and all(each["type"] == "string" for each in rest[1:]):
-            return self.whole_path(start), tuple(each["value"] for each in rest[1:])
-        return (), None
-
-
-def _needs_of_call(places: _Places, name: str, operands: list[Node]) -> Iterator[Need | None]:
-    if name == "sum" and operands and operands[0]["type"].endswith("comprehension"):
-        yield places.need(operands[0]["value"].get("term", operands[0]), "number")
-    elif name == "sum" and operands and (listed := places.need(operands[0], "number")):
-        yield replace(listed, each=()) if listed.each is None else None
-    if len(operands) < 2:
-        return
-    if name == "object.get" and places.whole_path(operands[0]) == _BEFORE:
-        if key := _first_key(operands[1]):
-            yield Need((key,), "optional")
-    elif name in _ARITHMETIC + _ORDERINGS:
-        for one, other in (operands[:2], operands[1::-1]):
-            if name in _ARITHMETIC or other["type"] == "number" or as_call(other)[0] in _ARITHMETIC:
-                yield places.need(one, "number")
-            elif (compared := places.whole_path(other))[:1] == ("input",):
-                yield places.need(one, "like", compared[1:])
-
-
 class PreReadRules:
     """What the files of one policy do with the pre-reads."""
 
     def __init__(self, files: Sequence[RegoFile]) -> None:
-        self._all = [ReadRule(*each) for each in references.rules_with_branches(files)]
+        self._all: list[ReadRule] = []
+        self._all += [ReadRule(*each, self._all) for each in references.rules_with_branches(files)]
         self.hooks = [each for each in self._all if each.hook]
         self.may_read = any(each.may_read_pre_reads for each in self._all)
         self.readers: dict[ReadRule, list[ReadRule]] = {}
         """For each hook's rule that reads the pre-reads, the rules through which it does."""
         for hook in self.hooks if self.may_read else ():
-            if through := [each for each in self._reached_from(hook) if each.names_pre_reads]:
+            through = self._reached_from(hook)
+            if any(each.names_pre_reads for each in through):
                 self.readers[hook] = through
 
     def _reached_from(self, start: ReadRule) -> list[ReadRule]:
@@ -215,9 +172,9 @@ class PreReadRules:
         """Each path that is read, with the tools for which it is, as far as the rules say."""
         callers = [(rule, hook.tools) for hook, through in self.readers.items() for rule in through]
         found = (
-            PreReadUse(need.path, where, tuple(tools or ()))
+            PreReadUse(need.names, where, tuple(tools or ()))
             for rule, tools in [*callers, *((each, None) for each in self._all)]
             for need, where in rule.needs()
-            if need.path
+            if need.names
         )
         return tuple(dict.fromkeys(found))

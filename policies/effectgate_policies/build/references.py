@@ -35,6 +35,8 @@ class Branch:
     nodes: list[Node]
     names: _Names
     references: list[Reference]
+    with_fallback: set[int]
+    """The ids of the terms that give its value, if an `else` or a default stands in for that."""
 
     def whole_path(self, term: Node) -> Keys:
         return _whole_path(term, self.names)
@@ -87,23 +89,27 @@ def rules_with_branches(
                 nodes = list(descendants(syntax.expressions(branch)))
                 names = _with_variables(outer, branch["head"].get("args"), nodes)
                 has_fallback = "else" in branch or rule.path in defaults
-                found = _in_branch(file, branch["head"], nodes, names, has_fallback=has_fallback)
-                branches.append(Branch(nodes, names, list(found)))
+                optional = _giving_value(branch["head"], nodes) if has_fallback else set()
+                found = _in_branch(file, nodes, names, optional)
+                branches.append(Branch(nodes, names, list(found), optional))
             yield file, rule, branches
 
 
+def _giving_value(head: Node, nodes: list[Node]) -> set[int]:
+    if not (value := head.get("value")):
+        return set()
+    sources = (
+        operands[1]
+        for name, operands in map(as_call, nodes)
+        if name == "assign" and operands[0]["value"] == value["value"]
+    )
+    return {id(value), *map(id, sources)}
+
+
 def _in_branch(
-    file: RegoFile, head: Node, nodes: list[Node], names: _Names, *, has_fallback: bool
+    file: RegoFile, nodes: list[Node], names: _Names, optional: set[int]
 ) -> Iterator[Reference]:
     negated = {id(each["terms"]) for each in nodes if each.get("negated")}
-    optional: set[int] = set()
-    if has_fallback and (value := head.get("value")):
-        sources = (
-            operands[1]
-            for name, operands in map(as_call, nodes)
-            if name == "assign" and operands[0]["value"] == value["value"]
-        )
-        optional |= {id(value), *map(id, sources)}
     for node in nodes:
         name, operands = as_call(node)
         has_key = name == "object.get" and operands[1:] and operands[1]["type"] == "string"

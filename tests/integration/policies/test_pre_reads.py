@@ -68,6 +68,56 @@ deny contains "any" if {
 	input.before.charge.body.parts[_].usd > amount
 }
 
+first := input.before.charge.body.parts[0]
+
+is_over(part) if amount > part.usd
+
+deny contains "first" if {
+	input.manifest.tool == "first"
+	amount > first.usd
+}
+
+deny contains "passed" if {
+	input.manifest.tool == "passed"
+	count(input.before.charge.body.parts) > 0
+	part := input.before.charge.body.parts[0]
+	is_over(part)
+}
+
+usd_of(parts) := parts[0].usd if true
+
+else := 500
+
+deny contains "fallback" if {
+	input.manifest.tool == "fallback"
+	amount > usd_of(input.before.charge.body.parts)
+}
+
+deny contains "found" if {
+	input.manifest.tool == "found"
+	input.before.charge.body.parts[0]
+}
+
+deny contains "keyed" if {
+	input.manifest.tool == "keyed"
+	amount > input.before.charge.body.parts[input.manifest.arguments.charge]
+}
+
+deny contains "listed" if {
+	input.manifest.tool == "listed"
+	input.before.charge.body.parts[input.manifest.arguments.charge]
+}
+
+deny contains "converted" if {
+	input.manifest.tool == "converted"
+	amount > to_number(input.before.charge.body.parts)
+}
+
+deny contains "dated" if {
+	input.manifest.tool == "dated"
+	time.parse_rfc3339_ns(input.before.charge.body.parts) < 0
+}
+
 deny contains "blocked" if input.manifest.arguments.charge == "blocked"
 
 default approvals_required := 0
@@ -140,6 +190,19 @@ async def check_pre_reads(policy):
             assert (await decide(tool, charge(parts=parts)))[0], (tool, parts)
         for parts in [{"usd": 501}], [{"usd": 1}, {}], [{"usd": None}], "none":
             assert not (await decide(tool, charge(parts=parts)))[0], (tool, parts)
+
+    for tool, allowed, denied in [
+        ("first", [[{"usd": 500}]], [[], [{}], [{"usd": "5"}], [{"usd": 5}]]),
+        ("passed", [[], [{"usd": 500}]], [None, [{}], [{"usd": "5"}], [{"usd": 5}]]),
+        ("fallback", [[], [{}]], [[{"usd": 5}]]),
+        ("found", [[]], [[{}]]),
+        ("keyed", [{"ch_1": 500}], [{}, {"ch_1": "5"}, {"ch_1": 5}]),
+        ("listed", [{}], [{"ch_1": True}]),
+        ("converted", ["500"], ["1,00", "5"]),
+        ("dated", ["2001-01-01T00:00:00Z"], ["yesterday", None]),
+    ]:
+        for parts in allowed + denied:
+            assert (await decide(tool, charge(parts=parts)))[0] == (parts in allowed), (tool, parts)
 
     assert (await decide("optional", charge()))[0]
     assert not (await decide("optional", charge(disputed=True)))[0]
