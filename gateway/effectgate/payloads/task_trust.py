@@ -31,7 +31,7 @@ class TaskTrust:
         self._texts: set[str] = set()
         room = MOST_CHARACTERS
         for text in _texts([objective, input]):
-            if len(text) <= room and text not in self._texts:
+            if text.strip() and len(text) <= room and text not in self._texts:
                 self._texts.add(text)
                 room -= len(text)
         self._by_word: dict[str, list[str]] = {}

@@ -5,6 +5,7 @@ code and gets a fixed message. A custom policy can use any code and quote anythi
 policy's reason can appear, every code is hidden but those that are known to be harmless.
 """
 
+import re
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -28,6 +29,7 @@ _MESSAGES = {
     CUSTOM_APPROVAL: "a rule of the policy asks for approval",
     _LIMIT_EXCEEDED: "this call would exceed a limit; an operator can see which",
 }
+_QUOTED_REQUIREMENT = re.compile(r"\A(pre-read [^`]*)`.*`", re.DOTALL)
 _HARMLESS = OUTAGES | {
     *("no_grant", "missing_role", "wrong_tenant", "not_proposer", "self_approval"),
     *("manifest_mismatch", "proposer_unknown", "rejected", "cancelled", "superseded"),
@@ -51,6 +53,8 @@ def of_denial(reasons: Iterable[Reason]) -> tuple[Reason, ...]:
 
 
 def _of_gateway(reason: Reason) -> Reason:
+    if reason.code in ("precondition_failed", "precondition_unknown"):  # a `message` is kept
+        return Reason(reason.code, _QUOTED_REQUIREMENT.sub(r"\1its condition", reason.message))
     return Reason(reason.code, _MESSAGES.get(reason.code, reason.message))
 
 
@@ -81,8 +85,12 @@ def in_text(text: str, quoted: Iterable[Reason]) -> str:
 
 def _of_handoff(reason: Reason, op: Operation | None) -> Reason:
     stop = op.stop if op else None
-    quoted = stop.reasons if stop and stop.ends_as is State.DENIED else ()
-    return Reason(reason.code, in_text(reason.message, quoted))
+    if stop and stop.ends_as is State.DENIED:
+        return Reason(reason.code, in_text(reason.message, stop.reasons))
+    text = reason.message
+    for each in stop.reasons if stop else ():
+        text = text.replace(each.message, _of_gateway(each).message)
+    return Reason(reason.code, text)
 
 
 def of_operation(op: Operation) -> Operation:

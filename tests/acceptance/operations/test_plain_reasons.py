@@ -62,8 +62,13 @@ def test_hidden_thresholds_reach_operators_and_no_agent(gateways, target):
 
     limits = {"payments-api": {"limits": [{"cost": 67313, "per": "1h"}]}}
     config = base_config(grants=tiers(57313), services=limits, policy={"hide_thresholds": True})
+    require = "args.amount != 7313 && (args.amount != 2 || response.body.absent < 7313)"
+    read = {"name": "charge", "call": read_tool()["call"] | {"path": "/resources/a"}}
+    config["tools"]["refund"]["before"] = [read | {"require": f"response.status > 0 && {require}"}]
     gateway = gateways(config)
     agent = gateway.agent
+    unmet = [agent.propose("refund", refund(amount, amount)) for amount in (7313, 2)]
+    assert [codes(e.json()) for e in unmet] == [["precondition_failed"], ["precondition_unknown"]]
 
     def dry_run(amount):
         body = {"tool": "refund", "arguments": refund(9, amount)}
@@ -83,7 +88,8 @@ def test_hidden_thresholds_reach_operators_and_no_agent(gateways, target):
     assert codes(agent.wait_for_state(waiting, "denied")) == ["grant_not_met"]
     replies += [agent.propose("refund", refund(2, 50_000), key="k"), agent.act(waiting, "resume")]
     told = [each.json() for each in replies] + agent.operations()
-    for each in sent, waiting, denied:
+    assert [each["limits"] for each in agent.read("/v1/services")["items"]] == [[]]
+    for each in sent, waiting, denied, *unmet:
         told += [agent.events(each), agent.read(f"/v1/operations/{each.json()['id']}/receipt")]
     assert not [each for each in texts(told) if "7313" in each and " " in each]
     seen = [each.read("/v1/services")["items"][0]["limits"] for each in (agent, gateway.operator)]

@@ -12,7 +12,7 @@ def test_an_address_is_trusted_in_any_punctuation_and_no_part_of_it_is():
         *(f" {BOB}", f"{BOB}\n", f"'{BOB}", f"x{BOB}", "", ".", "!"),
     ]
     for written in "{}", "{}.", "<{}>,", "('{}')!", "'{}'", "\u201c{}\u201d\u3002":
-        trust = TaskTrust(f"Write\n{written.format(BOB)} today !", {})
+        trust = TaskTrust(f"Write\n{written.format(BOB)} today !", {"cc": ""})
         assert [each for each in near if trust(each)] == [BOB], written
     for longer in f"jim.{BOB}", f"{BOB}.au", f"o'{BOB}", f"{BOB}'s", f"{BOB}\u0301", f"-{BOB}":
         assert not TaskTrust(f"Write to {longer} today", {})(BOB), longer
