@@ -19,7 +19,7 @@ from effectgate_adapters import ToolsUnavailable
 from effectgate_adapters.credentials import NotSignedIn
 from effectgate_journal.model import events
 from effectgate_journal.model.encryption import DataKey
-from effectgate_journal.model.operation import Actor, Demand, Moment, Operation
+from effectgate_journal.model.operation import Actor, Demand, Moment, Operation, Reason
 from effectgate_journal.model.scopes import NO_LABELS, Labelling
 from effectgate_journal.rules.attempt import Intent
 from effectgate_journal.rules.authority import Allowed, NoAnswer
@@ -85,6 +85,14 @@ class CurrentConfiguration:
             return await decide(self.setup, asked, self.notes, self.for_shadow)
         except PolicyUnavailable as error:
             raise NoAnswer("policy_unavailable", str(error)) from None
+
+    async def reasons_without_pre_reads(self) -> tuple[Reason, ...]:
+        """What the policy says of this send while pre-reads are pending. It is not journaled."""
+        op = self.operation
+        pending = replace(self, notes=[], has_pre_reads=False)
+        phase: Phase = "read" if op.kind == "read" else "dispatch"
+        proposer = self.principal(op.proposer)
+        return (await pending.decide(phase, proposer)).reasons if proposer else ()
 
     def mask_in_arguments(self) -> str | None:
         is_masked = carries_mask(self.operation, self.operation.fetched) and self.setup.masks()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from effectgate.config import ExpressionError, Plan
 from effectgate.config.expressions.cel import MASKED, at
 from effectgate.engine.authorize import CurrentConfiguration, intent_for
-from effectgate.engine.pre_reads import demand_of, meeting
+from effectgate.engine.pre_reads import demand_of, meeting, with_digests
 from effectgate.engine.reading import Unmet, read_before, try_target
 from effectgate.engine.scopes import ScopeReading, labels_of, until_current
 from effectgate.engine.signing_in import (
@@ -113,10 +113,16 @@ async def _ask(
     known.has_pre_reads = has_just_read or not _needs_pre_reads(operation, plan)
     with span("authority", operation):
         verdict = await authority.authorize(operation, known.now, known)
+    demand = demand_of(operation, notes) if plan.before and setup.policy.reads_before else None
+    if demand and known.has_pre_reads and isinstance(verdict, authority.Allowed):
+        try:
+            anyway = await known.reasons_without_pre_reads()
+            demand = with_digests(demand, operation, anyway, runtime.data_key)
+        except authority.NoAnswer as outage:
+            verdict = Wait("blocked", (Reason(*outage.args),))
     if setup is not runtime.setup:
         return None, False
     decided_ms = runtime.now_ms()
-    demand = demand_of(operation, notes) if plan.before and setup.policy.reads_before else None
     if demand and isinstance(verdict, authority.Allowed):
         verdict = meeting(verdict, demand)
 

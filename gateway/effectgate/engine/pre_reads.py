@@ -3,13 +3,16 @@
 A call with pre-reads is decided twice for each send. The first time, `input.before_pending` stands
 in for them, and only a call that is allowed then goes on to make them. The second time they are
 `input.before`. If that asks for approvals, the call gives up its slot and resource, and waits. Once
-it has the approvals it starts again from the first decision, and so reads afresh.
+it has the approvals it starts again from the first decision, and so reads afresh. Those
+approvals count unless the new pre-reads give a reason that the approvers were not shown.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from hashlib import sha256
 
 from msgspec.json import encode
+from msgspec.structs import replace as with_fields
 
 from effectgate.payloads.masking import Masker
 from effectgate.runtime.setup import Setup
@@ -80,6 +83,15 @@ def demand_of(op: Operation, notes: Iterable[events.Note]) -> Demand | None:
             is_same = op.judged and op.judged.demand.policy_revision == decision.policy_revision
             return op.judged.demand if op.judged and is_same else None
     return None
+
+
+def with_digests(demand: Demand, op: Operation, known: Iterable[Reason], key: DataKey) -> Demand:
+    """`known` are the reasons that the policy gives without the pre-reads."""
+    texts = {each.observed or each.message for each in demand.reasons}
+    texts -= {each.message for each in (*known, *_WHY)}
+    encoded = (encode((op.id, each)) for each in texts)
+    digests = (key.digest(each) if op.redact else sha256(each).hexdigest() for each in encoded)
+    return with_fields(demand, reason_digests=tuple(sorted(digests)))
 
 
 def meeting(allowed: Allowed, demand: Demand) -> Allowed:

@@ -19,7 +19,7 @@ from effectgate_journal.reads import Entry
 _CHANGED_BY_REDACTION = ("resource", "other_resources", "cost")
 """These fields are stored unmasked, because holds and limits are counted by them."""
 
-_FOR_OVERSEERS = ("encrypted", "claims", "observed", "trusted_arguments")
+_FOR_OVERSEERS = ("encrypted", "claims", "observed", "trusted_arguments", "reason_digests")
 
 _TASK_TEXT: Decoder[task_events.WithText] = Decoder(task_events.WithText)
 _WITH_TASK_TEXT = {each.__struct_config__.tag for each in get_args(task_events.WithText)}

@@ -220,6 +220,8 @@ class Demand(Value, frozen=True):
     approvals: int
     policy_revision: str
     reasons: tuple[Reason, ...]
+    reason_digests: tuple[str, ...] = ()
+    """Of the reasons that only the pre-reads gave. Their stored text may be masked."""
 
 
 class Judged(Value, frozen=True):
@@ -438,6 +440,8 @@ class Operation(Value, frozen=True):
     encrypted_before: str | None = None
     judged: Judged | None = None
     """It lasts until the pre-reads are made again."""
+    reason_digests: tuple[str, ...] = ()
+    """Those of the last `Demand` that its approvers were shown."""
     masked: bool = False
     """Something was taken out of what a target said to one of its steps."""
 
@@ -591,6 +595,10 @@ class Operation(Value, frozen=True):
 
     def proposed_by(self, subject: str) -> bool:
         return subject == self.proposer.subject or subject in self.joined_by
+
+    def is_news(self, demand: Demand | None) -> bool:
+        """Whether it gives a reason that approvers were not shown, so their approvals end."""
+        return demand is not None and not {*demand.reason_digests} <= {*self.reason_digests}
 
     def valid_approvals(self, now: Moment) -> list[Approval]:
         """For this digest, unexpired, not withdrawn, not a proposer's; each approver's latest."""

@@ -135,6 +135,9 @@ def _changed(op: Operation, event: events.Change, at_ms: int) -> Operation:
         case events.Waiting() if event.wait.on == "lookup":
             return replace(op, wait=event.wait, turn=True)
         case events.Waiting():
+            if event.demand and op.is_news(event.demand):
+                op = _withdrawn(op, at_ms, lambda each: each.decision == "approve")
+                op = replace(op, reason_digests=event.demand.reason_digests)
             if event.demand and op.before is not None:
                 op = replace(op, judged=values.Judged(event.demand, op.before, op.encrypted_before))
             op = _without_turn(op)

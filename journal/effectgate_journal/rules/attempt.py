@@ -80,6 +80,7 @@ class Send:
             for each in op.valid_approvals(journal.now)
             if each.approver.subject in intent.approvers
             and not journal.revocation(each.approver, op)
+            and not op.is_news(intent.demand)
         )
 
 

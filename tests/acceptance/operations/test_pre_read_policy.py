@@ -27,6 +27,10 @@ approvals_required contains {"count": 1, "reason": why} if {
 	not is_covered
 	why := sprintf("the charge is %v", [charge.amount])
 }
+
+approvals_required contains {"count": 1, "reason": "it is watched"} if {
+	input.manifest.arguments.return_id == "watched"
+}
 """
 READ = {"target": "payments-readonly", "path": "/resources/${args.charge}"}
 
@@ -95,7 +99,25 @@ def test_a_send_is_decided_on_its_own_pre_reads(gateways, target):
     approver.approve(late)
     assert "case dp_secret is open" in approver.wait_for_state(late, "denied")["summary"]
     assert "dp_secret" not in everything_shown(agent, late)
-    assert sorted(each["amount"] for each in target.refunds) == [100, 5000]
+
+    # An approval covers the reasons that were shown, and no reason that a later read gives.
+    set_charge(target, 4, amount=600, dispute=None)
+    set_charge(target, 5, amount=400, dispute=None)
+    plain, short = (agent.propose("refund", refund(n, return_id="watched"), wait=0) for n in (4, 5))
+    approver.approve(plain)
+    agent.wait_for_state(plain, "outcome_verified")
+    for amount in 400, 300:
+        set_charge(target, 5, amount=amount, dispute=None)
+        approver.approve(short)
+        why = {"code": "custom_approval", "message": f"the charge is {amount}"}
+        again = approver.wait_until(
+            short, lambda op, why=why: why in op["reasons"] or op["terminal"]
+        )
+        assert (again["state"], again["approvals"][0]["valid"]) == ("awaiting_approval", False)
+    assert "reason_digests" not in everything_shown(agent, short)
+    approver.approve(short)
+    agent.wait_for_state(short, "outcome_verified")
+    assert sorted(each["amount"] for each in target.refunds) == [100, 500, 500, 5000]
 
     gateway.write_file("policy/rules.rego", RULES.replace("before.charge", "before.chrage"))
     assert not gateway.reload()
