@@ -91,8 +91,8 @@ async def mail_after_a_long_backlog(world, people):
 async def compensation_while_the_mail_is_judged(world, people):
     order = await verified_order(world, people)
 
-    async def overtaken(setup, asked, notes, real=admit.decide):
-        decision = await real(setup, asked, notes)
+    async def overtaken(setup, asked, *rest, real=admit.decide):
+        decision = await real(setup, asked, *rest)
         if asked["manifest"]["tool"] == "mail" and decision.allow:
             world.outside.create_task(people.act(BOT, "compensate", order))
             await until(world, order, lambda op: op.compensation)
