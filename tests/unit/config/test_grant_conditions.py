@@ -87,3 +87,15 @@ def test_a_mistake_is_named(load, grants, words):
 )
 def test_a_condition_that_cannot_be_meant_is_refused(load, wrong, words):
     assert words in load.problem(config(wrong)).cause
+
+
+def test_vouching_for_a_tool_that_sends_on_any_argument_is_warned_of(load):
+    def found(json, **schema):
+        send = tool("to", "cc", call={**CALL, "json": json})
+        send["input_schema"] |= schema
+        loaded = load({**config(VOUCHED), "tools": {"send": send}})
+        return [each.cause for each in loaded.warnings if "does not declare" in each.cause]
+
+    assert found("${args}") and found({"message": "${args}"}, additionalProperties=True)
+    assert not found("${args}", additionalProperties=False)
+    assert not found({"to": "${args.to}"})

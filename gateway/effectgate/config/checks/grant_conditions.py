@@ -61,6 +61,16 @@ def _vouched(
     for tool, own in faults.items() if len(misspelt) < len(names) else ():
         if all(own):
             yield where.problem(f"`{tool}` has none of these arguments, so all of its calls pass")
+    for name in (name for name, tool in tools.items() if _sends_undeclared_arguments(tool)):
+        yield where.problem(
+            f"`{name}` sends on arguments that it does not declare, so a call can name a "
+            "destination in one, such as `bcc`; give its input_schema `additionalProperties: false`"
+        )
+
+
+def _sends_undeclared_arguments(tool: Tool) -> bool:
+    closing = (tool.input_schema.get(e) for e in ("additionalProperties", "unevaluatedProperties"))
+    return ("args",) in tool.references["call"] and not any(each is False for each in closing)
 
 
 def _after(

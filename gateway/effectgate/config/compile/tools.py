@@ -64,6 +64,7 @@ def build_tool(
         where.at("effect_key_changed_from").report(str(error))
     if arguments is None or (plan := compiler.plan_of(document)) is None:
         return None
+    calls = [step["call"] for step in document["steps"]]
     return Tool(
         name=name,
         description=settings.description,
@@ -83,6 +84,7 @@ def build_tool(
         references={
             "resource": frozenset().union(*map(references_of, resources)),
             **{part: references_of(document[part]) for part in ("effect_key", "cost")},
+            "call": frozenset().union(*(references_of(leaf) for _, leaf in leaves(calls))),
         },
     )
 

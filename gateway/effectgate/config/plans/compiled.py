@@ -127,7 +127,7 @@ class Tool:
     previous_effect_key: str | None
     """The `Plan.effect_key_source` whose effects the owner has agreed to forget."""
     references: Mapping[str, frozenset[Location]]
-    """What its `resource`, `effect_key` and `cost` read."""
+    """What its `resource`, `effect_key` and `cost` read, and the `call` of any step."""
     resource_scopes: tuple[str, ...] = ()
     """The scopes in which its resource is held, besides its own service."""
     hides_resource: bool = False
