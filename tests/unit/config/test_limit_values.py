@@ -3,7 +3,7 @@
 import pytest
 
 from effectgate.config import ConfigError
-from tests.unit.config.conftest import ENV, REFUNDS
+from tests.unit.config.conftest import CALL, ENV, REFUNDS, TARGETS
 
 
 def with_by(by, text=REFUNDS):
@@ -37,3 +37,15 @@ def test_a_by_that_may_not_work_is_warned_of(load):
     assert any("is not required by refund" in e for e in warnings("${args.charge}", optional))
     [misspelt] = warnings("${args.?chrage.orValue('none')}")
     assert "did you mean `charge`" in misspelt
+
+
+def test_a_limit_that_counts_nothing_is_warned_of(load):
+    def warnings(**keys):
+        limit = {"cost": 500, "per": "24h", "by": "${operation.subject}"}
+        tools = {"pay": {"call": CALL, "validation": "none", **keys}}
+        config = {"targets": TARGETS, "services": {"bank": {"limits": [limit]}}, "tools": tools}
+        return " ".join(e.cause for e in load(config).warnings if "stops no call" in e.cause)
+
+    assert "no mutation has `service: bank`" in warnings(cost=1)
+    assert "no tool of this service has a `cost`" in warnings(service="bank")
+    assert not warnings(service="bank", cost="${args.amount}")

@@ -34,6 +34,12 @@ def check(
             plans = ((each, each.plan) for each in tools.values() if each)
             counted = [e for e, plan in plans if plan.service == name and plan.kind == "mutation"]
             warnings += _check_arguments(template, counted, where)
+            if not counted:
+                cause = f"no mutation has `service: {name}`, so this limit stops no call"
+                warnings.append(where.problem(cause))
+            elif window.cost is not None and all(each.plan.cost == 0 for each in counted):
+                cause = "no tool of this service has a `cost`, so this limit stops no call"
+                warnings.append(where.problem(cause))
     return warnings
 
 
