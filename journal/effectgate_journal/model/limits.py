@@ -5,6 +5,8 @@ from typing import Literal
 
 from effectgate_journal.model.operation import Value
 
+_UNITS_MS = ("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)
+
 
 class Window(Value, frozen=True):
     measure: Literal["count", "resources", "cost"]
@@ -16,7 +18,8 @@ class Window(Value, frozen=True):
     @property
     def description(self) -> str:
         each = f" for each {self.by}" if self.by else ""
-        return f"{self.measure} {self.limit} per {self.per_ms / 1000:g}s{each}"
+        unit, unit_ms = next((name, ms) for name, ms in _UNITS_MS if self.per_ms % ms == 0)
+        return f"{self.measure} {self.limit} per {self.per_ms // unit_ms}{unit}{each}"
 
     @property
     def capacity(self) -> int | float:

@@ -107,7 +107,7 @@ def test_each_value_has_its_own_windows(gateways, target):
     gateway.restart()
     refused = pay.reply(gateway.caller("agent-2"), 1, 201)
     assert gist(refused) == SPENT
-    assert refused.json()["detail"].endswith("cost 1000 per 86400s for each ${args.customer}")
+    assert refused.json()["detail"].endswith("cost 1000 per 1d for each ${args.customer}")
     assert 86_000 < int(refused.headers["Retry-After"]) <= 86_400
     assert pay(gateway.caller("globex-agent"), 1, 1000) == pay(agent, 2, 1000) == VERIFIED
     last = refund("last", 100, customer=1)
