@@ -184,6 +184,10 @@ def test_suggested_grants_allow_what_was_allowed_and_no_more(gateways, target, m
     assert "# Nothing used grant idle." in text
     assert flips(desk, config | {"grants": suggested}) == {}
 
+    # A call that was allowed but never sent widens nothing.
+    assert gateway.approver.reject(make(agent, "refund", refund(5, 900_000))).is_success
+    assert desk.data("suggest")["grants"] == suggested
+
     # `?` also matches the subject x, whose calls must not pass to other approvers.
     guarded = grant("private", subjects=["x"], approvals=1, approvers=["approver"])
     anyone = grant("private", subjects=["*"], approvals=1)

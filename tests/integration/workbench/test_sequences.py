@@ -139,5 +139,7 @@ def test_a_step_is_decided_on_its_pre_reads(tmp_path, monkeypatch):
     write_cases(desk, steps)
     desk.edit("a_test.yaml", '"agent"', '"support-agent"')
     assert desk.run("test", "a_test.yaml").stdout == "1 passed\n"
+    write_cases(desk, [step(501, before={"charge": {"body": {"amount": 500}}}, **DENIED)])
+    assert "pre-read charge cannot use this response" in desk.refusal("test", "a_test.yaml")
     write_cases(desk, [step(200, before=None)])
     assert "give it under `before`" in desk.refusal("test", "a_test.yaml")

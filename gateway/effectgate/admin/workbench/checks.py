@@ -56,5 +56,7 @@ def unmet_requirement(
                 unmet = f"pre-read {each.name} does not meet `{each.require.source}`"
                 return Reason("precondition_failed", each.message or unmet)
         except ExpressionError as error:
-            return Reason("precondition_unknown", f"pre-read {each.name} could not tell: {error}")
+            # As a denial, a mistyped response would pass any case that expects one.
+            cause = f"the `require` of pre-read {each.name} cannot use this response: {error}"
+            raise WorkbenchError(cause) from None
     return None

@@ -19,6 +19,8 @@ from effectgate.admin.workbench.seen_arguments import SeenArguments
 from effectgate.config import Config
 from effectgate.durations import format_duration
 from effectgate.payloads.redaction import redaction
+from effectgate_journal import reads
+from effectgate_journal.model.states import NOTHING_APPLIED
 from effectgate_policies import Grant, Policy, PolicyInput, PolicySource, open_policy
 from effectgate_policies.engines.grant_index import GrantIndex, grant_facts
 from effectgate_policies.grants import is_glob
@@ -49,11 +51,14 @@ async def suggest(config: Config, since_ms: int) -> Suggestion:
     found, index = Suggestion(), GrantIndex(config.grants)
     uses: _Uses = defaultdict(dict)
     unnamed = [each.model_copy(update={"name": None}) for each in config.grants]
+    unapplied = _ended_unapplied(url)
     pack = await open_policy(PolicySource(timeout_ms=_TIMEOUT_MS), unnamed)
     try:
         for past in past_decisions(config, pack, url, key, since_ms):
             asked, op = past.recorded.policy_input, past.recorded.operation
             if not (past.recorded.allow and asked["phase"] in _PHASES and asked["operation"]):
+                continue
+            if op.id in unapplied:
                 continue
             found.decisions += 1
             name = op.tenant, asked["operation"]["proposer"], op.tool
@@ -85,6 +90,15 @@ async def suggest(config: Config, since_ms: int) -> Suggestion:
         )
     found.grants = list(_written(config.grants, uses, whole))
     return found
+
+
+def _ended_unapplied(url: str) -> set[str]:
+    """Calls that passed a grant, and that a pre-read, a rule, a person or the target stopped.
+
+    Learning from these would let an agent widen the suggestion by asking for too much.
+    """
+    seen = (op for _, op in reads.all_events(url) if op)
+    return {op.id for op in seen if op.state in NOTHING_APPLIED}
 
 
 async def _possible_grants(pack: Policy, past: PastDecision, name: _Name) -> set[int | None]:
