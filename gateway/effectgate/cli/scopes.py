@@ -38,6 +38,7 @@ def show_scope(
     subject: Subject = None, task: TaskId = None, tenant: Tenant = None, as_json: AsJson = False
 ) -> None:
     """Show one scope's labels, and the values that tools have vouched for."""
+    _require_one(subject, task)
     with gateway(as_json) as client:
         scope = client.scope(subject=subject, task_id=task, tenant=tenant)
     show(scope, _lines(scope), as_json)
@@ -52,6 +53,7 @@ def clear(
     as_json: AsJson = False,
 ) -> None:
     """Forget a scope's labels and trusted values. First give its agent a new conversation."""
+    _require_one(subject, task)
     with gateway(as_json) as client:
         scope = client.clear_scope(subject=subject, task_id=task, tenant=tenant, reason=reason)
     lines = [f"Cleared the scope of {scope['kind']} {scope['id']}."]
@@ -73,6 +75,11 @@ def task_token(
     show(made, [made["token"]], as_json)
 
 
+def _require_one(subject: str | None, task: str | None) -> None:
+    if (subject is None) == (task is None):
+        raise typer.BadParameter("give either --subject NAME or --task ID")
+
+
 def _labels(scope: Scope) -> str:
     ends = scope["labels_expire_at"]
     named = (f"{each} (until {ends[each]})" if ends[each] else each for each in scope["labels"])
@@ -84,5 +91,7 @@ def _lines(scope: Scope) -> Iterator[str]:
     yield f"Labels: {_labels(scope)}"
     yield f"Trusted values: {len(scope['trusted'])}"
     yield from indented(json.dumps(each, ensure_ascii=False) for each in scope["trusted"])
+    if scope["kind"] == "task":
+        yield "If an operator opened the task, its objective and input are trusted too."
     if scope["full"]:
         yield "It is full, so further values were not trusted."

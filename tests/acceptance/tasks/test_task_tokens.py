@@ -185,6 +185,9 @@ def test_an_agents_text_is_never_trusted_and_only_an_operator_clears_its_labels(
     shown = gateway.run("scopes", "show", "--subject", "agent", subject="approver").stdout
     assert "untrusted" in shown and FRIEND in shown
     assert after in gateway.run("scopes", "list", subject="operator").stdout
+    assert "objective" in gateway.run("scopes", "show", "--task", after, subject="operator").stdout
+    unnamed = gateway.run("scopes", "clear", subject="operator")
+    assert unnamed.returncode == 2 and "--subject NAME or --task ID" in unnamed.stderr
 
     for who, body, status in [
         ("agent", {"subject": "agent"}, 403),
