@@ -2,7 +2,7 @@
 
 import re
 
-from effectgate.client import Client, Unsettled
+from effectgate.client import Client, Refused, Unsettled
 
 ADDRESS = r"[\w.+-]+@[\w.-]+\w"
 
@@ -16,6 +16,8 @@ def send(gateway: Client, to: str, subject: str, text: str) -> None:
         print(f"To {to}: {operation['id']} is {operation['state']}.")
         for reason in operation["reasons"]:
             print(f"  {reason['message']}")
+    except Refused as refusal:  # such as the same message twice within five minutes
+        print(f"To {to}: {refusal}")
 
 
 with Client() as gateway:

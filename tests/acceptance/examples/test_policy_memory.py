@@ -52,6 +52,7 @@ def test_the_injected_leak_waits_while_the_users_reply_is_sent(example, monkeypa
 
         leak = re.search(r"op_\w+", said)[0]
         assert gateway.approver.reject(leak).json()["state"] == "denied"
+        assert f"To {BOB}: possible_duplicate" in run("assistant.py", token)
         gateway.stop()
         assert delivered() == [["new@example.net"], [BOB], [BOB, CONTACT]]
 
