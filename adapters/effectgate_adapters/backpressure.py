@@ -1,10 +1,8 @@
 """Backpressure on large replies. An adapter says how much it has read, and may be made to wait."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Any, Protocol
 
 SMALL_REPLY_BYTES = 128 * 2**10
 """A reply of this size never waits."""
@@ -24,16 +22,25 @@ current: ContextVar[Reservation | None] = ContextVar("reservation", default=None
 """Whoever calls `send` may set it."""
 
 
-@asynccontextmanager
-async def timeout(seconds: float) -> AsyncIterator[None]:
+def timeout(seconds: float) -> "_Timeout":
     """As `asyncio.timeout`, less any wait for memory: that is no fault of the target's."""
-    timeouts = reservation.timeouts if (reservation := current.get()) else []
-    async with asyncio.timeout(seconds) as running:
-        timeouts.append(running)
-        try:
-            yield
-        finally:
-            timeouts.remove(running)
+    return _Timeout(seconds)
+
+
+class _Timeout:
+    """Each request enters two, and a class costs less than `asynccontextmanager`."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    async def __aenter__(self) -> None:
+        self._timeouts = reservation.timeouts if (reservation := current.get()) else []
+        self._running = await asyncio.timeout(self._seconds).__aenter__()
+        self._timeouts.append(self._running)
+
+    async def __aexit__(self, *raised: Any) -> None:
+        self._timeouts.remove(self._running)
+        await self._running.__aexit__(*raised)
 
 
 async def reserve(total_bytes: int) -> None:

@@ -221,7 +221,10 @@ class Capabilities:
     @classmethod
     def of(cls, kind: "AdapterKind") -> "Capabilities":
         declared = getattr(kind, "capabilities", None)
-        return declared if isinstance(declared, cls) else cls()
+        return declared if isinstance(declared, cls) else _USUAL_CAPABILITIES
+
+
+_USUAL_CAPABILITIES = Capabilities()
 
 
 class AdapterKind(Protocol):

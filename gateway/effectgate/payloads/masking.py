@@ -67,7 +67,7 @@ class Masker:
         if not self._signs:
             return value
         written = encode(value)
-        is_likely = any(sign in written for sign in self._signs) or (
+        is_likely = any(map(written.__contains__, self._signs)) or (
             self._regrouped and self._regrouped.search(written.decode())
         )
         return self._masked(value) if is_likely else value

@@ -73,10 +73,11 @@ class Sqlite(Database):
 
     def put_all(self, connection: Connection, tables: Mapping[Table, Sequence[Row]]) -> None:
         # `executemany` gives up the interpreter lock for every row, and waits to get it back.
+        execute = driver(connection).execute
         for table, rows in tables.items():
             for start in range(0, len(rows), _ROWS_PER_STATEMENT):
                 chunk = rows[start : start + _ROWS_PER_STATEMENT]
-                driver(connection).execute(_insert(table, len(chunk)), tuple(chain(*chunk)))
+                execute(_insert(table, len(chunk)), tuple(chain(*chunk)))
 
     def key_holders(self, connection: Connection, digests: list[str]) -> list[Row]:
         query = "SELECT digest, holder_id FROM claims JOIN json_each(?) ON digest = value"

@@ -139,7 +139,7 @@ class Step(Part):
         by_content = all(ref[0] in own or calls.is_known_at_admission(ref) for ref in read)
         return "by_content" if by_content else "by_id"
 
-    @property
+    @cached_property
     def names_its_operation(self) -> bool:
         """Whether the same call under another operation's id would be another request."""
         named = (("operation", "id"), ("operation",), ("step", "key"), ("step",))
