@@ -39,6 +39,8 @@ async def versions(journal):
     await journal.submit(AddLabels(AGENT, ("untrusted",), 1000))  # it shortens nothing
     await journal.submit(Vouch(["a", 7]))
     assert await journal.scope(AGENT) == await journal.read.scope(AGENT)
+    is_kept = await journal.scope(AGENT) is await journal.scope(AGENT)
+    assert is_kept == (not journal.shared)
     assert (await journal.read.scope_at(AGENT, 1)).trusted == ()
     assert await journal.read.scope_at(AGENT, 2) == await journal.read.scope(AGENT)
     assert await journal.read.scope_at(AGENT, 3) is None
@@ -57,6 +59,8 @@ async def bounds(journal):
     scope = await journal.read.scope(AGENT)
     assert scope.full and 100_000 < len("".join(map(str, scope.trusted))) < scopes.MOST_VALUE_BYTES
     assert "x" * 3000 not in scope.trusted
+    assert await journal.scope(AGENT) == scope
+    assert await journal.scope(AGENT) is not await journal.scope(AGENT)  # too large to keep
     labels = scope.labels_at(journal.now())
     assert len(labels) == scopes.MOST_LABELS + 1 and {"untrusted", scopes.EVERY_LABEL} < {*labels}
 
