@@ -248,6 +248,15 @@ def test_a_servers_resources_get_the_labels_of_its_pack(load, pack):
         config = load({**source, "targets": {"m": {"mcp": {"command": ["absent"]}}}})
         assert [config.tools[each].labels for each in ("get", "m/resources")] == [labels] * 2
 
+    # `init` imports them apart from the pack.
+    (packed,) = importing(target="m", include=["get"])["tools_from"]
+    for defaults, labels in ({"timeout": "1m"}, ("untrusted",)), ({"labels": []}, ()):
+        apart = {"target": "m", "include": ["m/resources"], "defaults": defaults}
+        for imports in [packed, apart], [apart, packed]:
+            targets = {"m": {"mcp": {"command": ["absent"]}}}
+            config = load({**source, "tools_from": imports, "targets": targets})
+            assert config.tools["m/resources"].labels == labels
+
 
 @pytest.mark.parametrize("name", pack_names())
 def test_every_mutation_of_a_built_in_pack_has_probes(name, tmp_path):

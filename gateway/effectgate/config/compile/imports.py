@@ -201,6 +201,8 @@ def _offers(
     except ConfigError as error:
         root.problems.extend(error.problems)
         return
+    pack_labels: dict[str, list[str]] = {}
+    read_offers: list[tuple[str, _Offer]] = []
     for index, source in enumerate(imports):
         if source is None:
             continue
@@ -228,9 +230,22 @@ def _offers(
             for name in names:
                 yield source.prefix + name, _Offer(source, where, tools[name], server=server)
         if pack and reads:
-            source = source.model_copy(update={"defaults": _labels_of(pack, where)})
+            defaults = _labels_of(pack, where)
+            pack_labels.setdefault(source.target, []).extend(defaults.labels)
+            source = source.model_copy(update={"defaults": defaults})
         for name in (name for name in reads if name in chosen):
-            yield name, _Offer(source, where, None, server=server, serves=reads[name])
+            offer = _Offer(source, where, None, server=server, serves=reads[name])
+            read_offers.append((name, offer))
+    for name, offer in read_offers:
+        yield name, _with_labels(offer, pack_labels.get(offer.source.target))
+
+
+def _with_labels(offer: _Offer, labels: list[str] | None) -> _Offer:
+    """An import with no pack may bring the resources of a server that has one, as `init` writes."""
+    if not labels or "labels" in offer.source.defaults.model_fields_set:
+        return offer
+    defaults = offer.source.defaults.model_copy(update={"labels": labels})
+    return replace(offer, source=offer.source.model_copy(update={"defaults": defaults}))
 
 
 def _labels_of(pack: Pack, where: SourceLocation) -> ToolSettings:
