@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from effectgate.config.compile.server_reads import MISLEADING_URI
+from effectgate.config.compile.server_reads import LONGEST_NAME, MISLEADING_URI
 from effectgate.interface.gateway import Gateway, Proposal
 from effectgate.mcp.offered import ALONE_S, PROMPTS, RESOURCES, TEMPLATES, may_see
 from effectgate.mcp.routing import Router
@@ -23,7 +23,10 @@ from effectgate_journal.model.operation import Json
 
 _MOST_VALUES = 100
 """The protocol's limit on a completion."""
-_MISLEADING = "a URI must have no `..` segment, no control character and no space at either end"
+_MISLEADING = (
+    "a URI must have no `..` segment, no control character, no ambiguous escape and no space at "
+    "either end"
+)
 
 
 async def list_resources(gateway: Gateway, params: Mapping[str, Json]) -> dict[str, Json]:
@@ -35,7 +38,8 @@ async def list_templates(gateway: Gateway, params: Mapping[str, Json]) -> dict[s
 
 
 async def read(gateway: Gateway, params: Mapping[str, Json]) -> Read:
-    if re.search(MISLEADING_URI, params["uri"]):  # the tool's schema would quote the pattern
+    # The tool's schema would quote the pattern. It also refuses any URI that is longer than this.
+    if re.search(MISLEADING_URI, params["uri"][: 2 * LONGEST_NAME]):
         refusal = Refused("invalid_arguments", _MISLEADING)
         await gateway.journal_refusal(refusal)
         raise as_error(refusal)

@@ -64,6 +64,7 @@ def test_an_entry_may_change_how_they_run_but_not_what_they_send(load):
 def test_a_uri_that_a_server_would_read_as_another_is_refused(load):
     tool = load(importing({"target": "bare"})).tools["bare/resources"]
 
+    tool.check_arguments({"uri": "x://y/%C3%80%E0%A4%85%F0%9F%98%80/.../100%25?q=a%0Ab+%41"})
     for uri in ["file:///a..b/..c/d..", "file://./a b", "x://y?range=1..2", "x://y/%20"]:
         tool.check_arguments({"uri": uri})
     for uri in [
@@ -73,6 +74,10 @@ def test_a_uri_that_a_server_would_read_as_another_is_refused(load):
         "x://a%5c%252e.%2fb",
         " x://a",
         "x:/\n/a",
+        *(f"x://a/{each}/b" for each in ("..%20", "%20..", "..+", ".%09.", "..%3B", "..%2500")),
+        *(f"x://a/{each}/b" for each in ("%c0%ae%c0%ae", "%E0%80%AE.", "..%c1%9cc", "%u002e.")),
+        *(f"x://a/{each}/b" for each in ("%%32%65.", "%25%32%65.", "%2%65.", "..%C2%A0")),
+        *(f"x://a/{each}/b" for each in ("\uff0e.", "%EF%BC%8E.", "\u2025", "..\uff0fc")),
     ]:
         with pytest.raises(InvalidArguments):
             tool.check_arguments({"uri": uri})

@@ -15,13 +15,36 @@ from effectgate.config.source.lock_file import PinnedServer
 
 OFFERINGS: tuple[Offering, ...] = ("resources", "prompts")
 
-_LONGEST_NAME = 8192
-_DOT, _SLASH = r"(\.|%(25)*2[eE])", r"[/\\]|%(25)*(2[fF]|5[cC])"
-MISLEADING_URI = rf"[\x00-\x1f]|^ | $|(^|{_SLASH}){_DOT}{{2}}($|[?#; ]|%00|{_SLASH})"
-"""A server would read another URI than the policy saw: its parser drops these characters, and
-resolves a `..` segment, which may be escaped once or more."""
+LONGEST_NAME = 8192
+_PERCENT, _HEX = "%(25){0,8}", "[0-9a-fA-F]"
 
-_NAME = {"type": "string", "minLength": 1, "maxLength": _LONGEST_NAME}
+
+def _spellings(characters: str) -> str:
+    """A pattern for any of these, as it is or escaped once or more."""
+    forms = []
+    for each in characters:
+        digits = ((f"{byte >> 4:x}", f"{byte & 15:x}") for byte in each.encode())
+        escaped = "".join(f"{_PERCENT}[{a}{a.upper()}][{b}{b.upper()}]" for a, b in digits)
+        forms += ["\\" + each if each in ".\\?+" else each, escaped]
+    return f"({'|'.join(forms)})"
+
+
+# Unicode normalisation turns the characters that are not ASCII into those that are.
+_DOT, _TWO_DOTS = _spellings(".\u2024\ufe52\uff0e"), _spellings("\u2025\ufe30")
+_SLASH, _END = _spellings("/\\\ufe68\uff0f\uff3c"), _spellings("?#;")
+_SPACES = "".join(map(chr, [0x85, 0xA0, 0x1680, *range(0x2000, 0x200C), 0x2028, 0x2029, 0x202F]))
+_SPACE = _spellings(f" +\x7f{_SPACES}\u205f\u3000\ufeff")
+_BLANK = f"({_SPACE}|{_PERCENT}[01]{_HEX})"
+_CLIMB = f"(^|{_SLASH}){_BLANK}*({_DOT}{_BLANK}*{_DOT}|{_TWO_DOTS})($|{_BLANK}|{_END}|{_SLASH})"
+_OVERLONG = f"([cC][01]|[fF][89a-dA-D]){_PERCENT}|[eE]0{_PERCENT}[89]|[fF]0{_PERCENT}8"
+_NESTED = f"[0-7]?{_PERCENT}3[0-9]|[0-7]{_PERCENT}[46][1-6]"
+_ODD_ESCAPE = f"{_PERCENT}({_OVERLONG}|[uU]{_HEX}{{4}}|{_NESTED})|%(25){{9}}"
+MISLEADING_URI = rf"[\x00-\x1f]|^ | $|{_CLIMB}|{_ODD_ESCAPE}"
+"""A server might read another URI than the policy saw. Its parser drops control characters and
+outer spaces, and resolves a `..` segment, which may be padded or escaped. Decoders also disagree on
+overlong UTF-8, on `%u`, and on an escape whose own digits are escaped."""
+
+_NAME = {"type": "string", "minLength": 1, "maxLength": LONGEST_NAME}
 _KEYS: dict[Offering, dict[str, Any]] = {
     "resources": {
         "description": "Reads one of the server's resources.",

@@ -109,10 +109,21 @@ _anchored(pattern) := concat("", [`\A(?:`, pattern, `)\z`])
 # The first branch spares ordinary text the cost of compiling the expression.
 _never_climbs(text) if {
 	not contains(text, "..")
-	not contains(text, "%2")
+	not contains(text, "%")
 } else if {
-	regex.match(`(?i)(\A|[/\\]|%2f|%5c)(\.|%2e){2}(\z|[/\\?#;\x00-\x20]|%2f|%5c|%00)`, text) == false
+	regex.match(_climb, text) == false
 }
+
+# A lax decoder unescapes twice, trims blanks, and accepts `%u` and overlong UTF-8.
+_climb := concat("", [`(?i)(\A|`, _slash, `)`, _blank, `*`, _dot, _blank, `*`, _dot, _segment_end])
+
+_dot := `(\.|%(25)*(2e|u002e)|(%c0|(%e0|%f0%80)%80)%ae)`
+
+_slash := `[/\\]|%(25)*(u00)?(2f|5c)|(%c0|(%e0|%f0%80)%80)%af|(%c1|(%e0|%f0%80)%81)%9c`
+
+_blank := `( |%(25)*([01][0-9a-f]|20))`
+
+_segment_end := concat("", [`(\z|[?#;\x00-\x20]|`, _blank, `|`, _slash, `)`])
 
 _bounds(constraint) := array.concat(
 	[concat(" ", ["at least", json.marshal(bound)]) | bound := constraint.min],

@@ -63,6 +63,11 @@ test_a_prefix_cannot_be_climbed_out_of[rest] if {
 	not _accepts({"prefix": "/srv/"}, concat("", ["/srv/", rest]))
 }
 
+test_what_a_lax_decoder_reads_as_two_dots_still_climbs[rest] if {
+	some rest in ["..%20/etc", "%20../etc", ".%09./etc", "%252e./etc", "%c0%ae./etc", "%u002e./etc"]
+	not _accepts({"prefix": "/srv/"}, concat("", ["/srv/", rest]))
+}
+
 test_dots_parted_by_what_a_url_parser_drops_still_climb[rest] if {
 	some rest in [".\t./etc", "\n../etc", "%2\re./etc", "..\nb"]
 	not _accepts({"prefix": "/srv/"}, concat("", ["/srv/", rest]))
