@@ -39,6 +39,13 @@ def is_proposer(caller: Principal, operation: Operation) -> bool:
     return is_same and caller.task_id in (None, operation.task_id)
 
 
+def shares_answer(caller: Principal, operation: Operation) -> bool:
+    """Identical calls are matched across a subject's tasks, so any that joined may be answered."""
+    proposer = operation.proposer
+    is_same = (caller.subject, caller.tenant) == (proposer.subject, proposer.tenant)
+    return is_same and operation.is_known_in(caller.task_id)
+
+
 def is_own_call(caller: Principal, operation: Operation) -> bool:
     """One subject may act for many users and tasks. Each has its own questions and messages."""
     proposer = operation.proposer

@@ -93,7 +93,7 @@ async def _answer(
     *,
     is_call: bool = False,
 ) -> Operation:
-    is_theirs = access.is_proposer(caller, operation)
+    is_theirs = access.shares_answer(caller, operation)
     will_wait = wait_s > 0 and not operation.ending
     always_owes, may_miss = is_theirs and operation.known_by_content, is_call and will_wait
     # The answer to a hinted read is stored if its caller has gone, however large it is.
@@ -219,7 +219,7 @@ async def note_as_told(
 ) -> None:
     """Record that the caller is being shown these outcomes. Raises `JournalUnavailable`."""
     owed = (each for each in operations if each.ending and each.answer_owed)
-    theirs = [each for each in owed if access.is_proposer(caller, each)]
+    theirs = [each for each in owed if access.shares_answer(caller, each)]
     await asyncio.gather(*(runtime.commit(GiveAnswer(each.id)) for each in theirs))
 
 

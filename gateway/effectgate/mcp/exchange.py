@@ -1,6 +1,7 @@
 """One MCP request while it is being answered: who sent it, and the way back to them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from starlette.requests import Request
@@ -21,7 +22,8 @@ class Credential:
     """Tells whether the token that began a request is still good.
 
     A request that merely outlasts its token's lifetime is still answered, as it is over REST. A
-    stream of notifications has no end of its own, so it sets `minds_expiry`.
+    stream of notifications has no end of its own, so it sets `minds_expiry`. Cancelling a task
+    revokes its tokens, as a reload may revoke any other.
     """
 
     def __init__(self, runtime: Runtime, request: Request) -> None:
@@ -42,6 +44,11 @@ class Credential:
             except (Refused, JournalUnavailable):  # a task token is checked in the journal
                 self._is_good = False
             self._setup = setup
+        elif self._is_good and caller.task_id:
+            with suppress(JournalUnavailable):  # an outage must not end a call's wait
+                task = await self._runtime.journal.read.task(caller.task_id)
+                if task is None or task.state == "cancelled":
+                    self._is_good = False
         if self.gone and not self._is_good:
             leave(self.gone, cancelled=False)
         return self._is_good

@@ -17,8 +17,8 @@ ACCEPT = {"Content-Type": "application/json", "Accept": "application/json, text/
 
 
 @asynccontextmanager
-async def over_http(gateway, subject="agent", version=NEW, **options):
-    headers = {"Authorization": f"Bearer {token_of(subject)}"}
+async def over_http(gateway, subject="agent", version=NEW, *, token=None, **options):
+    headers = {"Authorization": f"Bearer {token or token_of(subject)}"}
     async with (
         httpx2.AsyncClient(headers=headers, trust_env=False, timeout=2 * PATIENCE_S) as http,
         _client(
