@@ -82,6 +82,7 @@ class Reads:
         self.feed = bind(queries.feed)
         self.outages_begun = bind(queries.outages_begun)
         self.tools_sent_since = bind(queries.tools_sent_since)
+        self.tools_sent_since_attempt = bind(queries.tools_sent_since_attempt)
         self.verified_call = bind(verified_calls.find)
         self.verified_backlog = bind(verified_calls.backlog)
         self.last_seq = bind(queries.last_seq)

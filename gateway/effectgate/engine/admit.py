@@ -15,7 +15,7 @@ from effectgate.engine.authorize import AtAdmission, intent_for
 from effectgate.engine.clients import kept_client, older_capabilities
 from effectgate.engine.conversation import caller_of, serving
 from effectgate.engine.decisions import as_recorded, decide, policy_required
-from effectgate.engine.picking_up import left_read
+from effectgate.engine.picking_up import left_read, read_for_approval
 from effectgate.engine.policy_input import first_phase, policy_input
 from effectgate.engine.pre_reads import with_pre_reads
 from effectgate.engine.proposals import Proposal, draft_of, first_request, repeat_window_ms
@@ -155,6 +155,8 @@ async def _admit(
     with_pre_reads(asked, setup, draft, runtime.data_key)
     with policy_required():
         decision = await decide(setup, asked, notes, reading.for_shadow)
+    if decision.allow and decision.approvals_required and draft.only_reads and key is None:
+        picks_up = await read_for_approval(runtime, setup, tool, draft)
     allowed = None
     if compared and decision.allow and not decision.approvals_required:
         given = setup, runtime.data_key, draft, runtime.now(), notes, caller, decision

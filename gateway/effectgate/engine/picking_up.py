@@ -11,6 +11,7 @@ from effectgate.runtime.runtime import Runtime
 from effectgate.runtime.setup import Setup
 from effectgate_journal import reads
 from effectgate_journal.model.operation import Operation
+from effectgate_journal.rules.picking_up import is_same_read
 
 _LATEST_CALLS = 100
 _MOST_LISTED = 20
@@ -24,13 +25,33 @@ async def left_read(runtime: Runtime, setup: Setup, tool: Tool, draft: Operation
     if (left := runtime.left_reads.take(draft)) is None:
         return None
     sent = await runtime.journal.read.tools_sent_since(left.number)
-    if sent is None:
-        return None
-    for name, tenant, subject in sent:
-        is_own = (tenant, subject) == (draft.tenant, draft.proposer.subject)
-        if _may_change(setup.config.tools.get(name), tool, is_own):
-            return None
-    return left.id
+    return None if _may_be_stale(setup, tool, draft, sent) else left.id
+
+
+async def read_for_approval(
+    runtime: Runtime, setup: Setup, tool: Tool, draft: Operation
+) -> str | None:
+    """The same read, if it was put to an approver and its caller has not heard how it ended.
+
+    A person takes long, so it is looked for in the journal, and only later mutations outdate it.
+    """
+    subject, read = draft.proposer.subject, runtime.journal.read
+    wanted = reads.Filter(draft.tenant, subject, tool=draft.tool, task_id=draft.task_id)
+    for each in (await read.operations(wanted, None, _LATEST_CALLS)).items:
+        if each.answer_owed and is_same_read(each, draft):
+            sent = await read.tools_sent_since_attempt(each.number)
+            return None if _may_be_stale(setup, tool, draft, sent) else each.id
+    return None
+
+
+def _may_be_stale(
+    setup: Setup, tool: Tool, draft: Operation, sent: list[tuple[str, str, str]] | None
+) -> bool:
+    own, tools = (draft.tenant, draft.proposer.subject), setup.config.tools
+    return sent is None or any(
+        _may_change(tools.get(name), tool, (tenant, subject) == own)
+        for name, tenant, subject in sent
+    )
 
 
 def _may_change(other: Tool | None, read: Tool, is_own: bool) -> bool:

@@ -208,5 +208,6 @@ def _linked_to_earlier_calls(
     required = max(draft.approvals_required, least_approvals(draft))
     if not required:
         return draft
-    wait, is_owed = approval_wait(0, required, why=proposal.why_approval), draft.known_by_content
+    wait = approval_wait(0, required, why=proposal.why_approval)
+    is_owed = draft.known_by_content or (draft.only_reads and call.key is None)
     return replace(draft, approvals_required=required, wait=wait, answer_owed=is_owed)

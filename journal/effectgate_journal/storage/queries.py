@@ -214,9 +214,22 @@ def tools_sent_since(
 
     None if too much has happened since to look through.
     """
-    if last_seq(connection) - first_seq(number) > _MOST_EVENTS_SCANNED:
+    return _tools_sent_after(first_seq(number), connection)
+
+
+def tools_sent_since_attempt(
+    number: OperationNumber, connection: Connection
+) -> list[tuple[str, str, str]] | None:
+    """As `tools_sent_since`, from that operation's first attempt. Empty if it has made none."""
+    attempts = _events.operation_number == number, _events.type == "attempt_started"
+    seq = connection.scalar(select(_events.seq).where(*attempts).order_by(_events.seq).limit(1))
+    return [] if seq is None else _tools_sent_after(seq, connection)
+
+
+def _tools_sent_after(seq: int, connection: Connection) -> list[tuple[str, str, str]] | None:
+    if last_seq(connection) - seq > _MOST_EVENTS_SCANNED:
         return None
-    since = _events.seq > first_seq(number), _events.type.in_(_MAY_SHOW_AN_EFFECT)
+    since = _events.seq > seq, _events.type.in_(_MAY_SHOW_AN_EFFECT)
     sent = _operations.number.in_(select(_events.operation_number).where(*since))
     query = select(_operations.tool, _operations.tenant, _operations.subject).where(sent)
     return [(each.tool, each.tenant, each.subject) for each in connection.execute(query.distinct())]

@@ -45,7 +45,8 @@ GRANTS = [
     to("one", "a/resources", arguments={"uri": {"one_of": [PUBLIC]}}),
     to("one", "b/resources", arguments={"uri": {"one_of": [PRIVATE]}}),
     to("one", "a/prompts", arguments={"name": {"prefix": "g"}, "arguments.who": {"one_of": ["2"]}}),
-    to("careful", "a/resources", approvals=1),
+    to("careful", "a/resources", "a/prompts", approvals=1),
+    to("careful", "a_touch"),
 ]
 
 
@@ -204,7 +205,16 @@ async def test_a_caller_reaches_only_what_its_grants_allow(start, asked):
         assert "Unknown" in error
     for method, params in ways_to_reach(B + PUBLIC, B + "demo://public/{id}", "b/greet"):
         assert "Unknown" in client.error(method, **params)["message"]
-    for climb in ("..", "%2e%2E", "%252e%252e", ".\t.", "x/..\\..", "x%2F..%2F.."):
+    for climb in (
+        "..",
+        "%2e%2E",
+        "%252e%252e",
+        ".\t.",
+        "x/..\\..",
+        "x%2F..%2F..",
+        "..%20",
+        "%c0%ae.",
+    ):
         for method in ("resources/read", "resources/subscribe"):
             assert client.error(method, uri=f"demo://public/{climb}/private/1")["code"] == -32602
     assert {method for method, _ in asked("a")} <= LISTS
@@ -246,6 +256,30 @@ async def test_a_caller_reaches_only_what_its_grants_allow(start, asked):
     gateway.approver.approve(waiting["operation_id"])
     status = client.call("effectgate_status", operation_id=waiting["operation_id"], wait_seconds=20)
     assert f"a has {PRIVATE}" in json.dumps(status)
+
+    # A retry asks nobody again, and gets the approver's verdict once.
+    def held(method, params):
+        return client.error(method, **params)["data"]["operation_id"]
+
+    def approve(operation_id):
+        gateway.approver.approve(operation_id)
+        eventually(lambda: gateway.operator.get(operation_id)["terminal"], "the read")
+
+    for method, params in ("resources/read", {"uri": PUBLIC}), ("prompts/get", {"name": "greet"}):
+        first = held(method, params)
+        client.call("a_touch", uri=PUBLIC)
+        assert held(method, params) == first
+        approve(first)
+        assert client(method, **params).keys() & {"contents", "messages"}
+        second = held(method, params)
+        assert second != first
+        approve(second)
+        client.call("a_touch", uri=PUBLIC)  # the answer may be out of date now
+        third = held(method, params)
+        assert third != second
+        gateway.approver.reject(third)
+        assert "Unknown" in client.error(method, **params)["message"]
+        assert gateway.operator.operations(state="awaiting_approval") == []
 
 
 @pytest.mark.anyio
