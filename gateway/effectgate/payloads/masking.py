@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus
 
 from msgspec.json import encode
 
-from effectgate_journal.model.operation import Json
+from effectgate_adapters import Json
 
 REDACTED = "[redacted]"
 
