@@ -15,6 +15,7 @@ PARTS = {
     "breadth": scale.breadth,
     "values": policy_memory.values,
     "features": policy_memory.features,
+    "against": policy_memory.against,
     "waiting": scale.waiting,
     "overload": scale.overload,
     "costs": scale.costs,
@@ -34,9 +35,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
     parser.add_argument("--rounds", type=int, default=5, help="how many a median is taken of")
     parser.add_argument("--seconds", type=float, default=3, help="the length of a round")
-    parser.add_argument(
-        "--against", type=Path, help="an earlier checkout, for `features` to run too"
-    )
+    parser.add_argument("--against", type=Path, help="an earlier checkout, for the part `against`")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any, NamedTuple
 
 import uvloop
@@ -26,6 +26,7 @@ from tests.support.configs import grant, read_tool
 
 FEW, MANY, RECOUNTED = 1000, 1_000_000, 3000
 _LIMIT = 10**9
+_PROCESSES_PER_SIDE = 5
 _PACKAGES = ("gateway", "journal", "adapters", "policies")
 
 
@@ -139,7 +140,7 @@ def _recount_rate(stage: Stage) -> float:
 
 
 def features(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
-    """A configuration with none of them, against one with each, and against an earlier commit."""
+    """A configuration with none of them, against one with each."""
     configs = {"none": _config(by=False), "by": _config(by=True)}
     configs |= {"scope": _with_a_scope(), "after": _with_after()}
     servers = [stage.gateway(name, config) for name, config in configs.items()]
@@ -148,20 +149,34 @@ def features(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
         _send(server, lambda number: _refund(number, 1), "403")  # so the conditions do count
     _send(servers[2], lambda _: load.http("POST", "/v1/operations", currencies), "200")
     _send(servers[3], lambda n: load.rest(n, "trial", customer="c", currency="usd"), "verified")
-    if stage.earlier:
-        servers.append(stage.gateway("earlier", configs["none"], _command_in(stage.earlier)))
-    none, by, scope, after, *earlier = _in_turns(
+    none, by, scope, after = _in_turns(
         stage, [(each, _among(FEW)) for each in servers], rounds, seconds
     )
-    figures = [
+    return [
         Figure("processor time per operation, no `by`, scope or `after`", none.cpu_ms, "ms"),
         *_compared("a limit with `by` over none of those", by, none),
         *_compared("`unless_labels` and `vouched` over none of those", scope, none),
         *_compared("`after` over none of those", after, none),
     ]
-    for each in earlier:
-        figures += _compared("none of those, over the earlier checkout", none, each, least=0.97)
-    return figures
+
+
+def against(stage: Stage, rounds: int, seconds: float) -> list[Figure]:
+    """This checkout against an earlier one, with no `by`, scope or `after`.
+
+    Two processes of the same code can differ by 8% for as long as they live, so each side has
+    several.
+    """
+    if not stage.earlier:
+        return []
+    commands = [_command_in(each) for each in (Path(__file__).parents[1], stage.earlier)]
+    servers = [
+        stage.gateway(f"side-{side}-{number}", _config(by=False), command)
+        for number in range(_PROCESSES_PER_SIDE)
+        for side, command in enumerate(commands)
+    ]
+    speeds = _in_turns(stage, [(each, _among(FEW)) for each in servers], rounds, seconds)
+    now, then = (_Speed(*map(mean, zip(*speeds[side::2], strict=True))) for side in (0, 1))
+    return _compared("this checkout over the earlier one", now, then, least=0.97)
 
 
 def _with_a_scope() -> Any:
