@@ -83,7 +83,7 @@ def _not_its_own(story, call, life):
     has_key = proposal.key and tool.kind != "read"
     if not is_its_repeat and (has_key or maker.who != call.who):
         return "which it did not name"
-    if tool.kind != "mutation" and not maker.wait_s:
+    if tool.kind != "mutation" and not (maker.wait_s or _needed_approval(life)):
         return "a read that nobody had waited for"
     if tool.kind != "mutation" and _is_stale(story, call, life):
         return "which was read before a later change"
@@ -94,10 +94,16 @@ def _not_its_own(story, call, life):
     return had_it and not is_reopened and "whose final answer its caller already had"
 
 
+def _needed_approval(life):
+    """Its caller was then told to wait, whether or not it had meant to."""
+    return any(each.state == "awaiting_approval" for each in life.events)
+
+
 def _is_stale(story, call, life):
     """Every tool has the same targets, so any mutation may have changed what it read."""
+    since = life.of("attempt_started")[-1] if _needed_approval(life) else life.events[0]
     return any(
-        configs.TOOLS[each.tool].kind == "mutation" and life.events[0].seq < attempt.seq <= call.seq
+        configs.TOOLS[each.tool].kind == "mutation" and since.seq < attempt.seq <= call.seq
         for each in story.lives.values()
         for attempt in each.of("attempt_started")
     )

@@ -40,6 +40,11 @@ def test_two_hundred_seeds_break_no_promise_and_reach_every_state():
     assert [each for each in wanted if not seen[each]] == []
 
 
+def test_seeds_that_pick_up_an_approved_read_break_no_promise():
+    for run in map(simulate, (381, 1411)):
+        assert not run.violations, str(run)
+
+
 def test_printed_command_replays_a_seed_exactly_in_another_process():
     # Backwards here, so that no seed can lean on the one before it.
     runs = [simulate(seed) for seed in reversed(range(10))][::-1]
