@@ -49,10 +49,9 @@ _MOST_ROUNDS = 100
 
 @dataclass(slots=True)
 class ScopeReading:
-    """One round of deciding a call. Both fields are None until `read`, and if no scope is used."""
+    """One round of deciding a call. `seen` is None until `read`, and if no scope is used."""
 
     round: int = 0
-    facts: ScopeFacts | None = None
     seen: Seen | None = None
     earlier: Earlier = NOTHING_ASKED
     """The calls that its grants' `after`s ask for, which are read and guarded with the scope."""
@@ -61,11 +60,11 @@ class ScopeReading:
     async def read(self, runtime: Runtime, setup: Setup, op: Operation) -> ScopeFacts | None:
         self.for_shadow = partial(shadow_input, runtime, setup, op) if setup.shadow else None
         self.earlier = await runtime.earlier_calls.of(setup.config, op)
-        self.facts = await facts_for(runtime, setup, op)
-        if self.facts:
-            key, version = ScopeKey.of(op.proposer, op.tenant), self.facts["version"]
+        facts = await facts_for(runtime, setup, op)
+        if facts:
+            key, version = ScopeKey.of(op.proposer, op.tenant), facts["version"]
             self.seen = Seen(key, version, may_gain_values=self.round >= _EXACT_ROUNDS)
-        return self.facts
+        return facts
 
     def guarding(self, command: Command[T]) -> Command[T]:
         """The command, made to raise `StaleScope` if the scope has changed since it was read."""

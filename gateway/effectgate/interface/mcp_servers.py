@@ -11,7 +11,6 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import cast
 
@@ -40,6 +39,7 @@ from effectgate_journal.errors import JournalUnavailable
 from effectgate_journal.model.operation import Operation
 from effectgate_journal.model.tasks import Task
 from effectgate_policies import Decision
+from effectgate_policies.engines.grant_index import glob_expression
 from effectgate_policies.grants import Constraint
 
 _SUBSCRIBING_S = 30.0
@@ -194,7 +194,7 @@ class Source(Server):
         """The `arguments` of the caller's first grants for it. They suggest what to ask about."""
 
         def names(patterns: Collection[str], name: str) -> bool:
-            return any(fnmatchcase(name, each.replace("[", "[[]")) for each in patterns)
+            return any(glob_expression(each).fullmatch(name) for each in patterns)
 
         return [
             grant.arguments
